@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "jail/scratch.h"
+#include "scratch/scratch.h"
 
 #define MAGIC "specjail journal"
 #define FORMAT_VERSION 1

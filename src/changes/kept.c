@@ -6,7 +6,7 @@
 #include "base/dispose.h"
 #include "base/process.h"
 #include "changes/ledger.h"
-#include "jail/scratch.h"
+#include "scratch/scratch.h"
 
 #define FORMAT_VERSION 1
 #define DESCRIPTION "run.json"

@@ -104,7 +104,6 @@ int hook_run_main(struct invocation *invocation, struct error *error) {
         .judged = &hooked.judged,
         .tool = hooked.call.tool,
         .client = hooked.client->name,
-        .may_use_spare = true,
     };
     AUTO(run_close) struct run run;
     int result =

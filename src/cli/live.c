@@ -1,8 +1,8 @@
 #include "cli/live.h"
 
 #include "cli/output.h"
-#include "jail/cgroup.h"
 #include "jail/roots.h"
+#include "limits/cgroup.h"
 #include "sandbox/run.h"
 
 #define MAX_MANIFEST (4 * GIB)

@@ -94,7 +94,7 @@ static int run_and_settle(struct invocation *invocation, enum interrupt *owed, s
     TRY(request_make(invocation, "run", &request, error) ?: check_arguments(invocation, error));
     bool decided = arguments->policy.commit || arguments->policy.keep || arguments->policy.discard;
     bool may_ask = !decided && !arguments->json && invocation->state.path && request.approve;
-    request.reads_input = request.may_use_spare = true;
+    request.reads_input = true;
     request.passes_output = !arguments->json;
     request.reports_output = arguments->json || arguments->report;
     request.may_commit = arguments->policy.commit || arguments->policy.keep || may_ask;

@@ -12,7 +12,6 @@
 #define DIALLING_GRACE (2 * SECOND)
 /* Of a run that reads none, as when it is stopped. The rest are counted. */
 #define MAX_WAITING 1000
-#define PREPARER_GRACE_MS 2000
 
 struct attendee {
     struct attendance *attendance;
@@ -43,35 +42,13 @@ struct attendee {
 struct stores_in_use *stores_new(void) {
     struct stores_in_use *stores = malloc(sizeof *stores);
     if (stores)
-        *stores = (struct stores_in_use){.mounts = -1, .preparer = -1, .users = 1};
+        *stores = (struct stores_in_use){.mounts = -1, .users = 1};
     return stores;
-}
-
-int stores_take_lease(struct stores_in_use *stores) {
-    AUTO(fds_close) struct fds fds = {0};
-    char word;
-    int size = socket_receive(stores->preparer, &word, 1, &fds);
-    if (size == 1 || size == -EAGAIN)
-        return fds.count ? fds_shift(&fds) : -EAGAIN;
-    fd_close(&stores->preparer);
-    return -ESRCH;
-}
-
-/* A jail that is being built makes names in the directories that are about to be removed. */
-static void dismiss_preparer(struct stores_in_use *stores) {
-    shutdown(stores->preparer, SHUT_WR);
-    while (stores->preparer >= 0 &&
-           poll(&(struct pollfd){.fd = stores->preparer, .events = POLLIN}, 1, PREPARER_GRACE_MS) > 0) {
-        int lease = stores_take_lease(stores);
-        fd_close(&lease);
-    }
-    fd_close(&stores->preparer);
 }
 
 void stores_release(struct stores_in_use *stores) {
     if (!stores || --stores->users)
         return;
-    dismiss_preparer(stores);
     fd_close(&stores->mounts);
     group_destroy(&stores->group);
     free(stores);
@@ -214,10 +191,6 @@ static void hear(struct attendee *attendee, struct group_packet *packet) {
         fd_close(&attendee->init);
         attendee->proc = fds_shift(&packet->fds);
         attendee->init = fds_shift(&packet->fds);
-    } else if (packet->type == GROUP_PREPARER) {
-        fd_close(&attendee->stores->preparer);
-        if (packet->fds.count && fd_set_nonblocking(*packet->fds.items) == 0)
-            attendee->stores->preparer = fds_shift(&packet->fds);
     } else if (packet->type == GROUP_SETTLE && attendee->phase == ATTENDEE_RUNS) {
         attendee->phase = ATTENDEE_SETTLES;
         attendee->watch.deadline = clock_now() + DIALLING_GRACE;

@@ -9,7 +9,6 @@
 struct stores_in_use {
     struct sandbox_group group;
     int mounts;
-    int preparer; /* of spare jails with this home and /tmp; negative if there is none */
     unsigned users;
 };
 
@@ -17,9 +16,6 @@ struct stores_in_use {
 struct stores_in_use *stores_new(void);
 /* Accepts NULL. */
 void stores_release(struct stores_in_use *stores);
-
-/* The lease on a spare jail. -EAGAIN if there is none for now, and -ESRCH if nobody prepares any. */
-int stores_take_lease(struct stores_in_use *stores);
 
 struct attendance {
     struct loop *loop;

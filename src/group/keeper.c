@@ -59,7 +59,6 @@ static int welcome(struct keeper *keeper, int *socket, struct error *error) {
     if (!keeper->attendance.stores)
         TRY(open_stores(keeper, error));
     struct stores_in_use *stores = keeper->attendance.stores;
-    AUTO_CLOSE int lease = stores_take_lease(stores);
     int fds[WELCOME_FDS] = {
         [WELCOME_TERMS] = keeper->terms,
         [WELCOME_USER] = keeper->commons.user,
@@ -69,11 +68,7 @@ static int welcome(struct keeper *keeper, int *socket, struct error *error) {
         [WELCOME_INLET] = keeper->network.inlets.fds.items[0],
     };
     buffer_put_string(&payload, stores->group.scratch.path);
-    buffer_put_u8(&payload, lease >= 0        ? WELCOME_LEASE_FOLLOWS
-                            : lease == -ESRCH ? WELCOME_NO_PREPARER
-                                              : WELCOME_NO_SPARE);
     CHECK(group_send(*socket, GROUP_WELCOME, &payload, &(struct fds){fds, COUNT(fds)})
-              ?: (lease < 0 ? 0 : group_send(*socket, GROUP_LEASE, NULL, &(struct fds){&lease, 1}))
               ?: attendance_add(&keeper->attendance, socket),
           error, "cannot let the run in");
     return 0;
@@ -162,7 +157,7 @@ static void keep(struct keeper *keeper, const struct strings *terms) {
     shut_down(keeper);
 }
 
-void group_take_title(const char *process, const char *name) {
+static void group_take_title(const char *process, const char *name) {
     AUTO(buffer_free) struct buffer arguments = {0};
     AUTO_FREE char *title = string_format("specjail %s", name);
     prctl(PR_SET_NAME, process);

@@ -12,10 +12,6 @@ struct meeting_place {
     const char *name;
 };
 
-/* For a copy of a run that outlasts it, whose command would otherwise seem to go on for as long as the group.
- */
-void group_take_title(const char *process, const char *name);
-
 /* Starts it as a copy of this process that is nobody's child, and does not wait. It tells a failure to those
  * who connect. */
 int group_keeper_start(const struct meeting_place *place, const struct policy *policy,

@@ -92,16 +92,7 @@ static int take_welcome(struct member *member, struct group_packet *word, const 
         (struct commons){fd_take(&fds[WELCOME_USER]), fd_take(&fds[WELCOME_NET]),
                          fd_take(&fds[WELCOME_MOUNTS]), fd_take(&fds[WELCOME_STORE]), TAKE(text)};
     member->inlet = fd_take(&fds[WELCOME_INLET]);
-    member->lease = -1;
     return 0;
-}
-
-static void take_lease(struct member *member, enum welcome_spare news, int64_t deadline) {
-    AUTO(group_packet_free) struct group_packet packet = {0};
-    int keeper = member->keeper.fd;
-    member->lacks_preparer = news == WELCOME_NO_PREPARER;
-    if (news == WELCOME_LEASE_FOLLOWS && await(keeper, deadline) == 0 && group_receive(keeper, &packet) == 0)
-        member->lease = fds_shift(&packet.fds);
 }
 
 int member_join(struct member *member, const struct terms_inputs *inputs, const struct scratch *scratch,
@@ -129,7 +120,6 @@ int member_join(struct member *member, const struct terms_inputs *inputs, const 
     TRY(take_welcome(member, &word, policy->group, &terms, error));
     member->keeper.fd = fd_take(&fd);
     member->idle = policy->group_idle;
-    take_lease(member, read_u8(&word.payload), deadline);
     return 0;
 }
 
@@ -186,10 +176,6 @@ int member_begin(struct member *member, struct loop *loop, struct warden *warden
                ?: loop_add(loop, &member->keeper);
 }
 
-int member_add_preparer(struct member *member, int socket) {
-    return group_send(member->keeper.fd, GROUP_PREPARER, NULL, &(struct fds){&socket, 1});
-}
-
 void member_reset(struct member *member) {
     if (member_commons(member))
         group_send(member->keeper.fd, GROUP_RESET, NULL, NULL);
@@ -211,8 +197,8 @@ void member_leave(struct member *member) {
         return;
     if (member->loop)
         loop_remove(member->loop, &member->keeper);
-    int *fds[] = {&commons->user, &commons->net,      &commons->mounts, &commons->store,
-                  &member->inlet, &member->keeper.fd, &member->lease};
+    int *fds[] = {&commons->user,  &commons->net,  &commons->mounts,
+                  &commons->store, &member->inlet, &member->keeper.fd};
     FOR_TABLE(fd, fds)
         fd_close(*fd);
     free(commons->store_path);

@@ -4,14 +4,12 @@
 
 #include "group/terms.h"
 #include "jail/commons.h"
-#include "jail/scratch.h"
 #include "net/network.h"
+#include "scratch/scratch.h"
 
 struct member {
     struct commons commons;
     int inlet; /* a socket of the group's network namespace */
-    int lease; /* on a spare jail (sandbox/spare.h), or negative */
-    bool lacks_preparer;
     struct watch keeper;
     struct loop *loop;
     struct warden *warden;
@@ -31,8 +29,6 @@ int member_join(struct member *member, const struct terms_inputs *inputs, const 
 /* Before the first command. The group's events and traffic go to the warden from here on. `proc` is the
  * jail's /proc and `init` the supervisor's end of its link; both stay the caller's. */
 int member_begin(struct member *member, struct loop *loop, struct warden *warden, int proc, int init);
-/* Hands the keeper a socket on which leases will come. It stays the caller's. */
-int member_add_preparer(struct member *member, int socket);
 /* No later run gets this one's home and /tmp. */
 void member_reset(struct member *member);
 /* When the sandbox's processes have gone, and outside the loop's callbacks: takes in the last refusals. */

@@ -12,24 +12,15 @@
 
 enum group_message {
     /* Keeper to member. */
-    GROUP_WELCOME, /* the store's path, u8 enum welcome_spare; the descriptors of enum welcome_fd */
+    GROUP_WELCOME, /* the store's path; the descriptors of enum welcome_fd */
     GROUP_FAILED,  /* why it cannot join */
     GROUP_EVENT,   /* u8 whether it is a refusal, detail, hint or "" */
     GROUP_TALLY,   /* destination, address, u64 connections, bytes sent and received */
     GROUP_SETTLED,
     /* Member to keeper. */
-    GROUP_BEGIN,    /* u64 nanoseconds of idle time, or 0; the jail's /proc, and the link to its init */
-    GROUP_RESET,    /* no later run gets this one's home and /tmp */
-    GROUP_SETTLE,   /* its processes have gone: asks for the last events, the tallies and GROUP_SETTLED */
-    GROUP_PREPARER, /* a socket on which a preparer sends leases, each with one byte; it replaces any other */
-    /* Keeper to member. */
-    GROUP_LEASE, /* on a spare jail */
-};
-
-enum welcome_spare {
-    WELCOME_NO_SPARE, /* for now; also what a keeper that knows of none seems to say */
-    WELCOME_NO_PREPARER,
-    WELCOME_LEASE_FOLLOWS
+    GROUP_BEGIN,  /* u64 nanoseconds of idle time, or 0; the jail's /proc, and the link to its init */
+    GROUP_RESET,  /* no later run gets this one's home and /tmp */
+    GROUP_SETTLE, /* its processes have gone: asks for the last events, the tallies and GROUP_SETTLED */
 };
 
 enum welcome_fd {

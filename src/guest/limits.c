@@ -5,7 +5,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "jail/cgroup.h"
+#include "limits/cgroup.h"
 
 #define TOP "/cgroup"
 #define CELL TOP "/cell"

@@ -16,8 +16,8 @@
 #include "base/process.h"
 #include "init/init.h"
 #include "init/listener.h"
-#include "jail/cgroup.h"
 #include "jail/seccomp.h"
+#include "limits/cgroup.h"
 #include "proto/link.h"
 
 #define OPTIONS (PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE)

@@ -167,26 +167,13 @@ int jail_await(struct jail *jail, struct probes *probes, struct error *error) {
 }
 
 void jail_kill(const struct jail *jail) {
-    if (jail->pid == JAIL_BORROWED)
-        syscall(SYS_pidfd_send_signal, jail->pidfd, SIGKILL, NULL, 0);
-    else if (jail->pid)
+    if (jail->pid)
         kill(jail->pid, SIGKILL);
-}
-
-void jail_give_back(struct jail *jail) {
-    fd_close(&jail->pidfd);
-    fd_close(&jail->link);
-    jail->pid = 0;
 }
 
 void jail_end(struct jail *jail) {
     if (!jail->pid)
         return;
-    if (jail->pid == JAIL_BORROWED) {
-        jail_kill(jail);
-        BEST_EFFORT(TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = jail->pidfd, .events = POLLIN}, 1, -1)));
-        jail_give_back(jail);
-    }
     process_end(&jail->pid);
     fd_close(&jail->link);
     fd_close(&jail->report);

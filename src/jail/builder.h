@@ -2,11 +2,11 @@
  * whatever the back end runs in them, as pid 1. When that process ends, the kernel ends all the others. */
 #pragma once
 
-#include "jail/cgroup.h"
 #include "jail/commons.h"
 #include "jail/netns.h"
 #include "jail/view.h"
-#include "jail/watchdog.h"
+#include "limits/cgroup.h"
+#include "limits/watchdog.h"
 
 /* What the builder becomes. Both functions run in it, with all capabilities of its user namespace. */
 struct tenant {
@@ -31,14 +31,10 @@ struct jail_plan {
     const struct roots *unplanned;
 };
 
-/* In place of the pid of a jail that is another process's child. */
-#define JAIL_BORROWED (-1)
-
 struct jail {
     pid_t pid;
     int link;   /* the supervisor's end of a stream socket */
     int report; /* on which the builder says how it went */
-    int pidfd;  /* only if it is borrowed */
 };
 
 /* Starts the builder, and returns while it works. */
@@ -49,7 +45,5 @@ int jail_send_view(const struct jail *jail, const struct jail_plan *plan, struct
 int jail_await(struct jail *jail, struct probes *probes, struct error *error);
 /* Kills pid 1, and returns while the kernel takes the jail apart. jail_end() is still due. */
 void jail_kill(const struct jail *jail);
-/* For one that is borrowed and killed: leaves the wait to its parent. */
-void jail_give_back(struct jail *jail);
 /* Kills pid 1, and returns when every process of the jail has gone. Accepts one that was never started. */
 void jail_end(struct jail *jail);

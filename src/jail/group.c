@@ -9,15 +9,9 @@
 #include "base/tree.h"
 #include "jail/container.h"
 
-int group_locate(struct sandbox_group *group, struct error *error) {
+int group_create(struct sandbox_group *group, struct error *error) {
     TRY(identity_choose(&group->identity, error));
     TRY(container_check_root(&group->identity, error));
-    return scratch_locate(&group->scratch, error);
-}
-
-int group_create(struct sandbox_group *group, struct error *error) {
-    if (!group->scratch.base_path)
-        TRY(group_locate(group, error));
     TRY(scratch_create(&group->scratch, error));
     CHECK(identity_give(&group->identity, group->scratch.fd), error, "cannot hand %s to the sandbox",
           group->scratch.path);

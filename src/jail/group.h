@@ -3,8 +3,8 @@
 #pragma once
 
 #include "jail/identity.h"
-#include "jail/scratch.h"
 #include "policy/places.h"
+#include "scratch/scratch.h"
 
 struct sandbox_group {
     struct identity identity;
@@ -14,8 +14,6 @@ struct sandbox_group {
     int cache;
 };
 
-/* The part of group_create() that makes nothing. */
-int group_locate(struct sandbox_group *group, struct error *error);
 int group_create(struct sandbox_group *group, struct error *error);
 /* Opens the cache of that name for this workspace. It fails while another sandbox is using it. */
 int group_use_cache(struct sandbox_group *group, const struct places *places, const char *workspace,

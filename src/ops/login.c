@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "jail/cgroup.h"
+#include "limits/cgroup.h"
 
 #define DROP_IN "specjail-ebpf.conf"
 #define SYSTEMCTL "/usr/bin/systemctl"

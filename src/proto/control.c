@@ -45,7 +45,7 @@ static int open_own_directory(int parent, const char *path, int flags) {
     return is_ours ? fd_take(&fd) : -ENOENT;
 }
 
-/* The places that jail/scratch.c chooses from. */
+/* The places that scratch/scratch.c chooses from. */
 static int open_bases(struct fds *bases) {
     char own[64];
     const char *chosen = getenv("SPECJAIL_SCRATCH_DIR");

@@ -98,11 +98,8 @@ int run_open(struct run *run, struct error *error) {
     struct sandbox_inputs inputs = {policy,      request->places,      &run->layout, &run->backend,
                                     &run->group, request->state->path, &run->loop,   request->may_commit};
     TRY(check_gate_can_hold(request, error));
-    if (request->may_use_spare && policy->group && !policy->cache && run->outcome != OUTCOME_DENIED &&
-        run->judgement.sandbox == SANDBOX_PROCESS)
-        inputs.unplaced = &run->group;
     /* Also for a denied command, whose record in the log takes its id. */
-    TRY((inputs.unplaced ? group_locate : group_create)(&run->group, error));
+    TRY(group_create(&run->group, error));
     if (run->outcome == OUTCOME_DENIED)
         return 0;
     int found = backend_open(

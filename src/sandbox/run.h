@@ -46,7 +46,6 @@ struct run_request {
     void (*tell)(const char *news);                   /* about work that takes long; may be NULL */
     const struct strings *judged; /* what the gate is to see, if `argv` is a helper of ours that starts it */
     const char *tool, *client;    /* of an agent's call, for the gate and the log; else NULL */
-    bool may_use_spare;           /* the process runs this one command, and exits */
 };
 
 struct run {

@@ -3,21 +3,15 @@
 #include <signal.h>
 
 #include "base/path.h"
-#include "jail/mounts.h"
-#include "jail/skeleton.h"
 #include "policy/units.h"
 #include "sandbox/hints.h"
-#include "sandbox/preparer.h"
 #include "sandbox/setup.h"
-#include "sandbox/spare.h"
 
 /* How long init gets to report the end of what it was told to kill, before it is killed itself. */
 #define LAST_WORD (250 * MILLISECOND)
 #define MAX_SIGHTINGS (64 * MIB)
 /* The time that another kernel takes to start is not the command's, up to this much. */
 #define BOOT_ALLOWANCE (60 * SECOND)
-/* Nearly all the pids that Linux can have. */
-#define MAX_HOST_TASKS 4000000
 
 static void fault(struct sandbox *sandbox, enum outcome outcome) {
     if (outcome != OUTCOME_TIMEOUT)
@@ -169,153 +163,18 @@ static int handle(void *owner, struct frame *frame) {
     return -EBADMSG;
 }
 
-static int connect_to_init(struct sandbox *sandbox, struct error *error) {
-    AUTO(buffer_free) struct buffer payload = {0};
-    int socket = sandbox->link_fd = fd_take(&sandbox->jail.link);
-    struct link_options options = {socket, socket, .passes_fds = true, .handle = handle, .owner = sandbox};
-    CHECK(link_new(sandbox->in.loop, &options, &sandbox->link), error, "cannot talk to the sandbox");
-    if (!sandbox->is_spare)
-        CHECK(setup_encode_confinement(sandbox, &payload)
-                  ?: link_send(sandbox->link, FRAME_SETUP, 0, &payload, NULL),
-              error, "cannot talk to the sandbox");
-    return 0;
-}
-
-static int start_watchdog(struct sandbox *sandbox, struct probes probes, struct error *error) {
-    const struct sandbox_group *group = sandbox->in.group;
-    struct watchdog_options options = {
-        .loop = sandbox->in.loop,
-        .limits = &sandbox->host_limits,
-        .asked = &sandbox->in.policy->limits,
-        .cgroup = &sandbox->cgroup,
-        .probes = probes,
-        .stores = {group->scratch.fd, group->cache_path ? group->cache : -1},
-        .max_memfds = sandbox->in.backend->overhead.uses_memfd ? sandbox->in.policy->limits.memory : 0,
-        .prefilled = group->cache_path,
-        .free_bytes = &sandbox->free_bytes,
-        .exceeded = exceeded,
-        .throttle = throttle,
-        .owner = sandbox,
-    };
-    FOR_EACH(root, &sandbox->roots)
-        options.prefilled |= root->mode == WORKSPACE_COPY && !sandbox->in.resumed;
-    if (member_commons(&sandbox->member)) {
-        options.stores[1] = sandbox->member.commons.store;
-        options.shares_second = true;
-    }
-    CHECK(watchdog_new(&options, &sandbox->watchdog), error, "cannot watch the sandbox's limits");
-    return 0;
-}
-
-static int begin_network(struct sandbox *sandbox, int proc, struct error *error) {
-    struct network *network = &sandbox->network;
-    if (!member_commons(&sandbox->member))
-        return network_begin(network, error);
-    CHECK(member_begin(&sandbox->member, sandbox->in.loop, &network->warden, proc, sandbox->link_fd), error,
-          "cannot reach the group's keeper");
-    return network_begin_within(network, sandbox->member.inlet, error);
-}
-
-static int open_network(struct sandbox *sandbox, struct error *error) {
-    return network_open(&sandbox->network, sandbox->in.loop, &sandbox->in.policy->network,
-                        (struct net_listener){network_event, sandbox}, error);
-}
-
-static int adopt_spare(struct sandbox *sandbox, struct probes probes, struct error *error) {
-    TRY(start_watchdog(sandbox, probes, error) ?: open_network(sandbox, error));
-    TRY(connect_to_init(sandbox, error) ?: setup_alongside(sandbox, error));
-    return begin_network(sandbox, probes.proc, error);
-}
-
-/* After NO_OVERLAY, `reasons` names more roots than before. */
-static int build(struct sandbox *sandbox, struct copy_reasons *reasons, struct error *error) {
-    struct probes probes;
-    TRY(open_network(sandbox, error));
-    /* Whatever need not come before the builder starts is done while it works. */
-    TRY(setup_launch(sandbox, reasons, error));
-    TRY(connect_to_init(sandbox, error));
-    if (!member_commons(&sandbox->member))
-        skeleton_prepare(sandbox->in.group, &sandbox->view);
-    TRY(setup_alongside(sandbox, error));
-    if (!sandbox->in.resumed && setup_needs_copy(sandbox, reasons))
-        return NO_OVERLAY;
-    int result = jail_await(&sandbox->jail, &probes, error);
-    if (result == NO_OVERLAY)
-        FOR_TABLE(reason, reasons->of)
-            *reason = *reason ?: "the kernel would not put an overlay on it";
-    TRY(result);
-    TRY(start_watchdog(sandbox, probes, error));
-    TRY(begin_network(sandbox, probes.proc, error));
-    return ebpf_begin(&sandbox->ebpf, sandbox->in.loop, &sandbox->network.warden, sandbox->network.inside,
-                      error);
-}
-
-static void dismantle(struct sandbox *sandbox) {
-    jail_kill(&sandbox->jail);
-    link_free(TAKE(sandbox->link));
-    watchdog_free(TAKE(sandbox->watchdog));
-    network_close(&sandbox->network);
-    view_free(&sandbox->view);
-    roots_free(&sandbox->roots);
-    strings_free(&sandbox->environment);
-    strings_free(&sandbox->frozen);
-    buffer_free(&sandbox->sightings);
-    fd_close(&sandbox->git_index);
-    if (sandbox->is_emptied && !sandbox->is_spare)
-        skeleton_remove(&sandbox->in.group->scratch);
-    jail_end(&sandbox->jail);
-}
-
-static struct limits add_overhead(struct limits limits, const struct overhead *overhead) {
-    limits.memory += overhead->memory;
-    if (overhead->tasks)
-        limits.pids = MIN(limits.pids * MAX(overhead->tasks_each, 1) + overhead->tasks, MAX_HOST_TASKS);
-    return limits;
-}
-
 int sandbox_open(struct sandbox *sandbox, const struct sandbox_inputs *inputs, struct error *error) {
-    const struct limits *asked = &inputs->policy->limits;
+    static const struct setup_callbacks callbacks = {handle, exceeded, throttle, network_event};
     *sandbox = (struct sandbox){
         .in = *inputs,
-        .limits = limits_with_defaults(asked, inputs->group->scratch.base),
         .deadline = {.ready = deadline_passed, .owner = sandbox},
         .pulse = {.ready = send_pulse, .owner = sandbox},
         .launched = clock_read(CLOCK_REALTIME),
         .git_index = -1,
     };
-    if (!asked->memory && inputs->backend->default_memory)
-        sandbox->limits.memory = inputs->backend->default_memory;
-    sandbox->host_limits = add_overhead(sandbox->limits, &inputs->backend->overhead);
     CHECK(loop_add(inputs->loop, &sandbox->deadline) ?: loop_add(inputs->loop, &sandbox->pulse), error,
-          "cannot continue");
-    /* First, since a keeper that this starts must stay out of the sandbox's cgroups. */
-    int joined = member_join(
-        &sandbox->member,
-        &(struct terms_inputs){inputs->policy, inputs->places, inputs->layout, inputs->backend->kind},
-        &inputs->group->scratch, error);
-    struct probes probes;
-    if (spare_take(sandbox, &probes))
-        return adopt_spare(sandbox, probes, error);
-    /* Also for a run that was turned away, whose report takes its id. */
-    TRY((inputs->unplaced ? group_create(inputs->unplaced, error) : 0) ?: joined);
-    TRY(ebpf_open(&sandbox->ebpf, &inputs->policy->network, &inputs->group->scratch, error));
-    sandbox->cgroup.within = sandbox->ebpf.slot.cgroup;
-    cgroup_create(&sandbox->cgroup, &sandbox->host_limits, asked->memory || asked->millicpus || asked->pids,
-                  &inputs->group->scratch);
-    TRY(ebpf_hold(&sandbox->ebpf, &sandbox->cgroup, error));
-    struct copy_reasons reasons = inputs->resumed ? *inputs->resumed : (struct copy_reasons){0};
-    int result;
-    while ((result = build(sandbox, &reasons, error)) == NO_OVERLAY && !inputs->resumed &&
-           inputs->policy->workspace_mode == WORKSPACE_AUTO)
-        dismantle(sandbox);
-    if (result == NO_OVERLAY)
-        error_prefix(error, "use --workspace-mode copy");
-    /* An earlier run may have left something in the way of a mount, where it would stop every later one. */
-    if (result < 0 && sandbox->jail.pid)
-        member_reset(&sandbox->member);
-    if (result == 0)
-        preparer_start(sandbox);
-    return result;
+          "cannot set the sandbox's timers");
+    return setup_build(sandbox, &callbacks, error);
 }
 
 int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *error) {
@@ -327,7 +186,7 @@ int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *erro
     CHECK(sandbox->link && !sandbox->fault ? link_send(sandbox->link, FRAME_START, exec->id, &payload, NULL)
                                            : -ESRCH,
           error, "cannot start the command");
-    if (exec->id == 1 && !sandbox->is_spare)
+    if (exec->id == 1)
         roots_tidy(&sandbox->roots, sandbox->in.group);
     exec->next = sandbox->execs;
     sandbox->execs = exec;
@@ -420,11 +279,7 @@ void sandbox_settle(struct sandbox *sandbox) {
 void sandbox_close(struct sandbox *sandbox) {
     if (!sandbox->in.loop)
         return;
-    spare_leave(sandbox);
-    dismantle(sandbox);
-    cgroup_destroy(&sandbox->cgroup);
-    ebpf_close(&sandbox->ebpf);
-    member_leave(&sandbox->member);
+    setup_destroy(sandbox);
     loop_remove(sandbox->in.loop, &sandbox->deadline);
     loop_remove(sandbox->in.loop, &sandbox->pulse);
     events_free(&sandbox->events);

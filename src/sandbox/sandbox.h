@@ -34,9 +34,6 @@ struct sandbox_inputs {
     bool may_commit; /* now or later */
     /* Set if the scratch holds the roots' layers already. It names those of them that are copies. */
     const struct copy_reasons *resumed;
-    /* `group` again, if that has only been located, so that a spare jail can bring its own directory. For a
-     * process that runs one command and exits, since it may leave a child behind. */
-    struct sandbox_group *unplaced;
 };
 
 struct sandbox {
@@ -72,7 +69,6 @@ struct sandbox {
     } freeze;
     bool is_confined; /* init has said so */
     bool is_emptied;  /* init has said that it is the last process, and nothing rests on its word */
-    bool is_spare;    /* the jail, its cgroups and its scratch directory are a minder's to remove */
     bool is_throttled;
     int landlock_abi;
     struct events events;

@@ -224,7 +224,6 @@ def soak(box, count, width):
     groups = {f"steady{slot.workspace.name}": slot for slot in slots}
     try:
         for group, slot in groups.items():
-            # Without limits, so that the keeper has its link to a preparer from the start.
             slot.call("run", "--group", group, "--group-idle", "1h", "--", "true")
         # The first command that lasts makes the resident take hold of its mounts, with one more descriptor.
         slots[0].call("exec", info["id"], "--", "sleep", "1")

@@ -11,7 +11,6 @@ from harness import PYTHON, wait_for
 from internet import OPEN, V4
 
 G = ("--group", "g")
-PREPARERS = "specjail-ahead", "specjail-minder", "specjail-spare"
 VIOLATE = f"{PYTHON} -c 'import ctypes; ctypes.CDLL(None).ptrace(0, 0, 0, 0)'"
 SERVER = """
 import socket, sys
@@ -91,7 +90,7 @@ def end_keepers(box):
     box.stop()
     for pid in keepers(box):
         os.kill(pid, signal.SIGTERM)
-    wait_for(lambda: not keepers(box) and not helpers(box, *PREPARERS), "the keepers to end")
+    wait_for(lambda: not keepers(box), "the keepers to end")
 
 
 def background(where, command, *flags, **options):
@@ -183,8 +182,7 @@ def test_a_credential_that_the_host_has_taken_away_is_not_shown(box, caller, edi
 def test_a_mask_is_not_lost_below_a_directory_that_the_overlay_remembers(box):
     cargo = box.home / ".cargo"
     secret = box.write(cargo / "a/secret", "dummy\n")
-    # Copy mode has no spare, whose mask would keep the name from being forgotten.
-    flags = *G, "--mask", str(secret), "--workspace-mode", "copy"
+    flags = *G, "--mask", str(secret)
     box.output("true", *flags)
     (keeper,) = keepers(box)
     held = {os.readlink(fd).partition(":")[0]: fd for fd in Path(f"/proc/{keeper}/fd").iterdir()}

@@ -3,7 +3,7 @@
 #include <linux/fuse.h>
 
 #include "base/fd.h"
-#include "jail/cgroup.h"
+#include "limits/cgroup.h"
 #include "net/inlets.h"
 #include "net/messages.h"
 #include "net/sockets.h"

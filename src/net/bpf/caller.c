@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "base/socket.h"
-#include "jail/cgroup.h"
+#include "limits/cgroup.h"
 #include "net/sockets.h"
 
 #define PATIENCE_SECONDS 20

@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "jail/scope.h"
+#include "limits/scope.h"
 #include "net/bpf/programs.h"
 #include "net/bpf/rules.h"
 #include "net/sockets.h"

@@ -2,7 +2,7 @@
  * dialler's. Each step below does nothing while `is_enforced` is false. */
 #pragma once
 
-#include "jail/cgroup.h"
+#include "limits/cgroup.h"
 #include "net/bpf/caller.h"
 #include "net/bpf/maps.h"
 #include "net/bpf/slots.h"

@@ -1,4 +1,4 @@
-#include "jail/scope.h"
+#include "limits/scope.h"
 
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 /* Limits through cgroups, where this process may make one below its own: v2 if that is delegated or systemd
- * grants a scope, else v1. What they do not cover is left to jail/watchdog.h. */
+ * grants a scope, else v1. What they do not cover is left to limits/watchdog.h. */
 #pragma once
 
-#include "jail/scratch.h"
 #include "policy/policy.h"
+#include "scratch/scratch.h"
 
 enum resource {
     RESOURCE_MEMORY,

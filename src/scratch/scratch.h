@@ -13,22 +13,13 @@ struct scratch {
     char id[ID_LENGTH + 1]; /* the execution id; "" if there is no directory */
     char *base_path, *path; /* canonical */
     int base, fd;
-    int marker;       /* a file that tells our directories from any others in the base */
-    bool is_borrowed; /* its maker removes it */
+    int marker; /* a file that tells our directories from any others in the base */
 };
 
 bool id_is_valid(const char *text);
 int id_make(char id[ID_LENGTH + 1]);
 
-/* Only opens the base. scratch_create() does it if that has not been done. */
-int scratch_locate(struct scratch *scratch, struct error *error);
 int scratch_create(struct scratch *scratch, struct error *error);
-/* Gives a located scratch a directory that another process has made. Takes the descriptors over. */
-int scratch_borrow(struct scratch *scratch, const char *id, int fd, int marker);
-/* Undoes that, if it was done. */
-void scratch_give_back(struct scratch *scratch);
-/* Frees the name of a borrowed one, for which its maker has yet to call scratch_remove(). */
-void scratch_retire(const struct scratch *scratch);
 /* A large one is renamed at once, and removed by a process of its own. */
 void scratch_remove(struct scratch *scratch);
 /* Removes what killed supervisors left in the same base, and has their cgroups removed. */

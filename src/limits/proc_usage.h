@@ -13,19 +13,19 @@ int probes_open(struct fds *fds);
 struct probes probes_take(struct fds *fds);
 void probes_close(struct probes *probes);
 
-struct census {
+struct proc_usage {
     uint64_t tasks;
     uint64_t resident; /* bytes; an overestimate, since shared pages count once for each process */
     int64_t cpu;       /* nanoseconds, with that of the processes that have been reaped */
 };
 
 /* Cheap: one small file for each process. */
-struct census census_take(const struct probes *probes);
+struct proc_usage proc_usage_take(const struct probes *probes);
 /* Whether there is no process but init. */
-bool census_is_empty(const struct probes *probes);
+bool proc_usage_is_empty(const struct probes *probes);
 /* Costly: the bytes that the kernel could not simply drop, each counted once. */
-uint64_t census_memory(const struct probes *probes);
+uint64_t proc_usage_memory(const struct probes *probes);
 /* The part of those that is in memfds. */
-uint64_t census_memfds(const struct probes *probes);
+uint64_t proc_usage_memfds(const struct probes *probes);
 /* The bytes of disk in files that have no name any more but are still open. */
-uint64_t census_deleted_files(const struct probes *probes);
+uint64_t proc_usage_deleted_files(const struct probes *probes);

@@ -1,4 +1,4 @@
-#include "jail/scratch.h"
+#include "scratch/scratch.h"
 
 #include <linux/magic.h>
 #include <stdio.h>
@@ -80,7 +80,7 @@ static int claim(struct scratch *scratch) {
     return 0;
 }
 
-int scratch_locate(struct scratch *scratch, struct error *error) {
+static int scratch_locate(struct scratch *scratch, struct error *error) {
     AUTO_CLOSE int base = open_base(error);
     TRY(base);
     CHECK(read_link(AT_FDCWD, fd_path(base).text, &scratch->base_path), error, "cannot work without /proc");
@@ -89,8 +89,7 @@ int scratch_locate(struct scratch *scratch, struct error *error) {
 }
 
 int scratch_create(struct scratch *scratch, struct error *error) {
-    if (!scratch->base_path)
-        TRY(scratch_locate(scratch, error));
+    TRY(scratch_locate(scratch, error));
     /* Another specjail's sweep can take a directory in the moment before it is locked. */
     int result = -EAGAIN;
     for (int attempt = 0; attempt < 100 && (result == -EAGAIN || result == -ENOENT || result == -EEXIST);
@@ -101,45 +100,10 @@ int scratch_create(struct scratch *scratch, struct error *error) {
     return scratch->path ? 0 : out_of_memory(error);
 }
 
-int scratch_borrow(struct scratch *scratch, const char *id, int fd, int marker) {
-    memcpy(scratch->id, id, sizeof scratch->id);
-    scratch->fd = fd;
-    scratch->marker = marker;
-    scratch->is_borrowed = true;
-    scratch->path = path_join(scratch->base_path, id);
-    return scratch->path ? 0 : -ENOMEM;
-}
-
-void scratch_give_back(struct scratch *scratch) {
-    if (!scratch->is_borrowed)
-        return;
-    fd_close(&scratch->marker);
-    fd_close(&scratch->fd);
-    free(scratch->path);
-    *scratch = (struct scratch){.base_path = scratch->base_path, .base = scratch->base};
-}
-
-struct retired_name {
-    char text[ID_LENGTH + sizeof TRASH_SUFFIX];
-};
-
-static struct retired_name retired_name(const struct scratch *scratch) {
-    struct retired_name name;
-    snprintf(name.text, sizeof name.text, "%s" TRASH_SUFFIX, scratch->id);
-    return name;
-}
-
-void scratch_retire(const struct scratch *scratch) {
-    renameat(scratch->base, scratch->id, scratch->base, retired_name(scratch).text);
-}
-
 void scratch_remove(struct scratch *scratch) {
-    scratch_give_back(scratch);
     if (*scratch->id) {
-        struct retired_name retired = retired_name(scratch);
         fd_close(&scratch->marker);
-        dispose(scratch->base, is_directory(scratch->base, retired.text) ? retired.text : scratch->id,
-                scratch->fd);
+        dispose(scratch->base, scratch->id, scratch->fd);
         fd_close(&scratch->fd);
     }
     if (scratch->base_path)

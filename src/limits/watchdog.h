@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/loop.h"
-#include "jail/census.h"
-#include "jail/cgroup.h"
+#include "limits/cgroup.h"
+#include "limits/proc_usage.h"
 
 /* Adds the rlimits that back the watchdog up between two looks. */
 void limits_backstop(const struct limits *limits, const struct limits *asked, const struct cgroup *cgroup,

@@ -1,4 +1,4 @@
-#include "jail/census.h"
+#include "limits/proc_usage.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -109,22 +109,22 @@ static int64_t time_field(const struct process *process, int field) {
 }
 
 static void count(void *context, int proc, const struct process *process) {
-    struct census *census = context;
+    struct proc_usage *usage = context;
     for (int field = STAT_UTIME; field <= STAT_CSTIME; field++)
-        census->cpu += time_field(process, field);
+        usage->cpu += time_field(process, field);
     if (streq(process->name, "1"))
         return;
-    census->tasks += MAX(process->fields[STAT_THREADS], 1);
-    census->resident += resident(process);
+    usage->tasks += MAX(process->fields[STAT_THREADS], 1);
+    usage->resident += resident(process);
 }
 
-struct census census_take(const struct probes *probes) {
-    struct census census = {0};
-    each_process(probes->proc, count, &census);
-    return census;
+struct proc_usage proc_usage_take(const struct probes *probes) {
+    struct proc_usage usage = {0};
+    each_process(probes->proc, count, &usage);
+    return usage;
 }
 
-bool census_is_empty(const struct probes *probes) {
+bool proc_usage_is_empty(const struct probes *probes) {
     AUTO(strings_free) struct strings names = {0};
     bool is_empty = directory_list(probes->proc, &names) == 0;
     FOR_EACH(name, &names)
@@ -180,7 +180,7 @@ static uint64_t nameless_bytes(const struct probes *probes, bool in_memory) {
     return total;
 }
 
-uint64_t census_deleted_files(const struct probes *probes) {
+uint64_t proc_usage_deleted_files(const struct probes *probes) {
     return nameless_bytes(probes, false);
 }
 
@@ -232,11 +232,11 @@ static void add_share(void *context, int proc, const struct process *process) {
     shares->shared += text_field(text, "Pss_Shmem:") * KIB;
 }
 
-uint64_t census_memfds(const struct probes *probes) {
+uint64_t proc_usage_memfds(const struct probes *probes) {
     return nameless_bytes(probes, true);
 }
 
-uint64_t census_memory(const struct probes *probes) {
+uint64_t proc_usage_memory(const struct probes *probes) {
     struct shares mapped = {0};
     struct statfs shm = {0};
     each_process(probes->proc, add_share, &mapped);

@@ -1,4 +1,4 @@
-#include "jail/cgroup.h"
+#include "limits/cgroup.h"
 
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "jail/scope.h"
+#include "limits/scope.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define CPU_PERIOD_US 100000

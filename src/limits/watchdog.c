@@ -1,4 +1,4 @@
-#include "jail/watchdog.h"
+#include "limits/watchdog.h"
 
 #include <sys/sysinfo.h>
 #include <sys/vfs.h>
@@ -78,7 +78,7 @@ static void start_measuring(struct watchdog *watchdog) {
     int keep[] = {ends[1], options->probes.proc, options->probes.shm, options->stores[0], options->stores[1]};
     pid_t pid = helper_fork(keep, COUNT(keep));
     if (pid == 0) {
-        uint64_t total = census_deleted_files(&options->probes);
+        uint64_t total = proc_usage_deleted_files(&options->probes);
         override_own_modes();
         total += stored_bytes(watchdog);
         _exit(write_all(ends[1], &total, sizeof total) < 0);
@@ -100,7 +100,7 @@ static void measured(void *owner) {
     uint64_t total;
     /* A helper that was killed, or could not start, must not lift the limit. */
     if (read_full(watchdog->disk.answer.fd, &total, sizeof total) != sizeof total)
-        total = census_deleted_files(&watchdog->options.probes) + stored_bytes(watchdog);
+        total = proc_usage_deleted_files(&watchdog->options.probes) + stored_bytes(watchdog);
     int64_t now = clock_now();
     watchdog->disk.measured = total - MIN(total, *watchdog->options.free_bytes);
     watchdog->disk.due = now + MAX(SECOND, 50 * (now - watchdog->disk.started));
@@ -130,28 +130,28 @@ static int64_t check_disk(struct watchdog *watchdog) {
     return pause_for(watchdog, estimate, limit);
 }
 
-static int64_t check_memory(struct watchdog *watchdog, const struct census *census) {
+static int64_t check_memory(struct watchdog *watchdog, const struct proc_usage *usage) {
     uint64_t limit = watchdog->options.limits->memory, shared = host_memory().shared;
     watchdog->host_shared_memory = MIN(watchdog->host_shared_memory, shared);
-    uint64_t used = census->resident + shared - watchdog->host_shared_memory;
+    uint64_t used = usage->resident + shared - watchdog->host_shared_memory;
     /* Processes that exit during a count leave their share of a page to those that are counted later. So it
      * takes two counts in a row. */
     for (int counts = 0; counts < 2 && used > limit; counts++)
-        used = census_memory(&watchdog->options.probes);
+        used = proc_usage_memory(&watchdog->options.probes);
     if (used > limit)
         exceeded(watchdog, RESOURCE_MEMORY);
     return pause_for(watchdog, used, limit);
 }
 
 static int64_t check_memfds(struct watchdog *watchdog) {
-    uint64_t limit = watchdog->options.max_memfds, used = census_memfds(&watchdog->options.probes);
+    uint64_t limit = watchdog->options.max_memfds, used = proc_usage_memfds(&watchdog->options.probes);
     if (used > limit)
         exceeded(watchdog, RESOURCE_MEMORY);
     return pause_for(watchdog, used, limit);
 }
 
-/* A census misses a child that is reaped while it is being taken, or counts it twice. The child's whole life
- * must not be charged again for that. */
+/* A reading of /proc misses a child that is reaped while it is being taken, or counts it twice. The child's
+ * whole life must not be charged again for that. */
 static int64_t cpu_since_last_look(struct watchdog *watchdog, int64_t used, int64_t elapsed) {
     int64_t spent = used - MAX(watchdog->cpu.used, watchdog->cpu.used_before);
     watchdog->cpu.used_before = watchdog->cpu.used;
@@ -159,10 +159,10 @@ static int64_t cpu_since_last_look(struct watchdog *watchdog, int64_t used, int6
     return MIN(MAX(spent, 0), (elapsed + 10 * CPU_PERIOD) * watchdog->processors);
 }
 
-static int64_t check_cpu(struct watchdog *watchdog, const struct census *census) {
+static int64_t check_cpu(struct watchdog *watchdog, const struct proc_usage *usage) {
     int64_t now = clock_now(), elapsed = now - watchdog->cpu.at;
     int64_t earned = elapsed / 1000 * (int64_t)watchdog->options.limits->millicpus;
-    watchdog->cpu.debt += cpu_since_last_look(watchdog, census->cpu, elapsed) - earned;
+    watchdog->cpu.debt += cpu_since_last_look(watchdog, usage->cpu, elapsed) - earned;
     watchdog->cpu.debt = MAX(watchdog->cpu.debt, -2 * CPU_PERIOD);
     watchdog->cpu.at = now;
     bool stop = watchdog->cpu.debt > 0;
@@ -190,15 +190,16 @@ static int64_t check_processes(struct watchdog *watchdog, bool with_cpu) {
     int64_t pauses[] = {LONGEST_PAUSE, LONGEST_PAUSE, LONGEST_PAUSE, LONGEST_PAUSE};
     bool memory = !by_cgroup(watchdog, RESOURCE_MEMORY), pids = !by_cgroup(watchdog, RESOURCE_PIDS);
     bool cpu = with_cpu && options->limits->millicpus && !by_cgroup(watchdog, RESOURCE_CPU);
-    struct census census = memory || pids || cpu ? census_take(&options->probes) : (struct census){0};
+    struct proc_usage usage =
+        memory || pids || cpu ? proc_usage_take(&options->probes) : (struct proc_usage){0};
     check_cgroups(watchdog);
     if (memory)
-        pauses[0] = check_memory(watchdog, &census);
+        pauses[0] = check_memory(watchdog, &usage);
     if (options->max_memfds)
         pauses[1] = check_memfds(watchdog);
     if (cpu)
-        pauses[2] = check_cpu(watchdog, &census);
-    if (pids && census.tasks > options->limits->pids)
+        pauses[2] = check_cpu(watchdog, &usage);
+    if (pids && usage.tasks > options->limits->pids)
         exceeded(watchdog, RESOURCE_PIDS);
     if (pids && options->asked->pids)
         pauses[3] = 2 * SHORTEST_PAUSE;
@@ -223,7 +224,7 @@ static void look(void *owner) {
     cost += clock_read(CLOCK_PROCESS_CPUTIME_ID);
     watchdog->pause = MAX(MAX(pause, SHORTEST_PAUSE), 4 * cost);
     watchdog->found_empty =
-        watchdog->is_idle && census_is_empty(&options->probes) ? watchdog->found_empty + 1 : 0;
+        watchdog->is_idle && proc_usage_is_empty(&options->probes) ? watchdog->found_empty + 1 : 0;
     watchdog->timer.deadline = clock_now() + (watchdog->found_empty > 1 ? RESTING_PAUSE : watchdog->pause);
 }
 
@@ -272,7 +273,7 @@ void watchdog_check(struct watchdog *watchdog, bool file_too_large) {
     check_cgroups(watchdog);
     /* What /dev/shm holds has outlived the processes. */
     if (options->asked->memory && !by_cgroup(watchdog, RESOURCE_MEMORY) &&
-        census_memory(&options->probes) > options->limits->memory)
+        proc_usage_memory(&options->probes) > options->limits->memory)
         exceeded(watchdog, RESOURCE_MEMORY);
     if (options->asked->disk && file_too_large)
         exceeded(watchdog, RESOURCE_DISK);
