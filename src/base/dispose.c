@@ -1,12 +1,10 @@
 #include "base/dispose.h"
 
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
 
-#include "base/process.h"
 #include "base/text.h"
 #include "base/tree.h"
 
@@ -24,25 +22,24 @@ int lock_directory(int parent, const char *name) {
     return fd_take(&fd);
 }
 
-/* True in a new process, which nobody waits for and which has only these descriptors. */
-static bool detach(const int *keep, size_t count) {
-    pid_t pid = helper_fork(keep, count);
-    if (pid > 0)
-        process_wait(pid);
-    if (pid)
-        return false;
-    if (setsid() < 0 || chdir("/") < 0 || fork() != 0)
-        _exit(EXIT_SUCCESS);
+/* SIGALRM ends a daemon that would otherwise hang on, as on a file system that no longer answers. */
+static void limit_lifetime(void) {
     signal(SIGALRM, SIG_DFL);
     alarm(REAPER_SECONDS);
-    return true;
 }
 
+int reaper_main(struct helper_job *job, struct error *error) {
+    AUTO_FREE char *name = read_string(&job->input);
+    limit_lifetime();
+    return reader_finish(&job->input) ?: tree_remove(fds_shift(&job->fds), name);
+}
+
+/* It holds `lock` until it is done. If it cannot start, a later call finds the directory unlocked. */
 static void start_reaper(int parent, const char *name, int lock) {
-    if (detach((int[]){parent, lock}, 2)) {
-        tree_remove(parent, name);
-        _exit(EXIT_SUCCESS);
-    }
+    AUTO(buffer_free) struct buffer input = {0};
+    struct error ignored;
+    buffer_put_string(&input, name);
+    helper_call(&(struct helper_request){"reaper", &input, (int[]){parent, lock}, 2}, NULL, &ignored);
 }
 
 struct trash {
@@ -77,10 +74,15 @@ void dispose_mounts(int *mounts, int layers) {
     if (held < 0 || !tree_exceeds(layers, ".", INLINE_BUDGET))
         return;
     AUTO_CLOSE int us = sys(syscall(SYS_pidfd_open, getpid(), 0));
-    if (us >= 0 && detach((int[]){held, us}, 2)) {
-        poll(&(struct pollfd){.fd = us, .events = POLLIN}, 1, -1);
-        _exit(EXIT_SUCCESS);
-    }
+    struct error ignored;
+    if (us >= 0)
+        helper_call(&(struct helper_request){"unmount", NULL, (int[]){us, held}, 2}, NULL, &ignored);
+}
+
+/* The first descriptor is the caller's pidfd. The second holds the mounts until this process exits. */
+int unmount_main(struct helper_job *job, struct error *error) {
+    limit_lifetime();
+    return fd_wait_readable(fds_shift(&job->fds), 0);
 }
 
 int dispose_atomically(int parent, const char *name) {

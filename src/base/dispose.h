@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "base/clock.h"
+#include "base/helper.h"
 
 #define TRASH_SUFFIX ".trash"
 /* A command that has run for less than this cannot have left much to unmount. */
@@ -28,3 +28,5 @@ void dispose_mounts(int *mounts, int layers);
 int dispose_atomically(int parent, const char *name);
 /* Disposes of each unlocked directory whose name ends in `suffix`. */
 void dispose_leftovers(int parent, const char *suffix);
+
+helper_function reaper_main, unmount_main;

@@ -2,10 +2,13 @@
 
 #include <linux/fs.h>
 #include <linux/openat2.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+
+#include "base/clock.h"
 
 #define CHUNK (64 * KIB)
 
@@ -32,6 +35,18 @@ int fd_above_stdio(int fd) {
 int fd_set_nonblocking(int fd) {
     int flags = sys(fcntl(fd, F_GETFL));
     return flags < 0 ? flags : sys(fcntl(fd, F_SETFL, flags | O_NONBLOCK));
+}
+
+int fd_wait_readable(int fd, int64_t deadline) {
+    for (;;) {
+        struct timespec left = to_timespec(deadline - clock_now());
+        if (deadline && (left.tv_sec < 0 || left.tv_nsec < 0))
+            return -ETIMEDOUT;
+        int ready =
+            sys(ppoll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, deadline ? &left : NULL, NULL));
+        if (ready != 0 && ready != -EINTR)
+            return MIN(ready, 0);
+    }
 }
 
 int fd_close_others(const int *keep, size_t count) {

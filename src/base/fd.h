@@ -23,6 +23,8 @@ int fd_dup(int fd);
  * and uses our library may still print. A negative one is returned as it is. */
 int fd_above_stdio(int fd);
 int fd_set_nonblocking(int fd);
+/* Waits until it is readable. -ETIMEDOUT at `deadline`, which is by clock_now(), or 0 for none. */
+int fd_wait_readable(int fd, int64_t deadline);
 /* Closes every descriptor from 3 up but the listed ones. */
 int fd_close_others(const int *keep, size_t count);
 

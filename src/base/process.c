@@ -44,6 +44,15 @@ int process_wait(pid_t pid) {
     return status;
 }
 
+int process_wait_until(pid_t pid, int64_t deadline) {
+    if (deadline) {
+        AUTO_CLOSE int process = sys(syscall(SYS_pidfd_open, pid, 0));
+        TRY(process);
+        TRY(fd_wait_readable(process, deadline));
+    }
+    return process_wait(pid);
+}
+
 void process_end(pid_t *pid) {
     if (*pid > 0) {
         kill(*pid, SIGKILL);

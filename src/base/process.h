@@ -15,6 +15,8 @@ pid_t process_clone(int flags);
 int detach_streams(void);
 /* Waits for a child. Returns its wait status. */
 int process_wait(pid_t pid);
+/* The same, or -ETIMEDOUT at `deadline` unless that is 0. The child is then still running. */
+int process_wait_until(pid_t pid, int64_t deadline);
 /* Kills a child, unless `*pid` is not positive, and waits for it. */
 void process_end(pid_t *pid);
 

@@ -12,7 +12,6 @@
 #include "jail/confine.h"
 
 #define MAX_MEMORY (4 * GIB)
-#define MAX_ANSWER_IN_MEMORY (256 * MIB)
 
 struct sources {
     int fds[2 * MAX_ROOTS + 2];
@@ -104,12 +103,6 @@ int inspect(struct changes *changes, const struct inspection *inspection, struct
         error_set(error, 0, "%.*s", (int)sizeof shared->text, shared->text);
     munmap(shared, sizeof *shared);
     return result;
-}
-
-int receive_into_buffer(void *context, const char *data, size_t size) {
-    struct buffer *buffer = context;
-    buffer_add(buffer, data, size);
-    return buffer->size > MAX_ANSWER_IN_MEMORY ? -EFBIG : buffer_status(buffer);
 }
 
 int receive_into_capture(void *context, const char *data, size_t size) {

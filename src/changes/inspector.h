@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/helper.h"
 #include "changes/changes.h"
 #include "changes/libgit2.h"
 
@@ -21,6 +22,5 @@ struct inspection {
 /* -ETIMEDOUT if the job took too long, else what the job or `receive` returned. */
 int inspect(struct changes *changes, const struct inspection *inspection, struct error *error);
 
-/* Each a `receive` whose context is a struct of that name. */
-int receive_into_buffer(void *context, const char *data, size_t size);
+/* Its context is a struct capture. */
 int receive_into_capture(void *context, const char *data, size_t size);

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/complete.h"
 #include "cli/output.h"
-#include "net/gateway.h"
+#include "helper/roles.h"
 #include "ops/canary.h"
 #include "ops/resilience.h"
 #include "policy/resolve.h"
@@ -275,8 +275,6 @@ static int dispatch(char **words, struct error *error) {
         return invoke(&wrapped_call, words + 1, error);
     if (streq(*words, COMPLETE_COMMAND))
         return complete_main(words + 1, error);
-    if (streq(*words, GATEWAY_COMMAND))
-        return gateway_main();
     if (streq(*words, SABOTEUR_COMMAND))
         return saboteur_main(words + 1);
     if (streq(*words, CANARY_COMMAND))
@@ -301,6 +299,7 @@ int main(int count, char **words) {
     if (!count || !fill_standard_streams())
         return STATUS_FAILED;
     signal(SIGCHLD, SIG_DFL);
+    helper_run_if_asked(words);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     int status = dispatch(words + 1, &error);

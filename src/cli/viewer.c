@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "cli/output.h"
 
@@ -45,23 +46,24 @@ static int receive(void *context, const char *data, size_t size) {
     return viewer->write_error = show(viewer, data, size);
 }
 
+static int pager_environment(struct strings *environment) {
+    for (char **variable = environ; *variable; variable++)
+        if (!after_prefix(*variable, "PATH="))
+            TRY(strings_add(environment, *variable));
+    TRY(strings_add(environment, "PATH=" PAGER_PATH));
+    return getenv("LESS") ? 0 : strings_add(environment, "LESS=FRX");
+}
+
 /* Returns its pid, and replaces `*fd` by its input; or returns 0 if there is none. */
 static pid_t start_pager(int *fd) {
     const char *pager = getenv("PAGER") ?: access("/usr/bin/less", X_OK) == 0 ? "less" : "";
     int ends[2];
     if (!*pager || pipe2(ends, O_CLOEXEC) < 0)
         return 0;
-    pid_t pid = fork();
-    if (pid == 0) {
-        sigset_t none;
-        sigemptyset(&none);
-        sigprocmask(SIG_SETMASK, &none, NULL);
-        signal(SIGPIPE, SIG_DFL);
-        if (dup2(ends[0], STDIN_FILENO) >= 0 && dup2(*fd, STDOUT_FILENO) >= 0 && chdir("/") == 0 &&
-            setenv("PATH", PAGER_PATH, true) == 0 && setenv("LESS", "FRX", false) == 0)
-            execl("/bin/sh", "sh", "-c", pager, NULL);
-        _exit(EXIT_FAILURE);
-    }
+    AUTO(strings_free) struct strings environment = {0};
+    pid_t pid = pager_environment(&environment)
+                    ?: process_spawn(&(struct spawn){"/bin/sh", (char *[]){"sh", "-c", (char *)pager, NULL},
+                                                     environment.items, ends[0], *fd, STDERR_FILENO});
     close(ends[0]);
     if (pid < 0)
         close(ends[1]);

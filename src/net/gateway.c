@@ -1,8 +1,6 @@
 #include "net/gateway.h"
 
 #include "base/fd.h"
-#include "base/process.h"
-#include "jail/confine.h"
 #include "net/connections.h"
 #include "net/dns.h"
 #include "net/inlets.h"
@@ -175,13 +173,20 @@ static int answer_sync(struct gateway *gateway) {
     return net_send(gateway->link, NET_SYNCED, gateway->sync, NULL);
 }
 
-static int serve(struct gateway *gateway, int fd) {
+static struct gateway the_gateway;
+
+int gateway_prepare(struct helper_job *job, struct error *error) {
+    struct gateway *gateway = &the_gateway;
+    int fd = fds_shift(&job->fds);
     struct link_options options = {fd, fd, .passes_fds = true, .handle = handle, .owner = gateway};
     gateway->grace.ready = do_nothing;
+    TRY(fd);
     TRY(link_new(&gateway->loop, &options, &gateway->link) ?: loop_add(&gateway->loop, &gateway->grace));
-    TRY(connections_new(&gateway->loop, gateway->link, &gateway->connections));
-    struct error error;
-    TRY(confine_gateway(&error));
+    return connections_new(&gateway->loop, gateway->link, &gateway->connections);
+}
+
+int gateway_main(struct helper_job *job, struct error *error) {
+    struct gateway *gateway = &the_gateway;
     while (!gateway->finishing || (gateway->grace.deadline && has_work(gateway)))
         TRY(step(gateway) ?: answer_sync(gateway));
     connections_free(TAKE(gateway->connections));
@@ -191,20 +196,8 @@ static int serve(struct gateway *gateway, int fd) {
     return 0;
 }
 
-int gateway_main(void) {
-    static struct gateway gateway;
-    int link = fd_dup(STDIN_FILENO);
-    return link < 0 || serve(&gateway, link) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
-}
-
-pid_t gateway_spawn(int link) {
-    pid_t pid = helper_fork(&link, 1);
-    if (pid)
-        return pid;
-    const char *libraries = getenv("LD_LIBRARY_PATH");
-    char *environment[] = {libraries ? string_format("LD_LIBRARY_PATH=%s", libraries) : NULL, NULL};
-    /* In a session of its own, it outlasts a Ctrl-C for as long as the command does. */
-    if (setsid() >= 0 && chdir("/") == 0 && dup2(link, STDIN_FILENO) >= 0)
-        execve("/proc/self/exe", (char *[]){"specjail", GATEWAY_COMMAND, NULL}, environment);
-    _exit(EXIT_FAILURE);
+int gateway_start(struct helper *gateway, int link) {
+    struct error ignored;
+    return helper_start(gateway, &(struct helper_request){"gateway", NULL, &link, 1, .own_session = true},
+                        &ignored);
 }

@@ -2,12 +2,10 @@
  * it holds none of the supervisor's memory, and it can open, bind and connect nothing. */
 #pragma once
 
-#include <sys/types.h>
+#include "base/helper.h"
 
-/* The hidden subcommand that runs it. */
-#define GATEWAY_COMMAND "serve-gateway"
+/* `link` is its end of a stream socket. */
+int gateway_start(struct helper *gateway, int link);
 
-/* Starts it, with `link` as its end of a stream socket. It dies with the caller. */
-pid_t gateway_spawn(int link);
-/* Returns an exit status. */
-int gateway_main(void);
+/* The first makes its epoll instance, which the seccomp filter would deny. */
+helper_function gateway_prepare, gateway_main;

@@ -1,7 +1,6 @@
 #include "net/network.h"
 
 #include "base/fd.h"
-#include "base/process.h"
 #include "net/gateway.h"
 #include "net/publish.h"
 #include "net/sockets.h"
@@ -48,7 +47,7 @@ static int start_gateway(struct network *network) {
     AUTO_CLOSE int theirs = ends[1];
     struct link_options options = {ends[0], ends[0], .passes_fds = true, .handle = handle, .owner = network};
     TRY(link_new(network->loop, &options, &network->warden.link));
-    TRY(network->gateway = gateway_spawn(theirs));
+    TRY(gateway_start(&network->gateway, theirs));
     for (size_t i = 0; i < network->inlets.fds.count; i++) {
         int copy = fd_dup(network->inlets.fds.items[i]);
         TRY(copy);
@@ -76,7 +75,7 @@ static void published_ready(void *owner) {
     if (outside < 0 || getsockname(outside, &local.any, &(socklen_t){sizeof local}) < 0)
         return;
     uint16_t port = endpoint_of(&local.any).port;
-    int inside = publish_connect(network->inside, port);
+    int inside = publish_connect(&network->publisher, network->inside, port);
     if (inside >= 0)
         net_send_sockets(network->warden.link, NET_PAIR, port,
                          (struct streams){{inside, fd_take(&outside)}, 2});
@@ -137,7 +136,8 @@ static void stop(struct network *network) {
         loop_remove(network->loop, &network->watches[i].watch);
     free(TAKE(network->watches));
     warden_stop(&network->warden);
-    process_end(&network->gateway);
+    helper_stop(&network->gateway);
+    helper_stop(&network->publisher);
     link_free(TAKE(network->warden.link));
     fds_close(&network->inlets.fds);
     fds_close(&network->published);

@@ -2,6 +2,7 @@
  * anything, and otherwise only when the command first tries something. */
 #pragma once
 
+#include "base/helper.h"
 #include "net/inlets.h"
 #include "net/warden.h"
 
@@ -17,7 +18,7 @@ struct network {
     struct inlets inlets;
     struct fds published;
     struct network_watch *watches; /* for the inlets, then the published ports */
-    pid_t gateway;
+    struct helper gateway, publisher;
     int failure;
     bool is_finished;
     uint32_t syncs_asked, syncs_done;

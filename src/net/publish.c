@@ -6,7 +6,6 @@
 #include <sys/ioctl.h>
 
 #include "base/fd.h"
-#include "base/process.h"
 #include "net/sockets.h"
 
 int publish_listen(const struct ports *ports, struct fds *listeners, struct error *error) {
@@ -18,26 +17,28 @@ int publish_listen(const struct ports *ports, struct fds *listeners, struct erro
     return 0;
 }
 
-static int connect_from(int inside, uint16_t port, struct fds *connected) {
-    AUTO_CLOSE int network = sys(ioctl(inside, SIOCGSKNS));
+int publish_main(struct helper_job *job, struct error *error) {
+    AUTO(fds_close) struct fds connected = {0};
+    AUTO_CLOSE int network = sys(ioctl(fds_shift(&job->fds), SIOCGSKNS));
     AUTO_CLOSE int user = network < 0 ? network : sys(ioctl(network, NS_GET_USERNS));
     TRY(user);
     TRY(sys(setns(user, CLONE_NEWUSER)) ?: sys(setns(network, CLONE_NEWNET)));
-    return fds_add(connected, socket_connect_local(port));
+    for (uint16_t port; read_full(job->socket, &port, sizeof port) == sizeof port; fds_close(&connected)) {
+        fds_add(&connected, socket_connect_local(port));
+        TRY(socket_send(job->socket, "", 1, &connected));
+    }
+    return 0;
 }
 
-/* Only a process of its own can visit the namespace: the supervisor could not come back. */
-int publish_connect(int inside, uint16_t port) {
+/* setns() into a user namespace cannot be undone, so a helper does it, and stays for later connections. */
+int publish_connect(struct helper *helper, int inside, uint16_t port) {
     AUTO(fds_close) struct fds connected = {0};
-    int ends[2];
-    TRY(sys(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends)));
-    AUTO_CLOSE int ours = ends[0];
-    pid_t pid = helper_fork((int[]){inside, ends[1]}, 2);
-    if (pid == 0)
-        _exit(connect_from(inside, port, &connected) < 0 || socket_send(ends[1], "", 1, &connected) < 0);
-    close(ends[1]);
-    TRY(pid);
-    socket_receive(ours, &(char){0}, 1, &connected);
-    process_wait(pid);
+    struct error ignored;
+    if (!helper->pid)
+        TRY(helper_start(helper, &(struct helper_request){"publish", NULL, &inside, 1, .own_session = true},
+                         &ignored));
+    if (socket_send(helper->socket, &port, sizeof port, NULL) < 0 ||
+        socket_receive(helper->socket, &(char){0}, 1, &connected) <= 0)
+        helper_stop(helper);
     return fds_shift(&connected);
 }

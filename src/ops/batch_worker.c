@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/process.h"
+#include "base/spawn.h"
 #include "ops/batch_reports.h"
 #include "policy/settings.h"
 #include "sandbox/report.h"
@@ -62,16 +63,10 @@ static void read_output(void *owner) {
     worker->is_done = !count || worker->failure;
 }
 
-/* In a session of its own, the run gets no key's signal behind our back, and has no terminal to ask at. */
-static _Noreturn void become_run(char **argv, const char *workspace, int output, int errors) {
-    static const char prefix[] = "cannot start specjail: ";
-    /* The run explains a workspace that cannot be entered. */
-    BEST_EFFORT(chdir(workspace));
-    if (setsid() >= 0 && dup2(output, STDOUT_FILENO) >= 0 && dup2(errors, STDERR_FILENO) >= 0)
-        execv(argv[0], argv);
-    const char *reason = strerror(errno);
-    BEST_EFFORT(write_all(errors, prefix, strlen(prefix)) ?: write_all(errors, reason, strlen(reason)));
-    _exit(STATUS_FAILED);
+/* The run explains a workspace that cannot be entered. */
+static int enter_workspace(const void *path) {
+    BEST_EFFORT(chdir(path));
+    return 0;
 }
 
 static int make_argv(const struct strings *prefix, const struct batch_order *order, struct strings *argv) {
@@ -83,7 +78,7 @@ static int make_argv(const struct strings *prefix, const struct batch_order *ord
     return 0;
 }
 
-static int spawn(struct batch_worker *worker, const struct strings *prefix, const struct batch_order *order) {
+static int start(struct batch_worker *worker, const struct strings *prefix, const struct batch_order *order) {
     AUTO(strings_free) struct strings argv = {0};
     int ends[2];
     TRY(make_argv(prefix, order, &argv));
@@ -92,9 +87,14 @@ static int spawn(struct batch_worker *worker, const struct strings *prefix, cons
     AUTO_CLOSE int theirs = ends[1];
     worker->output = (struct watch){ends[0], POLLIN, .ready = read_output, .owner = worker};
     TRY(loop_add(worker->loop, &worker->output));
-    TRY(worker->pid = helper_fork((int[]){theirs, worker->errors}, 2));
-    if (!worker->pid)
-        become_run(argv.items, order->workspace, theirs, worker->errors);
+    /* In a session of its own, the run gets no Ctrl-C behind our back, and has no terminal to ask at. */
+    TRY(worker->pid = process_spawn(&(struct spawn){.argv = argv.items,
+                                                    .environment = environ,
+                                                    .out = theirs,
+                                                    .err = worker->errors,
+                                                    .own_session = true,
+                                                    .before_exec = enter_workspace,
+                                                    .context = order->workspace}));
     return 0;
 }
 
@@ -103,7 +103,7 @@ int batch_worker_start(struct batch_worker *worker, struct loop *loop, const str
     AUTO(batch_order_free) struct batch_order order = {0};
     TRY(batch_order_make(jobs, job, &order, error));
     *worker = (struct batch_worker){job, .loop = loop, .output.fd = -EBADF, .errors = -EBADF};
-    int result = spawn(worker, prefix, &order);
+    int result = start(worker, prefix, &order);
     if (result < 0)
         batch_worker_clear(worker);
     CHECK(result, error, "cannot start the job '%s'", job->id);

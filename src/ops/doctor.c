@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <limits.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -237,8 +236,9 @@ static bool gateway_works(struct loop *loop) {
         link_new(loop, &(struct link_options){ends[0], ends[0], .passes_fds = true}, &link) < 0 ||
         link_send_u32(link, (enum frame_type)NET_FINISH, 0, 0) < 0)
         return false;
-    pid_t pid = gateway_spawn(ends[1]);
-    return pid > 0 && process_wait(pid) == 0;
+    struct helper gateway;
+    struct error ignored;
+    return gateway_start(&gateway, ends[1]) == 0 && helper_finish(&gateway, NULL, NULL, &ignored) == 0;
 }
 
 static void probe_gateway(struct finding *finding, const struct places *places) {
@@ -318,23 +318,32 @@ static const struct probe {
     {"microvm", probe_microvm},
 };
 
-/* In a process of its own, since most of them cannot be taken back. */
-static int try_apart(const struct probe *probe, const struct places *places, struct finding *finding) {
-    struct finding *shared =
-        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED)
-        return -ENOMEM;
-    *shared = *finding;
-    conclude(shared, FINDING_FAIL, CONTAINER_FIX, "the attempt was killed");
-    pid_t pid = helper_fork(NULL, 0);
-    if (pid == 0) {
-        probe->try(shared, places);
-        _exit(EXIT_SUCCESS);
-    }
-    int result = pid < 0 ? pid : process_wait(pid);
-    *finding = *shared;
-    munmap(shared, sizeof *shared);
-    return result;
+int probe_main(struct helper_job *job, struct error *error) {
+    AUTO(places_free) struct places places = {0};
+    struct finding finding = {0};
+    uint32_t index = read_u32(&job->input);
+    if (index >= COUNT(probes))
+        return -EBADMSG;
+    BEST_EFFORT(fchdir(fds_shift(&job->fds)));
+    TRY(places_find(&places, error));
+    probes[index].try(&finding, &places);
+    buffer_add(&job->answer, &finding, sizeof finding);
+    return 0;
+}
+
+/* Most probes enter namespaces or confine their process, which cannot be undone. */
+static void try_in_helper(const struct probe *probe, struct finding *finding) {
+    AUTO(buffer_free) struct buffer input = {0};
+    AUTO(buffer_free) struct buffer answer = {0};
+    struct error error = {"the probe gave no answer"};
+    buffer_put_u32(&input, probe - probes);
+    /* The workspace is found from the current directory. */
+    AUTO_CLOSE int here = open_at(AT_FDCWD, ".", O_PATH);
+    struct helper_request request = {"probe", &input, &here, 1, .environment = environ};
+    if (helper_call(&request, &answer, &error) < 0 || answer.size != sizeof *finding)
+        conclude(finding, FINDING_FAIL, CONTAINER_FIX, "%s", error.text);
+    else
+        memcpy(finding, answer.data, sizeof *finding);
 }
 
 int doctor_examine(const struct places *places, bool full, struct findings *findings) {
@@ -342,11 +351,11 @@ int doctor_examine(const struct places *places, bool full, struct findings *find
         struct finding *finding = LIST_ADD(findings);
         if (!finding)
             return -ENOMEM;
-        finding->name = probe->name;
         if (probe->in_place)
             probe->try(finding, places);
         else
-            TRY(try_apart(probe, places, finding));
+            try_in_helper(probe, finding);
+        finding->name = probe->name;
     }
     return trials_run(places, full, findings);
 }

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "base/spawn.h"
 #include "limits/cgroup.h"
 
 #define DROP_IN "specjail-ebpf.conf"
@@ -29,13 +30,7 @@ char *login_cgroup(uid_t user) {
 }
 
 static void reload_units(void) {
-    pid_t pid = helper_fork(NULL, 0);
-    if (pid == 0) {
-        execl(SYSTEMCTL, "systemctl", "daemon-reload", NULL);
-        _exit(EXIT_FAILURE);
-    }
-    if (pid > 0)
-        process_wait(pid);
+    process_run(&(struct spawn){SYSTEMCTL, (char *[]){"systemctl", "daemon-reload", NULL}, environ}, 0);
 }
 
 /* Whoever can replace it would be root at the next login. An ACL's write permission shows in the group's. */

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/process.h"
+#include "base/spawn.h"
 #include "base/tree.h"
 #include "ops/canary.h"
 #include "sandbox/run.h"
@@ -97,13 +98,8 @@ static char *make_target(struct fixture *fixture, const char *target) {
 }
 
 static bool gets_through_bare(const struct fixture *fixture, char **argv) {
-    pid_t pid = helper_fork(NULL, 0);
-    if (pid == 0) {
-        if (chdir(fixture->top) == 0)
-            execv(*argv, argv);
-        _exit(EXIT_FAILURE);
-    }
-    return pid > 0 && process_wait(pid) == CANARY_GOT_THROUGH;
+    struct spawn canary = {.argv = argv, .environment = environ, .directory = fixture->top};
+    return process_run(&canary, 0) == CANARY_GOT_THROUGH;
 }
 
 struct attempt {

@@ -39,7 +39,7 @@ def children(pid):
 
 
 def gateway_of(process):
-    return next(iter(set(children(process.pid)) & set(processes_with("serve-gateway"))), None)
+    return next(iter(set(children(process.pid)) & set(processes_with("helper\0gateway"))), None)
 
 
 def proc(pid, name):

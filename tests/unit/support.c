@@ -1,6 +1,12 @@
 #include "support.h"
 
 #include "base/cursor.h"
+#include "helper/roles.h"
+
+/* A helper is this test program again. glibc passes main()'s arguments to constructors too. */
+__attribute__((constructor)) static void run_as_helper(int count, char **argv) {
+    helper_run_if_asked(argv);
+}
 
 void unmet(const char *file, int line, const char *format, ...) {
     va_list arguments;

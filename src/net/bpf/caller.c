@@ -1,10 +1,6 @@
 #include "net/bpf/caller.h"
 
-#include <sys/prctl.h>
-
 #include "base/fd.h"
-#include "base/process.h"
-#include "base/socket.h"
 #include "limits/cgroup.h"
 #include "net/sockets.h"
 
@@ -27,11 +23,10 @@ static int answer(int link, int result, int fd) {
     return socket_send(link, &result, sizeof result, &(struct fds){&fd, fd >= 0});
 }
 
-static int serve(int link, const char *cgroup) {
+int caller_main(struct helper_job *job, struct error *error) {
+    AUTO_FREE char *cgroup = read_string(&job->input);
     struct request request;
-    prctl(PR_SET_NAME, "specjail-dial");
-    /* In a session of its own, it outlasts a Ctrl-C for as long as the command does. */
-    int entered = MIN(sys(setsid()), 0) ?: cgroup_join(cgroup);
+    int link = job->socket, entered = reader_finish(&job->input) ?: cgroup_join(cgroup);
     TRY(answer(link, entered, -1));
     TRY(entered);
     while (TEMP_FAILURE_RETRY(read(link, &request, sizeof request)) == sizeof request) {
@@ -44,7 +39,7 @@ static int serve(int link, const char *cgroup) {
 /* Returns the socket if one came, and else the result. */
 static int await_answer(struct caller *caller) {
     AUTO(fds_close) struct fds fds = {0};
-    int result, size = socket_receive(caller->link, &result, sizeof result, &fds);
+    int result, size = socket_receive(caller->helper.socket, &result, sizeof result, &fds);
     if (size == sizeof result)
         return fds.count ? fds_shift(&fds) : result;
     if (size == -EMFILE || size == -ENOMEM)
@@ -55,23 +50,19 @@ static int await_answer(struct caller *caller) {
 }
 
 static int ask(struct caller *caller, struct request request) {
-    if (!caller->pid || socket_send(caller->link, &request, sizeof request, NULL) < 0)
+    if (!caller->helper.pid || socket_send(caller->helper.socket, &request, sizeof request, NULL) < 0)
         return -ESRCH;
     return await_answer(caller);
 }
 
 int caller_start(struct caller *caller, const char *cgroup) {
-    int ends[2];
-    TRY(sys(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends)));
-    AUTO_CLOSE int ours = ends[0];
-    pid_t pid = helper_fork(&ends[1], 1);
-    if (pid == 0)
-        _exit(serve(ends[1], cgroup) < 0);
-    close(ends[1]);
-    TRY(pid);
-    *caller = (struct caller){pid, fd_take(&ours)};
+    AUTO(buffer_free) struct buffer input = {0};
+    struct error ignored;
+    buffer_put_string(&input, cgroup);
+    TRY(helper_start(&caller->helper, &(struct helper_request){"dial", &input, .own_session = true},
+                     &ignored));
     struct timeval patience = {PATIENCE_SECONDS};
-    TRY(sys(setsockopt(caller->link, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience)));
+    TRY(sys(setsockopt(caller->helper.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience)));
     return await_answer(caller);
 }
 
@@ -84,8 +75,5 @@ int caller_probe(struct caller *caller, struct endpoint endpoint) {
 }
 
 void caller_stop(struct caller *caller) {
-    if (!caller->pid)
-        return;
-    process_end(&caller->pid);
-    fd_close(&caller->link);
+    helper_stop(&caller->helper);
 }

@@ -2,13 +2,11 @@
  * the filtered cgroup that makes the dialler's sockets, so that the supervisor and its resolver stay out. */
 #pragma once
 
-#include <sys/types.h>
-
+#include "base/helper.h"
 #include "policy/address.h"
 
 struct caller {
-    pid_t pid; /* 0 if there is none */
-    int link;
+    struct helper helper;
 };
 
 /* Returns once it is in the cgroup. caller_stop() is due whatever the result. */
@@ -18,3 +16,5 @@ int caller_connect(struct caller *caller, struct endpoint endpoint);
 /* Connects a datagram socket, which sends nothing, and returns how that went. */
 int caller_probe(struct caller *caller, struct endpoint endpoint);
 void caller_stop(struct caller *caller);
+
+helper_function caller_main;

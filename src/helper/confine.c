@@ -1,0 +1,64 @@
+#include "helper/confine.h"
+
+#include <linux/capability.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/fd.h"
+#include "base/process.h"
+#include "jail/landlock.h"
+#include "jail/seccomp.h"
+
+#define MAX_MEMORY (4 * GIB)
+
+static int keep_capabilities(uint32_t mask) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    mask &= (uint32_t)capabilities_held();
+    struct __user_cap_data_struct sets[2] = {{.effective = mask, .permitted = mask}};
+    return sys(syscall(SYS_capset, &header, sets));
+}
+
+/* Root in a container has only CAP_DAC_OVERRIDE. That one also allows writing, which Landlock then denies. */
+static uint32_t capability_to_read(void) {
+    return CAP_TO_MASK(capabilities_held() >> CAP_DAC_READ_SEARCH & 1 ? CAP_DAC_READ_SEARCH
+                                                                      : CAP_DAC_OVERRIDE);
+}
+
+static int restrict_files(enum helper_confinement confinement, const struct fds *handed,
+                          struct error *error) {
+    AUTO(ruleset_free) struct ruleset ruleset = {0};
+    /* The gateway answers DNS queries, so UDP stays open. Its only UDP socket is in the sandbox's namespace.
+     */
+    TRY(ruleset_new(&ruleset, confinement == CONFINE_SOCKETS ? CLOSE_TCP_PORTS : CLOSE_ALL_PORTS, error));
+    if (confinement == CONFINE_READ)
+        FOR_EACH(fd, handed)
+            CHECK(*fd < 0 ? 0 : ruleset_allow(&ruleset, *fd, ACCESS_READ), error,
+                  "cannot add a Landlock rule");
+    CHECK(ruleset_enforce(&ruleset), error, "cannot apply Landlock");
+    return 0;
+}
+
+int helper_confine(enum helper_confinement confinement, const struct fds *handed, struct error *error) {
+    struct filter filter;
+    if (confinement == UNCONFINED)
+        return 0;
+    /* This needs unshare(), which the filter denies. */
+    if (confinement == CONFINE_READ)
+        override_own_modes();
+#ifndef __SANITIZE_ADDRESS__ /* whose shadow memory is larger than that */
+    /* It fails only if the hard limit is lower already. */
+    setrlimit(RLIMIT_DATA, &(struct rlimit){MAX_MEMORY, MAX_MEMORY});
+#endif
+    CHECK(sys(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)), error, "cannot set no_new_privs");
+    TRY(restrict_files(confinement, handed, error));
+    CHECK(keep_capabilities(confinement == CONFINE_READ ? capability_to_read() : 0), error,
+          "cannot drop capabilities");
+    if (confinement == CONFINE_SOCKETS)
+        filter_compile_gateway(&filter);
+    else
+        CHECK(filter_compile(&filter, FILTER_INSPECTOR, false, getuid()), error,
+              "cannot compile the seccomp filter");
+    CHECK(filter_load(&filter), error, "cannot load the seccomp filter");
+    return 0;
+}

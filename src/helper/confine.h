@@ -1,0 +1,19 @@
+/* The ways in which a helper is confined: no capabilities, a Landlock ruleset, and a seccomp allow-list. */
+#pragma once
+
+#include "base/error.h"
+#include "base/socket.h"
+
+enum helper_confinement {
+    /* It computes, and uses the descriptors that it was handed. It can open no file, make no socket, start
+     * no process and send no signal. Landlock does not govern stat() and readlink(), so those work. */
+    CONFINE_COMPUTE,
+    /* The same, and it can read below the directories that it was handed, whatever the files' modes. */
+    CONFINE_READ,
+    /* It moves bytes between the sockets that it is sent. It can open, bind and connect nothing. */
+    CONFINE_SOCKETS,
+    /* It has the user's rights, and must parse nothing that a sandbox or a workspace has written. */
+    UNCONFINED,
+};
+
+int helper_confine(enum helper_confinement confinement, const struct fds *handed, struct error *error);
