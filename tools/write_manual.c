@@ -84,10 +84,10 @@ static void add_subcommand(struct buffer *out, const struct syntax *syntax) {
         add_between(out, ".PP\n", syntax->remarks, "\n");
     buffer_add_text(out, ".SH OPTIONS\n");
     struct option option;
-    for (size_t i = 0; options_next(syntax->bit, &i, &option);)
+    for (size_t i = 0; options_next(syntax->command, &i, &option);)
         add_option(out, &option);
     buffer_addf(out, ".SH SEE ALSO\n.BR specjail (1)%s\n",
-                syntax->bit & FOR_POLICY ? ",\n.BR specjail.yaml (5)" : "");
+                command_in(syntax->command, FOR(POLICY_COMMANDS)) ? ",\n.BR specjail.yaml (5)" : "");
 }
 
 static void list_subcommands(struct buffer *out) {

@@ -127,7 +127,8 @@ int conversation_protect(const struct agent *client, const char *project, const 
     if (!above || !(policy->sources.client_directory = strdup(directory)))
         return out_of_memory(error);
     for (bool more = name; more; more = path_to_parent(above))
-        CHECK(strings_take(&policy->sources.client_files, path_join(above, name)), error, "cannot continue");
+        CHECK(strings_take(&policy->sources.client_files, path_join(above, name)), error,
+              "cannot list the client's settings");
     return 0;
 }
 

@@ -48,7 +48,7 @@ int file_access_open(struct file_access *access, const struct file_call *call, s
         CHECK(sys(stat(each[i].path, &each[i].status)), reason, "cannot look at %s", each[i].path);
     }
     FOR_TABLE(path, own_paths)
-        CHECK(*path ? strings_add(&own, *path) : 0, reason, "cannot continue");
+        CHECK(*path ? strings_add(&own, *path) : 0, reason, "cannot list specjail's own directories");
     CHECK(host_mounts(&mounts), reason, "cannot read the host's mounts");
     struct view_inputs inputs = {call->policy, call->places, call->layout, &roots,
                                  &group,       &mounts,      &own,         &(struct strings){0}};

@@ -148,7 +148,7 @@ static int judge_plain(struct search *search, const char *directory, const char 
     AUTO_FREE char *fixed = strndup(glob, wild - glob);
     AUTO(strings_free) struct strings starts = {0};
     CHECK(fixed ? file_spellings(search->access->call, directory, fixed, &starts) : -ENOMEM,
-          search->access->reason, "cannot continue");
+          search->access->reason, "cannot list the directories to search");
     FOR_EACH(start, &starts)
         TRY(judge_from(search, *start, *wild ? wild : "**"));
     return 0;

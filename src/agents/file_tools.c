@@ -176,7 +176,7 @@ static int judge_edit(struct inquiry *inquiry) {
         return refuse_shape(inquiry, inquiry->tool->other);
     buffer_add_text(&text, whole_text(value) ?: "");
     add_edits(&text, value);
-    CHECK(buffer_status(&text), inquiry->reason, "cannot continue");
+    CHECK(buffer_status(&text), inquiry->reason, "cannot read the text to be written");
     return write_path(inquiry, whole_text(argument(inquiry, inquiry->tool->place)), WRITE_PART,
                       buffer_text(&text));
 }
@@ -211,7 +211,7 @@ static int take_header(struct inquiry *inquiry, struct patch_file *file, const c
     const char *named = added ?: moved ?: deleted ?: after_prefix(line, "*** Update File:");
     if (!named && !after_prefix(line, "*** End Patch"))
         return 0;
-    CHECK(buffer_status(&file->added), inquiry->reason, "cannot continue");
+    CHECK(buffer_status(&file->added), inquiry->reason, "cannot read the patch");
     if (file->path)
         TRY(write_path(inquiry, file->path, file->kind, buffer_text(&file->added)));
     patch_file_free(file);

@@ -102,7 +102,8 @@ static int judge(struct shell_call *shell, struct error *error) {
     const struct hook *hook = shell->hook;
     const struct judgement *judgement = &shell->judgement;
     AUTO(strings_free) struct strings argv = {0};
-    CHECK(find_start(shell) ?: run_wrap_in_shell(&argv, shell->wrapped.text), error, "cannot continue");
+    CHECK(find_start(shell) ?: run_wrap_in_shell(&argv, shell->wrapped.text), error,
+          "cannot wrap the shell call");
     struct call call =
         run_call(&(struct run){.request = {hook->policy, .argv = &argv, .text = shell->wrapped.text,
                                            .tool = hook->call->tool, .client = hook->client->name}});

@@ -24,12 +24,16 @@ void error_prefix(struct error *error, const char *format, ...) PRINTF(2, 3);
 /* Records a message that explains itself, and yields -EINVAL. */
 #define refuse(error, ...) (error_set(error, 0, __VA_ARGS__), -EINVAL)
 
-#define out_of_memory(error) fail(error, -ENOMEM, "cannot continue")
+#define out_of_memory(error)                                                                                 \
+    ({                                                                                                       \
+        error_set(error, 0, "out of memory in %s()", __func__);                                              \
+        -ENOMEM;                                                                                             \
+    })
 
 /* Yields to the caller, with a message, if `call` gives a negative errno. */
 #define CHECK(call, error, ...)                                                                              \
     do {                                                                                                     \
-        int checked = (call);                                                                                \
+        int checked = ALL_STEPS(call);                                                                       \
         if (checked < 0) {                                                                                   \
             error_set(error, checked, __VA_ARGS__);                                                          \
             return checked;                                                                                  \

@@ -53,7 +53,8 @@ static int open_journal(struct committer *committer, struct journal *journal) {
         journal_name(committer->result->workspace, committer->result->id, committer->is_undo);
     AUTO_CLOSE int journals = state_section(committer->request->state, STATE_JOURNAL);
     journal->is_undo = committer->is_undo;
-    TRY(name && (journal->source = strdup(committer->source ?: "")) ? journals : -ENOMEM);
+    journal->source = strdup(committer->source ?: "");
+    TRY(name && journal->source ? journals : -ENOMEM);
     TRY(ledger_lock(&committer->ledger, name, true));
     TRY(journal->directory = open_or_make_directory(journals, name, 0700));
     journal->name = TAKE(name);

@@ -70,7 +70,7 @@ static int print_as_json(const char *workspace, const struct grants *grants, str
         CHECK(json_append(json_object_get(answer, "grants"),
                           json_pack("{s:s, s:s, s:o}", "key", grant->setting->key, "flag",
                                     grant->setting->flag, "value", json_text(grant->value))),
-              error, "cannot continue");
+              error, "cannot list the grants");
     return print_json(answer, error);
 }
 

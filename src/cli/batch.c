@@ -142,7 +142,7 @@ static int open_outputs(struct batch *batch, const struct strings *options, stru
     if (batch->output) {
         TRY(batch_reports_open(&batch->reports, batch->output, error)
                 ?: batch_reports_read(&batch->reports, &batch->jobs, error));
-        CHECK(strings_add(&hidden, batch->reports.path), error, "cannot continue");
+        CHECK(strings_add(&hidden, batch->reports.path), error, "cannot mask the reports");
     }
     if (is_regular(STDOUT_FILENO, &out)) {
         batch->prints &= !is_regular(batch->reports.fd, &ours) || !same_inode(&ours, &out);
@@ -213,7 +213,8 @@ static int record(struct batch *batch, struct batch_worker *worker) {
     take_signal(batch);
     if (batch->signal && verdict != BATCH_SUCCEEDED)
         return 0;
-    CHECK(report ? batch_report_line(job, report, &line) : -ENOMEM, batch->error, "cannot continue");
+    CHECK(report ? batch_report_line(job, report, &line) : -ENOMEM, batch->error,
+          "cannot write the job's report");
     TRY(batch->output ? batch_reports_add(&batch->reports, &line, batch->error) : 0);
     batch_progress_count(&batch->progress, verdict);
     say_notes(batch, job, &notes);

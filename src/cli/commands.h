@@ -6,7 +6,7 @@
 #include "gate/gate.h"
 
 struct invocation {
-    unsigned command; /* its FOR_ bit */
+    enum command command;
     struct arguments arguments;
     struct places places;
     struct gate gate; /* see cli/request.h */
@@ -37,5 +37,6 @@ int hook_reject(char **words, const struct error *reason);
 /* With --owner-fd: tells the owner why there is no sandbox. */
 void open_tell_owner(const struct arguments *arguments, const struct error *error);
 
-/* Puts the policy files beneath the flags, and says what was left out. main() has done it for FOR_POLICY. */
+/* Puts the policy files beneath the flags, and says what was left out. main() has done it for
+ * POLICY_COMMANDS. */
 int invocation_resolve(struct invocation *invocation, struct error *error);

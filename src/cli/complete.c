@@ -47,7 +47,7 @@ static void offer_subcommands(struct completion *completion, const char *family)
     }
 }
 
-static void offer_options(struct completion *completion, unsigned command) {
+static void offer_options(struct completion *completion, enum command command) {
     struct option option;
     for (size_t i = 0; options_next(command, &i, &option);) {
         AUTO_FREE char *flag = string_format("--%s", option.name);
@@ -106,12 +106,12 @@ static void offer_open(struct completion *completion, const char *id) {
     }
 }
 
-static void offer_ids(struct completion *completion, unsigned command) {
-    if (command & (FOR_DIFF | FOR_COMMIT | FOR_DISCARD | FOR_LOG))
+static void offer_ids(struct completion *completion, enum command command) {
+    if (command_in(command, FOR(CMD_DIFF, CMD_COMMIT, CMD_DISCARD, CMD_LOG)))
         offer_stored(completion, true);
-    if (command & (FOR_UNDO | FOR_LOG))
+    if (command_in(command, FOR(CMD_UNDO, CMD_LOG)))
         offer_stored(completion, false);
-    if (command != FOR_UNDO)
+    if (command != CMD_UNDO)
         offer_open(completion, NULL);
 }
 
@@ -139,25 +139,25 @@ struct line {
 static void offer_operands(struct completion *completion, const struct syntax *syntax,
                            const struct line *line) {
     const char *name = name_operand(syntax->usage, line->operands);
-    size_t before_command = syntax->bit == FOR_EXEC;
+    size_t before_command = syntax->command == CMD_EXEC;
     if (line->operands >= syntax->most)
         return;
     /* Not the command's own completions: those of make, say, would run the workspace's code unconfined. */
-    if (syntax->bit & FOR_COMMAND && line->operands >= before_command)
+    if (command_in(syntax->command, FOR(PROGRAM_COMMANDS)) && line->operands >= before_command)
         completion->kind =
             line->operands > before_command || strchr(completion->word, '/') ? "files" : "programs";
     else if (after_prefix(name, "ID"))
-        offer_ids(completion, syntax->bit);
+        offer_ids(completion, syntax->command);
     else if (after_prefix(name, "CLIENT"))
         for (const struct agent *const *client = clients; *client; client++)
             offer(completion, (*client)->name, (*client)->title);
-    else if (syntax->bit == FOR_CHECKPOINTS && !streq(syntax->name, "checkpoint"))
+    else if (syntax->command == CMD_CHECKPOINTS && !streq(syntax->name, "checkpoint"))
         offer_open(completion, line->first_operand);
     else
         offer_paths(completion, name);
 }
 
-static struct line read_line(unsigned command, char **words) {
+static struct line read_line(enum command command, char **words) {
     struct line line = {0};
     for (const char *attached; words[1]; words++) {
         if (line.wants_value) {
@@ -170,25 +170,26 @@ static struct line read_line(unsigned command, char **words) {
                                (!line.option.implied || options_value_follows(&line.option, words + 1));
         } else {
             line.first_operand = line.first_operand ?: *words;
-            line.options_ended |= ++line.operands > (command == FOR_EXEC) && command & FOR_COMMAND;
+            line.options_ended |=
+                ++line.operands > (command == CMD_EXEC) && command_in(command, FOR(PROGRAM_COMMANDS));
         }
     }
     return line;
 }
 
 static void offer_arguments(struct completion *completion, const struct syntax *syntax, char **words) {
-    struct line line = read_line(syntax->bit, words);
+    struct line line = read_line(syntax->command, words);
     const char *word = completion->word, *attached;
     if (line.wants_value) {
         offer_values(completion, &line.option);
     } else if (line.options_ended || (*word != '-' && syntax->most)) {
         offer_operands(completion, syntax, &line);
-    } else if (after_prefix(word, "--") && options_find(syntax->bit, word, &line.option, &attached) &&
+    } else if (after_prefix(word, "--") && options_find(syntax->command, word, &line.option, &attached) &&
                attached && line.option.value) {
         completion->stem = attached;
         offer_values(completion, &line.option);
     } else {
-        offer_options(completion, syntax->bit);
+        offer_options(completion, syntax->command);
     }
 }
 

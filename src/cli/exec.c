@@ -122,7 +122,7 @@ static int attend(struct visit *visit, struct foreground *command, struct error 
         TRY(foreground_attend(&venue, command, error));
         if (client_wait(&visit->call) < 0)
             return refuse(error, "%s", visit->call.error.text);
-        CHECK(again = answer_questions(visit), error, "cannot continue");
+        CHECK(again = answer_questions(visit), error, "cannot ask about the command");
     } while (again);
     return 0;
 }
@@ -175,7 +175,8 @@ static int open_report(struct invocation *invocation, struct visit *visit, struc
     AUTO(layout_free) struct layout layout = {.home = invocation->places.real_home};
     AUTO_JSON json_t *info = NULL;
     TRY(live_ask(&visit->live, "info", NULL, &info, error));
-    CHECK(control_read_words(json_object_get(info, "roots"), &layout.roots), error, "cannot continue");
+    CHECK(control_read_words(json_object_get(info, "roots"), &layout.roots), error,
+          "cannot read the sandbox's roots");
     return request_open_report(invocation->arguments.report, &layout, error);
 }
 
@@ -192,16 +193,17 @@ static int exec_and_report(struct invocation *invocation, struct foreground *com
     TRY(check_arguments(arguments, error) ?: live_connect(&visit.live, arguments->operands.items[0], error));
     if (arguments->report)
         TRY(file = open_report(invocation, &visit, error));
-    CHECK(make_params(arguments, visit.params), error, "cannot continue");
+    CHECK(make_params(arguments, visit.params), error, "cannot describe the command");
     TRY(attend(&visit, command, error));
     json_t *report = visit.call.result;
     explain_failure(&visit, command);
-    CHECK(note_output_error(report, command), error, "cannot continue");
+    CHECK(note_output_error(report, command), error, "cannot finish the report");
     if (command->ends_mid_line)
         output_needs_line_break();
     say_ending(report, arguments->json);
     if (command->reports_output) {
-        CHECK(report_add_output(report, command->out, command->err), error, "cannot continue");
+        CHECK(report_add_output(report, command->out, command->err), error,
+              "cannot add the output to the report");
         TRY(request_deliver_report(report, arguments->json, file, error));
     }
     return (int)json_integer_value(json_object_get(report, "exit_code"));

@@ -81,7 +81,7 @@ static int offer_presets(struct invocation *invocation, struct strings *flags, s
         if (!*name || streq(name, "none"))
             continue;
         TRY(preset_find(name, &preset, error));
-        CHECK(strings_addf(flags, "--net=%s", preset->name), error, "cannot continue");
+        CHECK(strings_addf(flags, "--net=%s", preset->name), error, "cannot list the hook's options");
     }
     return 0;
 }
@@ -109,11 +109,12 @@ static int make_group(struct invocation *invocation, const struct target *target
                       program);
     if (target->workspace) {
         TRY(check_policy_files(&arguments->policy, target->workspace, error));
-        CHECK(strings_addf(&flags, "--workspace=%s", target->workspace), error, "cannot continue");
+        CHECK(strings_addf(&flags, "--workspace=%s", target->workspace), error,
+              "cannot list the hook's options");
     }
     FOR_EACH(word, &arguments->sandbox_words)
         if (!after_prefix(*word, "--workspace="))
-            CHECK(add_policy_flag(&flags, *word), error, "cannot continue");
+            CHECK(add_policy_flag(&flags, *word), error, "cannot list the hook's options");
     if ((arguments->no_rewrite && strings_add(&flags, "--no-rewrite") < 0) ||
         (arguments->auto_approve && strings_add(&flags, "--auto-approve") < 0))
         return out_of_memory(error);

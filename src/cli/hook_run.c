@@ -121,7 +121,7 @@ int hook_run_main(struct invocation *invocation, struct error *error) {
     if (run.command.ends_mid_line)
         output_needs_line_break();
     CHECK(notice_write(&run, hooked.client, followed ? NULL : hooked.given, &lines), error,
-          "cannot continue");
+          "cannot prepare the wrapped call");
     say_all(&lines);
     return run_status(&run);
 }

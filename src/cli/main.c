@@ -15,7 +15,7 @@ static const struct subcommand {
     struct syntax syntax;
     command_main *main;
 } subcommands[] = {
-    {{"run", FOR_RUN, "[OPTIONS] -- CMD [ARG...]\n       specjail run [OPTIONS] -c 'SHELL TEXT'",
+    {{"run", CMD_RUN, "[OPTIONS] -- CMD [ARG...]\n       specjail run [OPTIONS] -c 'SHELL TEXT'",
       "Run a command in a sandbox, as a transaction", 0, SIZE_MAX,
       "Without --commit, --keep or --discard it asks at a terminal, and otherwise discards.\n"
       "A violation, limit or time-out always rolls back.\n\n"
@@ -23,106 +23,106 @@ static const struct subcommand {
       "122 denied by the policy; 123 violation or limit; 124 time-out; 125 specjail failed;\n"
       "126 cannot execute; 127 not found."},
      run_main},
-    {{"open", FOR_OPEN, "[OPTIONS]", "Open a sandbox for many commands, and print its ID", 0, 0,
+    {{"open", CMD_OPEN, "[OPTIONS]", "Open a sandbox for many commands, and print its ID", 0, 0,
       "It lives until 'specjail commit ID', 'specjail discard ID' or the idle time-out.\n"
       "--timeout is the default for each 'specjail exec'; the other limits are for all together."},
      open_main},
-    {{"exec", FOR_EXEC, "ID [OPTIONS] -- CMD [ARG...]\n       specjail exec ID [OPTIONS] -c 'SHELL TEXT'",
+    {{"exec", CMD_EXEC, "ID [OPTIONS] -- CMD [ARG...]\n       specjail exec ID [OPTIONS] -c 'SHELL TEXT'",
       "Run a command in an open sandbox", 0, SIZE_MAX,
       "A violation, limit or time-out ends every process and rolls back, and the sandbox stays open.\n"
       "The exit status is that of 'specjail run'."},
      exec_main},
-    {{"list", FOR_LIST, "[OPTIONS]", "List the kept runs and the open sandboxes", 0, 0}, list_main},
-    {{"diff", FOR_DIFF, "[OPTIONS] ID [PATH...]",
+    {{"list", CMD_LIST, "[OPTIONS]", "List the kept runs and the open sandboxes", 0, 0}, list_main},
+    {{"diff", CMD_DIFF, "[OPTIONS] ID [PATH...]",
       "Show a kept run or an open sandbox as a patch that git apply takes", 1, SIZE_MAX,
       "With paths, only those changes are shown. What is in a .git is shown only if a path names it."},
      diff_main},
-    {{"commit", FOR_COMMIT, "[OPTIONS] ID [PATH...]",
+    {{"commit", CMD_COMMIT, "[OPTIONS] ID [PATH...]",
       "Apply the changes of a kept run or an open sandbox, all or nothing", 1, SIZE_MAX,
       "With paths, only those changes land, and the run keeps the rest.\n"
       "Exit status 121: there is a conflict or a held change, and nothing was committed."},
      commit_main},
-    {{"discard", FOR_DISCARD, "ID... | --all", "Throw kept runs or open sandboxes away", 0, SIZE_MAX},
+    {{"discard", CMD_DISCARD, "ID... | --all", "Throw kept runs or open sandboxes away", 0, SIZE_MAX},
      discard_main},
-    {{"checkpoint", FOR_CHECKPOINTS, "ID [NAME]", "Save an open sandbox's files, and print the name", 1, 2},
+    {{"checkpoint", CMD_CHECKPOINTS, "ID [NAME]", "Save an open sandbox's files, and print the name", 1, 2},
      checkpoint_main},
-    {{"rollback", FOR_CHECKPOINTS, "ID [NAME]",
+    {{"rollback", CMD_CHECKPOINTS, "ID [NAME]",
       "End an open sandbox's processes, and go back to a checkpoint", 1, 2,
       "The default is the one last taken or gone back to. 'start' names the files before any command."},
      rollback_main},
-    {{"fork", FOR_CHECKPOINTS, "ID [NAME]", "Copy an open sandbox, or its checkpoint, and print the new ID",
+    {{"fork", CMD_CHECKPOINTS, "ID [NAME]", "Copy an open sandbox, or its checkpoint, and print the new ID",
       1, 2},
      fork_main},
-    {{"undo", FOR_UNDO, "[OPTIONS] [ID]", "Revert a commit, by default the workspace's last", 0, 1,
+    {{"undo", CMD_UNDO, "[OPTIONS] [ID]", "Revert a commit, by default the workspace's last", 0, 1,
       "Exit status 121: a path has been edited since, and nothing was reverted."},
      undo_main},
-    {{"log", FOR_LOG, "[OPTIONS] [ID]", "Show the audit log, oldest first", 0, 1}, log_main},
-    {{"race", FOR_RACE, "[OPTIONS] --check 'TEXT' -c 'TEXT' -c 'TEXT'...",
+    {{"log", CMD_LOG, "[OPTIONS] [ID]", "Show the audit log, oldest first", 0, 1}, log_main},
+    {{"race", CMD_RACE, "[OPTIONS] --check 'TEXT' -c 'TEXT' -c 'TEXT'...",
       "Run candidates side by side, and take one that passes a check", 0, 0,
       "Without --commit or --keep the winner is discarded too. What the check writes is never kept.\n"
       "Exit status 1: no candidate passed. 121: the winner was not committed, and is kept."},
      race_main},
-    {{"batch", FOR_BATCH, "[OPTIONS] JOBS.jsonl",
+    {{"batch", CMD_BATCH, "[OPTIONS] JOBS.jsonl",
       "Run a file of jobs side by side, and write one report a line", 0, 1,
       "A line is a JSON object with id and command, and may have workspace, timeout, memory, cpus, pids, "
       "disk.\n"
       "Nothing is committed or kept. After an interruption, the same command goes on where it stopped.\n"
       "Exit status 1: a job failed. 2: a line is bad, or a job could not be run."},
      batch_main},
-    {{"serve", FOR_SERVE, "", "Serve open sandboxes over JSON-RPC on the standard streams", 0, 0,
+    {{"serve", CMD_SERVE, "", "Serve open sandboxes over JSON-RPC on the standard streams", 0, 0,
       "One message a line. The sandboxes end with the server, and that ends with its input."},
      serve_main},
-    {{"mcp", FOR_MCP, "[OPTIONS]", "Give an agent one sandbox, as an MCP server on the standard streams", 0,
+    {{"mcp", CMD_MCP, "[OPTIONS]", "Give an agent one sandbox, as an MCP server on the standard streams", 0,
       0,
       "The tools are run, diff, commit, discard, checkpoint, rollback and race. None can loosen the policy.\n"
       "With --discard, commit is refused. What is not committed ends with the server."},
      mcp_main},
-    {{"hook install", FOR_INSTALL, "CLIENT [OPTIONS]", "Have an agent run its shell calls under specjail", 0,
+    {{"hook install", CMD_INSTALL, "CLIENT [OPTIONS]", "Have an agent run its shell calls under specjail", 0,
       1,
       "CLIENT is antigravity, claude, codex or gemini. The policy's options are handed to the hook.\n"
       "Settings that cannot be merged into are left alone, and the entry is printed."},
      hook_install_main},
-    {{"hook uninstall", FOR_UNINSTALL, "CLIENT [OPTIONS]", "Take the hook out of an agent's settings", 0, 1},
+    {{"hook uninstall", CMD_UNINSTALL, "CLIENT [OPTIONS]", "Take the hook out of an agent's settings", 0, 1},
      hook_uninstall_main},
-    {{"doctor", FOR_DOCTOR, "[OPTIONS]", "Try what specjail needs on this machine, and name the fixes", 0, 0,
+    {{"doctor", CMD_DOCTOR, "[OPTIONS]", "Try what specjail needs on this machine, and name the fixes", 0, 0,
       "Exit status 1: something is missing that specjail cannot work without, or a canary got through."},
      doctor_main},
-    {{"setup ebpf", FOR_SETUP_EBPF, "[OPTIONS]", "As root, give an ordinary user the eBPF socket filter", 0,
+    {{"setup ebpf", CMD_SETUP_EBPF, "[OPTIONS]", "As root, give an ordinary user the eBPF socket filter", 0,
       0, "Without --cgroup, a systemd drop-in repeats it at each login of that user."},
      setup_ebpf_main},
-    {{"setup microvm", FOR_SETUP_MICROVM, "[OPTIONS]", "Build the micro-VM's guest, without root", 0, 0,
+    {{"setup microvm", CMD_SETUP_MICROVM, "[OPTIONS]", "Build the micro-VM's guest, without root", 0, 0,
       "Without --kernel it keeps the kernel that it has, or else downloads the distribution's."},
      setup_microvm_main},
-    {{"allow", FOR_ALLOW, "[OPTIONS]", "Grant options to every later run in this workspace", 0, 0,
+    {{"allow", CMD_ALLOW, "[OPTIONS]", "Grant options to every later run in this workspace", 0, 0,
       "It prints all that the workspace is granted. Inside a sandbox it does nothing."},
      allow_main},
-    {{"policy show", FOR_SHOW, "[OPTIONS]", "Show the policy of a run, and where each value comes from", 0,
+    {{"policy show", CMD_SHOW, "[OPTIONS]", "Show the policy of a run, and where each value comes from", 0,
       0},
      policy_show_main},
-    {{"policy trust", FOR_TRUST, "[OPTIONS]", "Let the workspace's specjail.yaml loosen the policy", 0, 0,
+    {{"policy trust", CMD_TRUST, "[OPTIONS]", "Let the workspace's specjail.yaml loosen the policy", 0, 0,
       "Read it first. The trust ends when it, or a file that it names, changes."},
      policy_trust_main},
-    {{"policy schema", FOR_SCHEMA, "", "Print the JSON Schema of a policy file", 0, 0}, policy_schema_main},
-    {{"policy check", FOR_CHECK, "[OPTIONS] -c 'SHELL TEXT' | -- CMD [ARG...] | --connect NAME:PORT",
+    {{"policy schema", CMD_SCHEMA, "", "Print the JSON Schema of a policy file", 0, 0}, policy_schema_main},
+    {{"policy check", CMD_CHECK, "[OPTIONS] -c 'SHELL TEXT' | -- CMD [ARG...] | --connect NAME:PORT",
       "Say what a run would be allowed, and run nothing", 0, SIZE_MAX,
       "Exit status 122: it would be refused, or would need a person's yes."},
      policy_check_main},
-    {{"policy compile", FOR_COMPILE, "[OPTIONS] [FILE...]",
+    {{"policy compile", CMD_COMPILE, "[OPTIONS] [FILE...]",
       "Compile the policy's Rego, or these files, with opa", 0, SIZE_MAX},
      policy_compile_main},
-    {{"policy learn", FOR_LEARN, "[OPTIONS] -- CMD [ARG...] | -c 'SHELL TEXT'",
+    {{"policy learn", CMD_LEARN, "[OPTIONS] -- CMD [ARG...] | -c 'SHELL TEXT'",
       "Run a command, and print the policy that would lift its refusals", 0, SIZE_MAX,
       "The changes are discarded. The command chose what to ask for, so review the result."},
      policy_learn_main},
-    {{"resilience inject", FOR_RESILIENCE, "[OPTIONS]", "Run a target speculatively, and inject a fault", 0,
+    {{"resilience inject", CMD_RESILIENCE, "[OPTIONS]", "Run a target speculatively, and inject a fault", 0,
       0,
       "Exit status: without a fault the target's. 1: a fault did not strike, or something was left on the "
       "host."},
      resilience_main},
-    {{"policy export", FOR_EXPORT, "[OPTIONS] --cilium", "Write the network rules for a cluster", 0, 0},
+    {{"policy export", CMD_EXPORT, "[OPTIONS] --cilium", "Write the network rules for a cluster", 0, 0},
      policy_export_main},
     /* After those that start with the same word. */
-    {{"hook", FOR_HOOK, "CLIENT [OPTIONS]", "Answer one tool call of antigravity, claude, codex or gemini", 0,
+    {{"hook", CMD_HOOK, "CLIENT [OPTIONS]", "Answer one tool call of antigravity, claude, codex or gemini", 0,
       1,
       "The client's JSON goes in on standard input, and its JSON comes out. Whatever goes wrong is a "
       "denial.\n"
@@ -131,7 +131,7 @@ static const struct subcommand {
 };
 
 /* Not in the overview: only a hook writes it. */
-static const struct subcommand wrapped_call = {{WRAPPED_COMMAND, FOR_HOOK_RUN, "[OPTIONS] -- CALL...",
+static const struct subcommand wrapped_call = {{WRAPPED_COMMAND, CMD_HOOK_RUN, "[OPTIONS] -- CALL...",
                                                 "Run a shell call that a hook has wrapped", 0,
                                                 WRAPPED_OPERANDS},
                                                hook_run_main};
@@ -182,15 +182,15 @@ static void invocation_free(struct invocation *invocation) {
 }
 
 /* `run` recovers for itself, once it knows its roots. It and `doctor` can do without a state directory. */
-static int open_state(struct invocation *invocation, unsigned command, struct error *error) {
+static int open_state(struct invocation *invocation, enum command command, struct error *error) {
     AUTO(strings_free) struct strings notes = {0};
     int result = state_open(&invocation->state, &invocation->places, &invocation->state_error);
-    bool needed = command != FOR_DOCTOR && (!(command & FOR_POLICY) || result == -EPERM);
+    bool needed = command != CMD_DOCTOR && (!command_in(command, FOR(POLICY_COMMANDS)) || result == -EPERM);
     if (result < 0) {
         *error = invocation->state_error;
         return needed ? result : 0;
     }
-    result = command & FOR_POLICY ? 0 : recover(&invocation->state, NULL, &notes, error);
+    result = command_in(command, FOR(POLICY_COMMANDS)) ? 0 : recover(&invocation->state, NULL, &notes, error);
     say_all(&notes);
     return result;
 }
@@ -201,40 +201,41 @@ int invocation_resolve(struct invocation *invocation, struct error *error) {
     const char *run;
     TRY(policy_resolve(&arguments->policy, &invocation->places,
                        invocation->state.path ? invocation->state.fd : -1, error));
-    if (arguments->target && invocation->command == FOR_SHOW)
+    if (arguments->target && invocation->command == CMD_SHOW)
         TRY(policy_apply_target(&arguments->policy, arguments->target, &run, error));
     /* Here, so that what is left out of the target is said too. An undefined one is explained later. */
-    if (invocation->command == FOR_RESILIENCE) {
+    if (invocation->command == CMD_RESILIENCE) {
         int found = policy_apply_target(&arguments->policy, arguments->target ?: DEFAULT_TARGET, &run, error);
         TRY(found == -ENOENT ? 0 : found);
     }
-    CHECK(policy_explain_omissions(&arguments->policy, &notes), error, "cannot continue");
+    CHECK(policy_explain_omissions(&arguments->policy, &notes), error,
+          "cannot explain what the policy leaves out");
     say_all(&notes);
     return 0;
 }
 
 static int prepare(struct invocation *invocation, struct error *error) {
     /* Their policy must not be looked for from the current directory, which a model may have chosen. */
-    if (invocation->command & (FOR_HOOK | FOR_HOOK_RUN))
+    if (command_in(invocation->command, FOR(CMD_HOOK, CMD_HOOK_RUN)))
         return 0;
     /* It must say that it is in a sandbox, and revoke a grant, even where no policy can be worked out. */
-    if (invocation->command == FOR_ALLOW)
+    if (invocation->command == CMD_ALLOW)
         return 0;
     /* Root runs `setup` with a user's environment, whose home it must leave alone. */
-    if (invocation->command & (FOR_SETUP_EBPF | FOR_SERVE | FOR_SCHEMA | FOR_CHECKPOINTS))
+    if (command_in(invocation->command, FOR(CMD_SETUP_EBPF, CMD_SERVE, CMD_SCHEMA, CMD_CHECKPOINTS)))
         return 0;
     TRY(places_find(&invocation->places, error));
-    if (invocation->command != FOR_EXEC)
+    if (invocation->command != CMD_EXEC)
         TRY(open_state(invocation, invocation->command, error));
-    return invocation->command & FOR_POLICY ? invocation_resolve(invocation, error) : 0;
+    return command_in(invocation->command, FOR(POLICY_COMMANDS)) ? invocation_resolve(invocation, error) : 0;
 }
 
 static int invoke(const struct subcommand *subcommand, char **words, struct error *error) {
-    AUTO(invocation_free) struct invocation invocation = {.command = subcommand->syntax.bit};
+    AUTO(invocation_free) struct invocation invocation = {.command = subcommand->syntax.command};
     int result = options_parse(&subcommand->syntax, words, &invocation.arguments, error);
     if (result == 0 && invocation.arguments.help)
         return print_help(&subcommand->syntax, error);
-    if (result < 0 && invocation.command == FOR_HOOK)
+    if (result < 0 && invocation.command == CMD_HOOK)
         return hook_reject(words, error);
     result = result ?: prepare(&invocation, error);
     if (result < 0)
@@ -295,7 +296,7 @@ static bool fill_standard_streams(void) {
 }
 
 int main(int count, char **words) {
-    struct error error = {"cannot continue"};
+    struct error error = {"failed without giving a reason"};
     if (!count || !fill_standard_streams())
         return STATUS_FAILED;
     signal(SIGCHLD, SIG_DFL);

@@ -44,73 +44,87 @@ static const char *const profile_choices[] = {"basic", "full", NULL};
 /* What a policy file can say too is in policy/settings.c. */
 // clang-format off
 static const struct option options[] = {
-    {"command", "TEXT", FOR_COMMAND, AT(shell_text), set_text, "shell text to run, in place of CMD", 'c'},
-    {"command", "TEXT", FOR_RACE, AT(candidates), add_text, "a candidate, as shell text (repeatable)", 'c'},
-    {"check", "TEXT", FOR_RACE, AT(check), set_text, "shell text that succeeds on a winner's files"},
-    {"jobs", "N", FOR_RACE, AT(jobs), set_number, "how many run at once; default: all, up to 16", 'j',
+    {"command", "TEXT", FOR(PROGRAM_COMMANDS), AT(shell_text), set_text, "shell text to run, in place of CMD", 'c'},
+    {"command", "TEXT", FOR(CMD_RACE), AT(candidates), add_text, "a candidate, as shell text (repeatable)", 'c'},
+    {"check", "TEXT", FOR(CMD_RACE), AT(check), set_text, "shell text that succeeds on a winner's files"},
+    {"jobs", "N", FOR(CMD_RACE), AT(jobs), set_number, "how many run at once; default: all, up to 16", 'j',
      .parse = parse_count},
-    {"pick", "RULE", FOR_RACE, AT(pick), set_choice, "first (default), or smallest: wait for all, and compare patches",
+    {"pick", "RULE", FOR(CMD_RACE), AT(pick), set_choice, "first (default), or smallest: wait for all, and compare patches",
      .choices = race_pick_names},
-    {"json", NULL, FOR_RACE, AT(json), set_switch, "print JSON in place of the table"},
-    {"quiet", NULL, FOR_RACE, AT(quiet), set_switch, "say nothing unless it goes wrong", 'q'},
-    {"jobs", "N", FOR_BATCH, AT(jobs), set_number, "how many run at once; default: one for each processor", 'j',
+    {"json", NULL, FOR(CMD_RACE), AT(json), set_switch, "print JSON in place of the table"},
+    {"quiet", NULL, FOR(CMD_RACE), AT(quiet), set_switch, "say nothing unless it goes wrong", 'q'},
+    {"jobs", "N", FOR(CMD_BATCH), AT(jobs), set_number, "how many run at once; default: one for each processor", 'j',
      .parse = parse_count},
-    {"output", "FILE", FOR_BATCH, AT(report), set_text, "for the reports, or - for stdout; default: JOBS.reports.jsonl", 'o'},
-    {"quiet", NULL, FOR_BATCH, AT(quiet), set_switch, "show no progress and no summary", 'q'},
-    {"policy", "FILE", (FOR_POLICY & ~FOR_ALLOW) | FOR_COMMIT, AT(policy.sources.given), add_text,
+    {"output", "FILE", FOR(CMD_BATCH), AT(report), set_text, "for the reports, or - for stdout; default: JOBS.reports.jsonl", 'o'},
+    {"quiet", NULL, FOR(CMD_BATCH), AT(quiet), set_switch, "show no progress and no summary", 'q'},
+    {"policy", "FILE", FOR(POLICY_FILE_COMMANDS, CMD_COMMIT), AT(policy.sources.given), add_text,
      "a policy file or a CiliumNetworkPolicy (repeatable)"},
-    {"target", "NAME", FOR_SHOW, AT(target), set_text, "with the settings of this target"},
-    {"target", "NAME", FOR_RESILIENCE, AT(target), set_text, "what to run; default: speculative-build"},
-    {"fault", "KIND", FOR_RESILIENCE, AT(fault), set_choice,
+    {"target", "NAME", FOR(CMD_SHOW), AT(target), set_text, "with the settings of this target"},
+    {"target", "NAME", FOR(CMD_RESILIENCE), AT(target), set_text, "what to run; default: speculative-build"},
+    {"fault", "KIND", FOR(CMD_RESILIENCE), AT(fault), set_choice,
      "timeout, oom, disk-full, network-down, kill, violation or all", .choices = fault_names},
-    {"project", NULL, FOR_INSTALL | FOR_UNINSTALL, AT(project), set_switch, "in the workspace's settings, not in the user's"},
-    {"dry-run", NULL, FOR_INSTALL | FOR_UNINSTALL, AT(dry_run), set_switch, "say what would be done, and change nothing"},
-    {"no-rewrite", NULL, FOR_INSTALL | FOR_HOOK, AT(no_rewrite), set_switch, "deny a shell call, and name the command to send instead"},
-    {"auto-approve", NULL, FOR_INSTALL | FOR_HOOK, AT(auto_approve), set_switch, "spare jailed calls the client's own permission prompt"},
-    {"deadline", "TIME", FOR_HOOK, AT(deadline), set_number, "deny a call that is not judged by then; default: 20s",
+    {"project", NULL, FOR(CMD_INSTALL, CMD_UNINSTALL), AT(project), set_switch, "in the workspace's settings, not in the user's"},
+    {"dry-run", NULL, FOR(CMD_INSTALL, CMD_UNINSTALL), AT(dry_run), set_switch, "say what would be done, and change nothing"},
+    {"no-rewrite", NULL, FOR(CMD_INSTALL, CMD_HOOK), AT(no_rewrite), set_switch, "deny a shell call, and name the command to send instead"},
+    {"auto-approve", NULL, FOR(CMD_INSTALL, CMD_HOOK), AT(auto_approve), set_switch, "spare jailed calls the client's own permission prompt"},
+    {"deadline", "TIME", FOR(CMD_HOOK), AT(deadline), set_number, "deny a call that is not judged by then; default: 20s",
      .parse = parse_duration},
-    {"client-dir", "DIR", FOR_HOOK_RUN, AT(cwd), set_text},
-    {"revoke", NULL, FOR_TRUST, AT(revoke), set_switch, "take the trust back"},
-    {"revoke", NULL, FOR_ALLOW, AT(revoke), set_switch, "take these grants back"},
-    {"all", NULL, FOR_ALLOW, AT(all), set_switch, "with --revoke: every grant"},
-    {"json", NULL, FOR_ALLOW, AT(json), set_switch, "print JSON"},
-    {"connect", "NAME:PORT", FOR_CHECK, AT(connect), set_text, "judge a connection to a name or an address"},
-    {"cilium", NULL, FOR_EXPORT, AT(cilium), set_switch, "write a CiliumNetworkPolicy"},
-    {"name", "NAME", FOR_EXPORT, AT(name), set_text, "its name, and its pods' label; default: specjail"},
-    {"idle-timeout", "TIME", FOR_OPEN, AT(idle_timeout), set_number,
+    {"client-dir", "DIR", FOR(CMD_HOOK_RUN), AT(cwd), set_text},
+    {"revoke", NULL, FOR(CMD_TRUST), AT(revoke), set_switch, "take the trust back"},
+    {"revoke", NULL, FOR(CMD_ALLOW), AT(revoke), set_switch, "take these grants back"},
+    {"all", NULL, FOR(CMD_ALLOW), AT(all), set_switch, "with --revoke: every grant"},
+    {"json", NULL, FOR(CMD_ALLOW), AT(json), set_switch, "print JSON"},
+    {"connect", "NAME:PORT", FOR(CMD_CHECK), AT(connect), set_text, "judge a connection to a name or an address"},
+    {"cilium", NULL, FOR(CMD_EXPORT), AT(cilium), set_switch, "write a CiliumNetworkPolicy"},
+    {"name", "NAME", FOR(CMD_EXPORT), AT(name), set_text, "its name, and its pods' label; default: specjail"},
+    {"idle-timeout", "TIME", FOR(CMD_OPEN), AT(idle_timeout), set_number,
      "discard the sandbox once it has been unused this long; default: 1h", .parse = parse_duration},
-    {"owner-fd", "N", FOR_OPEN, AT(owner_fd), set_number, NULL, .parse = parse_count},
-    {"json", NULL, FOR_OPEN, AT(json), set_switch, "describe the sandbox as JSON"},
-    {"cwd", "DIR", FOR_EXEC, AT(cwd), set_text, "where it starts; default: where the sandbox was opened"},
-    {"json", NULL, FOR_RUN | FOR_EXEC, AT(json), set_switch, "capture the output, and print only the report"},
-    {"report", "FILE", FOR_RUN | FOR_EXEC, AT(report), set_text, "write the report to a file"},
-    {"stat", NULL, FOR_DIFF, AT(stat), set_switch, "show the summary in place of the patch"},
-    {"root", "DIR", FOR_DIFF, AT(root), set_text, "the patch of a --write directory, not of the workspace"},
-    {"force", NULL, FOR_COMMIT | FOR_UNDO, AT(force), set_switch, "overwrite what has been edited meanwhile"},
-    {"all", NULL, FOR_DISCARD, AT(all), set_switch, "every kept run"},
-    {"last", "N", FOR_LOG, AT(last), set_number, "only the last N records", 'n', .parse = parse_count},
-    {"profile", "NAME", FOR_DOCTOR, AT(profile), set_choice, "basic (default), or full: a canary against each layer",
+    {"owner-fd", "N", FOR(CMD_OPEN), AT(owner_fd), set_number, NULL, .parse = parse_count},
+    {"json", NULL, FOR(CMD_OPEN), AT(json), set_switch, "describe the sandbox as JSON"},
+    {"cwd", "DIR", FOR(CMD_EXEC), AT(cwd), set_text, "where it starts; default: where the sandbox was opened"},
+    {"json", NULL, FOR(CMD_RUN, CMD_EXEC), AT(json), set_switch, "capture the output, and print only the report"},
+    {"report", "FILE", FOR(CMD_RUN, CMD_EXEC), AT(report), set_text, "write the report to a file"},
+    {"stat", NULL, FOR(CMD_DIFF), AT(stat), set_switch, "show the summary in place of the patch"},
+    {"root", "DIR", FOR(CMD_DIFF), AT(root), set_text, "the patch of a --write directory, not of the workspace"},
+    {"force", NULL, FOR(CMD_COMMIT, CMD_UNDO), AT(force), set_switch, "overwrite what has been edited meanwhile"},
+    {"all", NULL, FOR(CMD_DISCARD), AT(all), set_switch, "every kept run"},
+    {"last", "N", FOR(CMD_LOG), AT(last), set_number, "only the last N records", 'n', .parse = parse_count},
+    {"profile", "NAME", FOR(CMD_DOCTOR), AT(profile), set_choice, "basic (default), or full: a canary against each layer",
      .choices = profile_choices},
-    {"user", "NAME", FOR_SETUP_EBPF, AT(user), set_text, "a name or a uid; default: whoever ran sudo"},
-    {"cgroup", "DIR", FOR_SETUP_EBPF, AT(cgroup), set_text,
+    {"user", "NAME", FOR(CMD_SETUP_EBPF), AT(user), set_text, "a name or a uid; default: whoever ran sudo"},
+    {"cgroup", "DIR", FOR(CMD_SETUP_EBPF), AT(cgroup), set_text,
      "a cgroup that is delegated to the user; default: systemd's"},
-    {"kernel", "PATH", FOR_SETUP_MICROVM, AT(kernel), add_text,
+    {"kernel", "PATH", FOR(CMD_SETUP_MICROVM), AT(kernel), add_text,
      "a .deb, a kernel, or its modules' directory (repeatable)"},
-    {"remove", NULL, FOR_SETUP_EBPF, AT(remove), set_switch, "undo the set-up"},
-    {"json", NULL, FOR_LIST | FOR_COMMIT | FOR_UNDO | FOR_LOG | FOR_DOCTOR | FOR_CHECK | FOR_SHOW | FOR_RESILIENCE, AT(json),
+    {"remove", NULL, FOR(CMD_SETUP_EBPF), AT(remove), set_switch, "undo the set-up"},
+    {"json", NULL, FOR(CMD_LIST, CMD_COMMIT, CMD_UNDO, CMD_LOG, CMD_DOCTOR, CMD_CHECK, CMD_SHOW, CMD_RESILIENCE), AT(json),
      set_switch, "print JSON"},
-    {"quiet", NULL, FOR_RUN | FOR_OPEN | FOR_EXEC | FOR_COMMIT | FOR_UNDO, AT(quiet), set_switch, "say nothing unless it goes wrong", 'q'},
-    {"help", NULL, ~0U, AT(help), set_switch, "show this help", 'h'},
+    {"quiet", NULL, FOR(CMD_RUN, CMD_OPEN, CMD_EXEC, CMD_COMMIT, CMD_UNDO), AT(quiet), set_switch, "say nothing unless it goes wrong", 'q'},
+    {"help", NULL, NULL, AT(help), set_switch, "show this help", 'h'},
 };
 // clang-format on
 
-/* The settings that a subcommand takes although it makes no sandbox. */
-static unsigned other_takers(const struct setting *setting) {
-    if (streq(setting->flag, "env") || streq(setting->flag, "timeout"))
-        return FOR_EXEC;
-    return streq(setting->key, "workspace.path")  ? FOR_UNDO | FOR_TRUST | FOR_UNINSTALL
-           : streq(setting->key, "changes.allow") ? FOR_COMMIT
-                                                  : 0;
+bool command_in(enum command command, const enum command *list) {
+    while (*list && *list != command)
+        list++;
+    return *list;
+}
+
+/* Some subcommands take a few settings although they make no sandbox. */
+static bool takes_setting(enum command command, const struct setting *setting) {
+    if (command == CMD_EXEC)
+        return streq(setting->flag, "env") || streq(setting->flag, "timeout");
+    if (command_in(command, FOR(CMD_UNDO, CMD_TRUST, CMD_UNINSTALL)))
+        return streq(setting->key, "workspace.path");
+    if (command == CMD_COMMIT)
+        return streq(setting->key, "changes.allow");
+    return command_in(command, FOR(POLICY_COMMANDS));
+}
+
+static bool takes(enum command command, const struct option *option) {
+    if (option->setting)
+        return option->name && takes_setting(command, option->setting);
+    return !option->commands || command_in(command, option->commands);
 }
 
 /* Counts through the settings and then the table above. False at the end. */
@@ -124,7 +138,6 @@ static bool get_option(size_t index, struct option *option) {
     const struct setting *setting = &settings.items[index];
     *option = (struct option){.name = setting->flag,
                               .value = setting->value,
-                              .commands = setting->flag ? FOR_POLICY | other_takers(setting) : 0,
                               .offset = AT(policy),
                               .set = set_policy,
                               .help = setting->help,
@@ -135,9 +148,9 @@ static bool get_option(size_t index, struct option *option) {
     return true;
 }
 
-bool options_next(unsigned command, size_t *index, struct option *option) {
+bool options_next(enum command command, size_t *index, struct option *option) {
     while (get_option((*index)++, option))
-        if (option->commands & command && option->help)
+        if (takes(command, option) && option->help)
             return true;
     return false;
 }
@@ -147,9 +160,9 @@ bool options_value_follows(const struct option *option, char **after) {
     return parse_choice(option->choices, after[0], &ignored) >= 0 && after[1] && *after[1] == '-';
 }
 
-bool options_find(unsigned command, const char *word, struct option *option, const char **attached) {
+bool options_find(enum command command, const char *word, struct option *option, const char **attached) {
     for (size_t i = 0; get_option(i, option); i++) {
-        if (!(option->commands & command))
+        if (!takes(command, option))
             continue;
         const char *rest = word[1] == '-'              ? after_prefix(word + 2, option->name)
                            : word[1] == option->letter ? word + 2
@@ -169,13 +182,13 @@ static bool describes_sandbox(const struct option *option) {
 }
 
 /* Whether the subcommand hands the option on to another. */
-static bool is_handed_on(unsigned command, const struct option *option) {
+static bool is_handed_on(enum command command, const struct option *option) {
     /* A hook names the workspace itself, once it has found it. */
-    if (command == FOR_HOOK && option->setting && streq(option->setting->key, "workspace.path"))
+    if (command == CMD_HOOK && option->setting && streq(option->setting->key, "workspace.path"))
         return false;
-    if (command & (FOR_INSTALL | FOR_HOOK))
+    if (command_in(command, FOR(CMD_INSTALL, CMD_HOOK)))
         return option->setting || describes_sandbox(option);
-    return command & (FOR_RACE | FOR_MCP | FOR_BATCH) && describes_sandbox(option);
+    return command_in(command, FOR(CMD_RACE, CMD_MCP, CMD_BATCH)) && describes_sandbox(option);
 }
 
 /* Returns the number of words that it took. */
@@ -184,7 +197,7 @@ static int take_option(const struct syntax *syntax, char **words, struct argumen
     const char *text;
     struct option found, *option = &found;
     int taken = 1, name_length = (int)strcspn(*words, "=");
-    if (!options_find(syntax->bit, *words, option, &text))
+    if (!options_find(syntax->command, *words, option, &text))
         return refuse(error, "unknown option '%.*s'; 'specjail %s --help' lists them", name_length, *words,
                       syntax->name);
     if (!option->value && text)
@@ -199,9 +212,9 @@ static int take_option(const struct syntax *syntax, char **words, struct argumen
     int result = option->set(option, text, (char *)arguments + option->offset, error);
     if (result < 0)
         error_prefix(error, "--%s", option->name);
-    else if (is_handed_on(syntax->bit, option))
+    else if (is_handed_on(syntax->command, option))
         CHECK(strings_addf(&arguments->sandbox_words, "--%s%s%s", option->name, text ? "=" : "", text ?: ""),
-              error, "cannot continue");
+              error, "cannot store the option");
     return result ?: taken;
 }
 
@@ -215,8 +228,9 @@ int options_parse(const struct syntax *syntax, char **words, struct arguments *a
         } else if (!ended && **words == '-' && (*words)[1]) {
             TRY(taken = take_option(syntax, words, arguments, error));
         } else {
-            CHECK(strings_add(operands, *words), error, "cannot continue");
-            ended |= syntax->bit & FOR_COMMAND && operands->count > (syntax->bit == FOR_EXEC);
+            CHECK(strings_add(operands, *words), error, "cannot store the argument");
+            ended |= command_in(syntax->command, FOR(PROGRAM_COMMANDS)) &&
+                     operands->count > (syntax->command == CMD_EXEC);
         }
         words += taken;
     }
@@ -233,7 +247,7 @@ void options_describe(const struct syntax *syntax, struct buffer *out) {
     buffer_addf(out, "%s.\n\nUsage: specjail %s %s\n\nOptions:\n", syntax->summary, syntax->name,
                 syntax->usage);
     struct option row, *option = &row;
-    for (size_t i = 0; options_next(syntax->bit, &i, option);) {
+    for (size_t i = 0; options_next(syntax->command, &i, option);) {
         size_t start = out->size;
         buffer_addf(out, option->letter ? "  -%c, " : "      ", option->letter);
         buffer_addf(out, "--%s", option->name);

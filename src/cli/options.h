@@ -7,48 +7,55 @@
 #include "ops/saboteur.h"
 #include "policy/settings.h"
 
-/* The subcommands that an option is for. */
-enum {
-    FOR_RUN = 1 << 0,
-    FOR_LIST = 1 << 1,
-    FOR_DIFF = 1 << 2,
-    FOR_COMMIT = 1 << 3,
-    FOR_DISCARD = 1 << 4,
-    FOR_UNDO = 1 << 5,
-    FOR_LOG = 1 << 6,
-    FOR_DOCTOR = 1 << 7,
-    FOR_SETUP_EBPF = 1 << 8,
-    FOR_RESILIENCE = 1 << 9,
-    FOR_SETUP_MICROVM = 1 << 10,
-    FOR_OPEN = 1 << 11,
-    FOR_EXEC = 1 << 12,
-    FOR_LEARN = 1 << 14,
-    FOR_COMPILE = 1 << 15,
-    FOR_CHECK = 1 << 16,
-    FOR_EXPORT = 1 << 17,
-    FOR_SHOW = 1 << 18,
-    FOR_TRUST = 1 << 19,
-    FOR_SCHEMA = 1 << 20,
-    FOR_INSTALL = 1 << 25,
-    FOR_UNINSTALL = 1 << 26,
-    FOR_HOOK = 1 << 21,
-    FOR_HOOK_RUN = 1 << 22,
-    FOR_BATCH = 1 << 23,
-    FOR_ALLOW = 1 << 24,
-    FOR_CHECKPOINTS = 1 << 27, /* checkpoint, rollback and fork */
-    FOR_MCP = 1 << 28,
-    FOR_RACE = 1 << 29,
-    FOR_SERVE = 1 << 30,
-    /* Those that work out a sandbox's policy, and take the options for it. */
-    FOR_POLICY = FOR_ALLOW | FOR_HOOK | FOR_HOOK_RUN | FOR_RUN | FOR_MCP | FOR_OPEN | FOR_RACE | FOR_CHECK |
-                 FOR_EXPORT | FOR_SHOW | FOR_LEARN | FOR_COMPILE | FOR_RESILIENCE | FOR_INSTALL | FOR_BATCH,
-    /* Those that take a command, whose first word ends the options. */
-    FOR_COMMAND = FOR_RUN | FOR_EXEC | FOR_CHECK | FOR_LEARN,
+enum command {
+    CMD_NONE,
+    CMD_RUN,
+    CMD_LIST,
+    CMD_DIFF,
+    CMD_COMMIT,
+    CMD_DISCARD,
+    CMD_UNDO,
+    CMD_LOG,
+    CMD_DOCTOR,
+    CMD_SETUP_EBPF,
+    CMD_RESILIENCE,
+    CMD_SETUP_MICROVM,
+    CMD_OPEN,
+    CMD_EXEC,
+    CMD_LEARN,
+    CMD_COMPILE,
+    CMD_CHECK,
+    CMD_EXPORT,
+    CMD_SHOW,
+    CMD_TRUST,
+    CMD_SCHEMA,
+    CMD_INSTALL,
+    CMD_UNINSTALL,
+    CMD_HOOK,
+    CMD_HOOK_RUN,
+    CMD_BATCH,
+    CMD_ALLOW,
+    CMD_CHECKPOINTS, /* checkpoint, rollback and fork */
+    CMD_MCP,
+    CMD_RACE,
+    CMD_SERVE,
 };
+
+/* Those that work out a sandbox's policy, and take the options for it. All but `allow` also take --policy. */
+#define POLICY_FILE_COMMANDS                                                                                 \
+    CMD_HOOK, CMD_HOOK_RUN, CMD_RUN, CMD_MCP, CMD_OPEN, CMD_RACE, CMD_CHECK, CMD_EXPORT, CMD_SHOW,           \
+        CMD_LEARN, CMD_COMPILE, CMD_RESILIENCE, CMD_INSTALL, CMD_BATCH
+#define POLICY_COMMANDS CMD_ALLOW, POLICY_FILE_COMMANDS
+/* Those that take a program to run, whose first word ends the options. */
+#define PROGRAM_COMMANDS CMD_RUN, CMD_EXEC, CMD_CHECK, CMD_LEARN
+
+/* A list of subcommands, which ends in CMD_NONE. */
+#define FOR(...) ((const enum command[]){__VA_ARGS__, CMD_NONE})
+bool command_in(enum command command, const enum command *list);
 
 struct syntax {
     const char *name;
-    unsigned bit;
+    enum command command;
     const char *usage, *summary;
     size_t least, most; /* operands */
     const char *remarks;
@@ -56,8 +63,8 @@ struct syntax {
 
 struct option {
     const char *name;
-    const char *value; /* its name in the help; NULL for a switch */
-    unsigned commands;
+    const char *value;            /* its name in the help; NULL for a switch */
+    const enum command *commands; /* NULL for all; a setting has its own rule */
     size_t offset;
     int (*set)(const struct option *option, const char *text, void *field, struct error *error);
     const char *help;
@@ -96,8 +103,8 @@ void options_describe(const struct syntax *syntax, struct buffer *out);
 void arguments_free(struct arguments *arguments);
 
 /* Goes through the options that a subcommand's help shows. `*index` starts at 0. False at the end. */
-bool options_next(unsigned command, size_t *index, struct option *option);
+bool options_next(enum command command, size_t *index, struct option *option);
 /* `*attached` gets a value that is part of the same word, as in --memory=1G or -n5. */
-bool options_find(unsigned command, const char *word, struct option *option, const char **attached);
+bool options_find(enum command command, const char *word, struct option *option, const char **attached);
 /* Whether an option whose value may be left out takes the first of the words after it. */
 bool options_value_follows(const struct option *option, char **after);

@@ -13,7 +13,7 @@ int policy_learn_main(struct invocation *invocation, struct error *error) {
     request.may_commit = invocation->state.path;
     /* The policy is all that goes to stdout. */
     AUTO_CLOSE int out = fd_dup(STDOUT_FILENO);
-    CHECK(out < 0 ? out : sys(dup2(STDERR_FILENO, STDOUT_FILENO)), error, "cannot continue");
+    CHECK(out < 0 ? out : sys(dup2(STDERR_FILENO, STDOUT_FILENO)), error, "cannot redirect standard output");
     TRY(request_prepare(invocation, &request, &run, error));
     run_execute(&run);
     if (run.command.ends_mid_line)
@@ -25,6 +25,6 @@ int policy_learn_main(struct invocation *invocation, struct error *error) {
     if (run.outcome == OUTCOME_DENIED)
         return STATUS_DENIED;
     TRY(learn_policy(&run, &text, error));
-    CHECK(sys(dup2(out, STDOUT_FILENO)), error, "cannot continue");
+    CHECK(sys(dup2(out, STDOUT_FILENO)), error, "cannot restore standard output");
     return print(&text, error);
 }

@@ -131,6 +131,6 @@ int policy_show_main(struct invocation *invocation, struct error *error) {
     const struct arguments *arguments = &invocation->arguments;
     AUTO_JSON json_t *shown =
         json_pack("{s:i, s:[], s:{}, s:{}, s:[]}", "version", 1, "files", "settings", "targets", "left_out");
-    CHECK(describe_policy(shown, &arguments->policy), error, "cannot continue");
+    CHECK(describe_policy(shown, &arguments->policy), error, "cannot describe the policy");
     return arguments->json ? print_json(shown, error) : print_table(shown, error);
 }

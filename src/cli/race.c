@@ -98,7 +98,7 @@ static void note_done(void *owner) {
 static int run_race(struct meeting *meeting, const struct arguments *arguments, json_t **result,
                     struct error *error) {
     AUTO_JSON json_t *params = make_params(arguments);
-    CHECK(params ? watch_signals(meeting) : -ENOMEM, error, "cannot continue");
+    CHECK(params ? watch_signals(meeting) : -ENOMEM, error, "cannot prepare the race");
     TRY(open_origin(meeting, &arguments->sandbox_words, error));
     TRY(race_start(&meeting->loop, meeting->origin, params, note_done, meeting, &meeting->race, error));
     if (meeting->signal)
@@ -128,7 +128,7 @@ static int settle(struct meeting *meeting, const struct policy *policy, json_t *
     CHECK(json_set_text(result, "id", meeting->id) ?: json_set_text(result, "disposition", disposition)
               ?: json_set(result, "events", json_incref(json_object_get(answer, "events")) ?: json_array())
               ?: json_set(result, "error", *failure.text ? json_text(failure.text) : json_null()),
-          error, "cannot continue");
+          error, "cannot describe the race");
     return 0;
 }
 

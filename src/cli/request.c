@@ -18,7 +18,8 @@ int request_make(struct invocation *invocation, const char *name, struct run_req
         return refuse(error, "-c takes its text as one argument, so '%s' is one too many",
                       arguments->operands.items[0]);
     if (arguments->shell_text)
-        CHECK(run_wrap_in_shell(&arguments->operands, arguments->shell_text), error, "cannot continue");
+        CHECK(run_wrap_in_shell(&arguments->operands, arguments->shell_text), error,
+              "cannot wrap the shell text");
     *request = (struct run_request){
         .policy = &arguments->policy,
         .places = &invocation->places,

@@ -70,7 +70,7 @@ static int try_fault(const struct experiment *experiment, json_t *rows, bool as_
     TRY(result);
     if (streq(json_get_text(report, "outcome"), outcome_names[OUTCOME_ERROR]))
         return refuse(error, "%s", json_get_text(report, "error"));
-    CHECK(json_append(rows, describe(experiment->fault, &findings)), error, "cannot continue");
+    CHECK(json_append(rows, describe(experiment->fault, &findings)), error, "cannot describe the experiment");
     if (!as_json)
         TRY(print_row(experiment->fault, &findings, error));
     int status = (int)json_integer_value(json_object_get(report, "exit_code"));

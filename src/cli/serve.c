@@ -56,7 +56,7 @@ int mcp_main(struct invocation *invocation, struct error *error) {
     if (policy->commit || policy->keep)
         say("%s does nothing for mcp; the tool 'commit' applies the changes",
             policy->commit ? "--commit" : "--keep");
-    CHECK(pin_workspace(&invocation->arguments.sandbox_words, &terms), error, "cannot continue");
+    CHECK(pin_workspace(&invocation->arguments.sandbox_words, &terms), error, "cannot fix the workspace");
     TRY(catch_endings(error) ?: mcp_run(STDIN_FILENO, STDOUT_FILENO, stop, &terms, error));
     return caught ? STATUS_SIGNAL_BASE + caught : 0;
 }

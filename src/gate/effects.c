@@ -21,7 +21,7 @@ static int read_watched(struct rego_arena *arena, const struct policy *policy, s
     const struct rego_value *table;
     watched->agent_files = &policy->sources.client_files;
     FOR_EACH(file, &policy->sources.files)
-        CHECK(strings_add(&watched->policy_files, (*file)->path), error, "cannot continue");
+        CHECK(strings_add(&watched->policy_files, (*file)->path), error, "cannot list the policy files");
     TRY(rego_evaluate(rego_plan_default(), arena, "specjail/changes/watched", rego_object(arena), &table,
                       error));
     for (enum role role = ROLE_NONE + 1; role < ROLE_COUNT; role++) {
@@ -233,6 +233,7 @@ int effects_inventory(const struct effects_inputs *inputs, struct changes *surve
         if ((roles[index] || is_setid(manifest->items[index].after.mode)) &&
             !S_ISLNK(manifest->items[index].after.mode) &&
             !is_allowed(manifest, index, &inputs->policy->allow_change))
-            CHECK(strings_take(paths, manifest_full_path(manifest, index)), error, "cannot continue");
+            CHECK(strings_take(paths, manifest_full_path(manifest, index)), error,
+                  "cannot list the protected paths");
     return 0;
 }

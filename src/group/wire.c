@@ -17,7 +17,7 @@ int group_receive(int socket, struct group_packet *packet) {
     /* One that leaves with something unread resets the socket. Its last words are still queued. */
     if (size == -ECONNRESET)
         size = socket_receive(socket, packet->data, sizeof packet->data, &packet->fds);
-    TRY(size ?: -EPIPE);
+    TRY(size ? size : -EPIPE);
     packet->payload = reader_of(packet->data, size);
     packet->type = read_u8(&packet->payload);
     return 0;

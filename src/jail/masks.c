@@ -161,7 +161,7 @@ static int hide_credential(struct masker *masker, const struct resolved *place) 
     if (is_lifted(masker, place->path) || (!S_ISDIR(place->mode) && !S_ISREG(place->mode)))
         return 0;
     TRY(hide(masker, place, true));
-    CHECK(view_put_links(masker->view, &place->links), masker->error, "cannot continue");
+    CHECK(view_put_links(masker->view, &place->links), masker->error, "cannot plan the masks");
     return S_ISDIR(place->mode) ? hide_link_targets(masker, place->path) : 0;
 }
 
@@ -267,7 +267,7 @@ static int show_redacted(struct masker *masker, const char *pattern, redactor *r
         return shown ? hide(masker, &place, false) : 0;
     bool dropped = redact && redact(buffer_text(text), &harmless);
     CHECK(buffer_status(&harmless) ?: view_put_links(masker->view, &place.links), masker->error,
-          "cannot continue");
+          "cannot plan the masks");
     if (shown && !dropped)
         return 0;
     if (shown && strings_add(&masker->view->masked, place.path) < 0)

@@ -107,9 +107,10 @@ static int open_sandbox(const specjail_open_options *given, specjail_sandbox **s
     *sandbox = NULL;
     TRY(copy_options(&options, sizeof options, given, error));
     if (options.workspace)
-        CHECK(strings_addf(&words, "--workspace=%s", options.workspace), error, "cannot continue");
+        CHECK(strings_addf(&words, "--workspace=%s", options.workspace), error,
+              "cannot list the sandbox's options");
     for (const char *const *word = options.arguments; word && *word; word++)
-        CHECK(strings_add(&words, *word), error, "cannot continue");
+        CHECK(strings_add(&words, *word), error, "cannot list the sandbox's options");
     TRY(locate_executable(options.executable, &program, error));
     return handle_open(program, &words, sandbox, error);
 }
@@ -195,7 +196,7 @@ static int execute(specjail_sandbox *sandbox, const specjail_exec_options *given
     AUTO_JSON json_t *params = json_object();
     specjail_exec_options *options = &execution.options;
     TRY(copy_options(options, sizeof *options, given, error) ?: check_command(options, error));
-    CHECK(describe_command(options, params), error, "cannot continue");
+    CHECK(describe_command(options, params), error, "cannot describe the command");
     execution.call = (struct client_call){.output = take_output,
                                           .input = options->input,
                                           .input_size = options->input_size,

@@ -101,7 +101,7 @@ static int add_limits(const struct batch_jobs *jobs, const json_t *object, struc
         return out_of_memory(error);
     FOR_TABLE(key, limit_keys) {
         json_t *value = param_get(object, *key) ?: param_get(json_object_get(object, "limits"), *key);
-        CHECK(value ? json_set(limits, *key, json_incref(value)) : 0, error, "cannot continue");
+        CHECK(value ? json_set(limits, *key, json_incref(value)) : 0, error, "cannot note the job's limits");
     }
     TRY(flags_from_json(options, &asked, words, error));
     FOR_EACH(statement, &asked.sources.statements)
@@ -117,7 +117,7 @@ static int add_word(const json_t *value, const char *flag, struct strings *words
     if (strlen(text) > MAX_WORD)
         return refuse(error, "the text of 'command', or a word of it, is longer than %d KiB",
                       (int)(MAX_WORD / KIB));
-    CHECK(strings_addf(words, "%s%s", flag, text), error, "cannot continue");
+    CHECK(strings_addf(words, "%s%s", flag, text), error, "cannot list the job's options");
     return 0;
 }
 
@@ -130,7 +130,7 @@ static int add_command(const json_t *object, struct strings *words, struct error
         return refuse(error, "'command' is empty");
     if (!json_is_array(command))
         return add_word(command, "--command=", words, error);
-    CHECK(strings_add(words, "--"), error, "cannot continue");
+    CHECK(strings_add(words, "--"), error, "cannot list the job's options");
     for (size_t i = 0; i < json_array_size(command); i++)
         TRY(add_word(json_array_get(command, i), "", words, error));
     return 0;
@@ -166,7 +166,7 @@ static int add_job(struct batch_jobs *jobs, struct batch_job job, struct error *
         return 1;
     }
     TRY(digest_order(&order, &job.digest, error));
-    CHECK(json_set(jobs->indexes, id, json_integer((json_int_t)jobs->count)), error, "cannot continue");
+    CHECK(json_set(jobs->indexes, id, json_integer((json_int_t)jobs->count)), error, "cannot index the jobs");
     job.id = json_object_iter_key(json_object_iter_at(jobs->indexes, id));
     struct batch_job *added = LIST_ADD(jobs);
     if (!added)

@@ -146,7 +146,7 @@ int batch_reports_replay(const struct batch_reports *reports, const struct batch
         counts[job->report_line] = job->verdict != BATCH_DUE;
     while (scanner.number < last) {
         int found = next_line(&scanner);
-        CHECK(found ?: -ENODATA, error, "cannot read %s", reports->path);
+        CHECK(found ? found : -ENODATA, error, "cannot read %s", reports->path);
         TRY(counts[scanner.number] ? take(owner, &scanner.line) : 0);
     }
     return 0;

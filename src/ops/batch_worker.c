@@ -49,7 +49,7 @@ int batch_worker_prefix(const struct strings *options, const struct strings *hid
             result = result ?: add_option(prefix, *word);
     FOR_EACH(path, hidden)
         result = result ?: strings_addf(prefix, "--mask=%s", *path);
-    CHECK(result, error, "cannot continue");
+    CHECK(result, error, "cannot list the jobs' options");
     return 0;
 }
 

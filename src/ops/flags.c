@@ -31,7 +31,7 @@ static int add_value(const struct mapping *mapping, const struct setting *settin
         return result;
     }
     CHECK(strings_addf(mapping->flags, setting->value ? "--%s=%s" : "--%s", setting->flag, text), error,
-          "cannot continue");
+          "cannot list the sandbox's options");
     return 0;
 }
 

@@ -67,7 +67,7 @@ static int learn_from_hold(struct learner *learner, struct run *run, struct erro
         text_add_glob(&glob, objection->path);
         int result = glob.size ? learn(learner, "--allow-change", glob.data) : 0;
         CHECK(result ?: learn_from_event(learner, &(struct event){EVENT_GATE, false, objection->why}), error,
-              "cannot continue");
+              "cannot note what the command needs");
     }
     return 0;
 }
@@ -106,7 +106,7 @@ int learn_policy(struct run *run, struct buffer *out, struct error *error) {
     AUTO(learner_free) struct learner learner = {0};
     const char *previous_key = "";
     FOR_EACH(event, &run->sandbox.events)
-        CHECK(learn_from_event(&learner, event), error, "cannot continue");
+        CHECK(learn_from_event(&learner, event), error, "cannot note what the command was refused");
     TRY(learn_from_hold(&learner, run, error));
     buffer_add_text(out,
                     "# What the command asked for and was refused. Review each line before you use it.\n");
@@ -116,7 +116,8 @@ int learn_policy(struct run *run, struct buffer *out, struct error *error) {
         const struct strings *values = &learner.values[setting - settings.items];
         if (!values->count)
             continue;
-        CHECK(write_setting_after(previous_key, setting, values, out), error, "cannot continue");
+        CHECK(write_setting_after(previous_key, setting, values, out), error,
+              "cannot write the learned policy");
         previous_key = setting->key;
     }
     return buffer_status(out) < 0 ? out_of_memory(error) : 0;

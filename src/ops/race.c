@@ -343,9 +343,9 @@ int race_result(const struct race *race, json_t **result, struct error *error) {
     AUTO_JSON json_t *all = json_pack("{si ss sb}", "version", RESULT_VERSION, "pick",
                                       race_pick_names[race->rules.pick], "cancelled", race->is_cancelled);
     FOR_EACH(entrant, race)
-        CHECK(json_append(candidates, describe(entrant)), error, "cannot continue");
+        CHECK(json_append(candidates, describe(entrant)), error, "cannot describe the race");
     CHECK(describe_winner(race, all) ?: json_set(all, "candidates", TAKE(candidates)), error,
-          "cannot continue");
+          "cannot describe the race");
     *result = TAKE(all);
     return 0;
 }

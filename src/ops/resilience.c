@@ -161,8 +161,8 @@ int experiment_run(const struct experiment *experiment, struct findings_of_fault
     uint64_t before, after;
     int ends[2];
     CHECK(evidence_fingerprint(experiment->roots, &before), error, "cannot read the workspace");
-    CHECK(sys(prctl(PR_SET_CHILD_SUBREAPER, 1)), error, "cannot continue");
-    CHECK(sys(pipe2(ends, O_CLOEXEC)), error, "cannot continue");
+    CHECK(sys(prctl(PR_SET_CHILD_SUBREAPER, 1)), error, "cannot become a subreaper");
+    CHECK(sys(pipe2(ends, O_CLOEXEC)), error, "cannot make a pipe for the report");
     AUTO_CLOSE int in = ends[0];
     pid_t supervisor = sys(fork());
     if (supervisor == 0)

@@ -108,7 +108,7 @@ static int add_server_names(const struct node *list, struct strings *patterns, s
     TRY(check_length(list, error));
     FOR_EACH(item, list) {
         TRY(read_pattern(item, "an entry of serverNames", &pattern, error));
-        CHECK(strings_add(patterns, pattern.text), error, "cannot continue");
+        CHECK(strings_add(patterns, pattern.text), error, "cannot list the allowed names");
     }
     return 0;
 }
@@ -341,7 +341,7 @@ static int collect_lookups(struct import *import, const struct node *port_rule) 
         if (import->lookups.count == NETWORK_MAX_RULES)
             return node_refuse(item, import->error, "rules.dns can have at most %d entries",
                                NETWORK_MAX_RULES);
-        CHECK(strings_add(&import->lookups, pattern.text), import->error, "cannot continue");
+        CHECK(strings_add(&import->lookups, pattern.text), import->error, "cannot list the allowed names");
     }
     return 0;
 }

@@ -32,7 +32,7 @@ static int refuse_unknown(const struct reading *reading, const struct node *memb
     AUTO(strings_free) struct strings names = {0};
     CHECK(list_names(&names) ?: reading->target ? strings_add(&names, "run")
                                                 : strings_add(&names, "version") ?: strings_add(&names, "targets") ?: strings_add(&names, "locked"),
-          reading->error, "cannot continue");
+          reading->error, "cannot note the setting");
     const char *nearest = nearest_key(key, member->key, &names);
     if (streq(nearest, key))
         return node_refuse(member, reading->error, "unknown key '%s'; nest it, as in '%.*s: {%s: ...}'", key,
@@ -175,7 +175,7 @@ static int read_locks(struct reading *reading, const struct node *node) {
     if (reading->file->source != SOURCE_SYSTEM)
         return node_refuse(node, error, "only the system's policy file can lock settings");
     TRY(list == node ? node_expect(node, NODE_LIST, "locked", error) : 0);
-    CHECK(list_names(&names), error, "cannot continue");
+    CHECK(list_names(&names), error, "cannot list the keys");
     FOR_EACH(item, list) {
         TRY(node_expect(item, NODE_TEXT, "an entry of locked", error));
         if (!strings_contain(&names, item->text))
@@ -184,7 +184,7 @@ static int read_locks(struct reading *reading, const struct node *node) {
         const struct setting *setting = setting_find(item->text);
         if (setting && !setting_is_lockable(setting))
             return node_refuse(item, error, "%s cannot be locked", setting->key);
-        CHECK(strings_add(&reading->sources->locks, item->text), error, "cannot continue");
+        CHECK(strings_add(&reading->sources->locks, item->text), error, "cannot note the locks");
     }
     return 0;
 }

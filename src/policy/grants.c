@@ -138,7 +138,7 @@ int grants_load(struct policy_sources *sources, int state, struct error *error) 
         struct statement statement = {grant->setting, grant->value, file, grant->line};
         buffer_addf(&file->bytes, "%s %s\n", grant->setting->key, grant->value);
         CHECK(buffer_status(&file->bytes) ?: sources_add_statement(sources, &statement), error,
-              "cannot continue");
+              "cannot describe the grants");
     }
     return 0;
 }

@@ -74,7 +74,7 @@ static int add_root(struct layout *layout, const struct places *places, const ch
     if (too_wide(root.path, places))
         return refuse(error, "%s '%s': %s is too wide to be written; go to a project's directory or name one",
                       flag, given, streq(root.path, "/") ? "the root directory" : "the home directory");
-    CHECK(add_links(layout, &root), error, "cannot continue");
+    CHECK(add_links(layout, &root), error, "cannot list the links to the workspace");
     if (path_below_any(root.path, &layout->roots))
         return 0;
     FOR_EACH(other, &layout->roots)
@@ -115,7 +115,8 @@ int layout_find(const struct policy *policy, const struct places *places, struct
         if (layout->links.count != links)
             return refuse(error, "the git directory %s has just been replaced by a link", shared);
     }
-    CHECK(git_find_stores(layout->roots.items[0], shared, &layout->stores), error, "cannot continue");
+    CHECK(git_find_stores(layout->roots.items[0], shared, &layout->stores), error,
+          "cannot list git's object stores");
 
     /* The private home covers the real one, even where that lies inside the workspace. */
     const char *workspace = layout->roots.items[0];

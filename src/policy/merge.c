@@ -136,7 +136,7 @@ static int pass_over_grant(struct merger *merger, const struct statement *statem
     AUTO_FREE char *note = string_format("the grant of --%s is left out: %s locks %s",
                                          statement->setting->flag, SYSTEM_POLICY, statement->setting->key);
     CHECK(note && strings_contain(notes, note) ? 0 : strings_take(notes, TAKE(note)), error,
-          "cannot continue");
+          "cannot merge the policy files");
     return 0;
 }
 

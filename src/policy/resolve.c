@@ -202,10 +202,12 @@ static int load_workspace(struct resolver *resolver) {
     bool is_foreign = read == -EPERM && file && !resolver->trusts;
     TRY(is_foreign ? 0 : read);
     TRY(policy_file_parse(file, sources, resolver->error));
-    if (resolver->trusts)
-        TRY(trust = read_named(resolver, file) ?: TRUST_WHOLE);
-    else if (!is_foreign)
+    if (resolver->trusts) {
+        TRY(read_named(resolver, file));
+        trust = TRUST_WHOLE;
+    } else if (!is_foreign) {
         TRY(trust = establish_trust(resolver, file));
+    }
     FOR_EACH(each, &sources->files)
         (*each)->is_trusted |= trust == TRUST_WHOLE;
     if (trust != TRUST_WHOLE) {
@@ -226,7 +228,7 @@ static int look_in_workspace(struct resolver *resolver) {
     if (exists(misnamed))
         CHECK(
             strings_addf(&resolver->sources->skipped, "%s is left out: name it " WORKSPACE_POLICY, misnamed),
-            resolver->error, "cannot continue");
+            resolver->error, "cannot list the policy files");
     return 0;
 }
 

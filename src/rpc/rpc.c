@@ -144,7 +144,7 @@ static int check_members(const struct rpc_method *method, json_t *params, struct
 
 static void dispatch(struct rpc_call *call, const char *name, json_t *params) {
     struct rpc *rpc = call->rpc;
-    struct error error = {"cannot continue"};
+    struct error error = {"failed without giving a reason"};
     for (size_t i = 0; i < rpc->method_count; i++)
         if (streq(rpc->methods[i].name, name))
             call->method = &rpc->methods[i];

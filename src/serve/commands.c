@@ -41,7 +41,7 @@ int serve_exec(void *owner, struct rpc_call *request, json_t *params, struct err
     TRY(param_switch(params, "stream", &job->streams, error));
     TRY(param_count(params, "window", MAX_WINDOW, &job->window, error));
     TRY(param_switch(params, "changes", &changes, error));
-    CHECK(json_set(params, "changes", json_boolean(changes)), error, "cannot continue");
+    CHECK(json_set(params, "changes", json_boolean(changes)), error, "cannot pass the command on");
     FOR_TABLE(key, ours)
         json_object_del(params, *key);
     job->command.explains = true;

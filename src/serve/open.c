@@ -17,7 +17,7 @@ static int add_policy_files(const json_t *files, struct policy *policy, struct s
         const char *path;
         TRY(value_text(json_array_get(files, i), "policy", &path, error));
         CHECK(strings_add(&policy->sources.given, path) ?: strings_addf(flags, "--policy=%s", path), error,
-              "cannot continue");
+              "cannot list the sandbox's options");
     }
     return 0;
 }
@@ -124,7 +124,7 @@ static void forked(void *owner) {
 
 int serve_fork(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
     struct job *job;
-    CHECK(json_set(params, "owned", json_true()), error, "cannot continue");
+    CHECK(json_set(params, "owned", json_true()), error, "cannot describe the sandbox");
     TRY(job_for(owner, request, params, &job, error));
     job_call(job, "fork", params, forked);
     return 0;

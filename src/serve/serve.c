@@ -30,7 +30,7 @@ static int serve_commit(void *owner, struct rpc_call *request, json_t *params, s
     TRY(job_for(owner, request, params, &job, error));
     if (job->session->is_empty)
         return refuse(error, "this sandbox has no workspace to commit to; name one when you open it");
-    CHECK(json_set(params, "stay", json_true()), error, "cannot continue");
+    CHECK(json_set(params, "stay", json_true()), error, "cannot pass the call on");
     job_call(TAKE(job), "commit", params, returned);
     return 0;
 }
@@ -70,7 +70,8 @@ static int serve_ack(void *owner, struct rpc_call *request, json_t *params, stru
 static int serve_version(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
     AUTO_JSON json_t *names = json_array();
     for (size_t i = 0; i < request->rpc->method_count; i++)
-        CHECK(json_append(names, json_string(request->rpc->methods[i].name)), error, "cannot continue");
+        CHECK(json_append(names, json_string(request->rpc->methods[i].name)), error,
+              "cannot list the methods");
     rpc_answer(request, json_pack("{s:i,s:s,s:O}", "protocol", SERVE_PROTOCOL, "specjail", SPECJAIL_VERSION,
                                   "methods", names));
     return 0;

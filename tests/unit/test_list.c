@@ -43,5 +43,27 @@ TEST(strings_sort_by_byte_and_are_found_whole) {
     assert_false(strings_contain(&strings, "b"));
 }
 
-RUN(CASE(a_null_always_follows_the_last_string), CASE(a_list_may_shrink_and_grow_again),
-    CASE(strings_sort_by_byte_and_are_found_whole))
+static int step(int *count, int result) {
+    ++*count;
+    return result;
+}
+
+static int chain(int *count, int first, int second) {
+    TRY(step(count, first) ?: step(count, second));
+    return 0;
+}
+
+TEST(a_chain_never_skips_a_step_silently) {
+    static const struct {
+        int first, second, result, steps;
+    } cases[] = {
+        {0, 0, 0, 2}, {0, 5, 0, 2}, {0, -EIO, -EIO, 2}, {-EIO, 0, -EIO, 1}, {5, 0, -ENOTRECOVERABLE, 1}};
+    FOR_TABLE(row, cases) {
+        int count = 0;
+        assert_int_equal(chain(&count, row->first, row->second), row->result);
+        assert_int_equal(count, row->steps);
+    }
+}
+
+RUN(CASE(a_chain_never_skips_a_step_silently), CASE(a_null_always_follows_the_last_string),
+    CASE(a_list_may_shrink_and_grow_again), CASE(strings_sort_by_byte_and_are_found_whole))

@@ -122,7 +122,7 @@ static int call_tool(void *owner, struct rpc_call *request, json_t *params, stru
     if (tool_translate(session, tool, arguments, &asked, error) < 0)
         reply_send(request, is_modern, reply_failure(error->text));
     else
-        CHECK(task_add(session, request, tool, asked, token, is_modern), error, "cannot continue");
+        CHECK(task_add(session, request, tool, asked, token, is_modern), error, "cannot queue the tool call");
     return 0;
 }
 

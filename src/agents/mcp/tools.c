@@ -30,7 +30,7 @@ static int begin_run(struct task *task, struct error *error) {
     json_object_del(task->params, "stdin");
     CHECK(buffer_status(&command->input)
               ?: json_set_text(task->params, "text", json_get_text(task->params, "command"))
-              ?: json_set(task->params, "changes", json_true()), error, "cannot continue");
+              ?: json_set(task->params, "changes", json_true()), error, "cannot describe the command");
     json_object_del(task->params, "command");
     task->is_due = captured_begin(command, task->session->client, task->params) < 0;
     return 0;
@@ -71,7 +71,7 @@ static int finish_run(struct task *task, struct tool_outcome *outcome, struct er
     if (result < 0 || json_object_update(outcome->fields, fields) < 0)
         return out_of_memory(error);
     CHECK(explain_run(report, outcome) ?: outcome_set_changes(outcome, report, FEW_CHANGES)
-              ?: outcome_set_events(outcome, report), error, "cannot continue");
+              ?: outcome_set_events(outcome, report), error, "cannot describe the command's result");
     return 0;
 }
 
@@ -92,11 +92,11 @@ static int finish_diff(struct task *task, struct tool_outcome *outcome, struct e
     bool is_cut = json_string_length(patch) > MAX_PATCH, was_cut = is_truncated(answer, "patch");
     CHECK(outcome_set_changes(outcome, task->listing, MANY_CHANGES)
               ?: json_set(outcome->fields, "patch", trimmed(patch, MAX_PATCH))
-              ?: json_set(outcome->fields, "truncated", json_boolean(is_cut || was_cut)), error, "cannot continue");
+              ?: json_set(outcome->fields, "truncated", json_boolean(is_cut || was_cut)), error, "cannot describe the changes");
     if (is_cut || was_cut)
         CHECK(outcome_note(outcome, "The patch is incomplete%s. Name fewer paths to see more of each.",
                            was_cut ? ", by more than it says" : ""),
-              error, "cannot continue");
+              error, "cannot describe the changes");
     return 0;
 }
 
@@ -107,7 +107,7 @@ static int begin_forward(struct task *task, struct error *error) {
 }
 
 static int begin_and_stay(struct task *task, struct error *error) {
-    CHECK(json_set(task->params, "stay", json_true()), error, "cannot continue");
+    CHECK(json_set(task->params, "stay", json_true()), error, "cannot ask for a commit");
     return begin_forward(task, error);
 }
 
@@ -137,15 +137,17 @@ static int finish_commit(struct task *task, struct tool_outcome *outcome, struct
     TRY(task_result(task, &task->call, &answer, error));
     FOR_TABLE(key, keys)
         CHECK(json_set(outcome->fields, *key, json_incref(json_object_get(answer, *key))), error,
-              "cannot continue");
-    CHECK(explain_commit(answer, outcome) ?: outcome_set_events(outcome, answer), error, "cannot continue");
+              "cannot describe the commit");
+    CHECK(explain_commit(answer, outcome) ?: outcome_set_events(outcome, answer), error,
+          "cannot describe the commit");
     return 0;
 }
 
 static int finish_checkpoint(struct task *task, struct tool_outcome *outcome, struct error *error) {
     json_t *answer;
     TRY(task_result(task, &task->call, &answer, error));
-    CHECK(json_set_text(outcome->fields, "name", json_get_text(answer, "name")), error, "cannot continue");
+    CHECK(json_set_text(outcome->fields, "name", json_get_text(answer, "name")), error,
+          "cannot describe the checkpoint");
     return 0;
 }
 
@@ -155,7 +157,7 @@ static int finish_going_back(struct task *task, struct tool_outcome *outcome, st
     CHECK(outcome_note(outcome,
                        "The sandbox's processes have ended, and its files have gone back. The user's "
                        "workspace is unchanged."),
-          error, "cannot continue");
+          error, "cannot describe the rollback");
     return 0;
 }
 
@@ -197,7 +199,7 @@ static int explain_race(const json_t *result, struct tool_outcome *outcome) {
 static int finish_race(struct task *task, struct tool_outcome *outcome, struct error *error) {
     AUTO_JSON json_t *result = NULL;
     TRY(race_result(task->race, &result, error));
-    CHECK(explain_race(result, outcome), error, "cannot continue");
+    CHECK(explain_race(result, outcome), error, "cannot describe the race");
     return 0;
 }
 
@@ -238,7 +240,7 @@ static int confine_directory(const char *workspace, json_t *params, struct error
     CHECK(path ? path_resolve_in(path, read_no_link, NULL, &place) : -ENOMEM, error, "cannot use 'cwd'");
     if (!path_below(place.path, workspace))
         return refuse(error, "'cwd' must be in the workspace, %s", workspace);
-    CHECK(json_set(params, "cwd", control_word(place.path)), error, "cannot continue");
+    CHECK(json_set(params, "cwd", control_word(place.path)), error, "cannot set the working directory");
     return 0;
 }
 

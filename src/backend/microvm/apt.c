@@ -53,7 +53,7 @@ static int add_dependencies(struct strings *packages, size_t index, struct error
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *name = after_prefix(line, "  Depends: ");
         if (name && is_part_of_kernel(name) && !strings_contain(packages, name))
-            CHECK(strings_add(packages, name), error, "cannot continue");
+            CHECK(strings_add(packages, name), error, "cannot list the kernel's packages");
     }
     return 0;
 }

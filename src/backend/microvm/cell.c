@@ -268,6 +268,10 @@ int cell_read(struct cell *cell, int fd, struct buffer *into, size_t most, struc
     return (int)MAX(size, 0);
 }
 
+int cell_read_more(struct cell *cell, int fd, struct buffer *into, size_t most, struct error *error) {
+    return cell_read(cell, fd, into, most, error) ?: cell_lost(cell, error);
+}
+
 void cell_close(struct cell *cell) {
     fd_close(&cell->sockets);
     fd_close(&cell->state);

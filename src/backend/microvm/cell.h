@@ -42,6 +42,8 @@ int cell_start(struct cell *cell, const struct cell_plan *plan, struct fds *kept
 int cell_await(struct cell *cell, int fd, short events, struct error *error);
 /* Waits, and appends at most `most` bytes. Returns their number, which is 0 at the end. */
 int cell_read(struct cell *cell, int fd, struct buffer *into, size_t most, struct error *error);
+/* The same, where the end means that the monitor has gone. */
+int cell_read_more(struct cell *cell, int fd, struct buffer *into, size_t most, struct error *error);
 /* For a descriptor that has ended: gives the monitor a moment to say why, and fails. */
 int cell_lost(struct cell *cell, struct error *error);
 /* Ends the start. */

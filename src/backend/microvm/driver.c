@@ -14,7 +14,7 @@ char *guest_command_line(const char *options, const char *transport) {
 int guest_await(struct cell *cell, struct error *error) {
     AUTO(buffer_free) struct buffer greeting = {0};
     for (size_t left; (left = strlen(GUEST_GREETING) - greeting.size);)
-        TRY(cell_read(cell, cell->machine->stream, &greeting, left, error) ?: cell_lost(cell, error));
+        TRY(cell_read_more(cell, cell->machine->stream, &greeting, left, error));
     return streq(buffer_text(&greeting), GUEST_GREETING) ? 0 : refuse(error, "the guest's init is not ours");
 }
 

@@ -68,7 +68,8 @@ static int confine(const struct confinement *commands, struct error *error) {
 
     FOR_EACH(rule, &commands->rules)
         if (is_served(rule->path))
-            CHECK(confinement_allow(&own, rule->path, rule->access), error, "cannot continue");
+            CHECK(confinement_allow(&own, rule->path, rule->access), error,
+                  "cannot list the file server's Landlock rules");
     return confine_file_server(&own, error);
 }
 

@@ -65,7 +65,7 @@ static int api_call(struct api *api, const char *request, json_t *body, struct e
     while (!(start = find_body(&answer))) {
         if (answer.size > MAX_ANSWER)
             return refuse(error, "its answer to %s is too long", request);
-        TRY(cell_read(api->cell, api->socket, &answer, 4 * KIB, error) ?: cell_lost(api->cell, error));
+        TRY(cell_read_more(api->cell, api->socket, &answer, 4 * KIB, error));
     }
     json_decref(api->answer);
     api->answer = json_loads(start, 0, NULL);

@@ -62,7 +62,7 @@ static int qmp_next(struct qmp *qmp, json_t **message, struct error *error) {
     while (!(end = strchr(buffer_text(&qmp->input), '\n'))) {
         if (qmp->input.size > MAX_MESSAGE)
             return refuse(error, "its answer is too long");
-        TRY(cell_read(qmp->cell, qmp->socket, &qmp->input, 4 * KIB, error) ?: cell_lost(qmp->cell, error));
+        TRY(cell_read_more(qmp->cell, qmp->socket, &qmp->input, 4 * KIB, error));
     }
     size_t size = end + 1 - buffer_text(&qmp->input);
     *message = json_loadb(qmp->input.data, size, 0, NULL);
