@@ -175,9 +175,12 @@ static int order_module(struct kernel *kernel, const char *name, unsigned depth,
 
     AUTO_FREE char *list = strdup(module_fact(&bytes, "depends="));
     char *rest = list, numbered[NAME_MAX];
-    for (const char *needed; (needed = strsep(&rest, ",")) && *needed;)
-        TRY(order_module(kernel, needed, depth + 1, error)
-                ?: refuse(error, "the module %s needs %s, which is missing", name, needed));
+    for (const char *needed; (needed = strsep(&rest, ",")) && *needed;) {
+        int present = order_module(kernel, needed, depth + 1, error);
+        TRY(present);
+        if (!present)
+            return refuse(error, "the module %s needs %s, which is missing", name, needed);
+    }
     snprintf(numbered, sizeof numbered, "%02zu-%s.ko", kernel->modules.count, name);
     struct member *module = list ? members_add(&kernel->modules, numbered) : NULL;
     if (!module)
