@@ -6,9 +6,8 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "jail/expose.h"
-#include "jail/host.h"
-#include "jail/masks.h"
+#include "plan/expose.h"
+#include "plan/masks.h"
 
 #define ASK "If it is needed, ask the user to run: specjail allow "
 
@@ -38,10 +37,10 @@ static const struct own_place {
 int file_access_open(struct file_access *access, const struct file_call *call, struct error *reason) {
     struct root each[MAX_ROOTS];
     struct roots roots = {each, call->layout->roots.count};
-    struct sandbox_group group = {.identity = {geteuid(), geteuid(), getegid(), getegid()}};
+    struct identity identity = {geteuid(), geteuid(), getegid(), getegid()};
     const char *own_paths[] = {call->state_path, absolute_variable("SPECJAIL_SCRATCH_DIR")};
     AUTO(strings_free) struct strings own = {0};
-    AUTO(strings_free) struct strings mounts = {0};
+    AUTO(host_facts_free) struct host_facts host = {0};
     *access = (struct file_access){call, .reason = reason};
     for (size_t i = 0; i < roots.count; i++) {
         each[i] = (struct root){call->layout->roots.items[i], WORKSPACE_OVERLAY, .fd = -1, .tree = -1};
@@ -49,9 +48,9 @@ int file_access_open(struct file_access *access, const struct file_call *call, s
     }
     FOR_TABLE(path, own_paths)
         CHECK(*path ? strings_add(&own, *path) : 0, reason, "cannot list specjail's own directories");
-    CHECK(host_mounts(&mounts), reason, "cannot read the host's mounts");
+    TRY(host_facts_gather(&host, reason));
     struct view_inputs inputs = {call->policy, call->places, call->layout, &roots,
-                                 &group,       &mounts,      &own,         &(struct strings){0}};
+                                 &identity,    &host,        &own,         &(struct strings){0}};
     int result = expose_all(&access->view, &inputs, reason) ?: masks_apply(&access->view, &inputs, reason);
     FOR_EACH(entry, &access->view)
         entry->root = NULL;

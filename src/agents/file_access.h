@@ -3,7 +3,7 @@
 #pragma once
 
 #include "agents/file_tools.h"
-#include "jail/view.h"
+#include "plan/view.h"
 
 #define SEARCH_MAX_NAMES 1000000
 #define SEARCH_MAX_PATTERNS 256

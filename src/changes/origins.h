@@ -4,7 +4,7 @@
 #pragma once
 
 #include "changes/changes.h"
-#include "jail/roots.h"
+#include "scratch/roots.h"
 
 /* Whether a name in a layer has one of overlayfs's attributes. `value`, if given, gets its one byte. */
 int overlay_mark(int directory, const char *name, const char *mark, char *value);

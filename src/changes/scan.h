@@ -3,7 +3,7 @@
 #pragma once
 
 #include "changes/changes.h"
-#include "jail/roots.h"
+#include "scratch/roots.h"
 
 struct scan_inputs {
     const struct roots *roots; /* none is direct */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "changes/changes.h"
-#include "jail/roots.h"
+#include "scratch/roots.h"
 
 int changes_survey(struct changes *changes, const struct roots *roots, struct error *error);
 /* After a run: only the files that it may have written or moved. It could not move `frozen`. */

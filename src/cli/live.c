@@ -1,9 +1,9 @@
 #include "cli/live.h"
 
 #include "cli/output.h"
-#include "jail/roots.h"
 #include "limits/cgroup.h"
 #include "sandbox/run.h"
+#include "scratch/roots.h"
 
 #define MAX_MANIFEST (4 * GIB)
 /* A resident that is busy with a long call is listed without its details. */

@@ -4,7 +4,7 @@
 #include "cli/live.h"
 #include "cli/output.h"
 #include "cli/request.h"
-#include "jail/container.h"
+#include "host/container.h"
 #include "resident/resident.h"
 
 /* The jail may be built again long after we have left the current directory. */

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "group/wire.h"
-#include "jail/group.h"
 #include "net/network.h"
+#include "scratch/group.h"
 
 /* One home and /tmp. After a reset it lasts until the runs that have it are gone. */
 struct stores_in_use {

@@ -4,9 +4,9 @@
 
 #include "jail/commons.h"
 #include "jail/netns.h"
-#include "jail/view.h"
 #include "limits/cgroup.h"
 #include "limits/watchdog.h"
+#include "plan/view.h"
 
 /* What the builder becomes. Both functions run in it, with all capabilities of its user namespace. */
 struct tenant {

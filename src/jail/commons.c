@@ -104,7 +104,3 @@ pid_t commons_clone(const struct commons *commons, const struct identity *identi
     process_wait(between);
     return child;
 }
-
-bool commons_hold(const char *name) {
-    return streq(name, "tmp") || after_prefix(name, "home");
-}

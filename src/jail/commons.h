@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/socket.h"
-#include "jail/identity.h"
+#include "host/identity.h"
 #include "jail/netns.h"
 
 struct commons {
@@ -30,5 +30,3 @@ int commons_create(struct commons *commons, const struct identity *identity, str
                    struct error *error);
 /* As clone(2) with these flags, but the child starts in the group's network namespace. */
 pid_t commons_clone(const struct commons *commons, const struct identity *identity, int flags);
-/* Whether the group has the VIEW_PRIVATE directory of that name in common. */
-bool commons_hold(const char *name);

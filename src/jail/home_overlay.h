@@ -3,7 +3,7 @@
  * it. */
 #pragma once
 
-#include "jail/view.h"
+#include "plan/view.h"
 
 struct home_overlay {
     const char *home; /* NULL if it is not to be used */

@@ -20,7 +20,6 @@ enum {
     NET_TCP_BIND_AND_CONNECT = 3,
     NET_UDP_BIND_AND_SEND = 3 << 2,
     SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3,
-    CREATE_RULESET_VERSION = 1,
     RULE_PATH_BENEATH = 1,
 };
 
@@ -54,10 +53,6 @@ static const uint64_t granted[] = {
     /* Landlock takes no rule that is empty, as this would be before ABI 9. */
     [ACCESS_SOCKETS] = FS_READ_DIR | FS_RESOLVE_UNIX,
 };
-
-int landlock_abi(void) {
-    return sys(syscall(SYS_landlock_create_ruleset, NULL, 0, CREATE_RULESET_VERSION));
-}
 
 static int create(struct ruleset *ruleset, enum closed_ports closed, bool is_scoped, struct error *error) {
     static const uint64_t port_rights[] = {0, NET_TCP_BIND_AND_CONNECT, UINT64_MAX};

@@ -3,12 +3,7 @@
 
 #include "base/confinement.h"
 #include "base/error.h"
-
-/* The first ABI that keeps a process from connecting to a named Unix socket outside its domain. */
-#define LANDLOCK_ABI_SOCKETS 9
-
-/* The kernel's ABI, or a negative errno. */
-int landlock_abi(void);
+#include "host/facts.h"
 
 struct ruleset {
     int fd;

@@ -154,7 +154,7 @@ static int add_host(struct builder *builder, const struct view_entry *entry) {
     AUTO_CLOSE int source = open_source(builder, entry->path, entry->tree, entry->is_directory);
     struct stat status;
     TRY(source);
-    if (entry->kind == VIEW_BIND) {
+    if (entry->kind == VIEW_RO_BIND) {
         TRY(sys(fstat(source, &status)));
         if (!entry->is_directory && !S_ISREG(status.st_mode))
             return -ESTALE;
@@ -192,7 +192,7 @@ static int add_stored(struct builder *builder, const struct view_entry *entry, i
 }
 
 static bool is_common(const struct builder *builder, const struct view_entry *entry) {
-    return builder->is_member && entry->kind == VIEW_PRIVATE && commons_hold(entry->text);
+    return builder->is_member && view_is_shared(entry);
 }
 
 static int add_private(struct builder *builder, const struct view_entry *entry) {
@@ -214,7 +214,7 @@ static int add_mask(struct builder *builder, const struct view_entry *entry) {
 
 static int add_frozen(struct builder *builder, const struct view_entry *entry) {
     AUTO_CLOSE int place = open_beneath(builder->root, entry->path + 1, O_PATH);
-    return mount_bind(place, place, entry->kind == VIEW_FROZEN ? MOUNT_ATTR_RDONLY : 0);
+    return mount_bind(place, place, entry->kind == VIEW_RO_PINNED ? MOUNT_ATTR_RDONLY : 0);
 }
 
 /* A file of a group's home is the group's once it is there, so `git config --global` lasts. */
@@ -249,7 +249,7 @@ static int add_entry(struct builder *builder, const struct view_entry *entry) {
     case VIEW_ROOT:
         return add_root(builder, entry, entry->text);
     case VIEW_PINNED:
-    case VIEW_FROZEN:
+    case VIEW_RO_PINNED:
         return add_frozen(builder, entry);
     case VIEW_PRIVATE:
         return add_private(builder, entry);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "jail/commons.h"
-#include "jail/view.h"
+#include "plan/view.h"
 
 /* Makes `commons->mounts`, for the store that is there. */
 int shared_mounts_create(struct commons *commons, const struct identity *identity, struct error *error);

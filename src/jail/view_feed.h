@@ -1,7 +1,7 @@
 /* Hands a view to a builder that was started before the view was planned. */
 #pragma once
 
-#include "jail/view.h"
+#include "plan/view.h"
 
 struct view_feed {
     struct view *view;

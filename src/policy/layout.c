@@ -21,9 +21,14 @@ const char *layout_escaping_link(const struct layout *layout, const struct resol
 int layout_resolve(const struct layout *layout, const struct places *places, const char *flag,
                    const char *given, struct resolved *resolved, struct error *error) {
     AUTO_FREE char *path = *given == '~' ? place_expand(given, places->home) : strdup(given);
-    int result = path ? path_resolve(path, resolved) : -ENOMEM;
-    if (result < 0 || !resolved->mode)
-        return fail(error, result ?: -ENOENT, "%s '%s'", flag, given);
+    CHECK(path ? path_resolve(path, resolved) : -ENOMEM, error, "%s '%s'", flag, given);
+    return layout_check(layout, flag, given, resolved, error);
+}
+
+int layout_check(const struct layout *layout, const char *flag, const char *given,
+                 const struct resolved *resolved, struct error *error) {
+    if (!resolved->mode)
+        return fail(error, -ENOENT, "%s '%s'", flag, given);
     const char *link = layout_escaping_link(layout, resolved);
     if (link)
         return refuse(error, "%s '%s': the link %s leads out of the workspace; if you mean %s, name that",

@@ -26,6 +26,9 @@ struct resolved;
  * inside it, since an earlier command may have planted that link. */
 int layout_resolve(const struct layout *layout, const struct places *places, const char *flag,
                    const char *given, struct resolved *resolved, struct error *error);
+/* Those checks alone, for a path that is resolved already. */
+int layout_check(const struct layout *layout, const char *flag, const char *given,
+                 const struct resolved *resolved, struct error *error);
 /* The link on the way to `resolved` that lies in a root and leads out of them, or NULL. A home that lies in a
  * root is hidden, so a link into it leads out too. */
 const char *layout_escaping_link(const struct layout *layout, const struct resolved *resolved);

@@ -88,7 +88,7 @@ static bool is_wide(const struct sandbox *sandbox, const char *directory) {
 static int open_private(const struct sandbox *sandbox, const struct view_entry *cover, const char *path) {
     const struct sandbox_group *group = sandbox->in.group;
     int store = group->cache_path && streq(cover->text, "home") ? group->cache : group->scratch.fd;
-    if (member_commons(&sandbox->member) && commons_hold(cover->text))
+    if (member_commons(&sandbox->member) && view_is_shared(cover))
         store = sandbox->member.commons.store;
     AUTO_FREE char *name = path_join(cover->text, path_below(path, cover->path));
     return name ? open_beneath(store, name, O_PATH) : -ENOMEM;
@@ -233,7 +233,7 @@ bool hint_for_path(struct sandbox *sandbox, const struct resolved *place, const 
                tell(sandbox, place->path, "is a device of the host", "no option shows one", NULL);
     if (!shown && path_below_any(place->path, &view->masked))
         return explain_masked(sandbox, place, writes || clues->read_only);
-    if (cover && cover->kind == VIEW_FROZEN)
+    if (cover && cover->kind == VIEW_RO_PINNED)
         return (clues->read_only || clues->busy) &&
                tell(sandbox, place->path, "is read-only, since it would run outside the sandbox",
                     "--allow-change", cover->path);

@@ -4,8 +4,8 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "jail/foreign.h"
 #include "sandbox/hint_paths.h"
+#include "scratch/foreign.h"
 
 #define MAX_OUTPUT (16 * KIB)
 #define MAX_LOOKUPS 20000 /* of one name each */

@@ -8,7 +8,7 @@
 #include "changes/recovery.h"
 #include "changes/scan.h"
 #include "changes/survey.h"
-#include "jail/container.h"
+#include "host/container.h"
 #include "jail/landlock.h"
 #include "sandbox/audit.h"
 #include "sandbox/hints.h"

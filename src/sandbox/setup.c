@@ -4,11 +4,10 @@
 
 #include "changes/survey.h"
 #include "gate/effects.h"
-#include "jail/foreign.h"
-#include "jail/host.h"
 #include "jail/mounts.h"
-#include "jail/writable.h"
+#include "plan/writable.h"
 #include "policy/environment.h"
+#include "scratch/foreign.h"
 
 /* Nearly all the pids that Linux can have. */
 #define MAX_HOST_TASKS 4000000
@@ -20,7 +19,7 @@ static int find_frozen(struct sandbox *sandbox, struct error *error) {
     return effects_inventory(&inputs, &survey, &sandbox->frozen, error);
 }
 
-static int plan_view(struct sandbox *sandbox, const struct strings *mounts, struct error *error) {
+static int plan_view(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
     const struct sandbox_inputs *in = &sandbox->in;
     char *own[] = {in->group->scratch.base_path, (char *)in->state_path};
     if (sandbox_is_direct(sandbox))
@@ -30,8 +29,8 @@ static int plan_view(struct sandbox *sandbox, const struct strings *mounts, stru
         .places = in->places,
         .layout = in->layout,
         .roots = &sandbox->roots,
-        .group = in->group,
-        .mounts = mounts,
+        .identity = &in->group->identity,
+        .host = host,
         .own = &(struct strings){own, in->state_path ? 2 : 1},
         .read_only = &sandbox->frozen,
     };
@@ -50,8 +49,8 @@ static int setup_stamp_start(struct sandbox *sandbox, struct error *error) {
     return 0;
 }
 
-static int prepare_files(struct sandbox *sandbox, const struct strings *mounts, struct error *error) {
-    TRY(plan_view(sandbox, mounts, error));
+static int prepare_files(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
+    TRY(plan_view(sandbox, host, error));
     FOR_EACH(root, &sandbox->roots)
         if (root->mode == WORKSPACE_COPY)
             TRY(setup_stamp_start(sandbox, error));
@@ -59,12 +58,11 @@ static int prepare_files(struct sandbox *sandbox, const struct strings *mounts, 
                                : roots_copy(&sandbox->roots, sandbox->in.group, &sandbox->view.masked, error);
 }
 
-static int open_roots(struct sandbox *sandbox, const struct copy_reasons *reasons, struct strings *mounts,
-                      struct error *error) {
+static int open_roots(struct sandbox *sandbox, const struct copy_reasons *reasons,
+                      const struct host_facts *host, struct error *error) {
     const struct sandbox_inputs *in = &sandbox->in;
-    CHECK(host_mounts(mounts), error, "cannot read the host's mounts");
-    return roots_open(&sandbox->roots, in->layout, in->policy->workspace_mode, reasons, in->group, mounts,
-                      error);
+    return roots_open(&sandbox->roots, in->layout, in->policy->workspace_mode, reasons, in->group,
+                      &host->mounts, error);
 }
 
 static struct jail_plan plan_jail(struct sandbox *sandbox) {
@@ -89,17 +87,17 @@ static int setup_encode_confinement(const struct sandbox *sandbox, struct buffer
     return buffer_status(payload);
 }
 
-static int setup_launch(struct sandbox *sandbox, const struct copy_reasons *reasons, struct error *error) {
+static int setup_launch(struct sandbox *sandbox, const struct copy_reasons *reasons,
+                        const struct host_facts *host, struct error *error) {
     const struct sandbox_inputs *in = &sandbox->in;
-    AUTO(strings_free) struct strings mounts = {0};
     struct jail_plan plan = plan_jail(sandbox);
-    TRY(open_roots(sandbox, reasons, &mounts, error));
+    TRY(open_roots(sandbox, reasons, host, error));
     if (plan.commons || identity_is_shifted(&in->group->identity) || in->backend->is_bridged)
-        return prepare_files(sandbox, &mounts, error) ?: jail_start(&plan, &sandbox->jail, error);
+        return prepare_files(sandbox, host, error) ?: jail_start(&plan, &sandbox->jail, error);
     /* The namespaces, /proc and /dev are the same for every view, and take as long as planning one. */
     plan.unplanned = &sandbox->roots;
     TRY(jail_start(&plan, &sandbox->jail, error));
-    TRY(prepare_files(sandbox, &mounts, error));
+    TRY(prepare_files(sandbox, host, error));
     return jail_send_view(&sandbox->jail, &plan, error);
 }
 
@@ -117,7 +115,7 @@ static bool setup_needs_copy(const struct sandbox *sandbox, struct copy_reasons 
 }
 
 static int make_environment(struct strings *environment, const struct sandbox_inputs *in,
-                            const struct view *view) {
+                            const struct view *view, const struct host_facts *host) {
     char runtime[64];
     snprintf(runtime, sizeof runtime, "/run/user/%u", in->group->identity.uid);
     const char *spelled = absolute_variable("PWD");
@@ -131,10 +129,10 @@ static int make_environment(struct strings *environment, const struct sandbox_in
         {"SPECJAIL_ID", in->group->scratch.id},
         {"TMPDIR", getenv("TMPDIR") ? "/tmp" : NULL},
         {"XDG_RUNTIME_DIR", getenv("XDG_RUNTIME_DIR") ? runtime : NULL},
-        {"XDG_CACHE_HOME", writable_variable(view, "XDG_CACHE_HOME")},
-        {"XDG_CONFIG_HOME", writable_variable(view, "XDG_CONFIG_HOME")},
-        {"XDG_DATA_HOME", writable_variable(view, "XDG_DATA_HOME")},
-        {"XDG_STATE_HOME", writable_variable(view, "XDG_STATE_HOME")},
+        {"XDG_CACHE_HOME", writable_variable(view, host, "XDG_CACHE_HOME")},
+        {"XDG_CONFIG_HOME", writable_variable(view, host, "XDG_CONFIG_HOME")},
+        {"XDG_DATA_HOME", writable_variable(view, host, "XDG_DATA_HOME")},
+        {"XDG_STATE_HOME", writable_variable(view, host, "XDG_STATE_HOME")},
         /* Otherwise `git status` rewrites the index, and every look would be a change. */
         {"GIT_OPTIONAL_LOCKS", "0"},
         /* LeakSanitizer uses ptrace, at the exit of every program that was built with AddressSanitizer. */
@@ -151,8 +149,8 @@ static int make_environment(struct strings *environment, const struct sandbox_in
     return 0;
 }
 
-static int setup_alongside(struct sandbox *sandbox, struct error *error) {
-    CHECK(make_environment(&sandbox->environment, &sandbox->in, &sandbox->view), error,
+static int setup_alongside(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
+    CHECK(make_environment(&sandbox->environment, &sandbox->in, &sandbox->view, host), error,
           "cannot make the command's environment");
     scratch_sweep(&sandbox->in.group->scratch, cgroup_remove_stale);
     /* git replaces its index by rename, so this stays the one from before the run. */
@@ -213,13 +211,15 @@ static int begin_network(struct sandbox *sandbox, int proc, struct error *error)
 /* After NO_OVERLAY, `reasons` names more roots than before. */
 static int build(struct sandbox *sandbox, const struct setup_callbacks *callbacks,
                  struct copy_reasons *reasons, struct error *error) {
+    AUTO(host_facts_free) struct host_facts host = {0};
     struct probes probes;
+    TRY(host_facts_gather(&host, error));
     TRY(network_open(&sandbox->network, sandbox->in.loop, &sandbox->in.policy->network,
                      (struct net_listener){callbacks->network_event, sandbox}, error));
     /* Whatever need not come before the builder starts is done while it works. */
-    TRY(setup_launch(sandbox, reasons, error));
+    TRY(setup_launch(sandbox, reasons, &host, error));
     TRY(connect_to_init(sandbox, callbacks, error));
-    TRY(setup_alongside(sandbox, error));
+    TRY(setup_alongside(sandbox, &host, error));
     if (!sandbox->in.resumed && setup_needs_copy(sandbox, reasons))
         return NO_OVERLAY;
     int result = jail_await(&sandbox->jail, &probes, error);

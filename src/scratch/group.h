@@ -2,7 +2,7 @@
  * identity in the user namespace, and the storage behind the home and /tmp. */
 #pragma once
 
-#include "jail/identity.h"
+#include "host/identity.h"
 #include "policy/places.h"
 #include "scratch/scratch.h"
 

@@ -1,4 +1,4 @@
-#include "jail/identity.h"
+#include "host/identity.h"
 
 #include <grp.h>
 #include <sched.h>
@@ -114,28 +114,6 @@ unsigned identity_lend_to_stranger(const struct identity *identity, int tree, co
     struct identity all_but_last = *identity;
     all_but_last.range--;
     return all_but_last.range && identity_lend(&all_but_last, tree, owner) == 0 ? all_but_last.range : 0;
-}
-
-bool identity_may_show_for(const struct identity *identity, uid_t chooser, const char *path) {
-    if (!identity_is_shifted(identity) || chooser == 0)
-        return true;
-    AUTO_FREE char *above = strdup(path);
-    for (struct stat status; above && path_to_parent(above);)
-        if (lstat(above, &status) < 0 || (status.st_uid != chooser && !(status.st_mode & S_IXOTH)))
-            return false;
-    return above;
-}
-
-bool identity_may_follow(const struct identity *identity, const struct resolved *place) {
-    if (!identity_is_shifted(identity))
-        return true;
-    FOR_EACH(link, &place->links) {
-        struct stat status;
-        if (lstat(*link, &status) < 0 || !S_ISLNK(status.st_mode) ||
-            !identity_may_show_for(identity, status.st_uid, place->path))
-            return false;
-    }
-    return true;
 }
 
 int identity_give(const struct identity *identity, int fd) {

@@ -1,4 +1,4 @@
-#include "jail/host.h"
+#include "host/tables.h"
 
 #include "base/fd.h"
 #include "base/path.h"

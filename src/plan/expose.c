@@ -1,9 +1,9 @@
-#include "jail/expose.h"
+#include "plan/expose.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
-#include "base/cursor.h"
-#include "jail/host.h"
+#include "host/tables.h"
 #include "policy/merge.h"
 #include "policy/tables.h"
 
@@ -14,7 +14,7 @@ static int put(struct view *view, enum view_kind kind, const char *path, bool is
 
 static int add_private(struct view *view, const struct view_inputs *inputs) {
     char runtime[64];
-    snprintf(runtime, sizeof runtime, "/run/user/%u", inputs->group->identity.uid);
+    snprintf(runtime, sizeof runtime, "/run/user/%u", inputs->identity->uid);
     TRY(put(view, VIEW_PRIVATE, "/tmp", true, "tmp"));
     TRY(put(view, VIEW_PRIVATE, "/var/tmp", true, "var-tmp"));
     TRY(put(view, VIEW_PRIVATE, "/run", true, "run"));
@@ -25,18 +25,20 @@ static int add_private(struct view *view, const struct view_inputs *inputs) {
         return 0;
     AUTO(resolved_free) struct resolved home = {0};
     if (!streq(inputs->places->home, inputs->places->real_home))
-        TRY(path_resolve(inputs->places->home, &home) ?: view_put_links(view, &home.links));
+        TRY(host_resolve(inputs->host, inputs->places->home, &home)
+                ?: view_put_links(view, inputs->host, &home.links));
     return put(view, VIEW_PRIVATE, inputs->places->real_home, true, "home");
 }
 
-static int add_system(struct view *view) {
+static int add_system(struct view *view, const struct view_inputs *inputs) {
     for (const char *const *pattern = system_paths; *pattern; pattern++) {
         AUTO(resolved_free) struct resolved place = {0};
-        if (view_resolve(*pattern, "/", &place) < 0 || !S_ISDIR(place.mode) || streq(place.path, "/"))
+        if (view_resolve(inputs->host, *pattern, "/", &place) < 0 || !S_ISDIR(place.mode) ||
+            streq(place.path, "/"))
             continue;
-        TRY(view_put_links(view, &place.links));
+        TRY(view_put_links(view, inputs->host, &place.links));
         if (!view_shows_host(view, place.path))
-            TRY(put(view, VIEW_BIND, place.path, true, ""));
+            TRY(put(view, VIEW_RO_BIND, place.path, true, ""));
     }
     return 0;
 }
@@ -55,7 +57,7 @@ static int freeze(struct view *view, const char *path) {
     if (!cover || (cover->kind != VIEW_ROOT && cover->kind != VIEW_PINNED) ||
         (cover->root && streq(cover->path, path)))
         return 0;
-    return expose_pin_parents(view, path) ?: put(view, VIEW_FROZEN, path, false, "");
+    return expose_pin_parents(view, path) ?: put(view, VIEW_RO_PINNED, path, false, "");
 }
 
 static int add_roots(struct view *view, const struct view_inputs *inputs) {
@@ -68,7 +70,7 @@ static int add_roots(struct view *view, const struct view_inputs *inputs) {
     }
     FOR_EACH(path, inputs->read_only)
         TRY(freeze(view, *path));
-    return view_put_links(view, &inputs->layout->links);
+    return view_put_links(view, inputs->host, &inputs->layout->links);
 }
 
 static int show(struct view *view, const struct view_inputs *inputs, const char *path, mode_t mode,
@@ -78,9 +80,8 @@ static int show(struct view *view, const struct view_inputs *inputs, const char 
 // NOLINTNEXTLINE(misc-no-recursion): only as deep as a mount point lies
 static int show_parts(struct view *view, const struct view_inputs *inputs, const char *path,
                       enum view_kind kind) {
-    AUTO_CLOSE int directory = open_canonical(path, O_PATH | O_DIRECTORY);
     AUTO(strings_free) struct strings names = {0};
-    directory_list(directory, &names);
+    inputs->host->ask->list(path, &names);
     if (!streq(path, "/") && !view_find(view, path))
         TRY(put(view, VIEW_PLAIN, path, true, ""));
     FOR_EACH(name, &names) {
@@ -90,15 +91,14 @@ static int show_parts(struct view *view, const struct view_inputs *inputs, const
             return -ENOMEM;
         bool is_home = streq(part, inputs->places->real_home);
         if ((streq(path, "/") && view_is_kernels(part)) || (view_find(view, part) && !is_home) ||
-            fstatat(directory, *name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+            inputs->host->ask->lstat(part, &status) < 0)
             continue;
         /* Root sees into directories that the sandbox could not enter; their parts would be open to it. */
-        if (identity_is_shifted(&inputs->group->identity) && S_ISDIR(status.st_mode) &&
-            !(status.st_mode & S_IXOTH))
+        if (identity_is_shifted(inputs->identity) && S_ISDIR(status.st_mode) && !(status.st_mode & S_IXOTH))
             continue;
         bool is_cache = streq(path, inputs->places->real_home) && streq(*name, ".cache");
         if (S_ISLNK(status.st_mode))
-            TRY(view_put_links(view, &(struct strings){&part, 1}));
+            TRY(view_put_links(view, inputs->host, &(struct strings){&part, 1}));
         else
             TRY(show(view, inputs, part, status.st_mode, is_cache ? VIEW_THROWAWAY : kind, true));
     }
@@ -120,9 +120,9 @@ static int show(struct view *view, const struct view_inputs *inputs, const char 
     if (!S_ISDIR(mode) && !S_ISREG(mode))
         return 0;
     /* The home and /tmp stay private directories, into which their parts are shown. */
-    if (S_ISDIR(mode) && (holds_private(view, path) || mount_inside(inputs->mounts, path)))
+    if (S_ISDIR(mode) && (holds_private(view, path) || mount_inside(&inputs->host->mounts, path)))
         return show_parts(view, inputs, path, kind);
-    struct view_entry *entry = view_put(view, S_ISDIR(mode) ? kind : VIEW_BIND, path, S_ISDIR(mode), "");
+    struct view_entry *entry = view_put(view, S_ISDIR(mode) ? kind : VIEW_RO_BIND, path, S_ISDIR(mode), "");
     if (!entry)
         return -ENOMEM;
     entry->optional = optional;
@@ -130,10 +130,10 @@ static int show(struct view *view, const struct view_inputs *inputs, const char 
 }
 
 int expose_read_only(struct view *view, const struct view_inputs *inputs, const struct resolved *place) {
-    TRY(view_put_links(view, &place->links));
+    TRY(view_put_links(view, inputs->host, &place->links));
     return view_shows_host(view, place->path)
                ? 0
-               : show(view, inputs, place->path, place->mode, VIEW_SEALED, false);
+               : show(view, inputs, place->path, place->mode, VIEW_RO_OVERLAY, false);
 }
 
 static bool holds_a_root(const struct view_inputs *inputs, const char *path) {
@@ -151,11 +151,10 @@ static int add_toolchain(struct view *view, const struct view_inputs *inputs, co
         holds_a_root(inputs, place->path))
         return 0;
     /* Root's command could not enter it. An empty cache serves it better than that. */
-    if (identity_is_shifted(&inputs->group->identity) && !(place->mode & S_IXOTH) && kind == VIEW_THROWAWAY)
+    if (identity_is_shifted(inputs->identity) && !(place->mode & S_IXOTH) && kind == VIEW_THROWAWAY)
         return 0;
-    TRY(view_put_links(view, &place->links));
-    if (view_shows_host(view, place->path) || view_find(view, place->path) ||
-        !identity_may_follow(&inputs->group->identity, place))
+    TRY(view_put_links(view, inputs->host, &place->links));
+    if (view_shows_host(view, place->path) || view_find(view, place->path) || !view_may_follow(inputs, place))
         return 0;
     /* What was shown of it so far would stand in the way of its overlay. */
     for (size_t i = view->count; i--;)
@@ -165,13 +164,13 @@ static int add_toolchain(struct view *view, const struct view_inputs *inputs, co
 }
 
 /* A bin directory belongs to its parent if that is recognisably a venv, a JDK or the like. */
-static bool widen_to_environment(struct resolved *place) {
+static bool widen_to_environment(const struct view_inputs *inputs, struct resolved *place) {
     struct stat parent;
     for (const char *const *marker = environment_markers; *marker; marker++) {
         AUTO_FREE char *path = string_format("%s/../%s", place->path, *marker);
-        if (!path || access(path, F_OK) < 0)
+        if (!path || inputs->host->ask->access(path, F_OK) < 0)
             continue;
-        if (!path_to_parent(place->path) || stat(place->path, &parent) < 0)
+        if (!path_to_parent(place->path) || inputs->host->ask->lstat(place->path, &parent) < 0)
             return false;
         place->mode = parent.st_mode;
         return true;
@@ -184,11 +183,11 @@ static int add_search_path(struct view *view, const struct view_inputs *inputs, 
     char *rest = copy;
     for (const char *directory; (directory = strsep(&rest, ":"));) {
         AUTO(resolved_free) struct resolved place = {0};
-        if (*directory != '/' || path_resolve(directory, &place) < 0)
+        if (*directory != '/' || host_resolve(inputs->host, directory, &place) < 0)
             continue;
         bool hidden = !view_shows_host(view, place.path);
-        TRY(add_toolchain(view, inputs, &place, VIEW_SEALED));
-        if (hidden && widen_to_environment(&place))
+        TRY(add_toolchain(view, inputs, &place, VIEW_RO_OVERLAY));
+        if (hidden && widen_to_environment(inputs, &place))
             TRY(add_toolchain(view, inputs, &place, writable));
     }
     return copy ? 0 : -ENOMEM;
@@ -196,7 +195,7 @@ static int add_search_path(struct view *view, const struct view_inputs *inputs, 
 
 static int add_listed(struct view *view, const struct view_inputs *inputs, const char *pattern) {
     AUTO(resolved_free) struct resolved place = {0};
-    return pattern && view_resolve(pattern, inputs->places->real_home, &place) == 0
+    return pattern && view_resolve(inputs->host, pattern, inputs->places->real_home, &place) == 0
                ? add_toolchain(view, inputs, &place, VIEW_THROWAWAY)
                : 0;
 }
@@ -207,18 +206,18 @@ static int add_toolchains(struct view *view, const struct view_inputs *inputs) {
         TRY(add_listed(view, inputs, *pattern) ?: add_listed(view, inputs, moved));
     }
     FOR_EACH(store, &inputs->layout->stores)
-        if (identity_may_show_for(&inputs->group->identity, inputs->roots->items[0].status.st_uid, *store))
+        if (view_may_show_for(inputs, inputs->roots->items[0].status.st_uid, *store))
             TRY(add_toolchain(view, inputs, &(struct resolved){.path = *store, .mode = S_IFDIR},
-                              VIEW_SEALED));
+                              VIEW_RO_OVERLAY));
     return add_search_path(view, inputs, VIEW_THROWAWAY);
 }
 
 int expose_all(struct view *view, const struct view_inputs *inputs, struct error *error) {
-    CHECK(add_private(view, inputs) ?: add_system(view) ?: add_roots(view, inputs) ?: add_toolchains(view, inputs),
+    CHECK(add_private(view, inputs) ?: add_system(view, inputs) ?: add_roots(view, inputs) ?: add_toolchains(view, inputs),
           error, "cannot plan the sandbox's files");
     FOR_EACH(given, &inputs->policy->read) {
         AUTO(resolved_free) struct resolved place = {0};
-        int found = layout_resolve(inputs->layout, inputs->places, "--read", *given, &place, error);
+        int found = view_resolve_given(inputs, "--read", *given, &place, error);
         TRY(policy_blame(inputs->policy, "filesystem.read", *given, found, error));
         if (!S_ISDIR(place.mode) && !S_ISREG(place.mode))
             return refuse(error, "--read '%s': only files and directories can be shown", *given);

@@ -1,8 +1,8 @@
-/* The first half of a view's plan: all that a command gets to see. jail/masks.h then takes some of it back.
+/* The first half of a view's plan: all that a command gets to see. plan/masks.h then takes some of it back.
  */
 #pragma once
 
-#include "jail/view.h"
+#include "plan/view.h"
 
 int expose_all(struct view *view, const struct view_inputs *inputs, struct error *error);
 

@@ -1,4 +1,4 @@
-#include "jail/container.h"
+#include "host/container.h"
 
 #include <linux/capability.h>
 #include <linux/seccomp.h>
@@ -9,7 +9,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "jail/host.h"
+#include "host/tables.h"
 
 static const struct need {
     int capability;

@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "base/path.h"
 
 struct identity {
     uid_t uid, host_uid;
@@ -29,10 +28,5 @@ int identity_lend(const struct identity *identity, int tree, const struct stat *
 /* The same, but keeps one id inside from every file of the mount, and returns that. 0 if it was not lent. */
 unsigned identity_lend_to_stranger(const struct identity *identity, int tree, const struct stat *owner);
 
-/* Root mounts a path past the directories above it. So where another user chose the path, that user must be
- * able to get there. Always true for an ordinary user's sandbox. */
-bool identity_may_show_for(const struct identity *identity, uid_t chooser, const char *path);
-/* The same, for the owner of each link on the way. */
-bool identity_may_follow(const struct identity *identity, const struct resolved *place);
 /* Hands a directory that the supervisor made to the sandbox. */
 int identity_give(const struct identity *identity, int fd);

@@ -2,7 +2,7 @@
  * group that the user namespace maps, and root's command owns only what the workspace's owner does. */
 #pragma once
 
-#include "jail/roots.h"
+#include "scratch/roots.h"
 
 /* How many names a search looks at: before every run, and to explain a failure. */
 #define FOREIGN_GLANCE 160

@@ -1,4 +1,4 @@
-#include "jail/roots.h"
+#include "scratch/roots.h"
 
 #include <linux/magic.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@
 #include "base/copy.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "jail/host.h"
+#include "host/tables.h"
 
 struct layer_name root_layer_name(size_t index) {
     struct layer_name name;

@@ -1,10 +1,10 @@
 /* Tools write wherever a variable such as XDG_CACHE_HOME or GOPATH points, which need not be in the home. */
 #pragma once
 
-#include "jail/view.h"
+#include "plan/view.h"
 
 /* Makes each such place writable and thrown away. It shows nothing of the host that the plan did not show. */
 int writable_plan(struct view *view, const struct view_inputs *inputs);
 
 /* The value of one of our variables if the command can write there, else NULL. */
-const char *writable_variable(const struct view *view, const char *name);
+const char *writable_variable(const struct view *view, const struct host_facts *host, const char *name);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "jail/identity.h"
+#include "host/identity.h"
 
 /* Refuses if root lacks a capability that it needs to give the command an identity of its own. */
 int container_check_root(const struct identity *identity, struct error *error);

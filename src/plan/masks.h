@@ -2,6 +2,6 @@
  * covered by dummies, and configuration files by copies without their secrets. */
 #pragma once
 
-#include "jail/view.h"
+#include "plan/view.h"
 
 int masks_apply(struct view *view, const struct view_inputs *inputs, struct error *error);

@@ -1,4 +1,4 @@
-#include "jail/group.h"
+#include "scratch/group.h"
 
 #include <inttypes.h>
 #include <sys/file.h>
@@ -7,7 +7,7 @@
 #include "base/private.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "jail/container.h"
+#include "host/container.h"
 
 int group_create(struct sandbox_group *group, struct error *error) {
     TRY(identity_choose(&group->identity, error));

@@ -1,4 +1,4 @@
-#include "jail/snapshot.h"
+#include "scratch/snapshot.h"
 
 #include "base/clock.h"
 #include "base/tree.h"

@@ -3,18 +3,19 @@
 
 #include "base/confinement.h"
 #include "base/path.h"
-#include "jail/roots.h"
+#include "host/facts.h"
+#include "scratch/roots.h"
 
 #define VIEW_MAX 4096
 
 enum view_kind {
     /* These show the host's files. */
-    VIEW_BIND,      /* read-only, with the mounts below it */
-    VIEW_SEALED,    /* read-only through an overlay, behind which sockets and FIFOs lead nowhere */
-    VIEW_THROWAWAY, /* copy-on-write; the changes go the way of the home's */
-    VIEW_ROOT,      /* a directory of the transaction */
-    VIEW_PINNED,    /* within a direct root: as it is, but it cannot be renamed or removed */
-    VIEW_FROZEN,    /* the same, and read-only */
+    VIEW_RO_BIND,    /* read-only, with the mounts below it */
+    VIEW_RO_OVERLAY, /* read-only through an overlay, behind which sockets and FIFOs lead nowhere */
+    VIEW_THROWAWAY,  /* copy-on-write; the changes go the way of the home's */
+    VIEW_ROOT,       /* a directory of the transaction */
+    VIEW_PINNED,     /* within a direct root: as it is, but it cannot be renamed or removed */
+    VIEW_RO_PINNED,  /* the same, and read-only */
     /* These hide whatever is there. */
     VIEW_PRIVATE, /* an empty directory from the scratch */
     VIEW_MASK,    /* a read-only dummy */
@@ -48,8 +49,8 @@ struct view_inputs {
     const struct places *places;
     const struct layout *layout;
     const struct roots *roots;
-    const struct sandbox_group *group;
-    const struct strings *mounts;
+    const struct identity *identity;
+    const struct host_facts *host;
     const struct strings *own;       /* directories of specjail's beyond the well-known ones */
     const struct strings *read_only; /* paths within the roots */
 };
@@ -76,6 +77,17 @@ struct view_entry *view_put(struct view *view, enum view_kind kind, const char *
                             const char *text);
 void view_drop(struct view *view, struct view_entry *entry);
 /* Recreates links of the host, unless they can be seen anyway. */
-int view_put_links(struct view *view, const struct strings *links);
+int view_put_links(struct view *view, const struct host_facts *host, const struct strings *links);
 /* Resolves a pattern of policy/tables.h. -ENOENT if nothing is there, and -EACCES if we cannot tell. */
-int view_resolve(const char *pattern, const char *home, struct resolved *resolved);
+int view_resolve(const struct host_facts *host, const char *pattern, const char *home,
+                 struct resolved *resolved);
+/* The same for a path that the user gave to `flag`, with the checks of layout_resolve(). */
+int view_resolve_given(const struct view_inputs *inputs, const char *flag, const char *given,
+                       struct resolved *resolved, struct error *error);
+/* Root mounts a path past the directories above it. So where another user chose the path, that user must be
+ * able to get there. Always true for an ordinary user's sandbox. */
+bool view_may_show_for(const struct view_inputs *inputs, uid_t chooser, const char *path);
+/* The same, for the owner of each link on the way. */
+bool view_may_follow(const struct view_inputs *inputs, const struct resolved *place);
+/* Whether the runs of a group have this entry in common: /tmp, and the home. */
+bool view_is_shared(const struct view_entry *entry);

@@ -1,6 +1,5 @@
-#include "jail/names.h"
+#include "plan/names.h"
 
-#include "base/fd.h"
 #include "policy/ruling.h"
 
 #define MAX_HOSTS (64 * KIB)
@@ -42,26 +41,24 @@ static bool filter_hosts(char *text, const struct network_policy *policy, struct
 /* A mask covers a link as well as a file. Where there is neither, resolvers ask loopback anyway. */
 static int cover(struct view *view, const char *path, const char *text) {
     const struct view_entry *around = view_cover(view, path);
-    if (!around || around->kind != VIEW_BIND)
+    if (!around || around->kind != VIEW_RO_BIND)
         return 0;
     return view_put(view, VIEW_MASK, path, false, text) ? 0 : -ENOMEM;
 }
 
 /* Resolvers take a search domain from the machine's name. The line that stops that makes some ask twice. */
-static const char *resolver_settings(void) {
-    char own[HOST_NAME_MAX + 1] = "";
-    gethostname(own, sizeof own - 1);
-    return strchr(own, '.') ? "nameserver 127.0.0.1\nsearch .\n" : "nameserver 127.0.0.1\n";
+static const char *resolver_settings(const struct host_facts *host) {
+    return host->has_domain ? "nameserver 127.0.0.1\nsearch .\n" : "nameserver 127.0.0.1\n";
 }
 
-int names_show(struct view *view, const struct network_policy *policy) {
+int names_show(struct view *view, const struct view_inputs *inputs) {
     AUTO(buffer_free) struct buffer hosts = {0};
     AUTO(buffer_free) struct buffer kept = {0};
-    TRY(cover(view, "/etc/resolv.conf", resolver_settings()));
+    TRY(cover(view, "/etc/resolv.conf", resolver_settings(inputs->host)));
     /* A long one is a block list, which is not worth its parsing here. */
-    if (read_file(AT_FDCWD, "/etc/hosts", &hosts, MAX_HOSTS) < 0)
+    if (host_read(inputs->host, "/etc/hosts", &hosts, MAX_HOSTS) < 0)
         return cover(view, "/etc/hosts", plain_hosts);
-    if (!filter_hosts(hosts.data, policy, &kept))
+    if (!filter_hosts(hosts.data, &inputs->policy->network, &kept))
         return 0;
     return buffer_status(&kept) ?: cover(view, "/etc/hosts", buffer_text(&kept));
 }

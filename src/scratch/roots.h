@@ -2,9 +2,9 @@
  * a copy, or directly. The first two leave their result in the scratch directory, under root_layer_name(). */
 #pragma once
 
-#include "jail/group.h"
-#include "jail/snapshot.h"
 #include "policy/layout.h"
+#include "scratch/group.h"
+#include "scratch/snapshot.h"
 
 struct root {
     const char *path;         /* the layout's */

@@ -1,12 +1,13 @@
-#include "jail/view.h"
+#include "plan/view.h"
+
+#include <unistd.h>
 
 #include "base/fd.h"
-#include "jail/accounts.h"
-#include "jail/commons.h"
-#include "jail/expose.h"
-#include "jail/masks.h"
-#include "jail/names.h"
-#include "jail/writable.h"
+#include "plan/accounts.h"
+#include "plan/expose.h"
+#include "plan/masks.h"
+#include "plan/names.h"
+#include "plan/writable.h"
 
 bool view_is_kernels(const char *path) {
     return path_below(path, "/proc") || path_below(path, "/sys") || path_below(path, "/dev");
@@ -65,11 +66,11 @@ struct view_entry *view_put(struct view *view, enum view_kind kind, const char *
     return entry;
 }
 
-int view_put_links(struct view *view, const struct strings *links) {
+int view_put_links(struct view *view, const struct host_facts *host, const struct strings *links) {
     FOR_EACH(link, links) {
         AUTO_FREE char *target = NULL;
         if (view_find(view, *link) || path_below(*link, "/proc") || path_below(*link, "/dev") ||
-            read_link(AT_FDCWD, *link, &target) < 0)
+            host->ask->read_link(NULL, *link, &target) < 0)
             continue;
         if (!view_put(view, VIEW_LINK, *link, false, target))
             return -ENOMEM;
@@ -77,12 +78,48 @@ int view_put_links(struct view *view, const struct strings *links) {
     return 0;
 }
 
-int view_resolve(const char *pattern, const char *home, struct resolved *resolved) {
+int view_resolve(const struct host_facts *host, const char *pattern, const char *home,
+                 struct resolved *resolved) {
     AUTO_FREE char *path = place_expand(pattern, home);
     /* Most of a table is absent, which one call can tell. */
-    if (!path || access(path, F_OK) < 0)
-        return errno == ENOMEM || errno == EACCES ? last_error() : -ENOENT;
-    return path_resolve(path, resolved);
+    int found = path ? host->ask->access(path, F_OK) : last_error();
+    if (found < 0)
+        return found == -ENOMEM || found == -EACCES ? found : -ENOENT;
+    return host_resolve(host, path, resolved);
+}
+
+int view_resolve_given(const struct view_inputs *inputs, const char *flag, const char *given,
+                       struct resolved *resolved, struct error *error) {
+    AUTO_FREE char *path = *given == '~' ? place_expand(given, inputs->places->home) : strdup(given);
+    CHECK(path ? host_resolve(inputs->host, path, resolved) : -ENOMEM, error, "%s '%s'", flag, given);
+    return layout_check(inputs->layout, flag, given, resolved, error);
+}
+
+bool view_may_show_for(const struct view_inputs *inputs, uid_t chooser, const char *path) {
+    if (!identity_is_shifted(inputs->identity) || chooser == 0)
+        return true;
+    AUTO_FREE char *above = strdup(path);
+    for (struct stat status; above && path_to_parent(above);)
+        if (inputs->host->ask->lstat(above, &status) < 0 ||
+            (status.st_uid != chooser && !(status.st_mode & S_IXOTH)))
+            return false;
+    return above;
+}
+
+bool view_may_follow(const struct view_inputs *inputs, const struct resolved *place) {
+    if (!identity_is_shifted(inputs->identity))
+        return true;
+    FOR_EACH(link, &place->links) {
+        struct stat status;
+        if (inputs->host->ask->lstat(*link, &status) < 0 || !S_ISLNK(status.st_mode) ||
+            !view_may_show_for(inputs, status.st_uid, place->path))
+            return false;
+    }
+    return true;
+}
+
+bool view_is_shared(const struct view_entry *entry) {
+    return entry->kind == VIEW_PRIVATE && (streq(entry->text, "tmp") || after_prefix(entry->text, "home"));
 }
 
 static int compare_entries(const void *a, const void *b) {
@@ -100,8 +137,7 @@ int view_plan(struct view *view, const struct view_inputs *inputs, struct error 
     TRY(expose_all(view, inputs, error));
     CHECK(writable_plan(view, inputs), error, "cannot plan the sandbox's files");
     TRY(masks_apply(view, inputs, error));
-    CHECK(accounts_show(view, inputs) ?: names_show(view, &inputs->policy->network), error,
-          "cannot plan the sandbox's /etc");
+    CHECK(accounts_show(view, inputs) ?: names_show(view, inputs), error, "cannot plan the sandbox's /etc");
     drop_covered(view);
     qsort(view->items, view->count, sizeof *view->items, compare_entries);
     return 0;
@@ -119,8 +155,8 @@ static bool is_granted(const struct confinement *confinement, const char *path, 
 
 int view_grant(const struct view *view, struct confinement *confinement) {
     static const enum access by_kind[] = {
-        [VIEW_BIND] = ACCESS_READ,  [VIEW_SEALED] = ACCESS_READ,   [VIEW_THROWAWAY] = ACCESS_WRITE,
-        [VIEW_ROOT] = ACCESS_WRITE, [VIEW_PRIVATE] = ACCESS_WRITE, [VIEW_MASK] = ACCESS_READ};
+        [VIEW_RO_BIND] = ACCESS_READ, [VIEW_RO_OVERLAY] = ACCESS_READ, [VIEW_THROWAWAY] = ACCESS_WRITE,
+        [VIEW_ROOT] = ACCESS_WRITE,   [VIEW_PRIVATE] = ACCESS_WRITE,   [VIEW_MASK] = ACCESS_READ};
     TRY(confinement_allow(confinement, "/", ACCESS_LIST));
     TRY(confinement_allow(confinement, "/sys", ACCESS_READ));
     /* A debugger sets its breakpoints through /proc/PID/mem. */
@@ -146,7 +182,7 @@ int view_grant(const struct view *view, struct confinement *confinement) {
 /* A rule holds for all below it, and only these mounts lead to a host's socket. */
 static bool holds_host_sockets(const struct view *view, const char *directory) {
     FOR_EACH(entry, view)
-        if (path_below(entry->path, directory) && ((entry->kind == VIEW_BIND && entry->is_directory) ||
+        if (path_below(entry->path, directory) && ((entry->kind == VIEW_RO_BIND && entry->is_directory) ||
                                                    (entry->root && entry->root->mode == WORKSPACE_DIRECT)))
             return true;
     return false;
@@ -154,8 +190,7 @@ static bool holds_host_sockets(const struct view *view, const char *directory) {
 
 int view_grant_shared(const struct view *view, struct confinement *confinement) {
     FOR_EACH(entry, view)
-        if (entry->kind == VIEW_PRIVATE && commons_hold(entry->text) &&
-            !holds_host_sockets(view, entry->path))
+        if (view_is_shared(entry) && !holds_host_sockets(view, entry->path))
             TRY(confinement_allow(confinement, entry->path, ACCESS_SOCKETS));
     return 0;
 }

@@ -1,11 +1,8 @@
-#include "jail/masks.h"
+#include "plan/masks.h"
 
 #include <stdio.h>
 
-#include "base/cursor.h"
-#include "jail/expose.h"
-#include "jail/host.h"
-#include "jail/landlock.h"
+#include "plan/expose.h"
 #include "policy/gitconfig.h"
 #include "policy/tables.h"
 
@@ -72,11 +69,17 @@ static int hide(struct masker *masker, const struct resolved *place, bool in_hom
     return 0;
 }
 
+/* Resolves a path as far as it can, and notes the directory that stops it. */
+struct way {
+    const struct host_facts *host;
+    char **closed;
+};
+
 static int note_closed_directory(void *context, const char *path, char **target) {
-    int result = read_host_link(NULL, path, target);
-    char **closed = context;
-    if (result == -EACCES && (*closed = strdup(path)))
-        path_to_parent(*closed);
+    const struct way *way = context;
+    int result = way->host->ask->read_link(NULL, path, target);
+    if (result == -EACCES && (*way->closed = strdup(path)))
+        path_to_parent(*way->closed);
     return result;
 }
 
@@ -87,11 +90,12 @@ static int hide_closed_way(struct masker *masker, const char *pattern, const cha
     AUTO_FREE char *path = place_expand(pattern, home);
     AUTO_FREE char *closed = NULL;
     struct stat status;
-    int result = path ? path_resolve_in(path, note_closed_directory, &closed, &unreached) : -ENOMEM;
+    struct way way = {masker->inputs->host, &closed};
+    int result = path ? path_resolve_in(path, note_closed_directory, &way, &unreached) : -ENOMEM;
     if (result == -ENOMEM || (result == -EACCES && !closed))
         return out_of_memory(masker->error);
-    if (!closed || lstat(closed, &status) < 0 || status.st_uid != geteuid() ||
-        !view_shows_host(masker->view, closed))
+    if (!closed || masker->inputs->host->ask->lstat(closed, &status) < 0 ||
+        status.st_uid != masker->inputs->host->uid || !view_shows_host(masker->view, closed))
         return 0;
     return hide(masker, &(struct resolved){.path = closed, .mode = status.st_mode}, false);
 }
@@ -100,7 +104,7 @@ static int hide_closed_way(struct masker *masker, const char *pattern, const cha
 static int hide_own_path(struct masker *masker, const char *pattern) {
     AUTO(resolved_free) struct resolved place = {0};
     AUTO_FREE char *path = place_expand(pattern, masker->inputs->places->real_home);
-    int result = path ? path_resolve(path, &place) : last_error();
+    int result = path ? host_resolve(masker->inputs->host, path, &place) : last_error();
     if (result == -EACCES)
         return hide_closed_way(masker, pattern, masker->inputs->places->real_home);
     if (result < 0)
@@ -118,7 +122,7 @@ static int hide_own_path(struct masker *masker, const char *pattern) {
 
 static int hide_own(struct masker *masker) {
     char fallback[64];
-    snprintf(fallback, sizeof fallback, SCRATCH_BASE "-%u", geteuid());
+    snprintf(fallback, sizeof fallback, SCRATCH_BASE "-%u", masker->inputs->host->uid);
     FOR_EACH(path, masker->inputs->own)
         TRY(hide_own_path(masker, *path));
     for (const char *const *pattern = own_paths; *pattern; pattern++)
@@ -136,16 +140,16 @@ static bool is_lifted(struct masker *masker, const char *path) {
 
 /* People keep ~/.ssh/id_ed25519 as a link into a dotfiles repository. */
 static int hide_link_targets(struct masker *masker, const char *directory) {
-    AUTO_CLOSE int fd = open_canonical(directory, O_PATH | O_DIRECTORY);
+    const struct host_facts *host = masker->inputs->host;
     AUTO(strings_free) struct strings names = {0};
-    directory_list(fd, &names);
+    host->ask->list(directory, &names);
     FOR_EACH(name, &names) {
         AUTO(resolved_free) struct resolved target = {0};
         AUTO_FREE char *path = path_join(directory, *name);
-        char probe;
+        AUTO_FREE char *link = NULL;
         if (!path)
             return out_of_memory(masker->error);
-        int found = readlinkat(fd, *name, &probe, 1) < 0 ? -ENOENT : path_resolve(path, &target);
+        int found = host->ask->read_link(NULL, path, &link) < 0 ? -ENOENT : host_resolve(host, path, &target);
         if (found == -EACCES)
             TRY(hide_closed_way(masker, path, "/"));
         if (found < 0 || !S_ISREG(target.mode))
@@ -161,13 +165,14 @@ static int hide_credential(struct masker *masker, const struct resolved *place) 
     if (is_lifted(masker, place->path) || (!S_ISDIR(place->mode) && !S_ISREG(place->mode)))
         return 0;
     TRY(hide(masker, place, true));
-    CHECK(view_put_links(masker->view, &place->links), masker->error, "cannot plan the masks");
+    CHECK(view_put_links(masker->view, masker->inputs->host, &place->links), masker->error, "cannot mask %s",
+          place->path);
     return S_ISDIR(place->mode) ? hide_link_targets(masker, place->path) : 0;
 }
 
 static int hide_listed(struct masker *masker, const char *pattern, const char *home) {
     AUTO(resolved_free) struct resolved place = {0};
-    int found = view_resolve(pattern, home, &place);
+    int found = view_resolve(masker->inputs->host, pattern, home, &place);
     if (found == -ENOENT)
         return 0;
     if (found == -EACCES)
@@ -192,7 +197,7 @@ static int hide_credentials(struct masker *masker, const char *home, bool only_h
 static int hide_other_homes(struct masker *masker) {
     const struct view_inputs *inputs = masker->inputs;
     uid_t owner = inputs->roots->items[0].status.st_uid;
-    AUTO_FREE char *owners = owner == geteuid() ? NULL : passwd_home(owner);
+    AUTO_FREE char *owners = owner == masker->inputs->host->uid ? NULL : inputs->host->ask->home_of(owner);
     const char *homes[] = {inputs->places->account_home, owners};
     FOR_TABLE(home, homes)
         if (*home && !streq(*home, inputs->places->home))
@@ -205,7 +210,8 @@ static int hide_asked(struct masker *masker) {
         AUTO(resolved_free) struct resolved place = {0};
         AUTO_FREE char *path =
             **given == '~' ? place_expand(*given, masker->inputs->places->home) : strdup(*given);
-        CHECK(path ? path_resolve(path, &place) : -ENOMEM, masker->error, "--mask '%s'", *given);
+        CHECK(path ? host_resolve(masker->inputs->host, path, &place) : -ENOMEM, masker->error, "--mask '%s'",
+              *given);
         if (path_below(place.path, "/proc") || path_below(place.path, "/sys") || streq(place.path, "/dev"))
             return refuse(masker->error, "--mask '%s': the sandbox has its own /proc, /sys and /dev", *given);
         if (!is_lifted(masker, place.path))
@@ -216,33 +222,24 @@ static int hide_asked(struct masker *masker) {
 
 /* A read-only mount does not stop connect(). Overlays do, and so does Landlock from ABI 9. */
 static int hide_sockets(struct masker *masker) {
-    AUTO(strings_free) struct strings sockets = {0};
-    if (landlock_abi() >= LANDLOCK_ABI_SOCKETS)
-        return 0;
-    CHECK(host_sockets(&sockets), masker->error, "cannot list the host's sockets");
-    FOR_EACH(path, &sockets) {
+    FOR_EACH(path, &masker->inputs->host->sockets) {
         AUTO(resolved_free) struct resolved place = {0};
         const struct view_entry *cover = view_cover(masker->view, *path);
-        if (cover && (cover->kind == VIEW_BIND || is_in_plain_root(masker, *path, true)) &&
-            path_resolve(*path, &place) == 0 && S_ISSOCK(place.mode))
+        if (cover && (cover->kind == VIEW_RO_BIND || is_in_plain_root(masker, *path, true)) &&
+            host_resolve(masker->inputs->host, *path, &place) == 0 && S_ISSOCK(place.mode))
             TRY(hide(masker, &place, false));
     }
     return 0;
 }
 
-/* By descriptor, since the file may be in the workspace, whose owner can swap it for a link meanwhile. */
+/* Root must not read out for the sandbox what only root can read, beyond git's identity. */
 static int read_configuration(const struct masker *masker, const struct resolved *place, bool is_identity,
                               struct buffer *text) {
-    const struct identity *identity = &masker->inputs->group->identity;
-    AUTO_CLOSE int fd = open_canonical(place->path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    struct stat status;
-    TRY(fd);
-    TRY(sys(fstat(fd, &status)));
-    /* The supervisor must not read out for the sandbox what only root can read, beyond git's identity. */
-    if ((identity_is_shifted(identity) && !is_identity && !(status.st_mode & S_IROTH)) ||
-        !identity_may_follow(identity, place))
-        return -EACCES;
-    return read_all(fd, text, MAX_CONFIGURATION);
+    const struct view_inputs *inputs = masker->inputs;
+    mode_t required = identity_is_shifted(inputs->identity) && !is_identity ? S_IROTH : 0;
+    return view_may_follow(inputs, place)
+               ? inputs->host->ask->read(place->path, required, text, MAX_CONFIGURATION)
+               : -EACCES;
 }
 
 /* Shows a configuration file without its secrets. Leaves its whole text in `text`. */
@@ -250,7 +247,7 @@ static int show_redacted(struct masker *masker, const char *pattern, redactor *r
     const struct view_inputs *inputs = masker->inputs;
     AUTO(resolved_free) struct resolved place = {0};
     AUTO(buffer_free) struct buffer harmless = {0};
-    int found = view_resolve(pattern, inputs->places->real_home, &place);
+    int found = view_resolve(masker->inputs->host, pattern, inputs->places->real_home, &place);
     if (found == -ENOMEM)
         return out_of_memory(masker->error);
     if (found == -EACCES)
@@ -260,14 +257,14 @@ static int show_redacted(struct masker *masker, const char *pattern, redactor *r
         return 0;
     /* A file that is mounted by itself has nothing under it for a mask to cover: the copy takes its place. */
     struct view_entry *alone = view_find(masker->view, place.path);
-    if (alone && alone->kind == VIEW_BIND && redact)
+    if (alone && alone->kind == VIEW_RO_BIND && redact)
         view_drop(masker->view, alone);
     bool shown = view_shows_host(masker->view, place.path);
     if (read_configuration(masker, &place, redact == redact_gitconfig, text) < 0)
         return shown ? hide(masker, &place, false) : 0;
     bool dropped = redact && redact(buffer_text(text), &harmless);
-    CHECK(buffer_status(&harmless) ?: view_put_links(masker->view, &place.links), masker->error,
-          "cannot plan the masks");
+    CHECK(buffer_status(&harmless) ?: view_put_links(masker->view, masker->inputs->host, &place.links),
+          masker->error, "cannot redact %s", place.path);
     if (shown && !dropped)
         return 0;
     if (shown && strings_add(&masker->view->masked, place.path) < 0)
@@ -309,7 +306,7 @@ static int show_configuration(struct masker *masker) {
 
 static int resolve_unmask(struct masker *masker, const char *given, struct resolved *place) {
     const struct view_inputs *inputs = masker->inputs;
-    TRY(layout_resolve(inputs->layout, inputs->places, "--unmask", given, place, masker->error));
+    TRY(view_resolve_given(inputs, "--unmask", given, place, masker->error));
     if (path_below_any(place->path, &masker->view->own))
         return refuse(masker->error, "--unmask '%s': specjail's own directories stay masked", given);
     return 0;

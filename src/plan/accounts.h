@@ -2,6 +2,6 @@
  * root's files seem to belong to nobody. */
 #pragma once
 
-#include "jail/view.h"
+#include "plan/view.h"
 
 int accounts_show(struct view *view, const struct view_inputs *inputs);

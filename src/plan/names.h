@@ -1,6 +1,6 @@
 /* The sandbox's /etc/resolv.conf and /etc/hosts, which send every lookup to its own DNS. */
 #pragma once
 
-#include "jail/view.h"
+#include "plan/view.h"
 
-int names_show(struct view *view, const struct network_policy *policy);
+int names_show(struct view *view, const struct view_inputs *inputs);

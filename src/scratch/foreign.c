@@ -1,4 +1,4 @@
-#include "jail/foreign.h"
+#include "scratch/foreign.h"
 
 #include <dirent.h>
 

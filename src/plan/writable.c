@@ -1,10 +1,11 @@
-#include "jail/writable.h"
+#include "plan/writable.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/text.h"
-#include "jail/host.h"
+#include "host/tables.h"
 #include "policy/tables.h"
 
 static int put_optional(struct view *view, enum view_kind kind, const char *path, const char *text) {
@@ -18,8 +19,9 @@ static int put_optional(struct view *view, enum view_kind kind, const char *path
 /* An overlay on all of /usr would cost much and, since it cannot reach across mounts, might show less. */
 static bool can_cover(const struct view_inputs *inputs, const struct view_entry *cover,
                       const struct resolved *place) {
-    return S_ISDIR(place->mode) && (cover->kind == VIEW_SEALED || !streq(cover->path, place->path)) &&
-           access(place->path, W_OK) == 0 && !mount_inside(inputs->mounts, place->path);
+    return S_ISDIR(place->mode) && (cover->kind == VIEW_RO_OVERLAY || !streq(cover->path, place->path)) &&
+           inputs->host->ask->access(place->path, W_OK) == 0 &&
+           !mount_inside(&inputs->host->mounts, place->path);
 }
 
 static int make_writable(struct view *view, const struct view_inputs *inputs, const struct resolved *place) {
@@ -31,7 +33,7 @@ static int make_writable(struct view *view, const struct view_inputs *inputs, co
     }
     if (cover->kind == VIEW_PRIVATE && !view_find(view, place->path))
         return put_optional(view, VIEW_PLAIN, place->path, "");
-    if (cover->kind <= VIEW_SEALED && can_cover(inputs, cover, place))
+    if (cover->kind <= VIEW_RO_OVERLAY && can_cover(inputs, cover, place))
         return put_optional(view, VIEW_THROWAWAY, place->path, "");
     return 0;
 }
@@ -40,19 +42,19 @@ int writable_plan(struct view *view, const struct view_inputs *inputs) {
     for (const char *const *name = writable_variables; *name; name++) {
         AUTO(resolved_free) struct resolved place = {0};
         const char *value = absolute_variable(*name);
-        if (!value || path_resolve(value, &place) < 0 || (place.mode && !S_ISDIR(place.mode)) ||
+        if (!value || host_resolve(inputs->host, value, &place) < 0 || (place.mode && !S_ISDIR(place.mode)) ||
             layout_escaping_link(inputs->layout, &place) || view_is_kernels(place.path) ||
             path_below(inputs->places->real_home, place.path))
             continue;
-        TRY(view_put_links(view, &place.links) ?: make_writable(view, inputs, &place));
+        TRY(view_put_links(view, inputs->host, &place.links) ?: make_writable(view, inputs, &place));
     }
     return 0;
 }
 
-const char *writable_variable(const struct view *view, const char *name) {
+const char *writable_variable(const struct view *view, const struct host_facts *host, const char *name) {
     AUTO(resolved_free) struct resolved place = {0};
     const char *value = absolute_variable(name);
-    if (!value || path_resolve(value, &place) < 0 || path_below_any(place.path, &view->masked))
+    if (!value || host_resolve(host, value, &place) < 0 || path_below_any(place.path, &view->masked))
         return NULL;
     const struct view_entry *cover = view_cover(view, place.path);
     return cover && (cover->kind == VIEW_THROWAWAY || cover->kind == VIEW_ROOT || cover->kind == VIEW_PRIVATE)

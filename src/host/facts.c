@@ -1,0 +1,95 @@
+#include "host/facts.h"
+
+#include <glob.h>
+#include <grp.h>
+#include <pwd.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+
+#include "base/cursor.h"
+#include "host/tables.h"
+#include "policy/places.h"
+
+#define LANDLOCK_CREATE_RULESET_VERSION 1
+
+int landlock_abi(void) {
+    return sys(syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
+}
+
+static int real_lstat(const char *path, struct stat *status) {
+    return sys(lstat(path, status));
+}
+
+static int real_access(const char *path, int mode) {
+    return sys(access(path, mode));
+}
+
+static int real_list(const char *directory, struct strings *names) {
+    AUTO_CLOSE int fd = open_canonical(directory, O_PATH | O_DIRECTORY);
+    return fd < 0 ? fd : directory_list(fd, names);
+}
+
+/* The mode is checked on the descriptor, since the file's owner can swap it after any check by path. */
+static int real_read(const char *path, mode_t required, struct buffer *text, size_t limit) {
+    AUTO_CLOSE int fd = open_canonical(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    struct stat status;
+    TRY(fd);
+    TRY(sys(fstat(fd, &status)));
+    return (status.st_mode & required) == required ? read_all(fd, text, limit) : -EACCES;
+}
+
+static int real_glob(const char *pattern, struct strings *paths) {
+    AUTO(globfree) glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        TRY(strings_add(paths, found.gl_pathv[i]));
+    return 0;
+}
+
+static bool real_has_acl(const char *path) {
+    return lgetxattr(path, "system.posix_acl_access", NULL, 0) >= 0 ||
+           lgetxattr(path, "system.posix_acl_default", NULL, 0) >= 0;
+}
+
+static char *real_passwd_line(uid_t uid) {
+    const struct passwd *user = getpwuid(uid);
+    return user ? string_format("%s:x:%u:%u:%s:%s:%s\n", user->pw_name, user->pw_uid, user->pw_gid,
+                                user->pw_gecos ?: "", user->pw_dir, user->pw_shell)
+                : NULL;
+}
+
+static char *real_group_line(gid_t gid) {
+    const struct group *group = getgrgid(gid);
+    return group ? string_format("%s:x:%u:\n", group->gr_name, group->gr_gid) : NULL;
+}
+
+int host_facts_gather(struct host_facts *host, struct error *error) {
+    static const struct host_lookups real = {real_lstat,       real_access,    read_host_link, real_list,
+                                             real_read,        real_glob,      real_has_acl,   passwd_home,
+                                             real_passwd_line, real_group_line};
+    char name[HOST_NAME_MAX + 1] = "";
+    gethostname(name, sizeof name - 1);
+    *host = (struct host_facts){&real, geteuid(), getegid(), .has_domain = strchr(name, '.')};
+    CHECK(host_mounts(&host->mounts), error, "cannot read the host's mounts");
+    if (landlock_abi() < LANDLOCK_ABI_SOCKETS)
+        CHECK(host_sockets(&host->sockets), error, "cannot list the host's sockets");
+    return 0;
+}
+
+void host_facts_free(struct host_facts *host) {
+    strings_free(&host->mounts);
+    strings_free(&host->sockets);
+}
+
+int host_resolve(const struct host_facts *host, const char *path, struct resolved *resolved) {
+    struct stat status;
+    TRY(path_resolve_in(path, host->ask->read_link, NULL, resolved));
+    resolved->mode = host->ask->lstat(resolved->path, &status) == 0 ? status.st_mode : 0;
+    return 0;
+}
+
+int host_read(const struct host_facts *host, const char *path, struct buffer *text, size_t limit) {
+    AUTO(resolved_free) struct resolved file = {0};
+    TRY(path_resolve_in(path, host->ask->read_link, NULL, &file));
+    return host->ask->read(file.path, 0, text, limit);
+}

@@ -1,0 +1,50 @@
+/* All that planning a jail may learn about the host. The planner makes no system call of its own, so its unit
+ * tests put a table in the host's place. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/path.h"
+
+/* The first ABI that keeps a process from connecting to a named Unix socket outside its domain. */
+#define LANDLOCK_ABI_SOCKETS 9
+
+/* The kernel's Landlock ABI, or a negative errno. */
+int landlock_abi(void);
+
+/* Lookups, since which paths matter shows only as the plan grows. None changes anything. */
+struct host_lookups {
+    int (*lstat)(const char *path, struct stat *status);
+    int (*access)(const char *path, int mode);
+    link_reader *read_link;
+    /* These two take a canonical path, and fail if a link has appeared in it. */
+    int (*list)(const char *directory, struct strings *names);
+    /* Appends a file's contents. -EACCES unless its mode has all the bits of `required`. */
+    int (*read)(const char *path, mode_t required, struct buffer *text, size_t limit);
+    int (*glob)(const char *pattern, struct strings *paths);
+    bool (*has_acl)(const char *path);
+    /* Each gives a new string, or NULL if there is no such id. */
+    char *(*home_of)(uid_t uid);
+    char *(*passwd_line)(uid_t uid);
+    char *(*group_line)(gid_t gid);
+};
+
+struct host_facts {
+    const struct host_lookups *ask;
+    uid_t uid; /* the supervisor's effective ids */
+    gid_t gid;
+    struct strings mounts;  /* every mount point */
+    struct strings sockets; /* the paths of bound Unix sockets, unless Landlock can refuse them */
+    bool has_domain;        /* the machine's name has a dot */
+};
+
+/* host_facts_free() is due whatever the result. */
+int host_facts_gather(struct host_facts *host, struct error *error);
+void host_facts_free(struct host_facts *host);
+
+/* path_resolve(), on that host. */
+int host_resolve(const struct host_facts *host, const char *path, struct resolved *resolved);
+/* As `ask->read`, for a path that may hold links. */
+int host_read(const struct host_facts *host, const char *path, struct buffer *text, size_t limit);
