@@ -131,8 +131,9 @@ static int refuse_held(const struct objections *held, struct error *reason) {
                   first->path, first->why, buffer_text(&word));
 }
 
-/* Without `with_parts`, a file of which only a part is known cannot be read, which the roles take for the
- * worst. With it, the part stands for the file, which serves only the search for secrets. */
+/* Without `with_parts`, a file of which only a part is known cannot be read, which the search for protected
+ * paths takes for the worst. With it, the part stands for the file, which serves only the search for secrets.
+ */
 static int consult(struct file_access *access, const struct file_writes *writes, struct changes *changes,
                    bool with_parts) {
     const struct file_call *call = access->call;

@@ -2,8 +2,10 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "changes/inspector.h"
 
 #define MAX_INDEX (256 * MIB)
+#define TIMEOUT (60 * SECOND)
 #define STAT_BEFORE_MODE 24
 #define STAT_AFTER_MODE 12
 #define EXTENDED_FLAG 0x40
@@ -54,12 +56,27 @@ static uint64_t digest(struct reader in, size_t id_size) {
     return in.failed || in.left != id_size ? 0 : hash;
 }
 
-uint64_t git_index_digest(int fd) {
-    AUTO(buffer_free) struct buffer bytes = {0};
-    if (fd < 0 || lseek(fd, 0, SEEK_SET) < 0 || read_all(fd, &bytes, MAX_INDEX) < 0)
-        return 0;
+uint64_t git_index_parse(const char *data, size_t size) {
     /* The file does not say whether its repository uses SHA-1 or SHA-256. */
-    return digest(reader_of(bytes.data, bytes.size), 20) ?: digest(reader_of(bytes.data, bytes.size), 32);
+    return digest(reader_of(data, size), 20) ?: digest(reader_of(data, size), 32);
+}
+
+int git_index_main(struct helper_job *job, struct error *error) {
+    AUTO(buffer_free) struct buffer bytes = {0};
+    AUTO_CLOSE int fd = fds_shift(&job->fds);
+    TRY(sys(lseek(fd, 0, SEEK_SET)) ?: read_all(fd, &bytes, MAX_INDEX));
+    buffer_put_u64(&job->answer, git_index_parse(bytes.data, bytes.size));
+    return 0;
+}
+
+uint64_t git_index_digest(int fd) {
+    AUTO(buffer_free) struct buffer answer = {0};
+    struct error ignored;
+    if (fd < 0 ||
+        helper_call(&(struct helper_request){"git-index", NULL, &fd, 1, TIMEOUT}, &answer, &ignored) < 0)
+        return 0;
+    struct reader in = reader_of(answer.data, answer.size);
+    return read_u64(&in);
 }
 
 bool git_index_is(const struct manifest *manifest, uint32_t index) {

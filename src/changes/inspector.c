@@ -1,108 +1,83 @@
 #include "changes/inspector.h"
 
-#include <poll.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-
 #include "base/capture.h"
-#include "base/clock.h"
-#include "base/process.h"
-#include "base/socket.h"
-#include "jail/confine.h"
 
-#define MAX_MEMORY (4 * GIB)
-
-struct sources {
-    int fds[2 * MAX_ROOTS + 2];
-    size_t count;
-};
-
-static struct sources sources_of(const struct changes *changes) {
-    struct sources sources = {0};
-    for (size_t i = 0; i < changes->host.count; i++)
-        sources.fds[sources.count++] = changes->host.tops[i];
-    for (size_t i = 0; i < changes->layers.count; i++)
-        sources.fds[sources.count++] = changes->layers.tops[i];
-    if (changes->is_kept)
-        sources.fds[sources.count++] = changes->store;
-    return sources;
+static void put_proposed(struct buffer *out, const struct changes *changes) {
+    buffer_put_u8(out, changes->proposed != NULL);
+    for (size_t i = 0; changes->proposed && i < changes->manifest.count; i++) {
+        buffer_put_u8(out, changes->proposed[i] != NULL);
+        if (changes->proposed[i])
+            buffer_put_string(out, changes->proposed[i]);
+    }
 }
 
-static int work(struct changes *changes, const struct inspection *inspection, int out, struct error *error) {
-    struct sources sources = sources_of(changes);
-    struct libgit2 git;
-    if (inspection->needs_git)
-        TRY(libgit2_load(&git, error));
-    if (inspection->reads_host)
-        sources.fds[sources.count++] = open_at(AT_FDCWD, "/", O_PATH);
-    /* Once confined it could no longer do this when a file's mode calls for it. */
-    override_own_modes();
-    setrlimit(RLIMIT_DATA, &(struct rlimit){MAX_MEMORY, MAX_MEMORY});
-    TRY(confine_reader(sources.fds, sources.count, error));
-    /* Only now, when it cannot spend 20 ms on reading the system's certificates. */
-    if (inspection->needs_git && git.libgit2_init() < 0)
-        return refuse(error, "libgit2 does not start");
-    CHECK(inspection->job(changes, inspection->needs_git ? &git : NULL, inspection->argument, out), error,
-          "cannot read the changed files");
+static int read_proposed(struct reader *in, struct changes *changes) {
+    if (!read_u8(in))
+        return 0;
+    const char **texts = calloc(changes->manifest.count, sizeof *texts);
+    changes->proposed = texts;
+    for (size_t i = 0; texts && i < changes->manifest.count; i++)
+        texts[i] = read_u8(in) ? read_string(in) : NULL;
+    return texts ? 0 : -ENOMEM;
+}
+
+int inspector_start(struct helper *helper, const struct changes *changes, const struct inspection *inspection,
+                    struct error *error) {
+    AUTO(buffer_free) struct buffer input = {0};
+    bool has_plan = inspection->plan && inspection->plan != &changes->manifest;
+    int fds[2 * MAX_ROOTS + 1];
+    size_t count = 0;
+    for (size_t i = 0; i < changes->host.count; i++)
+        fds[count++] = changes->host.tops[i];
+    for (size_t i = 0; i < changes->layers.count; i++)
+        fds[count++] = changes->layers.tops[i];
+    if (changes->is_kept)
+        fds[count++] = changes->store;
+    buffer_put_u8(&input, changes->host.count);
+    buffer_put_u8(&input, changes->layers.count);
+    buffer_put_u8(&input, changes->is_kept);
+    manifest_encode(&input, &changes->manifest);
+    put_proposed(&input, changes);
+    buffer_put_u8(&input, has_plan);
+    if (has_plan)
+        manifest_encode(&input, inspection->plan);
+    buffer_add(&input, inspection->argument->data, inspection->argument->size);
+    input.failed |= inspection->argument->failed;
+    return helper_start(
+        helper, &(struct helper_request){inspection->role, &input, fds, count, inspection->timeout}, error);
+}
+
+static int decode(struct helper_job *job, struct changes *changes, struct manifest *plan) {
+    struct reader *in = &job->input;
+    size_t hosts = read_u8(in), layers = read_u8(in);
+    changes->is_kept = read_u8(in);
+    if (MAX(hosts, layers) > MAX_ROOTS)
+        return -EBADMSG;
+    while (hosts--)
+        TRY(forest_add(&changes->host, fds_shift(&job->fds)));
+    while (layers--)
+        TRY(forest_add(&changes->layers, fds_shift(&job->fds)));
+    changes->store = fds_shift(&job->fds);
+    TRY(manifest_decode(in, &changes->manifest));
+    TRY(read_proposed(in, changes));
+    if (read_u8(in))
+        return manifest_decode(in, plan);
+    *plan = changes->manifest;
+    return in->failed ? -EBADMSG : 0;
+}
+
+int inspector_accept(struct helper_job *job, struct inspected *inspected, struct error *error) {
+    *inspected = (struct inspected){0};
+    CHECK(decode(job, &inspected->changes, &inspected->plan), error,
+          "the inspector cannot read the manifest");
     return 0;
 }
 
-static int relay(int in, const struct inspection *inspection) {
-    char chunk[64 * KIB];
-    for (int64_t left = inspection->timeout;;) {
-        struct timespec wait = to_timespec(MAX(left, 0));
-        left += clock_now();
-        int ready = sys(ppoll(&(struct pollfd){.fd = in, .events = POLLIN}, 1, &wait, NULL));
-        left -= clock_now();
-        if (ready == -EINTR)
-            continue;
-        if (ready <= 0 || left < 0)
-            return ready < 0 ? ready : -ETIMEDOUT;
-        int size = sys(read(in, chunk, sizeof chunk));
-        if (size <= 0)
-            return size;
-        TRY(inspection->receive(inspection->context, chunk, size));
-    }
-}
-
-static int run(struct changes *changes, const struct inspection *inspection, struct error *shared) {
-    struct sources kept = sources_of(changes);
-    int ends[2];
-    CHECK(sys(pipe2(ends, O_CLOEXEC)), shared, "cannot start the inspector");
-    AUTO_CLOSE int in = ends[0];
-    kept.fds[kept.count++] = ends[1];
-    cursor_reset(&changes->host.cursor);
-    cursor_reset(&changes->layers.cursor);
-    pid_t pid = helper_fork(kept.fds, kept.count);
-    if (pid == 0)
-        _exit(-work(changes, inspection, ends[1], shared));
-    close(ends[1]);
-    CHECK(pid, shared, "cannot start the inspector");
-    int result = relay(in, inspection);
-    if (result < 0) {
-        process_end(&pid);
-        return fail(shared, result, "cannot read the changed files");
-    }
-    int status = process_wait(pid);
-    if (status < 0 || !WIFEXITED(status))
-        return refuse(shared, "the inspector crashed on the changed files");
-    /* Only a failure of work() leaves a message: the helper's own start, or a library, may exit without. */
-    if (WEXITSTATUS(status) && !*shared->text)
-        return refuse(shared, "the inspector ended with status %d on the changed files", WEXITSTATUS(status));
-    return -WEXITSTATUS(status);
-}
-
-int inspect(struct changes *changes, const struct inspection *inspection, struct error *error) {
-    struct error *shared =
-        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED)
-        return out_of_memory(error);
-    int result = run(changes, inspection, shared);
-    if (result < 0)
-        error_set(error, 0, "%.*s", (int)sizeof shared->text, shared->text);
-    munmap(shared, sizeof *shared);
-    return result;
+int inspect(const struct changes *changes, const struct inspection *inspection, helper_receive *receive,
+            void *context, struct error *error) {
+    struct helper helper;
+    TRY(inspector_start(&helper, changes, inspection, error));
+    return helper_finish(&helper, receive, context, error);
 }
 
 int receive_into_capture(void *context, const char *data, size_t size) {

@@ -1,26 +1,33 @@
-/* The inspector: a confined helper with a deadline, in which all parsing of a run's files happens. It can
- * read, compute and answer, and nothing else. */
+/* The inspector: the helpers that parse a run's files. Each is handed the manifest, and the directories that
+ * hold its contents, and can read nothing else. See helper/roles.c for their roles. */
 #pragma once
 
-#include "base/error.h"
 #include "base/helper.h"
 #include "changes/changes.h"
-#include "changes/libgit2.h"
 
 struct inspection {
-    /* Runs in the inspector, and writes its answer to `out`. `git` is NULL unless `needs_git`. */
-    int (*job)(struct changes *changes, const struct libgit2 *git, const void *argument, int out);
-    const void *argument;
-    bool needs_git;
-    bool reads_host; /* beyond the transaction's own directories */
-    int64_t timeout; /* for the inspector's own work; time spent in `receive` does not count */
-    /* Runs in the caller, for each piece of the answer. */
-    int (*receive)(void *context, const char *data, size_t size);
-    void *context;
+    const char *role;
+    const struct manifest *plan;   /* or NULL */
+    const struct buffer *argument; /* what the helper finds left in its input */
+    int64_t timeout;
 };
 
-/* -ETIMEDOUT if the job took too long, else what the job or `receive` returned. */
-int inspect(struct changes *changes, const struct inspection *inspection, struct error *error);
-
+/* Starts the helper. helper_finish() gets its answer. */
+int inspector_start(struct helper *helper, const struct changes *changes, const struct inspection *inspection,
+                    struct error *error);
+/* Does both. */
+int inspect(const struct changes *changes, const struct inspection *inspection, helper_receive *receive,
+            void *context, struct error *error);
 /* Its context is a struct capture. */
-int receive_into_capture(void *context, const char *data, size_t size);
+helper_receive receive_into_capture;
+
+/* The helper's side. It lasts until the process exits. */
+struct inspected {
+    struct changes changes;
+    struct manifest plan; /* the manifest itself, if no plan was handed over */
+};
+int inspector_accept(struct helper_job *job, struct inspected *inspected, struct error *error);
+
+/* For git_index_digest(). That header's names collide with libgit2's, so the table of roles cannot include
+ * it. */
+helper_function git_index_main;

@@ -4,11 +4,18 @@
 
 #define SONAME "libgit2.so." LIBGIT2_SOVERSION
 
-int libgit2_load(struct libgit2 *git, struct error *error) {
+static struct libgit2 functions;
+
+int libgit2_load(struct helper_job *job, struct error *error) {
     static const struct symbol symbols[] = {
 #define SYMBOL(name) {"git_" #name, offsetof(struct libgit2, name)},
         LIBGIT2_FUNCTIONS(SYMBOL)
 #undef SYMBOL
     };
-    return library_load(SONAME, "makes patches", symbols, COUNT(symbols), git, error);
+    return library_load(SONAME, "makes patches", symbols, COUNT(symbols), &functions, error);
+}
+
+int libgit2_start(const struct libgit2 **git, struct error *error) {
+    *git = &functions;
+    return functions.libgit2_init() < 0 ? refuse(error, "libgit2 does not start") : 0;
 }

@@ -5,7 +5,7 @@
 #include <git2.h>
 #include <git2/sys/repository.h>
 
-#include "base/error.h"
+#include "base/helper.h"
 
 // clang-format off
 #define LIBGIT2_FUNCTIONS(X) \
@@ -20,4 +20,7 @@ struct libgit2 {
 #undef MEMBER
 };
 
-int libgit2_load(struct libgit2 *git, struct error *error);
+/* Before the helper is confined. */
+helper_function libgit2_load;
+/* After it is confined, when it cannot spend 20 ms on reading the system's certificates. */
+int libgit2_start(const struct libgit2 **git, struct error *error);

@@ -142,28 +142,27 @@ static int fill(struct changes *changes, const struct ignorer *ignorer, size_t l
     return 0;
 }
 
-struct order {
-    const char *global_rules;
-    size_t limit;
-};
-
-static int job(struct changes *changes, const struct libgit2 *git, const void *argument, int out) {
-    const struct order *order = argument;
+int overview_main(struct helper_job *job, struct error *error) {
+    struct inspected inspected;
+    struct changes *changes = &inspected.changes;
+    const struct libgit2 *git;
     struct ignorer ignorer;
     AUTO(overview_free) struct overview overview = {0};
-    AUTO(buffer_free) struct buffer answer = {0};
-    TRY(ignorer_start(&ignorer, git, changes, order->global_rules));
-    TRY(fill(changes, &ignorer, order->limit, &overview));
-    buffer_put_u32(&answer, overview.more);
+    TRY(inspector_accept(job, &inspected, error) ?: libgit2_start(&git, error));
+    size_t limit = read_u64(&job->input);
+    AUTO_FREE char *global_rules = read_string(&job->input);
+    TRY(reader_finish(&job->input) ?: ignorer_start(&ignorer, git, changes, global_rules));
+    TRY(fill(changes, &ignorer, limit, &overview));
+    buffer_put_u32(&job->answer, overview.more);
     FOR_EACH(row, &overview) {
         if (row->kind == ROW_UNCOUNTED)
             count_lines(changes, git, row);
-        buffer_put_u8(&answer, row->kind);
-        buffer_put_u32(&answer, row->entry);
-        buffer_put_u32(&answer, row->added);
-        buffer_put_u32(&answer, row->removed);
+        buffer_put_u8(&job->answer, row->kind);
+        buffer_put_u32(&job->answer, row->entry);
+        buffer_put_u32(&job->answer, row->added);
+        buffer_put_u32(&job->answer, row->removed);
     }
-    return buffer_status(&answer) ?: write_all(out, answer.data, answer.size);
+    return 0;
 }
 
 static int decode(struct reader in, size_t entries, size_t limit, struct overview *overview) {
@@ -183,11 +182,12 @@ static int decode(struct reader in, size_t entries, size_t limit, struct overvie
 int overview_make(struct changes *changes, const char *global_rules, size_t limit,
                   struct overview *overview) {
     AUTO(buffer_free) struct buffer answer = {0};
-    struct order order = {global_rules, limit};
-    struct inspection inspection = {
-        job, &order, .needs_git = true, .timeout = TIMEOUT, receive_into_buffer, &answer};
+    AUTO(buffer_free) struct buffer argument = {0};
+    struct inspection inspection = {"summary", NULL, &argument, TIMEOUT};
     struct error ignored;
-    if (inspect(changes, &inspection, &ignored) == 0 &&
+    buffer_put_u64(&argument, limit);
+    buffer_put_string(&argument, global_rules);
+    if (inspect(changes, &inspection, receive_into_buffer, &answer, &ignored) == 0 &&
         decode(reader_of(answer.data, answer.size), changes->manifest.count, limit, overview) == 0)
         return 0;
     return fill(changes, NULL, limit, overview);

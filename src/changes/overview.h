@@ -1,6 +1,7 @@
 /* The few rows that sum a run's changes up for a person. */
 #pragma once
 
+#include "base/helper.h"
 #include "changes/changes.h"
 
 enum row_kind {
@@ -30,3 +31,5 @@ struct overview {
  * If the inspector fails, the rows are plain. `global_rules` is the text of the user's own ignore file. */
 int overview_make(struct changes *changes, const char *global_rules, size_t limit, struct overview *overview);
 void overview_free(struct overview *overview);
+
+helper_function overview_main;

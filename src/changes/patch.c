@@ -212,7 +212,8 @@ static bool step_is_in_git(const struct manifest *manifest, uint32_t index, uint
     return index < *end_of_git;
 }
 
-static int write_patch(struct changes *changes, const struct libgit2 *git, const void *scope, int out) {
+static int write_patch(struct changes *changes, const struct libgit2 *git, const struct patch_scope *scope,
+                       int out) {
     struct writer writer = {changes, git, scope};
     const struct manifest *manifest = &changes->manifest;
     int result = 0;
@@ -226,6 +227,19 @@ static int write_patch(struct changes *changes, const struct libgit2 *git, const
     }
     buffer_free(&writer.out);
     return result ?: writer.incomplete ? INCOMPLETE : 0;
+}
+
+int patch_main(struct helper_job *job, struct error *error) {
+    struct inspected inspected;
+    const struct libgit2 *git;
+    TRY(inspector_accept(job, &inspected, error) ?: libgit2_start(&git, error));
+    struct patch_scope scope = {read_u8(&job->input)};
+    scope.with_git_settings = read_u8(&job->input);
+    if (job->input.left)
+        scope.chosen = (const bool *)read_bytes(&job->input, inspected.changes.manifest.count);
+    CHECK(reader_finish(&job->input) ?: write_patch(&inspected.changes, git, &scope, job->socket), error,
+          "cannot read the changed files");
+    return 0;
 }
 
 size_t patch_count_omitted(const struct manifest *manifest, const struct patch_scope *scope) {
@@ -243,10 +257,15 @@ size_t patch_count_omitted(const struct manifest *manifest, const struct patch_s
 }
 
 int patch_write(struct changes *changes, const struct patch_scope *scope, int64_t timeout,
-                int (*receive)(void *context, const char *data, size_t size), void *context,
-                struct error *error) {
-    struct inspection inspection = {write_patch,        scope,   .needs_git = true,
-                                    .timeout = timeout, receive, context};
-    int result = manifest_count_changes(&changes->manifest) ? inspect(changes, &inspection, error) : 0;
+                helper_receive *receive, void *context, struct error *error) {
+    AUTO(buffer_free) struct buffer argument = {0};
+    if (!manifest_count_changes(&changes->manifest))
+        return 0;
+    buffer_put_u8(&argument, scope->root);
+    buffer_put_u8(&argument, scope->with_git_settings);
+    if (scope->chosen)
+        buffer_add(&argument, scope->chosen, changes->manifest.count);
+    int result =
+        inspect(changes, &(struct inspection){"patch", NULL, &argument, timeout}, receive, context, error);
     return result == INCOMPLETE ? 1 : result;
 }

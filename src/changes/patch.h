@@ -4,6 +4,7 @@
 #pragma once
 
 #include "changes/inspector.h"
+#include "changes/libgit2.h"
 
 /* A larger file appears as "Binary files … differ", without its contents. */
 #define PATCH_MAX_FILE (64 * MIB)
@@ -19,12 +20,12 @@ void patch_choose(const struct manifest *manifest, uint32_t index, bool *chosen)
 
 /* Hands the patch to `receive` in pieces. Returns 1 if the contents of some file are missing from it. */
 int patch_write(struct changes *changes, const struct patch_scope *scope, int64_t timeout,
-                int (*receive)(void *context, const char *data, size_t size), void *context,
-                struct error *error);
+                helper_receive *receive, void *context, struct error *error);
 
 /* The number of changes, of those chosen or else of the root's, that leave no trace in the patch. */
 size_t patch_count_omitted(const struct manifest *manifest, const struct patch_scope *scope);
 
+helper_function patch_main;
 /* In the inspector: the difference of two versions of an entry, of which `from` or `to` may be NO_ENTRY. */
 int patch_compute(struct changes *changes, const struct libgit2 *git, uint32_t from, uint32_t to,
                   bool with_binary, struct buffer contents[2], git_patch **patch);

@@ -4,7 +4,7 @@
 
 #include "base/path.h"
 #include "changes/plan.h"
-#include "changes/roles.h"
+#include "changes/protected_paths.h"
 #include "gate/leaks.h"
 #include "gate/secrets.h"
 
@@ -24,14 +24,14 @@ static int read_watched(struct rego_arena *arena, const struct policy *policy, s
         CHECK(strings_add(&watched->policy_files, (*file)->path), error, "cannot list the policy files");
     TRY(rego_evaluate(rego_plan_default(), arena, "specjail/changes/watched", rego_object(arena), &table,
                       error));
-    for (enum role role = ROLE_NONE + 1; role < ROLE_COUNT; role++) {
-        const struct rego_value *paths = rego_get(table, role_names[role]);
+    for (enum protection protection = PROTECTED_NONE + 1; protection < PROTECTED_COUNT; protection++) {
+        const struct rego_value *paths = rego_get(table, protection_names[protection]);
         for (size_t i = 0; i < rego_count(paths); i++) {
             const char *path = rego_chars(rego_item(paths, i), NULL), *name = path_last_name(path);
             struct watched_name *row = LIST_ADD(watched);
             if (row)
-                *row =
-                    (struct watched_name){name == path ? NULL : strndup(path, name - path - 1), name, role};
+                *row = (struct watched_name){name == path ? NULL : strndup(path, name - path - 1), name,
+                                             protection};
             if (!row || (name != path && !row->parent))
                 return out_of_memory(error);
         }
@@ -86,7 +86,7 @@ static struct rego_value *describe_place(struct describer *describer, uint32_t i
 }
 
 static const struct rego_value *describe_change(struct describer *describer, uint32_t index,
-                                                enum change_kind kind, enum role role) {
+                                                enum change_kind kind, enum protection protection) {
     struct rego_arena *arena = &describer->arena;
     const struct entry *entry = &describer->plan->items[index];
     const struct version *version = entry->after.mode ? &entry->after : &entry->before;
@@ -107,27 +107,28 @@ static const struct rego_value *describe_change(struct describer *describer, uin
         put_path(describer, change, "to", entry->peer);
     if (version->target)
         rego_put(arena, change, "target", rego_text(arena, version->target));
-    if (role)
-        rego_put(arena, change, "role", rego_text(arena, role_names[role]));
+    if (protection)
+        rego_put(arena, change, "role", rego_text(arena, protection_names[protection]));
     describer->kinds[kind] += !is_old_name;
     if (kind != CHANGE_DELETED && __builtin_add_overflow(describer->bytes, size, &describer->bytes))
         describer->bytes = UINT64_MAX;
     return change;
 }
 
-/* Two things are listed that a report would not name: a directory that has a role, and the old name of a
+/* Two things are listed that a report would not name: a protected directory, and the old name of a
  * rename, or else `mv` would pass every rule that guards a path. */
-static const struct rego_value *describe_changes(struct describer *describer, const uint8_t *roles) {
+static const struct rego_value *describe_changes(struct describer *describer, const uint8_t *protections) {
     struct rego_value *changes = rego_array(&describer->arena);
     for (uint32_t index = 0; index < describer->plan->count; index++) {
         const struct entry *entry = &describer->plan->items[index];
         enum change_kind kind =
             entry->action == ACTION_SKIP ? CHANGE_NONE : change_kind(describer->plan, index);
         bool is_old_name = entry->action != ACTION_SKIP && !entry->after.mode && entry->peer != NO_ENTRY;
-        if (!kind && (roles[index] || is_old_name))
+        if (!kind && (protections[index] || is_old_name))
             kind = !entry->after.mode ? CHANGE_DELETED : entry->before.mode ? CHANGE_MODIFIED : CHANGE_ADDED;
         if (kind)
-            rego_append(&describer->arena, changes, describe_change(describer, index, kind, roles[index]));
+            rego_append(&describer->arena, changes,
+                        describe_change(describer, index, kind, protections[index]));
     }
     return changes;
 }
@@ -144,11 +145,11 @@ static const struct rego_value *describe_secrets(struct describer *describer, co
     return secrets;
 }
 
-static const struct rego_value *describe(struct describer *describer, const uint8_t *roles,
+static const struct rego_value *describe(struct describer *describer, const uint8_t *protections,
                                          const struct leaks *leaks) {
     struct rego_arena *arena = &describer->arena;
     struct rego_value *input = rego_object(arena), *totals = rego_object(arena);
-    const struct rego_value *changes = describe_changes(describer, roles);
+    const struct rego_value *changes = describe_changes(describer, protections);
     size_t count = 0;
     for (enum change_kind kind = CHANGE_ADDED; kind <= CHANGE_TYPE; kind++) {
         rego_put(arena, totals, change_kind_names[kind],
@@ -200,15 +201,15 @@ int effects_judge(const void *context, struct changes *changes, const struct man
     struct describer describer = {.plan = plan, .allowed = &inputs->policy->allow_change};
     AUTO(watched_free) struct watched watched = {0};
     AUTO(leaks_free) struct leaks leaks = {0};
-    AUTO_FREE uint8_t *roles = NULL;
+    AUTO_FREE uint8_t *protections = NULL;
     keep_enterable(inputs->policy->sources.client_directory, plan, held);
     if (!alters_anything(plan))
         return 0;
     TRY(read_watched(&describer.arena, inputs->policy, &watched, error));
-    TRY(roles_of_changes(changes, plan, inputs->home, &watched, &roles, error));
+    TRY(protected_paths_in_plan(changes, plan, inputs->home, &watched, &protections, error));
     if (!inputs->is_survey)
         TRY(leaks_find(changes, plan, inputs->home, &leaks, error));
-    const struct rego_value *input = describe(&describer, roles, &leaks);
+    const struct rego_value *input = describe(&describer, protections, &leaks);
     CHECK(describer.failed
               ? -ENOMEM
               : gate_consult(inputs->gate, "changes/deny", &describer.arena, input, take_denial, held),
@@ -226,11 +227,11 @@ int effects_inventory(const struct effects_inputs *inputs, struct changes *surve
     const struct manifest *manifest = &survey->manifest;
     AUTO(rego_arena_free) struct rego_arena arena = {0};
     AUTO(watched_free) struct watched watched = {0};
-    AUTO_FREE uint8_t *roles = NULL;
+    AUTO_FREE uint8_t *protections = NULL;
     TRY(read_watched(&arena, inputs->policy, &watched, error));
-    TRY(roles_of_places(survey, inputs->home, &watched, &roles, error));
+    TRY(protected_paths_in_survey(survey, inputs->home, &watched, &protections, error));
     for (uint32_t index = 0; index < manifest->count; index++)
-        if ((roles[index] || is_setid(manifest->items[index].after.mode)) &&
+        if ((protections[index] || is_setid(manifest->items[index].after.mode)) &&
             !S_ISLNK(manifest->items[index].after.mode) &&
             !is_allowed(manifest, index, &inputs->policy->allow_change))
             CHECK(strings_take(paths, manifest_full_path(manifest, index)), error,

@@ -12,11 +12,6 @@
 /* Each is looked for in the old version, which a file full of them could make slow. */
 #define MAX_COMPARED 1000
 
-struct search {
-    const struct manifest *plan;
-    const char *global_rules;
-};
-
 static bool brings_text(const struct entry *entry) {
     return entry->action >= ACTION_SWAP && S_ISREG(entry->after.mode) && entry->after.size &&
            entry->after.size <= LEAKS_MAX_FILE && !(entry->flags & SAME_CONTENT);
@@ -85,34 +80,40 @@ static int search_all(struct changes *changes, const struct manifest *plan, cons
     return buffer_status(answer);
 }
 
-static int job(struct changes *changes, const struct libgit2 *git, const void *argument, int out) {
-    const struct search *search = argument;
-    AUTO(buffer_free) struct buffer answer = {0};
-    AUTO_FREE bool *ignored = calloc(search->plan->count, sizeof *ignored);
+/* With the user's ignore rules in its input, it leaves out what git ignores. */
+int leaks_main(struct helper_job *job, struct error *error) {
+    struct inspected inspected;
     struct ignorer ignorer;
-    TRY(!ignored ? -ENOMEM : git ? ignorer_start(&ignorer, git, changes, search->global_rules) : 0);
-    TRY(search_all(changes, search->plan, git ? &ignorer : NULL, ignored, &answer));
-    return write_all(out, answer.data, answer.size);
+    const struct libgit2 *git = NULL;
+    TRY(inspector_accept(job, &inspected, error));
+    AUTO_FREE char *global_rules = job->input.left ? read_string(&job->input) : NULL;
+    AUTO_FREE bool *ignored = calloc(inspected.plan.count, sizeof *ignored);
+    TRY(ignored ? reader_finish(&job->input) : -ENOMEM);
+    if (global_rules)
+        TRY(libgit2_start(&git, error) ?: ignorer_start(&ignorer, git, &inspected.changes, global_rules));
+    CHECK(search_all(&inspected.changes, &inspected.plan, git ? &ignorer : NULL, ignored, &job->answer),
+          error, "cannot read the changed files");
+    return 0;
 }
 
 int leaks_find(struct changes *changes, const struct manifest *plan, const char *home, struct leaks *leaks,
                struct error *error) {
     AUTO(buffer_free) struct buffer answer = {0};
     AUTO(buffer_free) struct buffer rules = {0};
-    struct search search = {plan};
-    struct inspection inspection = {job, &search, .timeout = TIMEOUT, receive_into_buffer, &answer};
+    AUTO(buffer_free) struct buffer argument = {0};
+    struct inspection inspection = {"secrets", plan, &argument, TIMEOUT};
     size_t files = 0;
     FOR_EACH(entry, plan)
         files += brings_text(entry);
     if (files && files <= FEW_FILES)
-        TRY(inspect(changes, &inspection, error));
+        TRY(inspect(changes, &inspection, receive_into_buffer, &answer, error));
     if (files <= FEW_FILES && !answer.size)
         return 0;
     buffer_truncate(&answer, 0);
     ignore_read_global(home, &rules);
-    search.global_rules = buffer_text(&rules);
-    inspection.needs_git = true;
-    TRY(inspect(changes, &inspection, error));
+    buffer_put_string(&argument, buffer_text(&rules));
+    inspection.role = "secrets-git";
+    TRY(inspect(changes, &inspection, receive_into_buffer, &answer, error));
     for (struct reader in = reader_of(answer.data, answer.size); in.left;) {
         struct leak *leak = LIST_ADD(leaks);
         if (!leak)

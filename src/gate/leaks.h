@@ -1,7 +1,7 @@
 /* The secrets that a plan would add to files that git does not ignore. The search runs in the inspector. */
 #pragma once
 
-#include "base/error.h"
+#include "base/helper.h"
 #include "changes/changes.h"
 
 /* Larger files, and those with a NUL near their start, are not searched. */
@@ -21,3 +21,5 @@ struct leaks {
 int leaks_find(struct changes *changes, const struct manifest *plan, const char *home, struct leaks *leaks,
                struct error *error);
 void leaks_free(struct leaks *leaks);
+
+helper_function leaks_main;

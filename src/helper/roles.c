@@ -8,6 +8,10 @@
 #include "base/fd.h"
 #include "base/helper.h"
 #include "base/process.h"
+#include "changes/overview.h"
+#include "changes/patch.h"
+#include "changes/protected_paths.h"
+#include "gate/leaks.h"
 #include "helper/confine.h"
 #include "net/bpf/caller.h"
 #include "net/gateway.h"
@@ -24,6 +28,14 @@ static const struct role {
     bool is_daemon;
 } roles[] = {
     {"gateway", gateway_main, CONFINE_SOCKETS, gateway_prepare},
+    {"git-index", git_index_main, CONFINE_COMPUTE},
+    /* The inspector: these are handed a transaction's roots and layers. */
+    {"protected", protected_paths_main, CONFINE_READ},
+    {"secrets", leaks_main, CONFINE_READ},
+    {"secrets-git", leaks_main, CONFINE_READ, libgit2_load},
+    {"patch", patch_main, CONFINE_READ, libgit2_load},
+    {"summary", overview_main, CONFINE_READ, libgit2_load},
+
     {"dial", caller_main, UNCONFINED},
     {"publish", publish_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},

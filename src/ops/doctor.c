@@ -204,9 +204,8 @@ static void probe_ebpf(struct finding *finding, const struct places *places) {
 }
 
 static void probe_libgit2(struct finding *finding, const struct places *places) {
-    struct libgit2 git;
     struct error error;
-    if (libgit2_load(&git, &error) < 0)
+    if (libgit2_load(NULL, &error) < 0)
         conclude(finding, FINDING_WARN, "install libgit2 " LIBGIT2_SOVERSION, "%s", error.text);
     else
         conclude(finding, FINDING_OK, NULL, "loads, for patches");

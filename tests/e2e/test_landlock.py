@@ -187,15 +187,3 @@ def test_only_the_strict_profile_loses_its_loopback(box, spy):
     strict, default = (domain(box, "--syscalls", name, under=spy()) for name in ("strict", "default"))
     assert (strict["tcp"], strict["udp"]) == ([1, 1], [ABI >= 10] * 2)
     assert (default["tcp"], default["udp"]) == ([0, 0], [0, 0])
-
-
-@pytest.mark.parametrize("confined", [True, False], ids=["confined", "control"])
-def test_the_inspector_has_no_ports_no_signals_and_no_other_files(box, spy, confined):
-    tmp = stand_in(box, "/tmp", 0o1777)
-    under = spy(*[] if confined else ["SPY_NO_LANDLOCK=1"], mounts={"/tmp": tmp})
-    assert "+new" in box.run("echo new > file", "--keep", under=under)["patch"]
-    helpers = [json.loads(line) for line in (tmp / "landlock").read_text().splitlines()]
-    since = [confined and abi <= ABI for abi in (4, 4, 10, 10, 6, 2)]
-    assert helpers
-    for helper in helpers:
-        assert [*helper["tcp"], *helper["udp"], helper["signal"], helper["read"]] == since

@@ -1,7 +1,5 @@
 /* What is read of a repository: its configuration and its index. */
-#include <sys/mman.h>
 
-#include "base/fd.h"
 #include "changes/git_index.h"
 #include "fuzz.h"
 #include "policy/gitconfig.h"
@@ -24,9 +22,7 @@ static void check_config(const char *data, size_t size) {
 }
 
 static void check_index(const char *data, size_t size) {
-    AUTO_CLOSE int fd = memfd_create("index", MFD_CLOEXEC);
-    require(write_all(fd, data, size) == 0 && lseek(fd, 0, SEEK_SET) == 0);
-    require(!git_index_digest(fd) || memcmp(data, "DIRC", 4) == 0);
+    require(!git_index_parse(data, size) || memcmp(data, "DIRC", 4) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const char *data, size_t size) {

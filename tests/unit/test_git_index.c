@@ -53,9 +53,8 @@ static void put_index(struct buffer *out, const struct index *index) {
 }
 
 static uint64_t digest_bytes(const char *data, size_t size) {
-    AUTO_CLOSE int fd = expect_ok(sys(memfd_create("index", MFD_CLOEXEC)));
-    expect_ok(write_all(fd, data, size));
-    return git_index_digest(fd);
+    AUTO_FREE char *copy = exact_copy(data, size);
+    return git_index_parse(copy, size);
 }
 
 static uint64_t digest(struct index index, const struct index *format) {
@@ -96,6 +95,15 @@ TEST(names_of_every_padding_and_beyond_the_length_field_are_read) {
         }
 }
 
+TEST(the_helper_gives_the_parsers_digest) {
+    AUTO(buffer_free) struct buffer bytes = {0};
+    AUTO_CLOSE int fd = expect_ok(sys(memfd_create("index", MFD_CLOEXEC)));
+    put_index(&bytes, formats);
+    expect_ok(write_all(fd, bytes.data, bytes.size));
+    assert_int_not_equal(git_index_digest(fd), 0);
+    assert_int_equal(git_index_digest(fd), digest_bytes(bytes.data, bytes.size));
+}
+
 TEST(what_is_not_understood_has_no_digest) {
     assert_int_equal(digest((struct index){.extension = "link"}, formats), 0);
     assert_int_equal(digest((struct index){.extension = "sdir"}, formats), 0);
@@ -122,5 +130,6 @@ TEST(a_cut_or_damaged_index_is_read_within_bounds) {
     }
 }
 
-RUN(CASE(only_what_is_staged_counts), CASE(names_of_every_padding_and_beyond_the_length_field_are_read),
+RUN(CASE(the_helper_gives_the_parsers_digest), CASE(only_what_is_staged_counts),
+    CASE(names_of_every_padding_and_beyond_the_length_field_are_read),
     CASE(what_is_not_understood_has_no_digest), CASE(a_cut_or_damaged_index_is_read_within_bounds))

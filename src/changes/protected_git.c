@@ -1,7 +1,8 @@
 #include <strings.h>
 
 #include "changes/plan.h"
-#include "changes/roles_marks.h"
+#include "changes/protected_host.h"
+#include "changes/protected_marks.h"
 #include "policy/git_settings.h"
 #include "policy/places.h"
 
@@ -26,6 +27,32 @@ static bool is_in_roots(const struct marker *marker, const char *path) {
     uint32_t nearest;
     manifest_find(marker->future.plan, path, &nearest);
     return nearest != NO_ENTRY;
+}
+
+/* A file as it will be after the commit. Outside the roots, only what `question` yields. */
+static int read_git_file(const struct marker *marker, enum host_question question, const char *path,
+                         struct buffer *text, size_t limit) {
+    return is_in_roots(marker, path) ? future_read(&marker->future, path, text, limit)
+                                     : host_ask(marker->supervisor, question, path, text);
+}
+
+static int read_config(const struct marker *marker, const struct resolved *file, struct gitconfig *config) {
+    AUTO(buffer_free) struct buffer text = {0};
+    if (!S_ISREG(file->mode))
+        return file->mode ? -EINVAL : 0;
+    int result = read_git_file(marker, ASK_CONFIG, file->path, &text, MAX_FILE);
+    int parsed = gitconfig_parse(buffer_text(&text), text.size, config);
+    return result ?: parsed;
+}
+
+static int list_hooks(const struct marker *marker, const char *path, struct strings *names) {
+    AUTO(buffer_free) struct buffer links = {0};
+    if (is_in_roots(marker, path))
+        return future_list(&marker->future, path, names);
+    TRY(host_ask(marker->supervisor, ASK_LINKS, path, &links));
+    for (size_t at = 0; at < links.size; at += strlen(links.data + at) + 1)
+        TRY(strings_add(names, links.data + at));
+    return 0;
 }
 
 /* The canonical path as a new string, or NULL if it is outside the roots. */
@@ -89,19 +116,15 @@ static bool gets_worse(const struct repository *repository, uint32_t index, cons
 static int judge_config(struct repository *repository, const char *path, int depth) {
     struct marker *marker = repository->marker;
     AUTO(resolved_free) struct resolved file = {0};
-    AUTO(buffer_free) struct buffer text = {0};
     AUTO(gitconfig_free) struct gitconfig config = {0};
-    int result = mark_way(marker, path, ROLE_GIT_CONFIG, &file);
+    int result = mark_way(marker, path, PROTECTED_GIT_CONFIG, &file);
     if (result < 0 || depth > MAX_INCLUDE_DEPTH || repository->files++ > MAX_CONFIG_FILES)
         return result == -ENOMEM ? result : 0;
-    if (file.mode)
-        result = !S_ISREG(file.mode) ? -EINVAL
-                                     : future_read(&marker->future, file.path, &text, MAX_FILE)
-                                           ?: gitconfig_parse(buffer_text(&text), text.size, &config);
+    result = read_config(marker, &file, &config);
     uint32_t index = manifest_find(marker->future.plan, file.path, NULL);
     if (index != NO_ENTRY && !S_ISDIR(file.mode) &&
         (result < 0 || marker->inventory || gets_worse(repository, index, file.path, &config)))
-        marker->marks[index] = ROLE_GIT_CONFIG;
+        marker->marks[index] = PROTECTED_GIT_CONFIG;
 
     AUTO_FREE char *directory = string_format("%.*s", (int)(path_last_name(path) - path), path);
     FOR_EACH(setting, &config) {
@@ -119,19 +142,19 @@ static int mark_hooks(struct marker *marker, const char *base, const char *given
     AUTO_FREE char *path = relative_to(marker, base, given);
     AUTO(resolved_free) struct resolved hooks = {0};
     AUTO(strings_free) struct strings names = {0};
-    TRY(mark_path(marker, path, ROLE_GIT_HOOK));
+    TRY(mark_path(marker, path, PROTECTED_GIT_HOOK));
     if (future_resolve(&marker->future, path, &hooks) < 0 || !S_ISDIR(hooks.mode))
         return 0;
     /* A hook is often a link to a script among the project's files. */
-    TRY(future_list(&marker->future, hooks.path, &names));
+    TRY(list_hooks(marker, hooks.path, &names));
     FOR_EACH(name, &names) {
         AUTO_FREE char *hook = path_join(hooks.path, *name);
         if (!strchr(*name, '.'))
-            TRY(mark_path(marker, hook, ROLE_GIT_HOOK));
+            TRY(mark_path(marker, hook, PROTECTED_GIT_HOOK));
     }
     /* Husky's hooks, in .husky/_, only call those one level up. */
     return streq(path_last_name(hooks.path), "_") && path_to_parent(hooks.path)
-               ? mark_path(marker, hooks.path, ROLE_GIT_HOOK)
+               ? mark_path(marker, hooks.path, PROTECTED_GIT_HOOK)
                : 0;
 }
 
@@ -141,20 +164,20 @@ static char *follow_pointer(struct marker *marker, const char *directory, const 
     AUTO(resolved_free) struct resolved file = {0};
     AUTO(resolved_free) struct resolved target = {0};
     AUTO(buffer_free) struct buffer text = {0};
-    if (mark_way(marker, path, ROLE_GIT_REDIRECT, &file) < 0 || !file.mode)
+    if (mark_way(marker, path, PROTECTED_GIT_REDIRECT, &file) < 0 || !file.mode)
         return NULL;
     if (S_ISDIR(file.mode))
         return TAKE(file.path);
     if (file.links.count)
-        mark_path(marker, path, ROLE_GIT_REDIRECT);
-    if (!S_ISREG(file.mode) || future_read(&marker->future, file.path, &text, PATH_MAX) < 0 ||
+        mark_path(marker, path, PROTECTED_GIT_REDIRECT);
+    if (!S_ISREG(file.mode) || read_git_file(marker, ASK_POINTER, file.path, &text, PATH_MAX) < 0 ||
         strlen(text.data) != text.size)
         return NULL;
     while (text.size && strchr("\r\n", text.data[text.size - 1]))
         buffer_truncate(&text, text.size - 1);
     const char *named = after_prefix(text.data, key);
     AUTO_FREE char *full = !named ? NULL : *named == '/' ? strdup(named) : path_join(directory, named);
-    return full && mark_way(marker, full, ROLE_GIT_REDIRECT, &target) == 0 ? TAKE(target.path) : NULL;
+    return full && mark_way(marker, full, PROTECTED_GIT_REDIRECT, &target) == 0 ? TAKE(target.path) : NULL;
 }
 
 /* Whether the host has something at a path that is relative to `base`, and below it. */
@@ -182,14 +205,14 @@ static int judge_repository(struct marker *marker, const char *directory, const 
     FOR_EACH(path, &hook_paths) {
         TRY(mark_hooks(marker, base, *path));
         if (maker != NO_ENTRY && !marker->marks[maker] && is_planted(marker, base, *path))
-            marker->marks[maker] = ROLE_GIT_WAKING;
+            marker->marks[maker] = PROTECTED_GIT_WAKING;
     }
     return mark_hooks(marker, common ?: directory, "hooks");
 }
 
 /* Also holds whatever a file system that ignores case would take for that name. */
 static uint32_t child_of(struct marker *marker, uint32_t directory, const char *name) {
-    mark_variants(marker, directory, name, ROLE_GIT_REDIRECT);
+    mark_variants(marker, directory, name, PROTECTED_GIT_REDIRECT);
     return directory == NO_ENTRY ? NO_ENTRY : manifest_child(marker->future.plan, directory, name);
 }
 
@@ -210,7 +233,7 @@ static int judge_work_tree(struct marker *marker, uint32_t index, const char *pa
         bool is_usual = !marker->inventory && !entry->before.mode && directory &&
                         is_in_roots(marker, directory) && is_inner(directory);
         if (!is_usual)
-            marker->marks[pointer] = ROLE_GIT_REDIRECT;
+            marker->marks[pointer] = PROTECTED_GIT_REDIRECT;
     }
     uint32_t maker = child_of(marker, index, ".git");
     if (maker != NO_ENTRY && marker->future.plan->items[maker].before.mode)
@@ -219,7 +242,7 @@ static int judge_work_tree(struct marker *marker, uint32_t index, const char *pa
 }
 
 /* Holds a changed file if `is_bad` says so of any of its lines. */
-static void judge_lines(struct marker *marker, uint32_t index, const char *directory, enum role role,
+static void judge_lines(struct marker *marker, uint32_t index, const char *directory, enum protection kind,
                         bool (*is_bad)(const struct marker *, const char *, const char *)) {
     AUTO(buffer_free) struct buffer text = {0};
     if (index == NO_ENTRY)
@@ -231,7 +254,7 @@ static void judge_lines(struct marker *marker, uint32_t index, const char *direc
     for (const char *line; !bad && (line = strsep(&rest, "\n"));)
         bad = *line && is_bad(marker, directory, line);
     if (bad)
-        marker->marks[index] = role;
+        marker->marks[index] = kind;
 }
 
 static bool is_outside_alternate(const struct marker *marker, const char *directory, const char *line) {
@@ -260,7 +283,7 @@ static void judge_commondir(struct marker *marker, uint32_t index, const char *d
                     changes_read(marker->future.changes, index, AFTER, &text, MAX_FILE) == 0 &&
                     (streq(buffer_text(&text), "../..\n") || streq(buffer_text(&text), "../.."));
     if (!is_usual)
-        marker->marks[index] = ROLE_GIT_REDIRECT;
+        marker->marks[index] = PROTECTED_GIT_REDIRECT;
 }
 
 /* git follows a link in its own directories, also when it writes. */
@@ -276,7 +299,7 @@ static void mark_links(struct marker *marker, uint32_t index) {
                 end = plan->items[child].end;
         for (uint32_t at = child; at < end; at++)
             if (S_ISLNK(plan->items[at].after.mode) && !marker->marks[at])
-                marker->marks[at] = ROLE_GIT_REDIRECT;
+                marker->marks[at] = PROTECTED_GIT_REDIRECT;
     }
 }
 
@@ -285,12 +308,12 @@ static void judge_git_files(struct marker *marker, uint32_t index, const char *p
     uint32_t rebase = child_of(marker, index, "rebase-merge");
     uint32_t sequencer = child_of(marker, index, "sequencer");
     judge_commondir(marker, altered_child(marker, index, "commondir"), path);
-    judge_lines(marker, altered_child(marker, info, "alternates"), path, ROLE_GIT_REDIRECT,
+    judge_lines(marker, altered_child(marker, info, "alternates"), path, PROTECTED_GIT_REDIRECT,
                 is_outside_alternate);
-    judge_lines(marker, altered_child(marker, rebase, "git-rebase-todo"), path, ROLE_GIT_SCRIPT,
+    judge_lines(marker, altered_child(marker, rebase, "git-rebase-todo"), path, PROTECTED_GIT_SCRIPT,
                 is_exec_step);
-    judge_lines(marker, altered_child(marker, rebase, "strategy"), path, ROLE_GIT_SCRIPT, names_a_path);
-    judge_lines(marker, altered_child(marker, sequencer, "opts"), path, ROLE_GIT_SCRIPT, names_a_path);
+    judge_lines(marker, altered_child(marker, rebase, "strategy"), path, PROTECTED_GIT_SCRIPT, names_a_path);
+    judge_lines(marker, altered_child(marker, sequencer, "opts"), path, PROTECTED_GIT_SCRIPT, names_a_path);
     mark_links(marker, index);
 }
 
@@ -323,7 +346,7 @@ static int judge_directory(struct marker *marker, uint32_t index, const struct s
         return -ENOMEM;
     /* What cannot be looked up by path cannot be judged. */
     if (strlen(path) > PATH_MAX - NAME_MAX) {
-        marker->marks[index] = ROLE_GIT_CONFIG;
+        marker->marks[index] = PROTECTED_GIT_CONFIG;
         return 0;
     }
     if (is_work_tree)
@@ -332,22 +355,16 @@ static int judge_directory(struct marker *marker, uint32_t index, const struct s
         return 0;
     judge_git_files(marker, index, path);
     if (is_git && !marker->marks[index] && wakes_planted_files(future, index))
-        marker->marks[index] = ROLE_GIT_WAKING;
+        marker->marks[index] = PROTECTED_GIT_WAKING;
     return judge_repository(marker, path, path, NO_ENTRY, global);
 }
 
-int mark_repositories(struct marker *marker) {
-    static const char *const user_files[] = {"/etc/gitconfig",       "~/.gitconfig",
-                                             "~/.config/git/config", "$XDG_CONFIG_HOME/git/config",
-                                             "$GIT_CONFIG_GLOBAL",   "$GIT_CONFIG_SYSTEM"};
+int mark_repositories(struct marker *marker, const struct strings *user_configs) {
     const struct manifest *plan = marker->future.plan;
     AUTO(strings_free) struct strings global = {0};
     struct repository user = {marker, NULL, &global};
-    FOR_TABLE(pattern, user_files) {
-        AUTO_FREE char *path = place_expand(*pattern, marker->home);
-        if (path || errno != ENOENT)
-            TRY(judge_config(&user, path, 0));
-    }
+    FOR_EACH(path, user_configs)
+        TRY(judge_config(&user, *path, 0));
     FOR_EACH(path, &global)
         if (**path == '/' || **path == '~')
             TRY(mark_hooks(marker, "/", *path));

@@ -1,0 +1,97 @@
+"""Hostile bytes are parsed by helpers that can reach nothing else. helper_spy.c tries, from inside each."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DUMMY_KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "b3BlbnNzaC1rZXktdjEAAAAA" * 3 + "\n"
+EVERYTHING = {"secret", "workspace", "write", "socket", "signal"}
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    library = tmp_path_factory.mktemp("spy") / "spy.so"
+    source = Path(__file__).with_name("helper_spy.c")
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library], check=True)
+    return library
+
+
+def spy_on(box, library, confined=True):
+    """Puts the spy into the box's next commands. Returns a function that gives what each role has reached."""
+    log = box.write(box.top / "spy.log")
+    box.env |= {
+        "LD_PRELOAD": library,
+        "SPY_LOG": log,
+        "SPY_SECRET": box.write(box.home / ".ssh/id_ed25519", DUMMY_KEY),
+        "SPY_WORKSPACE": box.write("readme"),
+        "SPY_NO_CONFINEMENT": None if confined else 1,
+        "DUMMY_TOKEN": "dummy",
+    }
+
+    def reached():
+        found = {}
+        for attempt in map(json.loads, log.read_text().splitlines()):
+            found.setdefault(attempt.pop("role"), set()).update(key for key in attempt if attempt[key])
+        return found
+
+    return reached
+
+
+def commit_a_file(box):
+    assert box.run("echo new > file", "--commit")["disposition"] == "committed"
+
+
+def commit_a_key(box):
+    box.write("key", DUMMY_KEY)
+    assert box.run("cat key > file", "--commit").status == 121
+
+
+def show_a_patch(box):
+    assert "+new" in box.run("echo new > file", "--keep")["patch"]
+
+
+def show_a_summary(box):
+    assert "1 +" in box.cli("diff", "--stat", box.run("echo new > file", "--keep")["id"]).stdout
+
+
+def stage_a_file(box):
+    box.bare("git init -q; git add readme")
+    assert box.run("echo new > file; git add file", "--commit")["disposition"] == "committed"
+
+
+# Each role, something that starts it, and all that it may reach. The gateway is in test_net_gateway.py.
+PARSERS = [
+    ("protected", commit_a_file, {"workspace"}),
+    ("secrets", commit_a_file, {"workspace"}),
+    ("secrets-git", commit_a_key, {"workspace"}),
+    ("patch", show_a_patch, {"workspace"}),
+    ("summary", show_a_summary, {"workspace"}),
+    ("git-index", stage_a_file, set()),
+]
+
+
+@pytest.mark.parametrize("confined", [True, False], ids=["confined", "control"])
+@pytest.mark.parametrize(("role", "use", "allowed"), PARSERS, ids=[row[0] for row in PARSERS])
+def test_a_parser_reaches_nothing_but_what_it_is_handed(box, library, role, use, allowed, confined):
+    reached = spy_on(box, library, confined)
+    use(box)
+    assert reached()[role] == (allowed if confined else EVERYTHING)
+
+
+def test_a_plain_run_starts_no_parser(box, library):
+    reached = spy_on(box, library)
+    assert box.output("echo hello") == "hello\n"
+    assert reached() == {}
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["hook", "control"])
+def test_configuration_outside_the_roots_still_names_hooks(box, named):
+    """The inspector cannot read these files, or list this directory. The supervisor tells it what matters."""
+    box.bare("git init -q; git config include.path ~/work.gitconfig")
+    box.write(box.home / "work.gitconfig", "[core]\nhooksPath = ~/hooks\n")
+    (box.home / "hooks").mkdir()
+    (box.home / "hooks/pre-commit").symlink_to(box.workspace / ("check.sh" if named else "other.sh"))
+    report = box.run("echo true > check.sh", "--commit")
+    assert (report.status, (box.workspace / "check.sh").exists()) == ((121, False) if named else (0, True))
