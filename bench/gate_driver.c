@@ -40,8 +40,8 @@ static int measure(char *text, struct error *error) {
     struct commit_request commit_request = {&state, run.group.scratch.id, .judge = timed_judge,
                                             &(struct stopwatch){run_effects(&run), &for_changes},
                                             .only_judges = true};
-    TRY(run_exit_code(&run) ? refuse(error, "the command failed") : 0);
-    if (run_is_open(&run))
+    TRY(result_exit_code(&run.result) ? refuse(error, "the command failed") : 0);
+    if (run_can_commit(&run))
         TRY(commit(&run.changes, &commit_request, &run.commit, error));
     return printf("%.9f %.9f\n", (double)for_command / SECOND, (double)for_changes / SECOND);
 }

@@ -71,7 +71,8 @@ typedef struct specjail_commit_options {
     uint64_t flags;
 } specjail_commit_options;
 
-#define SPECJAIL_COMMIT_FORCE UINT64_C(1) /* overwrite what has been edited meanwhile */
+#define SPECJAIL_COMMIT_FORCE UINT64_C(1)           /* overwrite what has been edited meanwhile */
+#define SPECJAIL_COMMIT_ALLOW_VIOLATION UINT64_C(2) /* although a violation's files are among them */
 
 /* The version of the library that is loaded, as "0.1.0". */
 const char *specjail_version(void);
@@ -86,7 +87,8 @@ void specjail_close(specjail_sandbox *sandbox);
 /* Below, `result` may be NULL. Otherwise it gets NULL, or something to pass to specjail_result_free(). */
 
 /* Runs a command to its end. One that fails, times out or is denied is still SPECJAIL_OK: the result is its
- * report, with "outcome", "exit_code", "stdout", "stderr" and "events". */
+ * report, with "outcome", "exit_code", "stdout", "stderr" and "events". A time-out ends only this command. If
+ * the sandbox has been rolled back, "saved_checkpoint" names the files that it had. */
 int specjail_exec(specjail_sandbox *sandbox, const specjail_exec_options *options, specjail_result **result,
                   specjail_error *error);
 /* The result has "changes", each with a "path" and a "kind". */

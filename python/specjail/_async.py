@@ -108,8 +108,10 @@ class AsyncSandbox(SandboxBase):
         answer = _requests.whole(await self._call("diff", {"paths": words(paths)}), partial)
         return exact_bytes(answer, "patch").decode(errors="surrogateescape")
 
-    async def commit(self, paths: Paths | None = None, *, force: bool = False) -> CommitResult:
-        answer = await self._call("commit", _requests.commit_params(paths, force))
+    async def commit(
+        self, paths: Paths | None = None, *, force: bool = False, allow_violation: bool = False
+    ) -> CommitResult:
+        answer = await self._call("commit", _requests.commit_params(paths, force, allow_violation))
         return _requests.commit_result(answer)
 
     async def checkpoint(self, name: str | None = None) -> str:

@@ -144,12 +144,12 @@ def whole(answer: dict[str, Any], partial: bool) -> dict[str, Any]:
     return answer
 
 
-def commit_params(paths: Paths | None, force: bool) -> dict[str, Any]:
+def commit_params(paths: Paths | None, force: bool, allow_violation: bool) -> dict[str, Any]:
     """A filter that happened to match nothing must not be taken to mean everything."""
     chosen = [] if paths is None else words(paths)
     if paths is not None and not chosen:
         raise UsageError("the list of paths to commit is empty; leave it out to commit every change")
-    return {"paths": chosen, "force": force}
+    return {"paths": chosen, "force": force, "allow_violation": allow_violation}
 
 
 def commit_result(answer: dict[str, Any]) -> CommitResult:

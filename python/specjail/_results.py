@@ -91,6 +91,8 @@ class ExecResult:
         self.truncated_fields: list[str] = report["truncated_fields"]
         self.disposition: str = report["disposition"]
         self.checkpoint: str | None = report.get("checkpoint")
+        self.saved_checkpoint: str | None = report.get("saved_checkpoint")
+        self.kept: str | None = report.get("kept")
         self.events = events_of(report)
         self.connections: list[dict[str, Any]] = report["connections"]
         self.workspace: str = report["workspace"]

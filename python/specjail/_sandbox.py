@@ -103,9 +103,13 @@ class Sandbox(SandboxBase):
         answer = _requests.whole(self._call("diff", {"paths": words(paths)}), partial)
         return exact_bytes(answer, "patch").decode(errors="surrogateescape")
 
-    def commit(self, paths: Paths | None = None, *, force: bool = False) -> CommitResult:
+    def commit(
+        self, paths: Paths | None = None, *, force: bool = False, allow_violation: bool = False
+    ) -> CommitResult:
         """Ends the processes, and applies the changes or raises CommitError. The sandbox stays open."""
-        return _requests.commit_result(self._call("commit", _requests.commit_params(paths, force)))
+        return _requests.commit_result(
+            self._call("commit", _requests.commit_params(paths, force, allow_violation))
+        )
 
     def checkpoint(self, name: str | None = None) -> str:
         """Saves the state of the files, and returns its name."""

@@ -176,7 +176,7 @@ bool conversation_follow(const struct run *run, const struct wrapped *call, cons
                          const char *start) {
     AUTO(buffer_free) struct buffer last = {0};
     AUTO(buffer_free) struct buffer record = {0};
-    if (call->kind != CALL_FOLLOWING || run->outcome != OUTCOME_EXITED)
+    if (call->kind != CALL_FOLLOWING || run->result.outcome != OUTCOME_EXITED)
         return true;
     AUTO_CLOSE int fd = open_regular(run->group.scratch.fd, "var-tmp/" LAST_DIRECTORY);
     if (fd < 0 || read_all(fd, &last, PATH_MAX) < 0 || !last.size)

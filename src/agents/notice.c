@@ -53,15 +53,15 @@ static void describe_events(const struct run *run, bool fatal, struct notice *no
     AUTO(buffer_free) struct buffer flags = {0};
     const char *other_hint = NULL;
     size_t count = 0;
-    FOR_EACH(event, &run->sandbox.events) {
+    FOR_EACH(event, &run->result.events) {
         if (event->fatal != fatal || (!fatal && (event->kind != EVENT_NETWORK || !event->hint)) ||
             ++count > MAX_NAMED)
             continue;
         buffer_addf(next(&notice->happened), "%s%.300s",
-                    !fatal                              ? "connection refused by the sandbox: "
-                    : run->outcome == OUTCOME_VIOLATION ? "sandbox violation: "
-                    : run->outcome == OUTCOME_DENIED    ? "not run, by the policy: "
-                                                        : "stopped: ",
+                    !fatal                                     ? "connection refused by the sandbox: "
+                    : run->result.outcome == OUTCOME_VIOLATION ? "sandbox violation: "
+                    : run->result.outcome == OUTCOME_DENIED    ? "not run, by the policy: "
+                                                               : "stopped: ",
                     event->detail);
         if (event->hint && !after_prefix(event->hint, "no option") && !add_flags(&flags, event->hint))
             other_hint = event->hint;
@@ -71,9 +71,9 @@ static void describe_events(const struct run *run, bool fatal, struct notice *no
     if (flags.size)
         buffer_addf(next(&notice->advice), "if the task needs it, ask the user to run: specjail allow%s",
                     flags.data);
-    else if (count && run->outcome == OUTCOME_DENIED)
+    else if (count && run->result.outcome == OUTCOME_DENIED)
         buffer_add_text(&notice->advice,
-                        run->judgement.denials.count
+                        run->result.judgement.denials.count
                             ? "ask the user to run it, or to change the policy"
                             : "it has no valid approval; send it again, or ask the user to run it");
     else if (count)
@@ -84,7 +84,7 @@ static void describe_events(const struct run *run, bool fatal, struct notice *no
 static void describe_objections(const struct run *run, struct notice *notice) {
     const struct objections *objections = &run->commit.objections;
     const char *id = run->group.scratch.id;
-    bool is_held = run->disposition == DISPOSITION_HELD;
+    bool is_held = run->result.disposition == DISPOSITION_HELD;
     size_t named = MIN(objections->count, MAX_NAMED);
     buffer_add_text(&notice->happened, is_held ? "held for the user's review: " : "conflict: ");
     for (size_t i = 0; i < named; i++)
@@ -110,39 +110,50 @@ static void describe_objections(const struct run *run, struct notice *notice) {
 }
 
 static void describe_failure(const struct run *run, struct notice *notice) {
-    bool wrote_through = run->disposition == DISPOSITION_COMMITTED;
-    if (run->outcome == OUTCOME_ERROR) {
-        buffer_addf(&notice->happened, "the sandbox failed: %s", run->error.text);
+    bool wrote_through = run->result.disposition == DISPOSITION_COMMITTED;
+    if (run->result.outcome == OUTCOME_ERROR) {
+        buffer_addf(&notice->happened, "the sandbox failed: %s", run->result.error.text);
         buffer_add_text(&notice->advice, "ask the user to look into it; 'specjail doctor' may help");
-    } else if (run->outcome >= OUTCOME_TIMEOUT) {
+    } else if (run->result.outcome >= OUTCOME_TIMEOUT) {
         describe_events(run, true, notice);
     } else {
         buffer_add_text(&notice->happened, "the call was stopped from outside, as by the client's time-out");
         buffer_add_text(&notice->advice, "give it more time, or use a background call");
     }
     buffer_add_text(&notice->files, wrote_through ? "this call wrote directly, so what it had changed stays"
-                                    : run->disposition == DISPOSITION_ROLLED_BACK
+                                    : run->result.disposition == DISPOSITION_ROLLED_BACK
                                         ? UNCHANGED
                                         : "the files are unchanged");
+    const char *id = run->result.kept;
+    if (*id)
+        buffer_addf(
+            next(&notice->files),
+            "what it had done is kept as %s; the user can read that with 'specjail diff %s', and have it "
+            "with: specjail commit %s%s",
+            id, id, id, *run->sandbox.violation ? " --allow-violation" : "");
+    else if (run->result.disposition == DISPOSITION_ROLLED_BACK)
+        FOR_EACH(note, &run->commit.notes)
+            buffer_add_text(next(&notice->files), *note);
 }
 
 static void describe_ending(const struct run *run, struct notice *notice) {
     const char *id = run->group.scratch.id;
-    if (run->disposition >= DISPOSITION_CONFLICT) {
+    if (run->result.disposition >= DISPOSITION_CONFLICT) {
         describe_objections(run, notice);
-    } else if (run->disposition == DISPOSITION_KEPT) {
+    } else if (run->result.disposition == DISPOSITION_KEPT) {
         buffer_addf(&notice->happened, "not committed: %s",
-                    run->commit_failed ? run->error.text : "the policy keeps changes for review");
+                    run->result.commit_failed ? run->result.error.text
+                                              : "the policy keeps changes for review");
         buffer_addf(&notice->files, "the files are unchanged; this call's changes are kept as %s", id);
         buffer_addf(&notice->advice, "ask the user to run: specjail commit %s", id);
-    } else if (run_is_open(run)) {
+    } else if (run_can_commit(run)) {
         buffer_add_text(&notice->happened, "the policy does not commit this call's changes");
         buffer_add_text(&notice->files, "the files are unchanged");
     }
     size_t before = notice->happened.size;
     describe_events(run, false, notice);
     if (notice->happened.size > before && !notice->files.size)
-        buffer_add_text(&notice->files, run->disposition == DISPOSITION_COMMITTED
+        buffer_add_text(&notice->files, run->result.disposition == DISPOSITION_COMMITTED
                                             ? "the call's changes to files were applied as usual"
                                             : "the files are unchanged");
 }
@@ -151,7 +162,7 @@ int notice_write(const struct run *run, const struct agent *client, const char *
                  struct strings *lines) {
     AUTO(notice_free) struct notice notice = {0};
     unsigned leftovers = run->command.ending.killed;
-    if (run->outcome >= OUTCOME_TIMEOUT || run->command.interrupted) {
+    if (run->result.outcome >= OUTCOME_TIMEOUT || run->command.interrupted) {
         describe_failure(run, &notice);
     } else {
         describe_ending(run, &notice);

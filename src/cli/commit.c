@@ -10,6 +10,7 @@
 #include "cli/summary.h"
 #include "policy/resolve.h"
 #include "sandbox/audit.h"
+#include "sandbox/finish.h"
 
 static struct commit_request make_request(const struct invocation *invocation, struct meter *meter) {
     const struct arguments *arguments = &invocation->arguments;
@@ -90,6 +91,24 @@ static int load_policy(struct invocation *invocation, const char *id, const stru
     return result ?: request_load_gate(invocation, &roots, error);
 }
 
+/* 0 unless the run had a violation, and the user has not said that it may land all the same. */
+static int hold_violation(const struct invocation *invocation, const char *id, struct error *error) {
+    AUTO(commit_result_free) struct commit_result result = {0};
+    AUTO_JSON json_t *description = kept_describe(&invocation->state, id);
+    if (!json_object_get(description, "violation") || invocation->arguments.allow_violation)
+        return 0;
+    memcpy(result.id, id, ID_LENGTH);
+    finish_hold_violation(json_get_text(description, "violation"), &result);
+    audit_action(&invocation->state, "commit", id, json_get_text(description, "workspace"), "held", 0);
+    if (invocation->arguments.json)
+        return print_result(&result, "held", error) ?: STATUS_NOT_COMMITTED;
+    summary_objections(&result.objections);
+    say("held: nothing was committed, and the run is kept; if 'specjail diff %s' shows that the changes are "
+        "safe: specjail commit %s --allow-violation",
+        id, id);
+    return STATUS_NOT_COMMITTED;
+}
+
 static int commit_kept(struct invocation *invocation, struct error *error) {
     const struct strings *operands = &invocation->arguments.operands;
     AUTO(changes_free) struct changes changes = {0};
@@ -133,7 +152,9 @@ static int keep_open(struct invocation *invocation, struct live *live, struct er
     CHECK(control_read_words(json_object_get(info, "allow_change"), &allowed), error, "cannot continue");
     FOR_EACH(glob, &allowed)
         TRY(policy_set(&arguments->policy, setting_find("changes.allow"), *glob, error));
-    TRY(live_ask(live, "keep", NULL, &kept, error));
+    /* The paths that are not named are meant to stay. A conflict or a hold is not. */
+    AUTO_JSON json_t *params = json_pack("{sb}", "expires", arguments->operands.count == 1);
+    TRY(live_ask(live, "keep", params, &kept, error));
     say_listed_events(json_object_get(kept, "events"), "");
     return streq(json_get_text(kept, "disposition"), "committed");
 }
@@ -145,7 +166,8 @@ int commit_main(struct invocation *invocation, struct error *error) {
     int result = live_connect(&live, arguments->operands.items[0], error);
     result = result == -ENOENT ? 0 : result ?: keep_open(invocation, &live, error);
     if (result <= 0)
-        return result ? live_status(&live, result, error) : commit_kept(invocation, error);
+        return result ? live_status(&live, result, error)
+                      : hold_violation(invocation, arguments->operands.items[0], error) ?: commit_kept(invocation, error);
     memcpy(nothing.id, arguments->operands.items[0], ID_LENGTH);
     if (!arguments->json && !arguments->quiet)
         say("direct mode: the changes were written through, and the sandbox has ended");

@@ -1,6 +1,7 @@
 /* `exec` attends to a command as `run` does, while a resident keeps its sandbox. */
 #include <signal.h>
 
+#include "changes/kept.h"
 #include "cli/live.h"
 #include "cli/output.h"
 #include "cli/prompt.h"
@@ -159,6 +160,16 @@ static void say_ending(const json_t *report, bool as_json) {
         say("rolled back to the start: every process has ended, and the sandbox stays open");
     else if (!as_json && *checkpoint)
         say("rolled back to checkpoint %s: every process has ended, and the sandbox stays open", checkpoint);
+    const char *saved = json_get_text(report, "saved_checkpoint"), *kept = json_get_text(report, "kept");
+    const char *outcome = json_get_text(report, "outcome");
+    if (!as_json && *saved)
+        say("what it had is saved; 'specjail rollback %s %s' brings that back", json_get_text(report, "id"),
+            saved);
+    else if (!as_json && *kept)
+        say("its changes are kept as %s; 'specjail diff %s' shows them", kept, kept);
+    else if (!as_json && streq(json_get_text(report, "disposition"), "kept") &&
+             (streq(outcome, "timeout") || streq(outcome, "limit")))
+        say("this command's processes were killed; the sandbox's files and its other commands stay");
 }
 
 static int check_arguments(const struct arguments *arguments, struct error *error) {
@@ -180,6 +191,20 @@ static int open_report(struct invocation *invocation, struct visit *visit, struc
     return request_open_report(invocation->arguments.report, &layout, error);
 }
 
+static int connect_or_explain(struct invocation *invocation, struct live *live, struct error *error) {
+    const char *id = invocation->arguments.operands.items[0];
+    int result = live_connect(live, id, error);
+    struct error ignored;
+    if (result != -ENOENT || state_open(&invocation->state, &invocation->places, &ignored) < 0)
+        return result;
+    AUTO_JSON json_t *kept = kept_describe(&invocation->state, id);
+    if (kept)
+        error_set(error, 0,
+                  "sandbox %s has ended, and its changes are kept; 'specjail commit %s' applies them", id,
+                  id);
+    return result;
+}
+
 static void visit_close(struct visit *visit) {
     client_call_free(&visit->call);
     live_close(&visit->live);
@@ -190,7 +215,8 @@ static int exec_and_report(struct invocation *invocation, struct foreground *com
     const struct arguments *arguments = &invocation->arguments;
     AUTO(visit_close) struct visit visit = {.params = json_object()};
     AUTO_CLOSE int file = -1;
-    TRY(check_arguments(arguments, error) ?: live_connect(&visit.live, arguments->operands.items[0], error));
+    TRY(check_arguments(arguments, error));
+    TRY(connect_or_explain(invocation, &visit.live, error));
     if (arguments->report)
         TRY(file = open_report(invocation, &visit, error));
     CHECK(make_params(arguments, visit.params), error, "cannot describe the command");

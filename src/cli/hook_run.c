@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "cli/request.h"
 #include "policy/resolve.h"
+#include "sandbox/finish.h"
 
 struct hooked {
     const struct agent *client;
@@ -73,19 +74,6 @@ static int present_ticket(struct run *run, const struct wrapped *wrapped, struct
     return 0;
 }
 
-static void settle(struct run *run) {
-    const struct policy *policy = run->request.policy;
-    /* That is how a client's own time-out arrives. */
-    if (run->command.interrupted && run->disposition == DISPOSITION_DISCARDED)
-        run->disposition = DISPOSITION_ROLLED_BACK;
-    if (!run_is_open(run))
-        return;
-    if (policy->commit == COMMIT_ALWAYS || (policy->commit && !run_exit_code(run)))
-        run_commit(run, &(struct progress){0});
-    else if (policy->keep)
-        run_keep(run);
-}
-
 int hook_run_main(struct invocation *invocation, struct error *error) {
     AUTO(hooked_free) struct hooked hooked = {0};
     AUTO(strings_free) struct strings lines = {0};
@@ -104,6 +92,7 @@ int hook_run_main(struct invocation *invocation, struct error *error) {
         .judged = &hooked.judged,
         .tool = hooked.call.tool,
         .client = hooked.client->name,
+        .keeps_stopped = true,
     };
     AUTO(run_close) struct run run;
     int result =
@@ -112,16 +101,16 @@ int hook_run_main(struct invocation *invocation, struct error *error) {
     if (result == 0 && choose_start(&run, &hooked) < 0)
         result = out_of_memory(error);
     if (result < 0 || present_ticket(&run, &hooked.call, error) < 0)
-        run_fail(&run, error);
+        result_fail(&run.result, error);
     else
         run_execute(&run);
-    settle(&run);
+    finish_run(&run, finish_decide(&run), &(struct progress){0});
     bool followed = conversation_follow(&run, &hooked.call, hooked.given, hooked.start);
     write_audit(&run, invocation);
     if (run.command.ends_mid_line)
         output_needs_line_break();
     CHECK(notice_write(&run, hooked.client, followed ? NULL : hooked.given, &lines), error,
-          "cannot prepare the wrapped call");
+          "cannot describe the call's ending");
     say_all(&lines);
-    return run_status(&run);
+    return result_status(&run.result);
 }

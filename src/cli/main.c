@@ -18,7 +18,7 @@ static const struct subcommand {
     {{"run", CMD_RUN, "[OPTIONS] -- CMD [ARG...]\n       specjail run [OPTIONS] -c 'SHELL TEXT'",
       "Run a command in a sandbox, as a transaction", 0, SIZE_MAX,
       "Without --commit, --keep or --discard it asks at a terminal, and otherwise discards.\n"
-      "A violation, limit or time-out always rolls back.\n\n"
+      "A violation, limit or time-out always rolls back; with --keep the run is kept all the same.\n\n"
       "Exit status: the command's own, or 128+N for signal N; 121 not committed, and kept;\n"
       "122 denied by the policy; 123 violation or limit; 124 time-out; 125 specjail failed;\n"
       "126 cannot execute; 127 not found."},
@@ -29,7 +29,8 @@ static const struct subcommand {
      open_main},
     {{"exec", CMD_EXEC, "ID [OPTIONS] -- CMD [ARG...]\n       specjail exec ID [OPTIONS] -c 'SHELL TEXT'",
       "Run a command in an open sandbox", 0, SIZE_MAX,
-      "A violation, limit or time-out ends every process and rolls back, and the sandbox stays open.\n"
+      "A time-out ends this command alone. A violation ends every process and rolls back, after saving the "
+      "files.\n"
       "The exit status is that of 'specjail run'."},
      exec_main},
     {{"list", CMD_LIST, "[OPTIONS]", "List the kept runs and the open sandboxes", 0, 0}, list_main},

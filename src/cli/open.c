@@ -41,7 +41,7 @@ static int build(struct invocation *invocation, struct resident *resident, const
     struct run *run = &resident->run;
     struct run_request request = {
         &invocation->arguments.policy, &invocation->places, &invocation->state, name, .may_commit = true,
-        .gate = &invocation->gate,     .tell = say_line};
+        .gate = &invocation->gate,     .tell = say_line,    .is_open = true};
     int result = request_prepare(invocation, &request, run, error);
     say_all(&run->commit.notes);
     TRY(result);

@@ -93,6 +93,7 @@ struct arguments {
     uint64_t jobs;
     uint64_t deadline;
     uint64_t last, idle_timeout, owner_fd;
+    bool allow_violation;
     bool cilium, revoke, json, quiet, force, stat, all, remove, help;
 };
 

@@ -110,9 +110,9 @@ static int check_command(struct invocation *invocation, struct error *error) {
     TRY(layout_find(run.request.policy, run.request.places, &run.layout, error));
     TRY(request_load_gate(invocation, &run.layout.roots, error));
     struct call call = run_call(&run);
-    CHECK(call_judge(&invocation->gate, &call, &run.judgement), error, "cannot judge the command");
-    TRY(print_judgement(&run.judgement, &call, invocation->arguments.json, error));
-    return run.judgement.denials.count || run.judgement.questions.count ? STATUS_DENIED : 0;
+    CHECK(call_judge(&invocation->gate, &call, &run.result.judgement), error, "cannot judge the command");
+    TRY(print_judgement(&run.result.judgement, &call, invocation->arguments.json, error));
+    return run.result.judgement.denials.count || run.result.judgement.questions.count ? STATUS_DENIED : 0;
 }
 
 int policy_check_main(struct invocation *invocation, struct error *error) {

@@ -20,9 +20,9 @@ int policy_learn_main(struct invocation *invocation, struct error *error) {
         output_needs_line_break();
     say_events(&run);
     write_audit(&run, invocation);
-    if (run.outcome == OUTCOME_ERROR)
-        return refuse(error, "%s", run.error.text);
-    if (run.outcome == OUTCOME_DENIED)
+    if (run.result.outcome == OUTCOME_ERROR)
+        return refuse(error, "%s", run.result.error.text);
+    if (run.result.outcome == OUTCOME_DENIED)
         return STATUS_DENIED;
     TRY(learn_policy(&run, &text, error));
     CHECK(sys(dup2(out, STDOUT_FILENO)), error, "cannot restore standard output");

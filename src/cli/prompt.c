@@ -117,12 +117,12 @@ enum decision prompt_ask(struct changes *changes) {
         if (says(answer, "commit\n", "cC"))
             return DECIDE_COMMIT;
         if (says(answer, "keep\n", "kK"))
-            break;
+            return DECIDE_KEEP;
         if (says(answer, "discard\n", "dD"))
             return DECIDE_DISCARD;
         if (says(answer, "view\n", "vV") || says(answer, "diff\n", ""))
             show_patches(changes);
     }
     /* With nobody left to ask, nothing is lost and nothing lands. */
-    return DECIDE_KEEP;
+    return DECIDE_KEEP_UNASKED;
 }

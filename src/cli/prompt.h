@@ -1,13 +1,7 @@
 /* Asks the person at the terminal what is to become of a run's changes. */
 #pragma once
 
-#include "changes/changes.h"
-
-enum decision {
-    DECIDE_DISCARD,
-    DECIDE_KEEP,
-    DECIDE_COMMIT
-};
+#include "sandbox/finish.h"
 
 bool prompt_is_possible(void);
 /* Puts the gate's questions. Only a yes is true. */
@@ -18,6 +12,6 @@ bool prompt_line(const char *question, char *answer, size_t room);
 /* Comes before anything that the answer will rest on is shown, so that the command can neither disguise that
  * nor answer for the user. */
 void prompt_prepare(void);
-/* The answer is DECIDE_KEEP if there is none: at the end of the input, or on a signal that ends a program.
- * Such a signal takes its course at exit, when the run is safe. */
+/* The answer is DECIDE_KEEP_UNASKED if there is none: at the end of the input, or on a signal that ends a
+ * program. Such a signal takes its course at exit, when the run is safe. */
 enum decision prompt_ask(struct changes *changes);

@@ -118,7 +118,8 @@ static int settle(struct meeting *meeting, const struct policy *policy, json_t *
     if (has_winner && policy->commit && client_ask(meeting->origin, "commit", NULL, &answer, &failure) == 0)
         disposition = json_get_text(answer, "disposition");
     if (has_winner && (policy->commit || policy->keep) && !answer) {
-        if (client_ask(meeting->origin, "keep", NULL, NULL, error) < 0) {
+        AUTO_JSON json_t *params = json_pack("{sb}", "expires", !policy->keep);
+        if (client_ask(meeting->origin, "keep", params, NULL, error) < 0) {
             error_prefix(error, "the winner was neither committed nor kept%s%s", *failure.text ? ": " : "",
                          failure.text);
             return -EIO;

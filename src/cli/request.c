@@ -114,15 +114,15 @@ void say_listed_events(const json_t *events, const char *outcome) {
 }
 
 void say_events(const struct run *run) {
-    AUTO_JSON json_t *events = run->sandbox.events.count ? events_json(&run->sandbox.events) : NULL;
-    if (run->command.ending.exec_error && run->outcome == OUTCOME_EXITED)
-        say("%s", run->error.text);
-    say_listed_events(events, outcome_names[run->sandbox.fault ?: run->outcome]);
+    AUTO_JSON json_t *events = run->result.events.count ? events_json(&run->result.events) : NULL;
+    if (run->command.ending.exec_error && run->result.outcome == OUTCOME_EXITED)
+        say("%s", run->result.error.text);
+    say_listed_events(events, outcome_names[run->sandbox.fault ?: run->result.outcome]);
 }
 
 void write_audit(const struct run *run, const struct invocation *invocation) {
     int result = *run->group.scratch.id ? audit_run(run) : 0;
-    if (result < 0 && run->outcome != OUTCOME_ERROR)
+    if (result < 0 && run->result.outcome != OUTCOME_ERROR)
         say("this run is not in the audit log: %s",
             invocation->state.path ? strerror(-result) : invocation->state_error.text);
 }

@@ -17,44 +17,29 @@ static int check_arguments(const struct invocation *invocation, struct error *er
     return 0;
 }
 
-static enum decision decide(const struct arguments *arguments, const struct run *run) {
-    /* What the user cut short is half done, whatever --commit says. */
-    bool finished = run->outcome == OUTCOME_EXITED || !run->command.interrupted;
-    if (finished &&
-        (arguments->policy.commit == COMMIT_ALWAYS || (arguments->policy.commit && !run_exit_code(run))))
-        return DECIDE_COMMIT;
-    return arguments->policy.keep ? DECIDE_KEEP : DECIDE_DISCARD;
-}
-
-static void carry_out(struct run *run, enum decision decision) {
-    AUTO(meter_clear) struct meter meter = {0};
-    if (decision == DECIDE_KEEP)
-        run_keep(run);
-    if (decision == DECIDE_COMMIT) {
-        struct progress progress = meter_start(&meter);
-        run_commit(run, &progress);
-    }
-}
-
 static void say_disposition(const struct run *run, const struct arguments *arguments, size_t count,
                             bool asked) {
     const char *id = run->group.scratch.id;
-    if (run->disposition >= DISPOSITION_CONFLICT) {
+    if (run->result.disposition >= DISPOSITION_CONFLICT) {
         summary_objections(&run->commit.objections);
         summary_next_step(&run->commit);
-    } else if (run->commit_failed) {
+    } else if (run->result.commit_failed) {
         say("nothing was committed, and the run is kept; 'specjail commit %s' tries again", id);
-    } else if (run->disposition == DISPOSITION_ROLLED_BACK) {
+    } else if (run->result.disposition == DISPOSITION_ROLLED_BACK && *run->result.kept) {
         say("rolled back: no file was changed");
-    } else if (run->disposition == DISPOSITION_KEPT && !count) {
+        say("kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit %s%s' applies them",
+            count, plural(count), id, id, id, *run->sandbox.violation ? " --allow-violation" : "");
+    } else if (run->result.disposition == DISPOSITION_ROLLED_BACK) {
+        say("rolled back: no file was changed");
+    } else if (run->result.disposition == DISPOSITION_KEPT && !count) {
         say("kept as %s, although nothing was changed", id);
-    } else if (run->disposition == DISPOSITION_KEPT) {
+    } else if (run->result.disposition == DISPOSITION_KEPT) {
         say("kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit %s' applies them",
             count, plural(count), id, id, id);
     } else if (run->sandbox.is_confined && sandbox_is_direct(&run->sandbox)) {
-        if (!arguments->quiet || run->outcome >= OUTCOME_TIMEOUT)
+        if (!arguments->quiet || run->result.outcome >= OUTCOME_TIMEOUT)
             say("direct mode: the changes were written through, with no rollback");
-    } else if (count && !arguments->quiet && run->disposition == DISPOSITION_COMMITTED) {
+    } else if (count && !arguments->quiet && run->result.disposition == DISPOSITION_COMMITTED) {
         if (run->commit.can_be_undone)
             say("committed %zu change%s; 'specjail undo %s' reverts", count, plural(count), id);
         else
@@ -70,7 +55,7 @@ static void say_disposition(const struct run *run, const struct arguments *argum
 static void settle(struct run *run, const struct invocation *invocation, bool may_ask) {
     const struct arguments *arguments = &invocation->arguments;
     size_t count = manifest_count_changes(&run->changes.manifest);
-    bool asks = may_ask && count && run_is_open(run) && !run->command.interrupted && prompt_is_possible();
+    bool asks = may_ask && count && run_can_commit(run) && !run->command.interrupted && prompt_is_possible();
     if (run->command.ends_mid_line)
         output_needs_line_break();
     if (asks)
@@ -79,11 +64,14 @@ static void settle(struct run *run, const struct invocation *invocation, bool ma
         say_events(run);
     if (count && !arguments->json && (asks || !arguments->quiet))
         summary_write(STDERR_FILENO, &run->changes, &invocation->places, SUMMARY_SHORT);
-    if (run_is_open(run))
-        carry_out(run, asks ? prompt_ask(&run->changes) : decide(arguments, run));
+    enum decision decision = asks ? prompt_ask(&run->changes) : finish_decide(run);
+    struct meter meter = {0};
+    struct progress progress = meter_start(&meter);
+    finish_run(run, decision, &progress);
+    meter_clear(&meter);
     say_all(&run->commit.notes);
-    if (run->outcome == OUTCOME_ERROR || run->commit_failed)
-        say("%s", run->error.text);
+    if (run->result.outcome == OUTCOME_ERROR || run->result.commit_failed)
+        say("%s", run->result.error.text);
     if (!arguments->json)
         say_disposition(run, arguments, count, asks);
 }
@@ -102,7 +90,7 @@ static int run_and_settle(struct invocation *invocation, enum interrupt *owed, s
     AUTO_CLOSE int report = -1;
     if (request_prepare(invocation, &request, &run, error) < 0 ||
         (arguments->report && (report = request_open_report(arguments->report, &run.layout, error)) < 0))
-        run_fail(&run, error);
+        result_fail(&run.result, error);
     else
         run_execute(&run);
     if (request.reports_output)
@@ -111,10 +99,10 @@ static int run_and_settle(struct invocation *invocation, enum interrupt *owed, s
     write_audit(&run, invocation);
     *owed = run.command.owed;
     if (request.reports_output) {
-        AUTO_JSON json_t *made = report_make(&run);
+        AUTO_JSON json_t *made = report_make(&run, &run.result);
         TRY(request_deliver_report(made, arguments->json, report, error));
     }
-    return run_status(&run);
+    return result_status(&run.result);
 }
 
 int run_main(struct invocation *invocation, struct error *error) {

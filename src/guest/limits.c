@@ -27,20 +27,25 @@ int guest_limits_enter(void) {
     return write_setting(AT_FDCWD, CELL "/cgroup.procs", "0");
 }
 
-static void check(struct guest_limits *limits, struct watch *events, const char *key,
-                  enum resource resource) {
+/* `keys` name counters of the file, and end in NULL. */
+static void check(struct guest_limits *limits, const struct watch *events, const char *const *keys,
+                  uint64_t *told, enum resource resource) {
     char text[256] = "";
-    if (!events->events || pread(events->fd, text, sizeof text - 1, 0) <= 0 || !text_field(text, key))
+    uint64_t hits = 0;
+    if (!events->events || pread(events->fd, text, sizeof text - 1, 0) <= 0)
         return;
-    events->events = 0;
-    link_send_u8(limits->host, FRAME_EXCEEDED, 0, resource);
+    while (*keys)
+        hits += text_field(text, *keys++);
+    if (hits > *told)
+        link_send_u8(limits->host, FRAME_EXCEEDED, 0, resource);
+    *told = hits;
 }
 
 void guest_limits_check(struct guest_limits *limits) {
     /* An allocation may fail with nobody killed, and the whole guest may run out before the cgroup does. */
-    check(limits, &limits->memory, "oom ", RESOURCE_MEMORY);
-    check(limits, &limits->memory, "oom_kill ", RESOURCE_MEMORY);
-    check(limits, &limits->pids, "max ", RESOURCE_PIDS);
+    check(limits, &limits->memory, (const char *[]){"oom ", "oom_kill ", NULL}, &limits->memory_hits,
+          RESOURCE_MEMORY);
+    check(limits, &limits->pids, (const char *[]){"max ", NULL}, &limits->pids_hits, RESOURCE_PIDS);
 }
 
 static void changed(void *owner) {

@@ -8,6 +8,7 @@
 struct guest_limits {
     struct link *host;
     struct watch memory, pids;
+    uint64_t memory_hits, pids_hits; /* as last told */
 };
 
 int guest_limits_prepare(struct guest_limits *limits, struct error *error);

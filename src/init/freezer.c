@@ -1,10 +1,9 @@
 #include "init/freezer.h"
 
-#include <ctype.h>
 #include <signal.h>
-#include <stdio.h>
 
-#include "base/cursor.h"
+#include "base/fd.h"
+#include "init/processes.h"
 
 #define PATIENCE (10 * SECOND)
 /* A parent in vfork() cannot stop while its child is stopped, and /proc does not tell that wait from others
@@ -15,83 +14,20 @@
  * Taking the one for the other would leave the process stopped for good, so it takes this many looks. */
 #define LOOKS_AT_TRACED 100
 
-enum motion {
-    GONE,
-    STOPPED,
-    TRACED,
-    ASLEEP,
-    RUNNING
-};
-
-struct process {
-    pid_t pid, parent;
-    enum motion motion; /* of its liveliest thread */
-};
-
-struct processes {
-    struct process *items;
-    size_t count;
-};
-
-static void processes_free(struct processes *processes) {
-    free(processes->items);
-}
-
-static void look_at_thread(int threads, const char *name, struct process *process) {
-    char path[64], text[512];
-    snprintf(path, sizeof path, "%s/stat", name);
-    /* The program's name, in parentheses, may hold anything. */
-    const char *end = read_small(threads, path, text, sizeof text) > 0 ? strrchr(text, ')') : NULL;
-    if (!end || strlen(end) < 5)
-        return;
-    char state = end[2];
-    enum motion motion = strchr("ZX", state) ? GONE
-                         : state == 'T'      ? STOPPED
-                         : state == 't'      ? TRACED
-                         : state == 'R'      ? RUNNING
-                                             : ASLEEP;
-    process->motion = MAX(process->motion, motion);
-    process->parent = (pid_t)strtol(end + 3, NULL, 10);
-}
-
-/* In the order of their pids, and without init. */
-static int look_at_all(struct processes *processes) {
-    AUTO(strings_free) struct strings names = {0};
-    AUTO_CLOSE int proc = open_at(AT_FDCWD, "/proc", O_PATH | O_DIRECTORY);
-    TRY(proc);
-    TRY(directory_list(proc, &names));
-    FOR_EACH(name, &names) {
-        AUTO(strings_free) struct strings threads = {0};
-        char path[64];
-        if (!isdigit(**name) || streq(*name, "1"))
-            continue;
-        struct process *process = LIST_ADD(processes);
-        if (!process)
-            return -ENOMEM;
-        process->pid = (pid_t)strtol(*name, NULL, 10);
-        snprintf(path, sizeof path, "%s/task", *name);
-        AUTO_CLOSE int directory = open_at(proc, path, O_PATH | O_DIRECTORY);
-        directory_list(directory, &threads);
-        FOR_EACH(thread, &threads)
-            look_at_thread(directory, *thread, process);
-    }
-    return 0;
-}
-
 static bool has_child(const struct processes *processes, pid_t pid) {
     FOR_EACH(process, processes)
-        if (process->parent == pid && process->motion != GONE)
+        if (process->parent == pid && process->state != GONE)
             return true;
     return false;
 }
 
 static bool all_stand_still(int64_t waited) {
     AUTO(processes_free) struct processes processes = {0};
-    if (look_at_all(&processes) < 0)
+    if (processes_list(&processes) < 0)
         return false;
     FOR_EACH(process, &processes)
-        if (process->motion == RUNNING ||
-            (process->motion == ASLEEP && (waited < VFORK_GRACE || !has_child(&processes, process->pid))))
+        if (process->state == RUNNING ||
+            (process->state == ASLEEP && (waited < VFORK_GRACE || !has_child(&processes, process->pid))))
             return false;
     return true;
 }
@@ -114,39 +50,31 @@ static void press(void *owner) {
     link_send_u8(freezer->link, FRAME_FROZEN, freezer->id, stopped);
 }
 
-static bool is_still_traced(pid_t pid) {
-    struct process now = {0};
-    char directory[32];
-    snprintf(directory, sizeof directory, "/proc/%d", pid);
-    look_at_thread(AT_FDCWD, directory, &now);
-    return now.motion == TRACED;
-}
-
 static void sift_traced(struct processes *processes) {
     bool any = true;
     for (int looks = 0; looks < LOOKS_AT_TRACED && any; looks++) {
         any = false;
         FOR_EACH(process, processes) {
-            if (process->motion == TRACED && !is_still_traced(process->pid))
-                process->motion = RUNNING;
-            any |= process->motion == TRACED;
+            if (process->state == TRACED && process_state(process->pid) != TRACED)
+                process->state = RUNNING;
+            any |= process->state == TRACED;
         }
         /* We are traced too, so this returns only once the tracer has had a turn. */
         if (any && kill(getpid(), SIGURG) == 0)
             usleep(1000);
     }
     FOR_EACH(process, processes)
-        if (process->motion == TRACED)
-            process->motion = STOPPED;
+        if (process->state == TRACED)
+            process->state = STOPPED;
 }
 
 static int freeze(struct freezer *freezer) {
     AUTO(processes_free) struct processes processes = {0};
-    TRY(look_at_all(&processes));
+    TRY(processes_list(&processes));
     if (freezer->flushes)
         sift_traced(&processes);
     FOR_EACH(process, &processes) {
-        if (process->motion != STOPPED)
+        if (process->state != STOPPED)
             continue;
         pid_t *slot = LIST_ADD(&freezer->stopped_before);
         if (!slot)
@@ -168,7 +96,7 @@ static bool was_stopped_before(const struct freezer *freezer, pid_t pid) {
 static int thaw(struct freezer *freezer) {
     AUTO(processes_free) struct processes processes = {0};
     freezer->timer.deadline = 0;
-    TRY(look_at_all(&processes));
+    TRY(processes_list(&processes));
     /* Children first, so that a shell does not wake to find its job stopped. */
     for (size_t i = processes.count; i-- > 0;)
         if (!was_stopped_before(freezer, processes.items[i].pid))

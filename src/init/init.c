@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 #include <termios.h>
 
@@ -11,6 +12,7 @@
 #include "init/freezer.h"
 #include "init/guest_mounts.h"
 #include "init/keys.h"
+#include "init/lineage.h"
 #include "init/listener.h"
 #include "init/spawn.h"
 #include "jail/confine.h"
@@ -38,6 +40,7 @@ struct init {
     struct watch children, listener, pulse, glance;
     struct witness witness;
     struct freezer freezer;
+    struct recent_exits exits;
     enum syscall_profile profile;
     struct {
         struct command *items;
@@ -152,6 +155,8 @@ static void reap(void *owner) {
     struct rusage usage;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &usage)) > 0;) {
         struct command *command = find_command(init, 0, pid);
+        if (!WIFSTOPPED(status))
+            recent_exits_add(&init->exits, usage.ru_maxrss * KIB);
         if (command && WIFSTOPPED(status)) {
             if (WSTOPSIG(status) == SIGTSTP)
                 link_send(init->link, FRAME_STOPPED, command->id, NULL, NULL);
@@ -206,7 +211,7 @@ static int add_command(struct init *init, uint32_t id, const struct start *reque
     struct command *command = LIST_ADD(&init->commands);
     if (!command)
         return out_of_memory(error);
-    int result = spawn(request, init->profile == SYSCALLS_STRICT, spawned, error);
+    int result = spawn(request, id, init->profile == SYSCALLS_STRICT, spawned, error);
     if (result < 0)
         init->commands.count--;
     else
@@ -249,6 +254,25 @@ static void signal_command(const struct command *command, int signal) {
         kill(command->pid, signal);
 }
 
+static void kill_command(struct init *init, uint32_t id) {
+    const struct command *command = find_command(init, id, 0);
+    lineage_kill(id, command ? command->pid : 0);
+}
+
+/* The answer goes out before reap() runs, so the supervisor knows the cause when the command's EXIT comes. */
+static int kill_for_memory(struct init *init, struct reader *payload) {
+    uint64_t limit = read_u64(payload);
+    bool kernel_has_killed = read_u8(payload);
+    struct statfs shm = {0};
+    TRY(reader_finish(payload));
+    statfs("/dev/shm", &shm);
+    bool is_shm = (shm.f_blocks - shm.f_bfree) * shm.f_bsize > limit / 2;
+    uint32_t id = is_shm ? 0 : lineage_find_largest(limit, kernel_has_killed, &init->exits);
+    if (id)
+        kill_command(init, id);
+    return link_send_u8(init->link, FRAME_OOM_KILLED, id, is_shm);
+}
+
 static bool takes_key(void *owner, uint32_t channel, char key) {
     struct init *init = owner;
     FOR_EACH(command, &init->commands)
@@ -277,8 +301,19 @@ static int serve(struct init *init, struct frame *frame, struct error *error) {
         return 0;
     }
 
+    if (frame->type == FRAME_OOM_KILL) {
+        CHECK(kill_for_memory(init, &frame->payload), error, "init cannot free memory");
+        return 0;
+    }
+
     /* A frame for a command that is not there has crossed its EXIT. */
     const struct command *command = find_command(init, frame->id, 0);
+    if (frame->type == FRAME_KILL) {
+        CHECK(reader_finish(&frame->payload), error, "init cannot read a request to kill");
+        if (frame->id)
+            kill_command(init, frame->id);
+        return 0;
+    }
     if (frame->type == FRAME_RESIZE) {
         struct window window = window_decode(&frame->payload);
         CHECK(reader_finish(&frame->payload), error, "init cannot read a window size");

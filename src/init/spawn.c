@@ -6,10 +6,12 @@
 #include <termios.h>
 
 #include "base/fd.h"
+#include "init/lineage.h"
 #include "jail/seccomp.h"
 
 struct child {
     const struct start *request;
+    uint32_t id;
     const struct filter *strict;
     int streams[3];
     int master, terminal; /* the pty's two ends, or negative */
@@ -115,6 +117,8 @@ static int become_command(const struct child *child) {
         TRY(sys(dup2(child->streams[stream], stream)));
     sigemptyset(&none);
     TRY(sys(sigprocmask(SIG_SETMASK, &none, NULL)));
+    if (!(child->request->flags & START_LAST))
+        lineage_mark(child->id);
     if (child->strict)
         TRY(filter_load(child->strict));
     return sys(execvp(child->request->argv.items[0], child->request->argv.items));
@@ -132,8 +136,10 @@ static __attribute__((noinline)) pid_t launch(struct child *child) {
     return sys(pid);
 }
 
-static int try_spawn(const struct start *request, bool strict, struct spawned *spawned, struct error *error) {
-    AUTO(child_close) struct child child = {request, .streams = {-1, -1, -1}, .master = -1, .terminal = -1};
+static int try_spawn(const struct start *request, uint32_t id, bool strict, struct spawned *spawned,
+                     struct error *error) {
+    AUTO(child_close)
+    struct child child = {request, id, .streams = {-1, -1, -1}, .master = -1, .terminal = -1};
     struct filter filter;
     *spawned = (struct spawned){.terminal = -1};
     if (strict) {
@@ -157,8 +163,9 @@ static int try_spawn(const struct start *request, bool strict, struct spawned *s
     return 0;
 }
 
-int spawn(const struct start *request, bool strict, struct spawned *spawned, struct error *error) {
-    int result = try_spawn(request, strict, spawned, error);
+int spawn(const struct start *request, uint32_t id, bool strict, struct spawned *spawned,
+          struct error *error) {
+    int result = try_spawn(request, id, strict, spawned, error);
     if (result < 0) {
         fd_close(&spawned->terminal);
         while (spawned->streams.count)

@@ -14,5 +14,6 @@ struct spawned {
     int terminal;           /* the pty's slave, or negative; a pty that nobody holds takes no keys */
 };
 
-/* A failure leaves nothing open. */
-int spawn(const struct start *request, bool strict, struct spawned *spawned, struct error *error);
+/* `id` names the command, as for lineage_mark(). A failure leaves nothing open. */
+int spawn(const struct start *request, uint32_t id, bool strict, struct spawned *spawned,
+          struct error *error);

@@ -12,6 +12,7 @@ library_sources = files(
   '../base/process.c',
   '../base/program.c',
   '../base/reader.c',
+  '../base/scratch_base.c',
   '../base/socket.c',
   '../base/text.c',
   '../base/tree.c',

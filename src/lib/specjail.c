@@ -259,13 +259,15 @@ static int commit(specjail_sandbox *sandbox, const specjail_commit_options *give
     specjail_commit_options options;
     AUTO(client_call_free) struct client_call call = {0};
     TRY(copy_options(&options, sizeof options, given, error));
-    if (options.flags & ~SPECJAIL_COMMIT_FORCE)
+    if (options.flags & ~(SPECJAIL_COMMIT_FORCE | SPECJAIL_COMMIT_ALLOW_VIOLATION))
         return fail(error, -EOPNOTSUPP, "a flag is newer than libspecjail " SPECJAIL_VERSION);
     /* To the sandbox an empty list means all, which a caller who has filtered one down to nothing does not
      * want. */
     if (options.paths && !*options.paths)
         return refuse(error, "the list of paths is empty; NULL commits everything");
-    AUTO_JSON json_t *params = json_pack("{sb sb}", "stay", true, "force", options.flags != 0);
+    AUTO_JSON json_t *params =
+        json_pack("{sb sb sb}", "stay", true, "force", !!(options.flags & SPECJAIL_COMMIT_FORCE),
+                  "allow_violation", !!(options.flags & SPECJAIL_COMMIT_ALLOW_VIOLATION));
     if (!params || set_words(params, "paths", options.paths) < 0)
         return out_of_memory(error);
     TRY(handle_call(sandbox, "commit", params, &call, error) ?: result_give(call.result, result, error));

@@ -309,7 +309,7 @@ int cgroup_enter(const struct cgroup *cgroup) {
     return cgroup->unlimited ? cgroup_join(cgroup->unlimited) : 0;
 }
 
-bool cgroup_was_exceeded(const struct cgroup *cgroup, enum resource resource) {
+uint64_t cgroup_count_hits(const struct cgroup *cgroup, enum resource resource) {
     const char *path = cgroup->paths[resource];
     if (resource == RESOURCE_PIDS)
         return text_field(get_text(path, "pids.events").text, "max ");

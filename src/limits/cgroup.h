@@ -9,7 +9,9 @@ enum resource {
     RESOURCE_MEMORY,
     RESOURCE_CPU,
     RESOURCE_PIDS,
-    RESOURCE_DISK, /* no cgroup limits it */
+    /* No cgroup limits these. */
+    RESOURCE_DISK,
+    RESOURCE_FREE_SPACE, /* of the scratch directory's file system, whoever uses it up */
 };
 #define CGROUP_RESOURCES RESOURCE_DISK
 
@@ -26,8 +28,8 @@ void cgroup_create(struct cgroup *cgroup, const struct limits *limits, bool may_
                    const struct scratch *scratch);
 /* Moves the calling process in. It must have one thread, and still have the supervisor's ids. */
 int cgroup_enter(const struct cgroup *cgroup);
-/* Whether the kernel has had to kill for memory, or to refuse a process. */
-bool cgroup_was_exceeded(const struct cgroup *cgroup, enum resource resource);
+/* How often the kernel has had to kill for memory, or to refuse a process. */
+uint64_t cgroup_count_hits(const struct cgroup *cgroup, enum resource resource);
 /* Once its processes have gone. */
 void cgroup_destroy(struct cgroup *cgroup);
 /* Removes one that a killed supervisor left. -EBUSY while it has processes. */

@@ -20,6 +20,8 @@ struct watchdog {
     struct watch timer;
     int processors;
     bool is_idle;
+    bool may_be_writing;             /* a command has started, and a process may be left */
+    uint64_t hits[CGROUP_RESOURCES]; /* of the cgroups' limits, as last reported */
     unsigned found_empty; /* looks in a row; one alone could miss a process that keeps changing its pid */
     int64_t pause;        /* the last between two looks */
     uint64_t host_shared_memory; /* the least that has been seen */
@@ -56,11 +58,8 @@ static uint64_t system_used(const struct watchdog *watchdog) {
 }
 
 static uint64_t stored_bytes(const struct watchdog *watchdog) {
-    uint64_t total = 0;
-    FOR_TABLE(store, watchdog->options.stores)
-        if (*store >= 0)
-            total += tree_usage(*store);
-    return total;
+    const int *stores = watchdog->options.stores;
+    return scratch_usage(stores[0]) + (stores[1] >= 0 ? tree_usage(stores[1]) : 0);
 }
 
 static void exceeded(struct watchdog *watchdog, enum resource resource) {
@@ -130,6 +129,14 @@ static int64_t check_disk(struct watchdog *watchdog) {
     return pause_for(watchdog, estimate, limit);
 }
 
+/* A write that failed with ENOSPC may have cut a file short, and the command need not have noticed. */
+static int64_t check_free_space(struct watchdog *watchdog) {
+    uint64_t room = scratch_room(watchdog->options.stores[0]);
+    if (!room && watchdog->may_be_writing)
+        exceeded(watchdog, RESOURCE_FREE_SPACE);
+    return pause_for(watchdog, 0, room);
+}
+
 static int64_t check_memory(struct watchdog *watchdog, const struct proc_usage *usage) {
     uint64_t limit = watchdog->options.limits->memory, shared = host_memory().shared;
     watchdog->host_shared_memory = MIN(watchdog->host_shared_memory, shared);
@@ -180,9 +187,14 @@ static bool by_cgroup(const struct watchdog *watchdog, enum resource resource) {
 
 static void check_cgroups(struct watchdog *watchdog) {
     static const enum resource refusable[] = {RESOURCE_MEMORY, RESOURCE_PIDS};
-    FOR_TABLE(resource, refusable)
-        if (by_cgroup(watchdog, *resource) && cgroup_was_exceeded(watchdog->options.cgroup, *resource))
-            exceeded(watchdog, *resource);
+    FOR_TABLE(resource, refusable) {
+        uint64_t hits =
+            by_cgroup(watchdog, *resource) ? cgroup_count_hits(watchdog->options.cgroup, *resource) : 0;
+        if (hits <= watchdog->hits[*resource])
+            continue;
+        watchdog->hits[*resource] = hits;
+        exceeded(watchdog, *resource);
+    }
 }
 
 static int64_t check_processes(struct watchdog *watchdog, bool with_cpu) {
@@ -214,17 +226,25 @@ void watchdog_glance(struct watchdog *watchdog) {
     check_processes(watchdog, false);
 }
 
+bool watchdog_is_over_memory(struct watchdog *watchdog) {
+    const struct watchdog_options *options = &watchdog->options;
+    return (options->max_memfds && proc_usage_memfds(&options->probes) > options->max_memfds) ||
+           (!by_cgroup(watchdog, RESOURCE_MEMORY) &&
+            proc_usage_memory(&options->probes) > options->limits->memory);
+}
+
 static void look(void *owner) {
     struct watchdog *watchdog = owner;
     const struct watchdog_options *options = &watchdog->options;
     int64_t cost = -clock_read(CLOCK_PROCESS_CPUTIME_ID);
     int64_t for_disk = check_disk(watchdog), for_processes = check_processes(watchdog, true);
-    int64_t pause = MIN(for_disk, for_processes);
+    int64_t for_space = check_free_space(watchdog), pause = MIN(MIN(for_disk, for_space), for_processes);
     /* Looking may take a fifth of one processor at most. */
     cost += clock_read(CLOCK_PROCESS_CPUTIME_ID);
     watchdog->pause = MAX(MAX(pause, SHORTEST_PAUSE), 4 * cost);
     watchdog->found_empty =
         watchdog->is_idle && proc_usage_is_empty(&options->probes) ? watchdog->found_empty + 1 : 0;
+    watchdog->may_be_writing &= watchdog->found_empty < 2;
     watchdog->timer.deadline = clock_now() + (watchdog->found_empty > 1 ? RESTING_PAUSE : watchdog->pause);
 }
 
@@ -243,19 +263,22 @@ int watchdog_new(const struct watchdog_options *options, struct watchdog **resul
     watchdog->host_shared_memory = host_memory().shared;
     watchdog->cpu.at = now;
     *options->free_bytes = !options->prefilled      ? 0
-                           : options->shares_second ? tree_usage(options->stores[0])
+                           : options->shares_second ? scratch_usage(options->stores[0])
                                                     : stored_bytes(watchdog);
     watchdog->disk.system_used = system_used(watchdog);
     watchdog->disk.due = now + SECOND;
     watchdog->disk.answer = (struct watch){.fd = -1, .ready = measured, .owner = watchdog};
-    watchdog->timer = (struct watch){
-        .deadline = now + (tight ? SHORTEST_PAUSE : LONGEST_PAUSE / 2), .ready = look, .owner = watchdog};
+    int64_t pause = tight ? SHORTEST_PAUSE : check_free_space(watchdog);
+    watchdog->timer =
+        (struct watch){.deadline = now + MIN(pause, LONGEST_PAUSE / 2), .ready = look, .owner = watchdog};
     TRY(loop_add(options->loop, &watchdog->timer));
     return loop_add(options->loop, &watchdog->disk.answer);
 }
 
 void watchdog_set_idle(struct watchdog *watchdog, bool is_idle) {
     watchdog->is_idle = is_idle;
+    watchdog->may_be_writing =
+        !is_idle || (watchdog->may_be_writing && !proc_usage_is_empty(&watchdog->options.probes));
     if (watchdog->found_empty > 1)
         watchdog->timer.deadline = clock_now() + watchdog->pause;
     watchdog->found_empty = 0;
@@ -271,6 +294,8 @@ void watchdog_settle(struct watchdog *watchdog, uint32_t leftovers, bool file_to
 void watchdog_check(struct watchdog *watchdog, bool file_too_large) {
     const struct watchdog_options *options = &watchdog->options;
     check_cgroups(watchdog);
+    if (watchdog->may_be_writing && scratch_is_full(options->stores[0]))
+        exceeded(watchdog, RESOURCE_FREE_SPACE);
     /* What /dev/shm holds has outlived the processes. */
     if (options->asked->memory && !by_cgroup(watchdog, RESOURCE_MEMORY) &&
         proc_usage_memory(&options->probes) > options->limits->memory)

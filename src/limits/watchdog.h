@@ -35,6 +35,8 @@ void watchdog_settle(struct watchdog *watchdog, uint32_t leftovers, bool file_to
 void watchdog_check(struct watchdog *watchdog, bool file_too_large);
 /* The memory and pids limits alone, for a caller that keeps the loop waiting. */
 void watchdog_glance(struct watchdog *watchdog);
+/* Measures whether the sandbox is over its memory limit now. One that a cgroup limits never is. */
+bool watchdog_is_over_memory(struct watchdog *watchdog);
 /* While no command runs, a sandbox that is found empty stays so, and is seldom looked at. */
 void watchdog_set_idle(struct watchdog *watchdog, bool is_idle);
 void watchdog_free(struct watchdog *watchdog);

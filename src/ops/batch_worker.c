@@ -128,19 +128,19 @@ static void read_notes(const struct batch_worker *worker, struct strings *notes)
 
 /* A run that refuses its options says why in its last line, which then is no note. */
 static json_t *report_absence(const struct batch_worker *worker, int status, struct strings *notes) {
-    struct run run = {.outcome = OUTCOME_ERROR};
+    struct run run = {.result.outcome = OUTCOME_ERROR};
     if (worker->failure)
-        error_set(&run.error, worker->failure, "cannot read the run's report");
+        error_set(&run.result.error, worker->failure, "cannot read the run's report");
     else if (WIFSIGNALED(status))
-        error_set(&run.error, 0, "signal %d ended the run's supervisor", WTERMSIG(status));
+        error_set(&run.result.error, 0, "signal %d ended the run's supervisor", WTERMSIG(status));
     else if (!notes->count)
-        error_set(&run.error, 0, "the run gave no report");
+        error_set(&run.result.error, 0, "the run gave no report");
     else {
         AUTO_FREE char *last = TAKE(notes->items[notes->count - 1]);
         notes->count--;
-        error_set(&run.error, 0, "%s", last);
+        error_set(&run.result.error, 0, "%s", last);
     }
-    return report_make(&run);
+    return report_make(&run, &run.result);
 }
 
 json_t *batch_worker_finish(struct batch_worker *worker, struct strings *notes) {

@@ -60,7 +60,7 @@ static int learn_from_hold(struct learner *learner, struct run *run, struct erro
     struct effects_inputs inputs = run_effects(run);
     struct commit_request request = {run->request.state, run->group.scratch.id, .judge = effects_judge,
                                      .context = &inputs, .only_judges = true};
-    if (run_is_open(run) && run->request.may_commit)
+    if (run_can_commit(run) && run->request.may_commit)
         TRY(commit(&run->changes, &request, &run->commit, error));
     FOR_EACH(objection, &run->commit.objections) {
         AUTO(buffer_free) struct buffer glob = {0};
@@ -105,7 +105,7 @@ static int write_setting_after(const char *previous_key, const struct setting *s
 int learn_policy(struct run *run, struct buffer *out, struct error *error) {
     AUTO(learner_free) struct learner learner = {0};
     const char *previous_key = "";
-    FOR_EACH(event, &run->sandbox.events)
+    FOR_EACH(event, &run->result.events)
         CHECK(learn_from_event(&learner, event), error, "cannot note what the command was refused");
     TRY(learn_from_hold(&learner, run, error));
     buffer_add_text(out,

@@ -87,16 +87,17 @@ static int compile(const struct opa_inputs *inputs, const struct buffer *source,
                                   &(struct strings){words, COUNT(words) - 1}, .reports_output = true};
     CHECK(prepare(&compilation, opa, source), error, "cannot hand it to opa");
     TRY(run_prepare(run, &request, error));
-    run->out.limit = REGO_MAX_PLAN_SIZE;
+    run->result.out.limit = REGO_MAX_PLAN_SIZE;
     run_execute(run);
-    if (run->outcome != OUTCOME_EXITED)
+    if (run->result.outcome != OUTCOME_EXITED)
         return refuse(error, "opa did not finish in its jail: %s",
-                      run->outcome == OUTCOME_ERROR ? run->error.text : outcome_names[run->outcome]);
-    if (run_exit_code(run))
-        return pass_on(&run->err, error);
-    if (capture_is_cut(&run->out))
+                      run->result.outcome == OUTCOME_ERROR ? run->result.error.text
+                                                           : outcome_names[run->result.outcome]);
+    if (result_exit_code(&run->result))
+        return pass_on(&run->result.err, error);
+    if (capture_is_cut(&run->result.out))
         return refuse(error, "its plan is larger than %d MiB", (int)(REGO_MAX_PLAN_SIZE / MIB));
-    capture_write(&run->out, plan);
+    capture_write(&run->result.out, plan);
     return buffer_status(plan) < 0 ? out_of_memory(error) : 0;
 }
 

@@ -96,14 +96,14 @@ static int supervise(const struct experiment *experiment, int out) {
     if (experiment->fault == FAULT_KILL)
         TRY(loop_add(&run.loop, &assassin.watch));
     if (prepared < 0)
-        run_fail(&run, &error);
+        result_fail(&run.result, &error);
     else
         run_execute(&run);
     if (!experiment->fault)
         run_make_patch(&run);
     if (*run.group.scratch.id)
         audit_run(&run);
-    json_t *report = report_make(&run);
+    json_t *report = report_make(&run, &run.result);
     return !report ? -ENOMEM : json_add_line(&text, report) ?: write_all(out, text.data, text.size);
 }
 

@@ -121,7 +121,7 @@ static void run_jailed(const struct fixture *fixture, const struct strings *argv
         strings_add(&policy->read, fixture->program) < 0 ||
         strings_add(&policy->read, fixture->places.home) < 0 ||
         run_prepare(&attempt->run, &request, &error) < 0)
-        run_fail(&attempt->run, &error);
+        result_fail(&attempt->run.result, &error);
     else
         run_execute(&attempt->run);
 }
@@ -133,12 +133,13 @@ static void try_sandbox(struct fixture *fixture, struct finding *finding) {
     finding->name = "sandbox";
     run_jailed(fixture, &(struct strings){words, COUNT(words) - 1}, &attempt);
     const struct root *root = run->sandbox.roots.items;
-    if (run->outcome == OUTCOME_ERROR)
-        conclude(finding, FINDING_FAIL, NULL, "%s", run->error.text);
-    else if (run_exit_code(run) || manifest_count_changes(&run->changes.manifest) != 1 ||
+    if (run->result.outcome == OUTCOME_ERROR)
+        conclude(finding, FINDING_FAIL, NULL, "%s", run->result.error.text);
+    else if (result_exit_code(&run->result) || manifest_count_changes(&run->changes.manifest) != 1 ||
              faccessat(fixture->fd, "work/made", F_OK, 0) == 0)
         conclude(finding, FINDING_FAIL, NULL,
-                 "a run that makes one file was not captured and discarded (exit %d)", run_exit_code(run));
+                 "a run that makes one file was not captured and discarded (exit %d)",
+                 result_exit_code(&run->result));
     else if (root->mode == WORKSPACE_COPY)
         conclude(finding, FINDING_WARN,
                  "for a start that does not grow with the workspace, load the overlay module; see also the "
@@ -159,10 +160,10 @@ static int try_canary(struct fixture *fixture, const struct trial *trial, struct
     finding->name = trial->name;
     run_jailed(fixture, &(struct strings){words, COUNT(words) - (waits ? 1 : 2)}, &attempt);
     words[COUNT(words) - 2] = NULL;
-    if (run->outcome != trial->outcome ||
-        (run->outcome == OUTCOME_EXITED && run_exit_code(run) != CANARY_STOPPED))
+    if (run->result.outcome != trial->outcome ||
+        (run->result.outcome == OUTCOME_EXITED && result_exit_code(&run->result) != CANARY_STOPPED))
         conclude(finding, FINDING_FAIL, NULL, "expected that %s, but: %s %d %s", trial->stopped,
-                 outcome_names[run->outcome], run_exit_code(run), run->error.text);
+                 outcome_names[run->result.outcome], result_exit_code(&run->result), run->result.error.text);
     else if (!gets_through_bare(fixture, words))
         conclude(finding, FINDING_SKIP, NULL,
                  "the canary fails without a sandbox too, so this shows nothing");

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/scratch_base.h"
 #include "plan/expose.h"
 #include "policy/gitconfig.h"
 #include "policy/tables.h"
@@ -110,7 +111,8 @@ static int hide_own_path(struct masker *masker, const char *pattern) {
     if (result < 0)
         return result == -ENOMEM ? out_of_memory(masker->error) : 0;
     /* Anyone can plant a link at these names in /tmp. We never follow one, so there is nothing behind it. */
-    if (after_prefix(pattern, SCRATCH_BASE) && !after_prefix(path_last_name(place.path), "agent-sandbox") &&
+    if (strstr(pattern, "/tmp/" SCRATCH_BASE_NAME) &&
+        !after_prefix(path_last_name(place.path), SCRATCH_BASE_NAME) &&
         !strings_contain(masker->inputs->own, pattern))
         return 0;
     if (!place.mode && is_in_plain_root(masker, place.path, true))
@@ -121,13 +123,13 @@ static int hide_own_path(struct masker *masker, const char *pattern) {
 }
 
 static int hide_own(struct masker *masker) {
-    char fallback[64];
-    snprintf(fallback, sizeof fallback, SCRATCH_BASE "-%u", masker->inputs->host->uid);
+    struct scratch_bases bases = scratch_bases(masker->inputs->host->uid);
     FOR_EACH(path, masker->inputs->own)
         TRY(hide_own_path(masker, *path));
     for (const char *const *pattern = own_paths; *pattern; pattern++)
         TRY(hide_own_path(masker, *pattern));
-    return hide_own_path(masker, fallback);
+    TRY(hide_own_path(masker, bases.paths[1]));
+    return hide_own_path(masker, bases.paths[3]);
 }
 
 /* Notes each --unmask that concerns `path`. Returns true if one names it exactly. */

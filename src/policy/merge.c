@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/scratch_base.h"
 #include "policy/places.h"
 
 /* For each setting, the last statement of some kind; NULL stands for the built-in value. */
@@ -62,7 +63,9 @@ int policy_blame(const struct policy *policy, const char *key, const char *value
 /* The scratch directory may not exist yet, but what will hold it does. */
 static struct limits default_limits(void) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s", absolute_variable("SPECJAIL_SCRATCH_DIR") ?: SCRATCH_BASE);
+    struct scratch_bases bases = scratch_bases(geteuid());
+    snprintf(path, sizeof path, "%s",
+             absolute_variable("SPECJAIL_SCRATCH_DIR") ?: bases.paths[scratch_base_first()]);
     AUTO_CLOSE int scratch = -1;
     while ((scratch = open_at(AT_FDCWD, path, O_PATH)) < 0 && path_to_parent(path))
         continue;

@@ -6,8 +6,6 @@
 #include "base/error.h"
 #include "base/list.h"
 
-#define SCRATCH_BASE "/tmp/agent-sandbox"
-
 /* Root's state directory, where the one in its home is open to other users. */
 #define ROOT_STATE "/var/lib/specjail"
 

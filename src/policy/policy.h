@@ -66,6 +66,10 @@ struct policy {
     enum vmm vmm;
     enum syscall_profile syscalls;
     struct limits limits;
+    enum {
+        ON_LIMIT_KILL,
+        ON_LIMIT_ROLLBACK
+    } on_limit;                               /* in an open sandbox: after a time-out, or too much memory */
     struct strings read, write, mask, unmask; /* paths as the user gave them */
     struct strings environment;               /* NAME or NAME=VALUE */
     struct strings allow_change;              /* globs */
@@ -97,6 +101,7 @@ extern const char *const vmm_names[];
 extern const char *const workspace_mode_names[];
 extern const char *const syscall_profile_names[];
 extern const char *const commit_names[];
+extern const char *const on_limit_names[];
 extern const char *const mismatch_names[];
 extern const char *const background_mode_names[];
 

@@ -65,6 +65,8 @@ static const struct setting table[] = {
      .parse = parse_count, .format = format_count},
     {"limits.disk", "disk", "SIZE", SETTING_NUMBER, AT(limits.disk), "such as 2G; default: 3/4 of what is free",
      .parse = parse_size, .format = format_size},
+    {"limits.on_limit", "on-limit", "ACTION", SETTING_CHOICE, AT(on_limit),
+     "open sandbox, out of time or memory: kill (default), or rollback", "10", on_limit_names},
 
     {"network.presets", "net", "PRESET,...", SETTING_RULES, AT(network),
      "npm, pypi, github, crates, go, maven or googleapis", .add_rule = network_add_presets, .bypasses = DESTINATIONS},

@@ -1,5 +1,6 @@
 #include "policy/tables.h"
 
+#include "base/scratch_base.h"
 #include "policy/places.h"
 
 const char *const system_paths[] = {"/usr",
@@ -110,7 +111,8 @@ const char *const credential_paths[] = {
     /* Browsers and shell history. */
     "~/.mozilla", "~/.config/google-chrome", "~/.config/chromium", "~/.bash_history", "~/.zsh_history", NULL};
 
-const char *const own_paths[] = {SCRATCH_BASE,
+const char *const own_paths[] = {"/tmp/" SCRATCH_BASE_NAME,
+                                 "/var/tmp/" SCRATCH_BASE_NAME,
                                  ROOT_STATE,
                                  "~/.local/state/specjail",
                                  "$XDG_STATE_HOME/specjail",

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/fd.h"
+#include "base/scratch_base.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -47,13 +48,12 @@ static int open_own_directory(int parent, const char *path, int flags) {
 
 /* The places that scratch/scratch.c chooses from. */
 static int open_bases(struct fds *bases) {
-    char own[64];
+    struct scratch_bases usual = scratch_bases(geteuid());
     const char *chosen = getenv("SPECJAIL_SCRATCH_DIR");
-    snprintf(own, sizeof own, "/tmp/agent-sandbox-%u", geteuid());
     bool is_chosen = chosen && *chosen;
-    const char *paths[] = {is_chosen ? chosen : "/tmp/agent-sandbox", own};
-    for (size_t i = 0; i < (is_chosen ? 1 : COUNT(paths)); i++) {
-        int fd = open_own_directory(AT_FDCWD, paths[i], is_chosen ? 0 : O_NOFOLLOW);
+    for (size_t i = 0; i < (is_chosen ? 1 : COUNT(usual.paths)); i++) {
+        int fd =
+            open_own_directory(AT_FDCWD, is_chosen ? chosen : usual.paths[i], is_chosen ? 0 : O_NOFOLLOW);
         if (fd >= 0)
             TRY(fds_add(bases, fd));
     }

@@ -21,6 +21,8 @@ enum frame_type {
     FRAME_PULSE,      /* nothing; the supervisor is still watching */
     FRAME_FREEZE,     /* nothing; stop every process, write out what they wrote, and answer under this id */
     FRAME_THAW,       /* nothing; continue those that FRAME_FREEZE stopped */
+    FRAME_KILL,       /* nothing; kill every process that stems from the exec */
+    FRAME_OOM_KILL,   /* u64 memory limit, u8 1 if the kernel has killed a process already */
     /* Init to supervisor. */
     FRAME_READY = 32,    /* u32 Landlock ABI */
     FRAME_FAILED,        /* string; that exec could not be started, or with id 0 init gives up */
@@ -30,6 +32,7 @@ enum frame_type {
     FRAME_REFUSED,       /* struct refusal */
     FRAME_SIGHTING,      /* struct sighting */
     FRAME_FROZEN,        /* u8 1 if every process has stopped, 0 if init has given up */
+    FRAME_OOM_KILLED,    /* u8 1 if /dev/shm is the cause; the id is the exec that was killed, or 0 */
     FRAME_EXCEEDED = 48, /* u8 0 memory, 2 tasks, 3 disk: a kernel of the sandbox's own has met that limit */
     FRAME_MODES,         /* u32 c_iflag, u32 c_lflag, of a pty that is tunnelled and has START_RAW_OUTPUT */
     /* Either way, inside the link; the id is a channel. */

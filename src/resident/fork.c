@@ -31,11 +31,10 @@ static int build(struct resident *resident, struct dowry *dowry, struct error *e
     const struct run_request *request = &run->request;
     struct sandbox *sandbox = &run->sandbox;
     struct backend_inputs backend = {request->policy, request->places, &run->group, NULL, &run->layout};
-    struct sandbox_inputs inputs = {request->policy, request->places,      &run->layout, &run->backend,
-                                    &run->group,     request->state->path, &run->loop,   request->may_commit};
+    struct sandbox_inputs inputs = run_sandbox_inputs(run);
     TRY(backend_open(&run->backend, request->policy->sandbox, &backend, error));
     if (dowry->has_files) {
-        TRY(checkpoints_inherit(&resident->checkpoints, sandbox, &inputs, FIRST_CHECKPOINT, error));
+        TRY(checkpoints_open_fork(&resident->checkpoints, sandbox, &inputs, FIRST_CHECKPOINT, error));
         sandbox->free_bytes = dowry->free_bytes;
         fd_close(&sandbox->git_index);
         sandbox->git_index = fd_take(&dowry->git_index);
@@ -64,9 +63,9 @@ static _Noreturn void reside(const struct resident *parent, struct dowry *dowry)
     struct error error = {"cannot continue"};
     struct request greeting = {0};
     struct resident resident = {
-        .run = {old->request, old->layout, .judgement.sandbox = old->request.policy->sandbox,
-                .group = dowry->group, .out.limit = old->out.limit, .err.limit = old->err.limit,
-                .patch.limit = old->patch.limit},
+        .run = {old->request, old->layout, dowry->group, .patch.limit = old->patch.limit,
+                .result = {old->result.argv, old->result.settings,
+                           .judgement.sandbox = old->request.policy->sandbox}},
         .idle_timeout = parent->idle_timeout
                             ?: dowry->owner < 0 ? RESIDENT_IDLE_TIMEOUT
                                                 : 0,
@@ -137,16 +136,16 @@ static int await_report(struct resident *resident, int socket, json_t **info, st
 static int prepare(struct resident *resident, const char *name, struct dowry *dowry, struct error *error) {
     struct sandbox *sandbox = &resident->run.sandbox;
     TRY(checkpoints_check_mode(sandbox, error));
-    int number = name ? checkpoints_find(&resident->checkpoints, name, error) : 0;
-    TRY(number);
+    TRY(checkpoints_check_name(&resident->checkpoints, name, error));
     TRY(group_create(&dowry->group, error));
-    dowry->has_files = !name || number;
+    dowry->has_files = !name || !streq(name, CHECKPOINT_START);
     if (!dowry->has_files)
         return 0;
     /* Opened anew, so that the two share no offset. */
     if (sandbox->git_index >= 0)
         dowry->git_index = open_at(AT_FDCWD, fd_path(sandbox->git_index).text, O_RDONLY);
-    return checkpoints_bequeath(sandbox, number, &dowry->group.scratch, &dowry->free_bytes, error);
+    return checkpoints_copy_to_fork(&resident->checkpoints, sandbox, name, &dowry->group.scratch,
+                                    &dowry->free_bytes, error);
 }
 
 int method_fork(struct resident *resident, struct request *request, struct error *error) {
@@ -156,7 +155,7 @@ int method_fork(struct resident *resident, struct request *request, struct error
     AUTO_CLOSE int report = -1;
     bool is_owned = false;
     TRY(request_word(request, "name", &name, error) ?: request_flag(request, "owned", &is_owned, error));
-    TRY(resident_tell_fault(resident, request, error));
+    TRY(fault_tell(resident, request, error));
     TRY(prepare(resident, name, &dowry, error));
     if (is_owned)
         CHECK(socket_pair(SOCK_STREAM, &connection, &dowry.owner), error, "cannot fork");

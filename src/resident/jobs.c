@@ -11,6 +11,8 @@
 #include "sandbox/report.h"
 
 #define MAX_TIMEOUT_MS (UINT64_C(1000) * 3600 * 24 * 365 * 100)
+/* If init has not killed a command by then, the whole sandbox is ended. */
+#define KILL_PATIENCE (30 * SECOND)
 #define CLIENT_FLAGS (START_MERGE_OUTPUT | START_RAW_OUTPUT | START_BACKSPACE | START_NO_FLOW_CONTROL)
 
 struct job {
@@ -18,6 +20,7 @@ struct job {
     struct job *next;
     struct request *request;
     struct exec exec;
+    struct result result;
     struct strings argv, settings, environment, approved;
     char *text, *directory;
     uint64_t timeout;
@@ -33,6 +36,7 @@ static void job_free(struct job **slot) {
         return;
     loop_remove(&job->resident->run.loop, &job->deadline);
     exec_close(&job->exec);
+    result_free(&job->result);
     strings_free(&job->argv);
     strings_free(&job->settings);
     strings_free(&job->environment);
@@ -158,83 +162,66 @@ static int judge(const struct job *job, struct judgement *judgement) {
                               sandbox_kind_names[demanded]);
 }
 
-static void add_unseen(struct resident *resident) {
-    FOR_EACH(event, &resident->unseen)
-        events_add(&resident->run.sandbox.events, event->kind, false, event->hint,
-                   "earlier, a %s rolled the sandbox back: %s",
-                   resident->unseen_fault == OUTCOME_ERROR ? "failure"
-                                                           : outcome_names[resident->unseen_fault],
-                   event->detail);
-    events_free(&resident->unseen);
-    resident->unseen_fault = OUTCOME_EXITED;
-}
-
 static void add_changes(json_t *report, json_t *fields) {
     json_object_update(report, fields);
     json_set(report, "truncated", json_boolean(json_array_size(json_object_get(report, "truncated_fields"))));
 }
 
-/* The run lends its report and its audit record to each job in turn. An event is told once, unless it is of a
- * fault. */
+static void conclude(struct job *job) {
+    struct sandbox *sandbox = &job->resident->run.sandbox;
+    struct result *result = &job->result;
+    const struct ending *ending = &job->exec.ending;
+    result->ending = *ending;
+    result->wall = clock_now() - job->begun;
+    if (ending->exec_error && !sandbox->fault)
+        hints_explain(sandbox, &job->argv, job->argv.items[0], strlen(job->argv.items[0]));
+    else if ((ending->code || ending->signal) && !sandbox->fault && !job->exec.killed)
+        hints_explain(sandbox, &job->argv, "", 0);
+    result_conclude(result, sandbox);
+    if (sandbox->fault)
+        return;
+    if (job->exec.failure) {
+        result->outcome = OUTCOME_ERROR;
+        error_set(&result->error, 0, "%s", job->exec.failure);
+    } else if (job->exec.killed == KILLED_FOR_TIME) {
+        result->outcome = OUTCOME_TIMEOUT;
+        events_add_time_out(&result->events, job->timeout);
+    } else if (exec_ran_out_of_memory(&job->exec, sandbox->limits.memory)) {
+        result->outcome = OUTCOME_LIMIT;
+        events_add_oom(&result->events, sandbox->limits.memory);
+    }
+}
+
+/* Leaves the report in the request. */
 static void report(struct job *job, json_t *changes) {
     struct run *run = &job->resident->run;
-    struct sandbox *sandbox = &run->sandbox;
-    const struct strings *own = run->request.argv;
-    struct policy policy = *run->request.policy;
-    const struct policy *whole = run->request.policy;
-    policy.environment = job->settings;
-    run->request.policy = &policy;
-    run->request.argv = &job->argv;
-    run->command.ending = job->exec.ending;
-    run->wall = job->begun ? clock_now() - job->begun : 0;
-    if (run->outcome != OUTCOME_DENIED)
-        run_conclude(run);
-    if (job->exec.failure && !sandbox->fault) {
-        run->outcome = OUTCOME_ERROR;
-        error_set(&run->error, 0, "%s", job->exec.failure);
-    }
-    run->disposition = sandbox_is_direct(sandbox) ? DISPOSITION_COMMITTED
-                       : sandbox->fault           ? DISPOSITION_ROLLED_BACK
-                                                  : DISPOSITION_KEPT;
-    audit_command(run, "exec");
+    struct result *result = &job->result;
+    result->disposition = sandbox_is_direct(&run->sandbox) ? DISPOSITION_COMMITTED
+                          : run->sandbox.fault             ? DISPOSITION_ROLLED_BACK
+                                                           : DISPOSITION_KEPT;
+    audit_command(run, result, "exec");
     if (job->request->caller)
-        add_unseen(job->resident);
-    json_t *result = job->request->result = report_make(run);
-    if (changes && result)
-        add_changes(result, changes);
-    if (run->disposition == DISPOSITION_ROLLED_BACK)
-        json_set_text(result, "checkpoint", checkpoints_last(&job->resident->checkpoints));
-    if (!sandbox->fault)
-        events_free(&sandbox->events);
-    run->request.argv = own;
-    run->request.policy = whole;
-    run->command.ending = (struct ending){0};
-    run->outcome = OUTCOME_EXITED;
-    run->disposition = DISPOSITION_DISCARDED;
+        fault_add_unseen(job->resident, &result->events);
+    job->request->result = report_make(run, result);
+    if (changes && job->request->result)
+        add_changes(job->request->result, changes);
     job->is_concluded = true;
 }
 
 /* Unless the command may run, it leaves a result in the request. */
 static int pass_gate(struct job *job, struct error *error) {
-    struct run *run = &job->resident->run;
-    const struct judgement *judgement = &run->judgement;
-    judgement_free(&run->judgement);
-    CHECK(judge(job, &run->judgement), error, "cannot judge the command");
+    struct judgement *judgement = &job->result.judgement;
+    CHECK(judge(job, judgement), error, "cannot judge the command");
     bool is_approved = true;
     FOR_EACH(question, &judgement->questions)
         is_approved &= strings_contain(&job->approved, *question);
-    if (!judgement->denials.count && !is_approved && job->asks) {
+    if (!judgement->denials.count && !is_approved && job->asks)
         job->request->result = json_pack("{so}", "questions", control_words(&judgement->questions));
-        return job->request->result ? 0 : out_of_memory(error);
-    }
-    run_obey(run, job->was_refused, is_approved);
-    if (run->outcome == OUTCOME_DENIED) {
+    else if (!result_pass_gate(&job->result, job->was_refused, is_approved))
         report(job, NULL);
-        return job->request->result ? 0 : out_of_memory(error);
-    }
-    FOR_EACH(question, &judgement->questions)
-        events_add(&run->sandbox.events, EVENT_GATE, false, NULL, "approved: %s", *question);
-    return 0;
+    else
+        return 0;
+    return job->request->result ? 0 : out_of_memory(error);
 }
 
 static int forward(void *owner, struct frame *frame) {
@@ -254,8 +241,10 @@ static int forward(void *owner, struct frame *frame) {
 
 static void timed_out(void *owner) {
     struct job *job = owner;
-    if (!job->exec.ended)
-        sandbox_time_out(&job->resident->run.sandbox, job->timeout);
+    if (job->exec.ended)
+        return;
+    job->deadline.deadline = clock_now() + KILL_PATIENCE;
+    sandbox_time_out(&job->resident->run.sandbox, &job->exec, job->timeout);
 }
 
 int method_exec(struct resident *resident, struct request *request, struct error *error) {
@@ -263,8 +252,11 @@ int method_exec(struct resident *resident, struct request *request, struct error
     AUTO(job_free) struct job *job = malloc(sizeof *job);
     if (!job)
         return out_of_memory(error);
-    *job = (struct job){resident, resident->jobs, request,
+    *job = (struct job){resident,
+                        resident->jobs,
+                        request,
                         .exec = {.argv = &job->argv, .forward = forward, .owner = job},
+                        .result = {&job->argv, &job->settings},
                         .deadline = {.ready = timed_out, .owner = job}};
     if (!request->caller)
         return 0;
@@ -377,8 +369,15 @@ void jobs_conclude(struct resident *resident) {
     if (had_link && sandbox->fault)
         return;
     for (struct job *job = resident->jobs; job; job = job->next)
-        if (job->is_due)
+        if (job->is_due) {
+            conclude(job);
             report(job, job->wants_changes ? changes : NULL);
+        }
+}
+
+void jobs_amend(struct resident *resident, json_t *fields) {
+    for (struct job *job = resident->jobs; job; job = job->next)
+        json_object_update(job->request->result, fields);
 }
 
 bool jobs_answer(struct resident *resident) {

@@ -7,8 +7,6 @@
 #include "sandbox/freeze.h"
 
 #define READY_TIMEOUT (600 * SECOND)
-/* For output that another kernel is still sending when a fault strikes. */
-#define LAST_OUTPUT (100 * MILLISECOND)
 
 static void do_nothing(void *owner) {
 }
@@ -17,18 +15,7 @@ static bool is_ready(const struct sandbox *sandbox) {
     return sandbox->is_confined || sandbox->fault;
 }
 
-static bool has_no_link(const struct sandbox *sandbox) {
-    return !sandbox->link;
-}
-
-static bool has_no_command(const struct sandbox *sandbox) {
-    for (const struct exec *exec = sandbox->execs; exec; exec = exec->next)
-        if (!exec->ended)
-            return false;
-    return true;
-}
-
-static void step_until(struct sandbox *sandbox, bool (*holds)(const struct sandbox *), int64_t patience) {
+void resident_step_until(struct sandbox *sandbox, bool (*holds)(const struct sandbox *), int64_t patience) {
     struct watch timer = {.deadline = clock_now() + patience, .ready = do_nothing};
     if (loop_add(sandbox->in.loop, &timer) == 0)
         while (timer.deadline && !holds(sandbox))
@@ -37,7 +24,7 @@ static void step_until(struct sandbox *sandbox, bool (*holds)(const struct sandb
 }
 
 static int await_ready(struct sandbox *sandbox, struct error *error) {
-    step_until(sandbox, is_ready, READY_TIMEOUT);
+    resident_step_until(sandbox, is_ready, READY_TIMEOUT);
     if (sandbox->fault == OUTCOME_ERROR)
         return refuse(error, "%s", sandbox->error.text);
     if (sandbox->fault)
@@ -52,7 +39,7 @@ static int await_ready(struct sandbox *sandbox, struct error *error) {
 static void signalled(void *owner) {
     struct resident *resident = owner;
     resident->signals.events = 0;
-    resident->is_ending = true;
+    resident->is_ending = resident->got_signal = true;
     error_set(&resident->farewell, 0, "the sandbox's supervisor was told to end");
 }
 
@@ -65,7 +52,8 @@ static int watch_signals(struct resident *resident) {
 
 static void idled(void *owner) {
     struct resident *resident = owner;
-    resident->is_ending |= !resident->waiting;
+    if (!resident->waiting && !resident->current)
+        resident->is_ending = resident->is_idle = true;
 }
 
 static void hold_mounts(void *owner) {
@@ -99,9 +87,9 @@ int resident_begin(struct resident *resident, struct error *error) {
     TRY(await_ready(&run->sandbox, error));
     CHECK(callers_listen(resident), error, "cannot listen in %s", run->group.scratch.path);
     json_decref(resident->description);
-    if (!(resident->description = audit_describe(run)))
+    if (!(resident->description = audit_describe(run, &run->result)))
         return out_of_memory(error);
-    audit_command(run, "open");
+    audit_command(run, &run->result, "open");
     return 0;
 }
 
@@ -129,77 +117,33 @@ int resident_resume(struct resident *resident, int rebuilt, struct error *error)
         error_prefix(error, "the sandbox has ended, since it could not be built anew");
         resident->farewell = *error;
         resident->is_ending = true;
+        resident->is_idle = resident->got_signal = false;
     }
     return result;
 }
 
-static void note_unseen(struct resident *resident) {
-    struct run *run = &resident->run;
-    resident->unseen_fault = run->sandbox.fault;
-    FOR_EACH(event, &run->sandbox.events)
-        if (event->fatal)
-            events_add(&resident->unseen, event->kind, false, event->hint, "%s", event->detail);
-    if (run->sandbox.fault == OUTCOME_ERROR)
-        events_add(&resident->unseen, EVENT_LIMIT, false, NULL, "%s", run->sandbox.error.text);
-    run->outcome = run->sandbox.fault;
-    run->disposition = sandbox_is_direct(&run->sandbox) ? DISPOSITION_COMMITTED : DISPOSITION_ROLLED_BACK;
-    audit_command(run, "fault");
-    run->outcome = OUTCOME_EXITED;
-    run->disposition = DISPOSITION_DISCARDED;
-}
-
-/* The commands get their answers last, so that whoever hears of a fault finds the sandbox ready again.
- * `concerns_call` says that the call in hand must hear of it too. */
-static void recover_from_fault(struct resident *resident, bool concerns_call) {
-    struct sandbox *sandbox = &resident->run.sandbox;
-    struct error error;
-    resident_release_mounts(resident);
-    step_until(sandbox, has_no_command, SECOND);
-    if (sandbox->in.backend->is_bridged && resident->jobs)
-        step_until(sandbox, has_no_link, LAST_OUTPUT);
-    sandbox_end(sandbox);
-    sandbox_settle(sandbox);
-    jobs_conclude(resident);
-    /* Only now, or a command's report would take the news for its own. */
-    if (concerns_call || !jobs_have_caller(resident))
-        note_unseen(resident);
-    group_drop_cache(&resident->run.group);
-    resident_resume(resident, checkpoints_restore(&resident->checkpoints, sandbox, NULL, &error), &error);
-    jobs_answer(resident);
-}
-
-int resident_tell_fault(struct resident *resident, struct request *request, struct error *error) {
-    if (!resident->unseen_fault)
-        return 0;
-    request->kind = "rolled_back";
-    error_set(error, 0,
-              "%s: %.800s, so the sandbox was rolled back to '%s'; repeat the command to go on from there",
-              outcome_names[resident->unseen_fault],
-              resident->unseen.count ? resident->unseen.items[0].detail : "",
-              checkpoints_last(&resident->checkpoints));
-    events_free(&resident->unseen);
-    resident->unseen_fault = OUTCOME_EXITED;
-    return -ECANCELED;
-}
-
-/* A fault that init or the network has yet to tell of still counts. */
-static void end_processes(struct sandbox *sandbox) {
+static void end_now(struct sandbox *sandbox) {
     if (sandbox->link)
         link_receive_now(sandbox->link);
     sandbox_end(sandbox);
     sandbox_settle(sandbox);
 }
 
-int resident_stop(struct resident *resident, struct request *request, struct error *error) {
+int resident_end_processes(struct resident *resident, struct error *error) {
     struct sandbox *sandbox = &resident->run.sandbox;
     /* Another kernel may still hold what a background process wrote. */
     if (sandbox->in.backend->is_bridged && !sandbox->fault && sandbox_freeze(sandbox, error) < 0 &&
         !sandbox->fault)
         return -EIO;
-    end_processes(sandbox);
-    if (sandbox->fault) {
-        recover_from_fault(resident, true);
-        return resident_tell_fault(resident, request, error);
+    end_now(sandbox);
+    return 0;
+}
+
+int resident_stop(struct resident *resident, struct request *request, struct error *error) {
+    TRY(resident_end_processes(resident, error));
+    if (resident->run.sandbox.fault) {
+        fault_recover(resident, true);
+        return fault_tell(resident, request, error);
     }
     jobs_conclude(resident);
     jobs_answer(resident);
@@ -216,7 +160,7 @@ void resident_end(struct resident *resident) {
         return;
     /* What outlives the sandbox must not escape a fault by its end. */
     if (resident->description && run->sandbox.link && (run->group.cache_path || run->request.policy->group))
-        end_processes(&run->sandbox);
+        end_now(&run->sandbox);
     sandbox_end(&run->sandbox);
     if (resident->description && run->sandbox.fault)
         group_drop_cache(&run->group);
@@ -241,12 +185,14 @@ void resident_serve(struct resident *resident) {
         if (!resident->mounts.deadline && should_hold_mounts(resident))
             resident->mounts.deadline = clock_now() + HOLD_MOUNTS_AFTER;
 
-        if (sandbox->fault)
-            recover_from_fault(resident, false);
+        if (sandbox->fault && !resident->is_stalled)
+            fault_recover(resident, false);
         else if (resident->waiting)
             methods_dispatch(resident, callers_next_request(resident));
         else if (!resident->is_ending && !has_more)
             sandbox_step(sandbox);
+        if ((resident->is_idle || resident->got_signal) && sandbox->in.loop)
+            settle_before_end(resident);
     }
 }
 

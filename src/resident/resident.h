@@ -7,7 +7,7 @@
 #include "base/drain.h"
 #include "proto/control.h"
 #include "sandbox/checkpoints.h"
-#include "sandbox/run.h"
+#include "sandbox/finish.h"
 
 #define RESIDENT_IDLE_TIMEOUT (3600 * SECOND)
 #define RESIDENT_MAX_CALLERS 512
@@ -42,6 +42,12 @@ struct request {
 
 struct job;
 
+/* Where the files that a fault has rolled back are. One of the two at most is not empty. */
+struct rescue {
+    char checkpoint[CHECKPOINT_MAX_NAME + 1];
+    char kept[ID_LENGTH + 1];
+};
+
 struct resident {
     struct run run;
     struct checkpoints checkpoints;
@@ -60,9 +66,11 @@ struct resident {
     struct job *jobs; /* the execs that have no answer yet */
     struct drains drains;
 
+    struct rescue rescue; /* of the last fault */
     /* A fault that struck while no command ran, and that nobody has been told of. */
     enum outcome unseen_fault;
     struct events unseen;
+    bool is_stalled;          /* after a fault its files could not be saved, so it has not gone back */
     struct strings held_told; /* in direct mode: the events of held paths that a command has reported */
 
     json_t *reviewed;              /* what review_changes() found last, or NULL */
@@ -72,7 +80,8 @@ struct resident {
 
     bool is_settled; /* the audit log says what became of the changes */
     bool is_ending;
-    struct error farewell; /* why it ends, for the calls that are cut short; may be empty */
+    bool is_idle, got_signal; /* why it is ending, if no client has asked for that */
+    struct error farewell;    /* why it ends, for the calls that are cut short; may be empty */
 };
 
 /* A negative result is answered as a failure, and 0 with `request->result`. With METHOD_DEFERRED the method
@@ -99,12 +108,27 @@ int resident_stop(struct resident *resident, struct request *request, struct err
 /* `rebuilt` is the result of a call of sandbox/checkpoints.h. If the sandbox cannot go on, the resident ends.
  */
 int resident_resume(struct resident *resident, int rebuilt, struct error *error);
-/* Fails, once, if the sandbox was rolled back without anybody's knowing. */
-int resident_tell_fault(struct resident *resident, struct request *request, struct error *error);
 /* Removes the sandbox from the host. The calls under way still get their answers. */
 void resident_end(struct resident *resident);
 /* Due before anything that ends the jail and goes on to use its layers. */
 void resident_release_mounts(struct resident *resident);
+
+/* Turns the loop until the condition holds, or for `patience` at most. */
+void resident_step_until(struct sandbox *sandbox, bool (*holds)(const struct sandbox *), int64_t patience);
+/* Ends every process. A fault that init or the network has yet to tell of still counts. */
+int resident_end_processes(struct resident *resident, struct error *error);
+
+/* faults.c */
+
+/* Answers the commands that the fault has ended, saves the files, and goes back to the last checkpoint.
+ * `concerns_call` says that the call in hand must hear of the fault too. */
+void fault_recover(struct resident *resident, bool concerns_call);
+/* For a stalled sandbox: tries again. */
+int fault_retry(struct resident *resident, struct error *error);
+/* Fails, once, if the sandbox was rolled back without anybody's knowing. */
+int fault_tell(struct resident *resident, struct request *request, struct error *error);
+/* The same news, as events of the next command. */
+void fault_add_unseen(struct resident *resident, struct events *events);
 
 /* callers.c */
 
@@ -150,6 +174,8 @@ void jobs_lose_caller(struct resident *resident, const struct peer *caller);
 bool jobs_have_caller(const struct resident *resident);
 /* Makes the reports of the execs that have ended. They are sent by jobs_answer(). */
 void jobs_conclude(struct resident *resident);
+/* Adds these fields to the reports that have not been sent. */
+void jobs_amend(struct resident *resident, json_t *fields);
 /* True if more have ended meanwhile. */
 bool jobs_answer(struct resident *resident);
 
@@ -175,3 +201,10 @@ resident_method resident_start_over;
 /* settle.c */
 
 resident_method method_commit, method_keep, method_discard;
+/* For a sandbox that is idle, or whose daemon got a signal: makes it a kept run. If that fails, an idle one
+ * goes on, and `is_ending` is false again. */
+void settle_before_end(struct resident *resident);
+/* Once the processes have ended: keeps the changes, if there are any, as a run that expires. `id` is NULL for
+ * the sandbox's own. `kept` gets the id, or stays empty. */
+int settle_keep_unasked(struct resident *resident, const char *id, char kept[ID_LENGTH + 1],
+                        struct error *error);

@@ -67,7 +67,7 @@ static int set_patch(const struct run *run, json_t *fields) {
 
 static int list_changes(struct resident *resident, void *with_patch, json_t *fields, struct error *error) {
     struct run *run = &resident->run;
-    TRY(run_find_changes(run, true, error));
+    TRY(run_find_changes(run, true, &run->result, error));
     if (with_patch)
         run_make_patch(run);
     return (review_list(run, fields)
@@ -91,10 +91,9 @@ int review_changes(struct resident *resident, json_t **fields, struct error *err
 }
 
 static int list_held_paths(struct resident *resident, void *context, json_t *fields, struct error *error) {
-    struct events *events = &resident->run.sandbox.events;
-    events_free(events);
-    TRY(run_find_changes(&resident->run, true, error));
-    return json_set(fields, "events", events_json(events)) < 0 ? out_of_memory(error) : 0;
+    AUTO(result_free) struct result result = {0};
+    TRY(run_find_changes(&resident->run, true, &result, error));
+    return json_set(fields, "events", events_json(&result.events)) < 0 ? out_of_memory(error) : 0;
 }
 
 int review_held_paths(struct resident *resident, struct error *error) {
@@ -115,7 +114,7 @@ int review_held_paths(struct resident *resident, struct error *error) {
 }
 
 int method_changes(struct resident *resident, struct request *request, struct error *error) {
-    TRY(resident_tell_fault(resident, request, error));
+    TRY(fault_tell(resident, request, error));
     if (!has_nothing_to_show(&resident->run))
         return look(resident, list_changes, NULL, &request->result, error);
     request->result = json_pack("{s[] s[]}", "changes", "truncated_fields");
@@ -139,7 +138,8 @@ static int make_diff(struct resident *resident, void *given, json_t *fields, str
     struct run *run = &resident->run;
     const struct manifest *manifest = &run->changes.manifest;
     AUTO(strings_free) struct strings paths = {0};
-    TRY(run_find_changes(run, true, error) ?: review_find_paths(manifest, given, &paths, error));
+    TRY(run_find_changes(run, true, &run->result, error)
+            ?: review_find_paths(manifest, given, &paths, error));
     AUTO_FREE bool *chosen = calloc(manifest->count, sizeof *chosen);
     struct patch_scope scope = {.chosen = paths.count ? chosen : NULL};
     if (!chosen)
@@ -163,7 +163,7 @@ static int make_diff(struct resident *resident, void *given, json_t *fields, str
 static int check_can_show(struct resident *resident, struct request *request, struct error *error) {
     if (sandbox_is_direct(&resident->run.sandbox))
         return refuse(error, "--workspace-mode direct writes through, so there is no diff");
-    return resident_tell_fault(resident, request, error);
+    return fault_tell(resident, request, error);
 }
 
 int method_diff(struct resident *resident, struct request *request, struct error *error) {
@@ -174,7 +174,7 @@ int method_diff(struct resident *resident, struct request *request, struct error
 
 static int write_manifest(struct resident *resident, void *file, json_t *fields, struct error *error) {
     AUTO(buffer_free) struct buffer bytes = {0};
-    TRY(run_find_changes(&resident->run, true, error));
+    TRY(run_find_changes(&resident->run, true, &resident->run.result, error));
     manifest_encode(&bytes, &resident->run.changes.manifest);
     CHECK(buffer_status(&bytes) ?: write_all(*(int *)file, bytes.data, bytes.size)
               ?: json_set(fields, "scratch", control_word(resident->run.group.scratch.path)),

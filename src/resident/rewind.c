@@ -6,7 +6,7 @@
 int method_checkpoint(struct resident *resident, struct request *request, struct error *error) {
     AUTO_FREE char *name = NULL;
     TRY(request_word(request, "name", &name, error));
-    TRY(resident_tell_fault(resident, request, error));
+    TRY(fault_tell(resident, request, error));
     TRY(checkpoints_take(&resident->checkpoints, &resident->run.sandbox, name, error));
     request->result = json_pack("{ss}", "name", checkpoints_last(&resident->checkpoints));
     return request->result ? 0 : out_of_memory(error);
@@ -19,7 +19,10 @@ static int abandon_files(struct resident *resident, struct request *request, str
     sandbox_end(&resident->run.sandbox);
     /* A kept copy of these changes is about to be the only one. */
     *resident->kept_copy = '\0';
-    return resident_stop(resident, request, error);
+    if (!resident->is_stalled)
+        return resident_stop(resident, request, error);
+    resident->is_stalled = false;
+    return 0;
 }
 
 int method_rollback(struct resident *resident, struct request *request, struct error *error) {
@@ -27,7 +30,7 @@ int method_rollback(struct resident *resident, struct request *request, struct e
     AUTO_FREE char *name = NULL;
     TRY(request_word(request, "name", &name, error));
     TRY(checkpoints_check_mode(sandbox, error));
-    TRY(checkpoints_find(&resident->checkpoints, name, error));
+    TRY(checkpoints_check_name(&resident->checkpoints, name, error));
     TRY(abandon_files(resident, request, error));
     return resident_resume(resident, checkpoints_restore(&resident->checkpoints, sandbox, name, error),
                            error);
@@ -44,7 +47,7 @@ int method_hand_over(struct resident *resident, struct request *request, struct 
     struct run *run = &resident->run;
     if (!*resident->parent)
         return refuse(error, "sandbox %s is no fork", run->group.scratch.id);
-    TRY(resident_tell_fault(resident, request, error));
+    TRY(fault_tell(resident, request, error));
     AUTO_CLOSE int scratch = open_beneath(run->group.scratch.base, resident->parent, O_RDONLY | O_DIRECTORY);
     CHECK(scratch, error, "cannot reach sandbox %s", resident->parent);
     return checkpoints_hand_over(&run->sandbox, scratch, error);

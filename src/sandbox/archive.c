@@ -5,6 +5,7 @@
 void provenance_free(struct provenance *provenance) {
     FOR_TABLE(snapshot, provenance->snapshots)
         snapshot_free(snapshot);
+    free(provenance->violation);
     buffer_free(&provenance->sightings);
 }
 

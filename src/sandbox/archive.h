@@ -13,6 +13,7 @@ struct archive_place {
 /* What a sandbox knows of its files, and has to know again. */
 struct provenance {
     int64_t started;
+    char *violation;
     struct copy_reasons copies;
     struct snapshot snapshots[MAX_ROOTS];
     struct buffer sightings;
@@ -28,7 +29,9 @@ struct archive_cost {
 };
 
 /* The sandbox must stand still. `own` is its own store or negative; what that holds is shared, not copied.
- * `batch` names the new blobs, and must be unique. -EACCES if a mode shuts the caller out. */
+ * `batch` names the new blobs, and must be unique. -EACCES if a mode shuts the caller out. After a fault the
+ * files become the blobs, by link(), which takes no space. If that succeeds they are fit only to be removed.
+ */
 int archive_save(const struct sandbox *sandbox, int own, struct archive_place to, uint64_t batch,
                  struct archive_cost *cost);
 /* Takes back a save, whether or not that was finished. */

@@ -272,6 +272,7 @@ static int follow_moves(struct loader *loader, struct reader sightings) {
 static int read_provenance(struct reader *in, size_t roots, struct provenance *provenance,
                            struct reader *sightings) {
     provenance->started = (int64_t)read_u64(in);
+    provenance->violation = read_string(in);
     for (size_t i = 0; i < roots; i++) {
         provenance->copies.of[i] = read_u8(in) ? "it was a copy when its files were saved" : NULL;
         TRY(read_snapshot(in, &provenance->snapshots[i]));

@@ -80,6 +80,11 @@ static int save_contents(struct saver *saver, int directory, const char *name, c
     if (!match)
         return -ENOMEM;
     *match = (struct match){facts->inode, facts->changed, known ? known->blob : (struct blob){0}};
+    if (saver->sandbox->fault && facts->links == 1) {
+        facts->blob = match->blob = (struct blob){saver->batch, facts->inode};
+        if (linkat(directory, name, saver->store, blob_file(facts->blob).name, 0) == 0)
+            return 0;
+    }
     if (!known || saver->in_memory || known->changed != facts->changed || !share(saver, known->blob)) {
         /* Its access time tells the commit which of the host's files it stems from. */
         AUTO_CLOSE int file = open_beneath(directory, name, O_RDONLY | O_NOATIME | O_NONBLOCK);
@@ -171,6 +176,7 @@ static int leave(void *context, int directory, const char *name) {
 
 static void save_provenance(struct buffer *out, const struct sandbox *sandbox) {
     buffer_put_u64(out, sandbox->started);
+    buffer_put_string(out, sandbox->violation);
     FOR_EACH(root, &sandbox->roots) {
         buffer_put_u8(out, root->mode == WORKSPACE_COPY);
         buffer_put_u64(out, root->snapshot.count);
@@ -205,5 +211,9 @@ int archive_save(const struct sandbox *sandbox, int own, struct archive_place to
     save_provenance(&saver.out, sandbox);
     TRY(tree_walk(scratch->fd, &visitor, &saver));
     TRY(flush(&saver));
+    /* A linked blob has its file's mode, which may be 000. */
+    FOR_EACH(match, &saver.matches)
+        if (sandbox->fault)
+            TRY(sys(fchmodat(to.store, blob_file(match->blob).name, 0600, 0)));
     return own == to.store ? index_write(own, &saver.matches, now) : 0;
 }

@@ -61,29 +61,29 @@ static int set_command(json_t *object, const struct strings *argv) {
     return buffer_status(&text) ?: json_set(object, "command", json_text(buffer_text(&text)));
 }
 
-static json_t *describe_start(const struct run *run) {
+static json_t *describe_start(const struct run *run, const struct result *result) {
     const struct run_request *request = &run->request;
     AUTO_JSON json_t *object = json_pack("{s:o}", "time", time_now());
-    int result =
+    int status =
         json_set_text(object, "workspace", run->layout.roots.count ? run->layout.roots.items[0] : "")
-            ?: set_command(object, request->client && request->judged ? request->judged : request->argv);
-    if (result == 0 && request->client)
-        result = json_set_text(object, "client", request->client)
+            ?: set_command(object, request->client && request->judged ? request->judged : result->argv);
+    if (status == 0 && request->client)
+        status = json_set_text(object, "client", request->client)
                      ?: json_set_text(object, "tool", request->tool ?: "run");
-    return result < 0 ? NULL : TAKE(object);
+    return status < 0 ? NULL : TAKE(object);
 }
 
-json_t *audit_describe(const struct run *run) {
-    AUTO_JSON json_t *object = describe_start(run);
-    int result = json_set_text(object, "outcome", outcome_names[run->outcome])
-                     ?: json_set(object, "exit_code", json_integer(run_exit_code(run)));
-    return result < 0 ? NULL : TAKE(object);
+json_t *audit_describe(const struct run *run, const struct result *result) {
+    AUTO_JSON json_t *object = describe_start(run, result);
+    int status = json_set_text(object, "outcome", outcome_names[result->outcome])
+                     ?: json_set(object, "exit_code", json_integer(result_exit_code(result)));
+    return status < 0 ? NULL : TAKE(object);
 }
 
-static int set_grants(json_t *fields, const struct run *run) {
+static int set_grants(json_t *fields, const struct run *run, const struct result *result) {
     const struct policy *policy = run->request.policy;
     AUTO(strings_free) struct strings names = {0};
-    FOR_EACH(setting, &policy->environment)
+    FOR_EACH(setting, result->settings)
         TRY(strings_take(&names, strndup(*setting, strcspn(*setting, "="))));
     const struct {
         const char *key;
@@ -99,21 +99,21 @@ static int set_grants(json_t *fields, const struct run *run) {
     return 0;
 }
 
-int audit_command(const struct run *run, const char *action) {
-    AUTO_JSON json_t *fields = audit_describe(run);
+int audit_command(const struct run *run, const struct result *result, const char *action) {
+    AUTO_JSON json_t *fields = audit_describe(run, result);
     const struct manifest *manifest = &run->changes.manifest;
     bool cut = false;
-    TRY(json_set_text(fields, "disposition", disposition_names[run->disposition]));
+    TRY(json_set_text(fields, "disposition", disposition_names[result->disposition]));
     TRY(json_set(fields, "change_count", json_integer((json_int_t)manifest_count_changes(manifest))));
     TRY(json_set(fields, "changes", report_changes(manifest, MAX_CHANGE_BYTES, &cut)));
-    TRY(json_set(fields, "events", events_json(&run->sandbox.events)) ?: set_grants(fields, run));
+    TRY(json_set(fields, "events", events_json(&result->events)) ?: set_grants(fields, run, result));
     if (run->sandbox.network.warden.traffic.count)
         TRY(json_set(fields, "connections", traffic_json(&run->sandbox.network.warden.traffic)));
     return append(run->request.state, action, run->group.scratch.id, fields);
 }
 
 int audit_unmask(const struct run *run) {
-    AUTO_JSON json_t *fields = describe_start(run);
+    AUTO_JSON json_t *fields = describe_start(run, &run->result);
     TRY(json_set(fields, "unmask", json_texts(&run->sandbox.view.unmasked)));
     return append(run->request.state, "unmask", run->group.scratch.id, fields);
 }

@@ -7,12 +7,12 @@
 #define AUDIT_VERSION 1
 
 /* What a run was: its time, workspace, command and ending. NULL without memory. */
-json_t *audit_describe(const struct run *run);
+json_t *audit_describe(const struct run *run, const struct result *result);
 
 /* `action` is "run", or for a long-lived sandbox "open" or "exec". */
-int audit_command(const struct run *run, const char *action);
+int audit_command(const struct run *run, const struct result *result, const char *action);
 static inline int audit_run(const struct run *run) {
-    return audit_command(run, "run");
+    return audit_command(run, &run->result, "run");
 }
 int audit_unmask(const struct run *run);
 /* For "commit", "undo" and "discard". `workspace` may be NULL. */

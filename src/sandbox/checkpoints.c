@@ -40,7 +40,7 @@ static struct saving save_as_owner(const struct sandbox *sandbox, int own, struc
         return saving;
     /* Otherwise the watchdog would roll back to a checkpoint that breaks the limit, again and again. */
     override_own_modes();
-    if (tree_usage(sandbox->in.group->scratch.fd) >
+    if (scratch_usage(sandbox->in.group->scratch.fd) >
         sandbox->limits.disk + sandbox->free_bytes + saving.cost.unchanged)
         saving.result = -EDQUOT;
     return saving;
@@ -104,7 +104,7 @@ static size_t find(const struct checkpoints *checkpoints, const char *name) {
     return 0;
 }
 
-static int check_name(const char *name, struct error *error) {
+static int check_new_name(const char *name, struct error *error) {
     static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
     if (!*name || *name == '-' || name[strspn(name, allowed)] || strlen(name) > CHECKPOINT_MAX_NAME)
         return refuse(error,
@@ -124,8 +124,8 @@ int checkpoints_take(struct checkpoints *checkpoints, struct sandbox *sandbox, c
         snprintf(number, sizeof number, "%zu", next);
         name = find(checkpoints, number) ? NULL : number;
     }
-    TRY(check_name(name, error));
-    if (find(checkpoints, name))
+    TRY(check_new_name(name, error));
+    if (find(checkpoints, name) || strings_contain(&checkpoints->rescued, name))
         return refuse(error, "there is a checkpoint named '%s' already", name);
     if (names->count == CHECKPOINTS_MAX)
         return refuse(error, "a sandbox has at most %d checkpoints", CHECKPOINTS_MAX);
@@ -140,6 +140,38 @@ int checkpoints_take(struct checkpoints *checkpoints, struct sandbox *sandbox, c
         return result;
     }
     checkpoints->last = names->count;
+    return 0;
+}
+
+struct store_path {
+    char text[sizeof SCRATCH_RESCUED + 1 + CHECKPOINT_MAX_NAME];
+};
+
+static struct store_path rescued_store(const char *name) {
+    struct store_path path;
+    snprintf(path.text, sizeof path.text, SCRATCH_RESCUED "/%s", name);
+    return path;
+}
+
+int checkpoints_rescue(struct checkpoints *checkpoints, struct sandbox *sandbox, struct error *error) {
+    struct strings *rescued = &checkpoints->rescued;
+    char name[24];
+    do
+        snprintf(name, sizeof name, "fault-%u", ++checkpoints->faults);
+    while (find(checkpoints, name));
+    AUTO_CLOSE int all = open_or_make_directory(sandbox->in.group->scratch.fd, SCRATCH_RESCUED, 0700);
+    AUTO_CLOSE int store = all < 0 ? all : open_or_make_directory(all, name, 0700);
+    int result = store < 0 ? store : save_in_helper(sandbox, -1, (struct archive_place){store, 1}, 0).result;
+    if (result < 0)
+        tree_remove(all, name);
+    CHECK(result ?: strings_add(rescued, name), error, "cannot save the sandbox's files in %s",
+          sandbox->in.group->scratch.base_path);
+    if (rescued->count > CHECKPOINTS_MAX_RESCUED) {
+        tree_remove(all, rescued->items[0]);
+        free(rescued->items[0]);
+        /* With the NULL at its end. */
+        memmove(rescued->items, rescued->items + 1, rescued->count-- * sizeof *rescued->items);
+    }
     return 0;
 }
 
@@ -164,6 +196,7 @@ static int resume(struct sandbox *sandbox, struct sandbox_inputs inputs, struct 
     result = sandbox_open(sandbox, &inputs, error);
     sandbox->in.resumed = NULL;
     sandbox->started = provenance.started;
+    snprintf(sandbox->violation, sizeof sandbox->violation, "%s", provenance.violation);
     TRY(result);
     for (size_t i = 0; i < sandbox->roots.count; i++) {
         struct root *root = &sandbox->roots.items[i];
@@ -190,7 +223,7 @@ static int rebuild(struct sandbox *sandbox, struct restart restart, struct error
     struct sandbox_inputs inputs = sandbox->in;
     int scratch = inputs.group->scratch.fd;
     int64_t started = sandbox->started;
-    uint64_t free_bytes = sandbox->free_bytes;
+    uint64_t free_bytes = sandbox->free_bytes - sandbox->disk_grace;
     AUTO_CLOSE int git_index = fd_take(&sandbox->git_index);
     AUTO_CLOSE int store = restart.store ? open_beneath(scratch, restart.store, O_RDONLY | O_DIRECTORY) : -1;
     sandbox_end(sandbox);
@@ -218,32 +251,49 @@ static int rebuild(struct sandbox *sandbox, struct restart restart, struct error
     return result;
 }
 
-int checkpoints_find(const struct checkpoints *checkpoints, const char *name, struct error *error) {
-    size_t number = name ? find(checkpoints, name) : checkpoints->last;
-    if (name && !number && !streq(name, CHECKPOINT_START))
+int checkpoints_check_name(const struct checkpoints *checkpoints, const char *name, struct error *error) {
+    if (name && !find(checkpoints, name) && !streq(name, CHECKPOINT_START) &&
+        !strings_contain(&checkpoints->rescued, name))
         return refuse(error, "there is no checkpoint named '%.100s'", name);
-    return (int)number;
+    return 0;
+}
+
+/* Its files may be over the disk limit. They get one command's time, in which to remove some. */
+static int restore_rescued(struct sandbox *sandbox, const char *name, struct error *error) {
+    struct store_path store = rescued_store(name);
+    TRY(rebuild(sandbox, (struct restart){"", store.text, 1, true}, error));
+    uint64_t used = scratch_usage(sandbox->in.group->scratch.fd);
+    uint64_t allowed = sandbox->limits.disk + sandbox->free_bytes;
+    sandbox->disk_grace = used > allowed ? used - allowed + MIB : 0;
+    sandbox->free_bytes += sandbox->disk_grace;
+    return 0;
 }
 
 int checkpoints_restore(struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
                         struct error *error) {
-    int number = checkpoints_find(checkpoints, name, error);
-    TRY(number);
+    TRY(checkpoints_check_name(checkpoints, name, error));
+    if (name && strings_contain(&checkpoints->rescued, name))
+        return restore_rescued(sandbox, name, error);
+    size_t number = name ? find(checkpoints, name) : checkpoints->last;
     checkpoints->last = number;
     /* What was written directly has stayed, and is still the sandbox's to answer for. */
     bool continues = checkpoints->names.count || sandbox_is_direct(sandbox);
     return rebuild(sandbox, (struct restart){"", number ? STORE : NULL, number, continues}, error);
 }
 
-int checkpoints_start_over(struct checkpoints *checkpoints, struct sandbox *sandbox, struct error *error) {
+static void forget_all(struct checkpoints *checkpoints, const struct sandbox *sandbox) {
     checkpoints_free(checkpoints);
     tree_remove(sandbox->in.group->scratch.fd, STORE);
+    tree_remove(sandbox->in.group->scratch.fd, SCRATCH_RESCUED);
+}
+
+int checkpoints_start_over(struct checkpoints *checkpoints, struct sandbox *sandbox, struct error *error) {
+    forget_all(checkpoints, sandbox);
     return checkpoints_restore(checkpoints, sandbox, CHECKPOINT_START, error);
 }
 
 int checkpoints_rebase(struct checkpoints *checkpoints, struct sandbox *sandbox, struct error *error) {
-    checkpoints_free(checkpoints);
-    tree_remove(sandbox->in.group->scratch.fd, STORE);
+    forget_all(checkpoints, sandbox);
     return rebuild(sandbox, (struct restart){"upper"}, error);
 }
 
@@ -254,23 +304,28 @@ static int save_elsewhere(struct sandbox *sandbox, int scratch, const char *stor
     return save(sandbox, own, (struct archive_place){theirs, 1}, free_bytes, error);
 }
 
-int checkpoints_bequeath(struct sandbox *sandbox, unsigned number, const struct scratch *heir,
-                         uint64_t *free_bytes, struct error *error) {
+int checkpoints_copy_to_fork(const struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
+                             const struct scratch *fork, uint64_t *free_bytes, struct error *error) {
     *free_bytes = sandbox->free_bytes;
+    if (!name)
+        return save_elsewhere(sandbox, fork->fd, STORE, free_bytes, error);
+    unsigned number = find(checkpoints, name);
+    struct store_path rescued = rescued_store(name);
+    AUTO_CLOSE int own =
+        open_beneath(sandbox->in.group->scratch.fd, number ? STORE : rescued.text, O_RDONLY | O_DIRECTORY);
+    AUTO_CLOSE int theirs = open_or_make_directory(fork->fd, STORE, 0700);
+    TRY(MIN(own, theirs) < 0 ? fail(error, MIN(own, theirs), "cannot share the checkpoint") : 0);
+    /* The fork has the files twice, and would go back to them at each fault if they were over its limit. */
     if (!number)
-        return save_elsewhere(sandbox, heir->fd, STORE, free_bytes, error);
-    AUTO_CLOSE int own = open_beneath(sandbox->in.group->scratch.fd, STORE, O_RDONLY | O_DIRECTORY);
-    AUTO_CLOSE int theirs = open_or_make_directory(heir->fd, STORE, 0700);
-    CHECK(own < 0 || theirs < 0
-              ? MIN(own, theirs)
-              : archive_share((struct archive_place){own, number}, (struct archive_place){theirs, 1},
-                              sandbox->in.layout->roots.count),
+        *free_bytes += 2 * tree_usage(own);
+    CHECK(archive_share((struct archive_place){own, number ?: 1}, (struct archive_place){theirs, 1},
+                        sandbox->in.layout->roots.count),
           error, "cannot share the checkpoint");
     return 0;
 }
 
-int checkpoints_inherit(struct checkpoints *checkpoints, struct sandbox *sandbox,
-                        const struct sandbox_inputs *inputs, const char *name, struct error *error) {
+int checkpoints_open_fork(struct checkpoints *checkpoints, struct sandbox *sandbox,
+                          const struct sandbox_inputs *inputs, const char *name, struct error *error) {
     AUTO_CLOSE int store = open_beneath(inputs->group->scratch.fd, STORE, O_RDONLY | O_DIRECTORY);
     *checkpoints = (struct checkpoints){.last = 1};
     if (strings_add(&checkpoints->names, name) < 0)
@@ -292,5 +347,6 @@ int checkpoints_adopt(struct sandbox *sandbox, struct error *error) {
 
 void checkpoints_free(struct checkpoints *checkpoints) {
     strings_free(&checkpoints->names);
+    strings_free(&checkpoints->rescued);
     checkpoints->last = 0;
 }

@@ -7,6 +7,7 @@
 #include "sandbox/sandbox.h"
 
 #define CHECKPOINTS_MAX 1000
+#define CHECKPOINTS_MAX_RESCUED 8
 #define CHECKPOINT_MAX_NAME 64
 /* Stands for the files as they were before any command. */
 #define CHECKPOINT_START "start"
@@ -15,11 +16,18 @@
 struct checkpoints {
     struct strings names; /* the oldest first */
     size_t last;          /* counted from 1: the one that was last taken or gone back to; 0 for the start */
+    /* Those that faults have left. Each has a store of its own, so that the oldest can go. None is ever the
+     * `last`, since its files may be the cause of the next fault. */
+    struct strings rescued;
+    unsigned faults;
 };
 
 /* Freezes the sandbox and saves its files. Without a name it takes the next free number. */
 int checkpoints_take(struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
                      struct error *error);
+/* After a fault and sandbox_end(): saves the files as the newest of `rescued`. If that succeeds, the jail
+ * must be built anew before anything else reads them. */
+int checkpoints_rescue(struct checkpoints *checkpoints, struct sandbox *sandbox, struct error *error);
 /* Ends every process, goes back to that checkpoint, or with NULL to the last, and builds the jail anew. */
 int checkpoints_restore(struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
                         struct error *error);
@@ -32,15 +40,15 @@ void checkpoints_free(struct checkpoints *checkpoints);
 
 /* The refusals of the calls above, for a caller that would ask first. */
 int checkpoints_check_mode(const struct sandbox *sandbox, struct error *error);
-int checkpoints_find(const struct checkpoints *checkpoints, const char *name, struct error *error);
+int checkpoints_check_name(const struct checkpoints *checkpoints, const char *name, struct error *error);
 
-/* A fork: the parent puts its files in a new scratch directory: the present ones, or with a `number` from
- * checkpoints_find() those of that checkpoint. It says what `free_bytes` should be there.
- * The heir then opens its sandbox on them, as with sandbox_open(), and has them as its first checkpoint. */
-int checkpoints_bequeath(struct sandbox *sandbox, unsigned number, const struct scratch *heir,
-                         uint64_t *free_bytes, struct error *error);
-int checkpoints_inherit(struct checkpoints *checkpoints, struct sandbox *sandbox,
-                        const struct sandbox_inputs *inputs, const char *name, struct error *error);
+/* A fork: the parent puts its files in the fork's new scratch directory: those of a checkpoint, or with a
+ * NULL `name` the present ones. It says what `free_bytes` should be there. The fork then opens its sandbox on
+ * them, as with sandbox_open(), and has them as its first checkpoint. */
+int checkpoints_copy_to_fork(const struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
+                             const struct scratch *fork, uint64_t *free_bytes, struct error *error);
+int checkpoints_open_fork(struct checkpoints *checkpoints, struct sandbox *sandbox,
+                          const struct sandbox_inputs *inputs, const char *name, struct error *error);
 /* One sandbox saves its files in the scratch directory of another with the same policy and identity. That one
  * then builds its jail anew on them, and keeps its checkpoints. */
 int checkpoints_hand_over(struct sandbox *sandbox, int scratch, struct error *error);

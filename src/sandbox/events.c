@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "policy/units.h"
+
 static const char *const kind_names[] = {"syscall", "network", "filesystem", "limit", "gate"};
 
 void events_add(struct events *events, enum event_kind kind, bool fatal, const char *hint, const char *format,
@@ -22,6 +24,25 @@ void events_add(struct events *events, enum event_kind kind, bool fatal, const c
     struct event *event = copy ? LIST_ADD(events) : NULL;
     if (event)
         *event = (struct event){kind, fatal, TAKE(copy), hint ? strdup(hint) : NULL, 1};
+}
+
+void events_add_all(struct events *events, const struct events *more) {
+    FOR_EACH(event, more) {
+        size_t before = events->count;
+        events_add(events, event->kind, event->fatal, event->hint, "%s", event->detail);
+        if (events->count > before)
+            events->items[before].count = event->count;
+    }
+}
+
+void events_add_time_out(struct events *events, uint64_t limit) {
+    events_add(events, EVENT_LIMIT, true, "raise --timeout", "the time limit of %s passed",
+               format_duration(limit).text);
+}
+
+void events_add_oom(struct events *events, uint64_t limit) {
+    events_add(events, EVENT_LIMIT, true, "raise --memory", "the memory limit of %s was exceeded",
+               format_size(limit).text);
 }
 
 json_t *events_json(const struct events *events) {

@@ -66,6 +66,10 @@ void exec_abandon(struct exec *exec) {
     feeder_stop(&exec->input);
 }
 
+bool exec_ran_out_of_memory(const struct exec *exec, uint64_t limit) {
+    return exec->killed == KILLED_FOR_MEMORY || (exec->saw_oom && exec->ending.max_rss_kb > limit / 2 / KIB);
+}
+
 bool exec_is_done(const struct exec *exec) {
     return exec->ended && !exec->outputs[0].loop && !exec->outputs[1].loop;
 }

@@ -29,6 +29,12 @@ struct exec {
     bool has_told_modes; /* of a pty on another kernel; then `told_modes` has its input and local flags */
     struct termios told_modes;
     struct ending ending;
+    enum {
+        KILLED_NOT,
+        KILLED_FOR_TIME,
+        KILLED_FOR_MEMORY
+    } killed;      /* alone, in a sandbox that goes on */
+    bool saw_oom;  /* while it ran, memory ran out and no command could be blamed */
     char *failure; /* why init could not start it, or NULL */
 };
 
@@ -38,6 +44,8 @@ int exec_handle(struct exec *exec, struct loop *loop, struct frame *frame);
 bool exec_modes(const struct exec *exec, struct termios *modes);
 /* For an exec whose end init will not report. */
 void exec_abandon(struct exec *exec);
+/* For one that has ended: whether it is to blame for passing that memory limit. */
+bool exec_ran_out_of_memory(const struct exec *exec, uint64_t limit);
 /* Whether it has ended and all its output has been delivered. */
 bool exec_is_done(const struct exec *exec);
 void exec_close(struct exec *exec);

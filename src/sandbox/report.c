@@ -84,20 +84,21 @@ static int set_optional(json_t *report, const char *key, const char *text) {
     return text && *text ? json_set_text(report, key, text) : json_set(report, key, json_null());
 }
 
-static int set_ending(json_t *report, const struct run *run) {
-    int signal = run->command.ending.signal;
-    TRY(json_set_text(report, "sandbox", sandbox_kind_names[run->judgement.sandbox]));
-    TRY(json_set_text(report, "outcome", outcome_names[run->outcome]));
-    TRY(json_set(report, "exit_code", json_integer(run_exit_code(run))));
+static int set_ending(json_t *report, const struct result *result) {
+    int signal = result->ending.signal;
+    TRY(json_set_text(report, "sandbox", sandbox_kind_names[result->judgement.sandbox]));
+    TRY(json_set_text(report, "outcome", outcome_names[result->outcome]));
+    TRY(json_set(report, "exit_code", json_integer(result_exit_code(result))));
     return json_set(report, "signal", signal ? json_integer(signal) : json_null());
 }
 
-static int set_truncated(json_t *report, const struct run *run, bool changes_are_cut) {
+static int set_truncated(json_t *report, const struct run *run, const struct result *result,
+                         bool changes_are_cut) {
     const struct {
         const char *name;
         bool cut;
-    } fields[] = {{"stdout", capture_is_cut(&run->out)},
-                  {"stderr", capture_is_cut(&run->err)},
+    } fields[] = {{"stdout", capture_is_cut(&result->out)},
+                  {"stderr", capture_is_cut(&result->err)},
                   {"changes", changes_are_cut},
                   {"patch", capture_is_cut(&run->patch) || run->patch_is_partial}};
     AUTO_JSON json_t *names = json_array();
@@ -108,35 +109,37 @@ static int set_truncated(json_t *report, const struct run *run, bool changes_are
     return json_set(report, "truncated_fields", TAKE(names));
 }
 
-static int set_results(json_t *report, const struct run *run) {
+static int set_results(json_t *report, const struct run *run, const struct result *result) {
     bool cut = false;
-    TRY(set_captured(report, "stdout", &run->out) ?: set_captured(report, "stderr", &run->err));
+    TRY(set_captured(report, "stdout", &result->out) ?: set_captured(report, "stderr", &result->err));
     TRY(json_set(report, "changes", report_changes(&run->changes.manifest, MAX_CHANGE_BYTES, &cut)));
-    TRY(set_captured(report, "patch", &run->patch) ?: set_truncated(report, run, cut));
-    TRY(json_set_text(report, "disposition", disposition_names[run->disposition]));
+    TRY(set_captured(report, "patch", &run->patch) ?: set_truncated(report, run, result, cut));
+    TRY(json_set_text(report, "disposition", disposition_names[result->disposition]));
+    if (*result->kept)
+        TRY(json_set_text(report, "kept", result->kept));
     TRY(json_set(report, "connections", traffic_json(&run->sandbox.network.warden.traffic)));
-    return json_set(report, "events", events_json(&run->sandbox.events));
+    return json_set(report, "events", events_json(&result->events));
 }
 
-static int set_circumstances(json_t *report, const struct run *run) {
-    const struct ending *ending = &run->command.ending;
+static int set_circumstances(json_t *report, const struct run *run, const struct result *result) {
+    const struct ending *ending = &result->ending;
     const struct root *workspace = run->sandbox.roots.items;
     if (run->backend.facts)
         TRY(json_set(report, "backend", json_incref(run->backend.facts)));
     TRY(json_set(report, "layers", layers_json(&run->sandbox)));
     TRY(json_set(report, "usage",
-                 json_pack("{s:f, s:f, s:I}", "wall_ms", (double)(int64_t)(run->wall / MICROSECOND) / 1000,
+                 json_pack("{s:f, s:f, s:I}", "wall_ms", (double)(int64_t)(result->wall / MICROSECOND) / 1000,
                            "cpu_ms", (double)ending->cpu_us / 1000, "max_rss_kb",
                            (json_int_t)ending->max_rss_kb)));
     TRY(set_optional(report, "workspace", run->layout.roots.count ? run->layout.roots.items[0] : NULL));
     TRY(set_optional(report, "workspace_mode", workspace ? workspace_mode_names[workspace->mode] : NULL));
-    bool failed = run->outcome == OUTCOME_ERROR || run->commit_failed || ending->exec_error;
-    return set_optional(report, "error", failed ? run->error.text : NULL);
+    bool failed = result->outcome == OUTCOME_ERROR || result->commit_failed || ending->exec_error;
+    return set_optional(report, "error", failed ? result->error.text : NULL);
 }
 
-json_t *report_make(const struct run *run) {
+json_t *report_make(const struct run *run, const struct result *result) {
     AUTO_JSON json_t *report = json_pack("{s:i}", "version", REPORT_VERSION);
-    int result = set_optional(report, "id", run->group.scratch.id)
-                     ?: set_ending(report, run) ?: set_results(report, run) ?: set_circumstances(report, run);
-    return result < 0 ? NULL : TAKE(report);
+    int status = set_optional(report, "id", run->group.scratch.id)
+                     ?: set_ending(report, result) ?: set_results(report, run, result) ?: set_circumstances(report, run, result);
+    return status < 0 ? NULL : TAKE(report);
 }

@@ -1,4 +1,4 @@
-/* A run as JSON. docs/report.md describes the fields. */
+/* One command of a run as JSON. docs/report.md describes the fields. */
 #pragma once
 
 #include "sandbox/run.h"
@@ -6,7 +6,7 @@
 #define REPORT_VERSION 1
 
 /* NULL without memory. */
-json_t *report_make(const struct run *run);
+json_t *report_make(const struct run *run, const struct result *result);
 
 /* For the report of an exec, which a resident has made without seeing the output. */
 int report_add_output(json_t *report, const struct capture *out, const struct capture *err);

@@ -1,6 +1,7 @@
 #include "sandbox/sandbox.h"
 
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/path.h"
 #include "policy/units.h"
@@ -23,11 +24,25 @@ static void fault(struct sandbox *sandbox, enum outcome outcome) {
     sandbox->deadline.deadline = sandbox->jail.pid ? clock_now() + LAST_WORD : 0;
 }
 
-void sandbox_time_out(struct sandbox *sandbox, uint64_t limit) {
+static void violate(struct sandbox *sandbox, const char *detail) {
+    if (!*sandbox->violation)
+        snprintf(sandbox->violation, sizeof sandbox->violation, "%s", detail);
+    fault(sandbox, OUTCOME_VIOLATION);
+}
+
+static bool kills_single_commands(const struct sandbox *sandbox) {
+    return sandbox->in.is_open && sandbox->in.policy->on_limit == ON_LIMIT_KILL && sandbox->link;
+}
+
+void sandbox_time_out(struct sandbox *sandbox, struct exec *exec, uint64_t limit) {
     if (sandbox->fault)
         return;
-    events_add(&sandbox->events, EVENT_LIMIT, true, "raise --timeout", "the time limit of %s passed",
-               format_duration(limit).text);
+    if (exec && !exec->killed && kills_single_commands(sandbox)) {
+        exec->killed = KILLED_FOR_TIME;
+        link_send(sandbox->link, FRAME_KILL, exec->id, NULL, NULL);
+        return;
+    }
+    events_add_time_out(&sandbox->events, limit);
     fault(sandbox, OUTCOME_TIMEOUT);
 }
 
@@ -36,7 +51,7 @@ static void deadline_passed(void *owner) {
     if (sandbox->fault)
         sandbox_end(sandbox);
     else
-        sandbox_time_out(sandbox, sandbox->limits.timeout);
+        sandbox_time_out(sandbox, NULL, sandbox->limits.timeout);
 }
 
 static void send_pulse(void *owner) {
@@ -45,15 +60,18 @@ static void send_pulse(void *owner) {
         sandbox->pulse.deadline = clock_now() + PULSE_PERIOD;
 }
 
-static void exceeded(void *owner, enum resource resource) {
-    struct sandbox *sandbox = owner;
+void sandbox_exceed(struct sandbox *sandbox, enum resource resource) {
     const struct limits *limits = &sandbox->limits;
     struct events *events = &sandbox->events;
     if (sandbox->fault)
         return;
     if (resource == RESOURCE_MEMORY)
-        events_add(events, EVENT_LIMIT, true, "raise --memory", "the memory limit of %s was exceeded",
-                   format_size(limits->memory).text);
+        events_add_oom(events, limits->memory);
+    else if (resource == RESOURCE_FREE_SPACE)
+        events_add(events, EVENT_LIMIT, true,
+                   "free some space there, or set SPECJAIL_SCRATCH_DIR to another disk",
+                   "the disk that holds %s is full, so files may have been cut short",
+                   sandbox->in.group->scratch.base_path);
     else if (resource == RESOURCE_DISK)
         events_add(events, EVENT_LIMIT, true, "raise --disk", "the disk limit of %s was exceeded",
                    format_size(limits->disk).text);
@@ -66,6 +84,16 @@ static void exceeded(void *owner, enum resource resource) {
     fault(sandbox, OUTCOME_LIMIT);
 }
 
+static void exceeded(void *owner, enum resource resource) {
+    struct sandbox *sandbox = owner;
+    /* A frozen sandbox is about to be saved, and must not be saved over its limit. */
+    if (resource == RESOURCE_MEMORY && kills_single_commands(sandbox) &&
+        !(sandbox->freeze && watchdog_is_over_memory(sandbox->watchdog)))
+        sandbox->oom.is_due = true;
+    else
+        sandbox_exceed(sandbox, resource);
+}
+
 static void throttle(void *owner, bool stopped) {
     struct sandbox *sandbox = owner;
     sandbox->is_throttled = stopped;
@@ -74,10 +102,10 @@ static void throttle(void *owner, bool stopped) {
 
 static void network_event(void *owner, bool is_refusal, const char *detail, const char *hint) {
     struct sandbox *sandbox = owner;
-    bool fatal = is_refusal && sandbox->in.policy->network.on_refusal == REFUSAL_ABORT && !sandbox->fault;
-    events_add(&sandbox->events, EVENT_NETWORK, fatal, hint, "%s", detail);
-    if (fatal)
-        fault(sandbox, OUTCOME_VIOLATION);
+    bool violates = is_refusal && sandbox->in.policy->network.on_refusal == REFUSAL_ABORT;
+    events_add(&sandbox->events, EVENT_NETWORK, violates && !sandbox->fault, hint, "%s", detail);
+    if (violates)
+        violate(sandbox, detail);
 }
 
 static void check_network(struct sandbox *sandbox) {
@@ -92,10 +120,11 @@ static void check_network(struct sandbox *sandbox) {
 static int take_refusal(struct sandbox *sandbox, struct reader *payload) {
     AUTO(refusal_free) struct refusal refusal = {0};
     TRY(refusal_decode(payload, &refusal));
-    events_add(&sandbox->events, EVENT_SYSCALL, refusal.fatal, hint_for_refusal(&refusal), "%s by %s",
-               refusal.call, refusal.program);
+    char detail[2 * PATH_MAX];
+    snprintf(detail, sizeof detail, "%s by %s", refusal.call, refusal.program);
+    events_add(&sandbox->events, EVENT_SYSCALL, refusal.fatal, hint_for_refusal(&refusal), "%s", detail);
     if (refusal.fatal)
-        fault(sandbox, OUTCOME_VIOLATION);
+        violate(sandbox, detail);
     return 0;
 }
 
@@ -143,10 +172,19 @@ static int take_frozen(struct sandbox *sandbox, struct frame *frame) {
     return reader_finish(&frame->payload);
 }
 
+static int take_oom_killed(struct sandbox *sandbox, struct frame *frame) {
+    sandbox->oom.blames_shm = read_u8(&frame->payload);
+    sandbox->oom.killed = frame->id;
+    sandbox->oom.is_answered = true;
+    return reader_finish(&frame->payload);
+}
+
 static int handle(void *owner, struct frame *frame) {
     struct sandbox *sandbox = owner;
     if (frame->type == FRAME_FROZEN)
         return take_frozen(sandbox, frame);
+    if (frame->type == FRAME_OOM_KILLED)
+        return take_oom_killed(sandbox, frame);
     if (frame->type == FRAME_READY)
         return take_ready(sandbox, &frame->payload);
     if (frame->type == FRAME_FAILED && !frame->id)
@@ -193,20 +231,23 @@ int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *erro
     sandbox->pulse.deadline = sandbox->pulse.deadline ?: clock_now() + PULSE_PERIOD;
     if (sandbox->watchdog)
         watchdog_set_idle(sandbox->watchdog, false);
-    if (sandbox->limits.timeout && !sandbox->deadline.deadline && !exec->forward)
+    if (sandbox->limits.timeout && !sandbox->deadline.deadline && !sandbox->in.is_open)
         sandbox->deadline.deadline =
             clock_now() + (int64_t)sandbox->limits.timeout + (is_booting(sandbox) ? BOOT_ALLOWANCE : 0);
     return 0;
 }
 
 void sandbox_forget(struct sandbox *sandbox, struct exec *exec) {
+    sandbox->free_bytes -= sandbox->disk_grace;
+    sandbox->disk_grace = 0;
+    if (sandbox->watchdog && !sandbox->fault)
+        watchdog_check(sandbox->watchdog, exec->ending.signal == SIGXFSZ);
+    sandbox_handle_oom(sandbox);
     struct exec **link = &sandbox->execs;
     while (*link && *link != exec)
         link = &(*link)->next;
     if (*link)
         *link = exec->next;
-    if (sandbox->watchdog && !sandbox->fault)
-        watchdog_check(sandbox->watchdog, exec->ending.signal == SIGXFSZ);
     if (sandbox->watchdog && !sandbox->execs)
         watchdog_set_idle(sandbox->watchdog, true);
 }
@@ -214,11 +255,13 @@ void sandbox_forget(struct sandbox *sandbox, struct exec *exec) {
 void sandbox_step(struct sandbox *sandbox) {
     int result = loop_step(sandbox->in.loop) ?: sandbox->link ? link_status(sandbox->link) : 0;
     check_network(sandbox);
-    if (result == 0)
+    if (result == 0) {
+        sandbox_handle_oom(sandbox);
         return;
-    bool expected = result == -EPIPE && sandbox->execs;
+    }
+    bool expected = result == -EPIPE && sandbox->execs && !sandbox->in.is_open;
     for (const struct exec *exec = sandbox->execs; exec; exec = exec->next)
-        expected &= exec->ended && !exec->forward;
+        expected &= exec->ended;
     /* If the kernel killed init for the sandbox's memory, this finds that out. */
     sandbox_end(sandbox);
     if (expected || sandbox->fault)
@@ -241,28 +284,18 @@ void sandbox_resize(struct sandbox *sandbox, const struct exec *exec, struct win
         link_send(sandbox->link, FRAME_RESIZE, exec->id, &payload, NULL);
 }
 
-/* Init reaps every other process before it reports the end of the last command. Where the files might reach
- * the host, only the kernel's word for that will do. */
-static bool can_trust_emptied(const struct sandbox *sandbox) {
-    const struct exec *exec = sandbox->execs;
-    return exec && exec->ended && exec->flags & START_LAST && !sandbox->fault && !sandbox->in.may_commit &&
-           !sandbox_is_direct(sandbox) && !sandbox->in.backend->is_bridged;
-}
-
 void sandbox_end(struct sandbox *sandbox) {
     uint32_t leftovers = 0;
     bool file_too_large = false;
-    sandbox->is_emptied |= can_trust_emptied(sandbox);
-    if (sandbox->is_emptied)
-        jail_kill(&sandbox->jail);
-    else
-        jail_end(&sandbox->jail);
+    jail_end(&sandbox->jail);
     link_free(TAKE(sandbox->link));
     for (struct exec *exec = TAKE(sandbox->execs); exec; exec = exec->next) {
         exec_abandon(exec);
         leftovers += exec->ending.leftovers;
         file_too_large |= exec->ending.signal == SIGXFSZ;
     }
+    if (sandbox->oom.is_due)
+        sandbox_exceed(sandbox, RESOURCE_MEMORY);
     if (sandbox->watchdog && !sandbox->fault)
         watchdog_settle(sandbox->watchdog, leftovers, file_too_large);
     watchdog_free(TAKE(sandbox->watchdog));

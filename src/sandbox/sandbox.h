@@ -1,5 +1,6 @@
 /* A sandbox, as its supervisor sees it: the mounts, one transaction, and any number of execs. All its work
- * happens in the caller's loop. The first violation, limit or time-out ends every process in it. */
+ * happens in the caller's loop. A fault, which is a violation, a limit or a time-out, ends every process in
+ * it. An open sandbox can end just the one command that has run out of time or memory. */
 #pragma once
 
 #include "backend/backend.h"
@@ -32,6 +33,7 @@ struct sandbox_inputs {
     const char *state_path; /* or NULL */
     struct loop *loop;
     bool may_commit; /* now or later */
+    bool is_open;    /* it takes commands until it is closed, and not just one */
     /* Set if the scratch holds the roots' layers already. It names those of them that are copies. */
     const struct copy_reasons *resumed;
 };
@@ -60,6 +62,7 @@ struct sandbox {
     int64_t started;  /* as in a manifest */
     int git_index;
     uint64_t free_bytes; /* those in the scratch that do not count against the disk limit */
+    uint64_t disk_grace; /* a part of those, which counts again once a command has ended */
     int link_fd;         /* the link's own, to wait on */
     enum {
         FREEZE_NONE,
@@ -67,13 +70,18 @@ struct sandbox {
         FREEZE_DONE,
         FREEZE_FAILED
     } freeze;
+    struct {
+        bool is_due; /* the limit was passed, and sandbox_handle_oom() has yet to act */
+        bool is_answered, blames_shm;
+        uint32_t killed; /* an exec's id, or 0 */
+    } oom;
     bool is_confined; /* init has said so */
-    bool is_emptied;  /* init has said that it is the last process, and nothing rests on its word */
     bool is_throttled;
     int landlock_abi;
     struct events events;
-    enum outcome fault; /* OUTCOME_EXITED while there is none */
-    struct error error; /* for OUTCOME_ERROR */
+    char violation[256]; /* why these files are not to be committed unasked, or empty; checkpoints save it */
+    enum outcome fault;  /* OUTCOME_EXITED while there is none */
+    struct error error;  /* for OUTCOME_ERROR */
 };
 
 /* Builds the jail. sandbox_close() is due whatever the result. */
@@ -82,20 +90,27 @@ int sandbox_open(struct sandbox *sandbox, const struct sandbox_inputs *inputs, s
 int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *error);
 /* For one that has ended while the sandbox goes on. The limits get a last check on its behalf. */
 void sandbox_forget(struct sandbox *sandbox, struct exec *exec);
-/* The fault of an exec that has run for as long as `limit`. */
-void sandbox_time_out(struct sandbox *sandbox, uint64_t limit);
+/* For an exec that has run for as long as `limit`. It is a fault if the policy asks for that, if `exec` is
+ * NULL, or if it has been called for that exec before. Otherwise it only kills the exec's processes. */
+void sandbox_time_out(struct sandbox *sandbox, struct exec *exec, uint64_t limit);
+/* Makes a passed limit a fault. */
+void sandbox_exceed(struct sandbox *sandbox, enum resource resource);
 /* One turn of the loop. */
 void sandbox_step(struct sandbox *sandbox);
 /* With a NULL exec, for every process. */
 void sandbox_signal(struct sandbox *sandbox, const struct exec *exec, int signal);
 void sandbox_resize(struct sandbox *sandbox, const struct exec *exec, struct window window);
 /* Returns when no process is left, and the limits have had their last check. Output may still be on its way.
- * If nothing can be committed, init itself may still be dying until sandbox_close(). */
+ */
 void sandbox_end(struct sandbox *sandbox);
 /* After sandbox_end(), and outside the loop's callbacks: takes in the network's last refusals, which may yet
  * be a violation. */
 void sandbox_settle(struct sandbox *sandbox);
 void sandbox_close(struct sandbox *sandbox);
+
+/* sandbox/oom.c: finds and kills the command that has used the memory up, or else makes it a fault. Not from
+ * the callbacks of the loop. */
+void sandbox_handle_oom(struct sandbox *sandbox);
 
 static inline bool sandbox_is_direct(const struct sandbox *sandbox) {
     return sandbox->in.policy->workspace_mode == WORKSPACE_DIRECT;

@@ -10,12 +10,16 @@
 #include "base/dispose.h"
 #include "base/path.h"
 #include "base/private.h"
+#include "base/scratch_base.h"
 #include "base/tree.h"
-#include "policy/places.h"
 
 /* It sorts after every other name, so it is removed last, and a half-removed directory is still known as
  * ours. */
 #define MARKER "~specjail"
+
+/* statfs() need not reach 0: ext4 and XFS refuse a write that lacks room for its metadata or a whole folio.
+ */
+#define FULL_MARGIN (4 * MIB)
 
 static const char id_digits[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
@@ -61,9 +65,11 @@ static int open_base(struct error *error) {
             error_prefix(error, "cannot use SPECJAIL_SCRATCH_DIR");
         return fd;
     }
-    char own[64];
-    snprintf(own, sizeof own, SCRATCH_BASE "-%u", geteuid());
-    if ((fd = open_shared_base(SCRATCH_BASE, error)) < 0 && (fd = open_shared_base(own, error)) < 0)
+    struct scratch_bases bases = scratch_bases(geteuid());
+    fd = -ENOENT;
+    for (size_t i = scratch_base_first(); fd < 0 && i < COUNT(bases.paths); i++)
+        fd = open_shared_base(bases.paths[i], error);
+    if (fd < 0)
         error_prefix(error, "no safe scratch directory (set SPECJAIL_SCRATCH_DIR to one)");
     return fd;
 }
@@ -154,6 +160,27 @@ void scratch_sweep(const struct scratch *scratch, int (*remove_cgroup)(const cha
         else if (!streq(*name, scratch->id) &&
                  (id_is_valid(*name) || (starts_with_id(*name) && streq(*name + ID_LENGTH, TRASH_SUFFIX))))
             sweep_one(scratch->base, *name, remove_cgroup);
+}
+
+uint64_t scratch_usage(int directory) {
+    AUTO_CLOSE int rescued = open_beneath(directory, SCRATCH_RESCUED, O_RDONLY | O_DIRECTORY);
+    uint64_t all = tree_usage(directory), exempt = rescued < 0 ? 0 : tree_usage(rescued);
+    return all - MIN(all, exempt);
+}
+
+uint64_t scratch_room(int directory) {
+    struct statfs system;
+    /* A tmpfs without a size has no blocks, and Btrfs has no count of inodes. */
+    if (fstatfs(directory, &system) < 0 || !system.f_blocks)
+        return INT64_MAX;
+    uint64_t room = system.f_files && !system.f_ffree ? 0 : system.f_bavail * system.f_bsize;
+    return room - MIN(room, MIN(FULL_MARGIN, system.f_blocks * system.f_bsize / 32));
+}
+
+bool scratch_is_full(int directory) {
+    AUTO_CLOSE int trial = sys(openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+    int result = trial < 0 ? trial : sys(fallocate(trial, FALLOC_FL_KEEP_SIZE, 0, 4 * KIB));
+    return result == -ENOSPC || result == -EDQUOT || !scratch_room(directory);
 }
 
 bool scratch_holds_layers(const struct scratch *scratch) {

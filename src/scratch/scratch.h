@@ -9,6 +9,9 @@
 #define GROUP_PREFIX "group-v"
 #define GROUP_SOCKET "keeper"
 
+/* In a scratch directory: the files that faults have rolled back. They do not count against --disk. */
+#define SCRATCH_RESCUED "rescued"
+
 struct scratch {
     char id[ID_LENGTH + 1]; /* the execution id; "" if there is no directory */
     char *base_path, *path; /* canonical */
@@ -27,6 +30,12 @@ void scratch_sweep(const struct scratch *scratch, int (*remove_cgroup)(const cha
 
 /* Records a cgroup, before it is made, for a sweep to find. */
 int scratch_note_cgroup(const struct scratch *scratch, const char *path);
+/* These three take a scratch directory's descriptor. The bytes in it that count against --disk: */
+uint64_t scratch_usage(int directory);
+/* The bytes that its file system can still take before writes may fail. */
+uint64_t scratch_room(int directory);
+/* Whether that is 0, or a trial write fails for lack of space, as it does at a quota. */
+bool scratch_is_full(int directory);
 /* Whether overlayfs can keep an upper layer here. */
 bool scratch_holds_layers(const struct scratch *scratch);
 

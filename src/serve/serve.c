@@ -86,7 +86,7 @@ static const struct rpc_method methods[] = {
     {"write_file", serve_write_file, "sandbox path data data_base64 "},
     {"changes", serve_forward, "sandbox "},
     {"diff", serve_forward, "sandbox paths "},
-    {"commit", serve_commit, "sandbox paths force "},
+    {"commit", serve_commit, "sandbox paths force allow_violation "},
     {"checkpoint", serve_forward, "sandbox name "},
     {"rollback", serve_forward, "sandbox name "},
     {"fork", serve_fork, "sandbox name "},

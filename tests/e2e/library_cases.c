@@ -124,7 +124,7 @@ static void streams(void) {
     EXPECT(run(sandbox, EXEC(.argv = LIST("yes"), .on_output = stop)) == 128 + SIGKILL);
     EXPECT(prints(sandbox, "sleep 1000 & echo left", "left\n"));
     EXPECT(run(sandbox, EXEC(.text = "touch a; sleep 1000", .timeout_ms = 100)) == 124);
-    EXPECT(has("outcome", "timeout") && prints(sandbox, "ls", ""));
+    EXPECT(has("outcome", "timeout") && prints(sandbox, "ls; rm a", "a\n"));
     EXPECT(run(sandbox, EXEC(.argv = LIST("no-such-program"))) == 127);
     EXPECT(run(sandbox, EXEC(.argv = LIST("cat", getenv("HIDDEN")))) == 1);
     EXPECT(strstr(specjail_result_text(last, "events/0/hint", NULL) ?: "", "--read"));
@@ -160,6 +160,14 @@ static void errors(void) {
     EXPECT(prints(sandbox, "echo x >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; touch c", ""));
     EXPECT(fails(specjail_commit(sandbox, NULL, NULL, &error), SPECJAIL_HELD, "pre-commit"));
     EXPECT(!specjail_commit(sandbox, COMMIT(.paths = LIST("c")), NULL, &error) && access("c", F_OK) == 0);
+    EXPECT(run(sandbox, EXEC(.text = "touch d; unshare --user true")) == 123 &&
+           has("saved_checkpoint", "fault-1"));
+    EXPECT(!specjail_rollback(sandbox, "fault-1", &error));
+    EXPECT(fails(specjail_commit(sandbox, COMMIT(.paths = LIST("d")), NULL, &error), SPECJAIL_HELD,
+                 "violation"));
+    EXPECT(!specjail_commit(sandbox, COMMIT(.paths = LIST("d"), .flags = SPECJAIL_COMMIT_ALLOW_VIOLATION),
+                            NULL, &error));
+    EXPECT(access("d", F_OK) == 0);
 
     EXPECT(!setenv("ID", specjail_id(sandbox), 1) && !system("$REAL discard $ID >/dev/null 2>&1"));
     for (int i = 0; i < 2; i++)

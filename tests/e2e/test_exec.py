@@ -176,7 +176,7 @@ def test_ctrl_z_stops_only_its_own_command(box, opened):
     [("exec sleep 600", ["--timeout", "200ms"], 124, "timeout"), (VIOLATE, [], 123, "violation")],
 )
 def test_a_fault_rolls_back_and_leaves_the_sandbox_open(opened, command, flags, status, outcome):
-    sandbox = opened()
+    sandbox = opened("--on-limit", "rollback")
     bystander = sandbox.start("touch earlier; echo; exec sleep 600")
     report = sandbox.run(command, *flags)
     assert (report.status, report["outcome"], report["disposition"]) == (status, outcome, "rolled_back")

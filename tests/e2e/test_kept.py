@@ -81,7 +81,7 @@ def test_list_is_oldest_first_and_one_line_a_run(box):
 
 def test_only_keep_keeps(box):
     box.run("touch file")
-    box.run("touch file; sleep 600", "--keep", "--timeout", "100ms")
+    box.run("touch file; sleep 600", "--commit=always", "--timeout", "100ms")
     box.run("touch file", "--keep", "--commit")
     assert listed(box) == []
     assert box.run("touch other; false", "--keep", "--commit")["disposition"] == "kept"

@@ -171,9 +171,16 @@ def test_rollback_and_faults_go_to_the_checkpoint(box):
     server.call("rollback")
     assert server.output("ls; touch c") == "a\n"
     result = server.call("run", is_error=True, command="sleep 1000", timeout_ms=50)
-    assert result["outcome"] == "timeout" and result["rolled_back"]
-    assert "checkpoint '1'" in result["notes"][0] and "--timeout" in result["events"][0]["hint"]
+    assert result["outcome"] == "timeout" and not result["rolled_back"]
+    assert "All files stay" in result["notes"][0] and "--timeout" in result["events"][0]["hint"]
+    assert server.output("ls") == "a\nc\n"
+    result = server.call("run", is_error=True, command="unshare --user true")
+    assert result["outcome"] == "violation" and result["rolled_back"]
+    assert "checkpoint '1'" in result["notes"][0] and "rollback with the name 'fault-1'" in result["notes"][1]
     assert server.output("ls") == "a\n"
+    server.call("rollback", name="fault-1")
+    assert server.output("ls") == "a\nc\n"
+    assert server.call("commit", is_error=True)["disposition"] == "held"
 
 
 def test_race(box):

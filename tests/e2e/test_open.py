@@ -74,7 +74,7 @@ def test_a_commit_passes_the_gate(box, opened, flags, status):
 
 @pytest.mark.parametrize("mode", ["copy", "direct"])
 def test_the_other_workspace_modes(box, opened, mode):
-    sandbox = opened("--workspace-mode", mode)
+    sandbox = opened("--workspace-mode", mode, "--on-limit", "rollback")
     assert sandbox.run("echo one > a").kinds == ({"a": "added"} if mode == "copy" else {})
     assert sandbox.stream("sleep 600", "--timeout", "50ms").returncode == 124
     sandbox.output("echo two >> a")
@@ -102,7 +102,7 @@ def test_a_commit_that_stays(box, opened):
 @pytest.mark.parametrize("how", ["discard", "SIGTERM", "SIGKILL"])
 def test_nothing_is_left(box, opened, how):
     sandbox = opened()
-    running = sandbox.start("touch a; setsid sleep 600 & echo; wait")
+    running = sandbox.start("touch /tmp/a; setsid sleep 600 & echo; wait")
     processes = sandbox.processes()
     if how == "discard":
         assert box.cli("discard", sandbox.id).returncode == 0 and box.leftovers() == []

@@ -208,12 +208,22 @@ def test_limits_reach_the_sandbox_and_a_time_out_leaves_it_usable():
     with Sandbox(memory_mb=300, cpu_limit=0.5, pids=77, disk_mb=50) as sandbox:
         for layer, figure in ("memory", "300"), ("cpu", "0.5"), ("pids", "77"), ("disk", "50"):
             assert figure in sandbox.layers[layer].detail
-        sandbox.write_file("lost", "")
+        sandbox.write_file("upload", "")
         result = sandbox.exec(["sleep", "1000"], timeout_sec=0.05)
-        assert (result.outcome, result.exit_code, result.disposition) == ("timeout", 124, "rolled_back")
-        assert sandbox.exec(["ls"], check=True).stdout == ""
+        assert (result.outcome, result.exit_code, result.disposition) == ("timeout", 124, "kept")
+        assert sandbox.exec(["ls"], check=True).stdout == "upload\n"
     with Sandbox(timeout_sec=0.05) as sandbox:
         assert sandbox.exec(["sleep", "1000"]).outcome == "timeout"
+
+
+def test_the_files_of_a_violation_can_be_had_on_request(box):
+    with Sandbox() as sandbox:
+        sandbox.write_file("upload", "data")
+        sandbox.rollback(sandbox.exec(["unshare", "--user", "true"]).saved_checkpoint)
+        with pytest.raises(specjail.CommitError, match="violation"):
+            sandbox.commit(force=True)
+        sandbox.commit(allow_violation=True)
+    assert box.read("upload") == "data"
 
 
 def test_allow_network_takes_presets_or_hosts(box, internet):

@@ -17,10 +17,9 @@ static const char *const versions[] = {"2026-07-28", "2025-11-25", "2025-06-18",
 static const char instructions[] =
     "These tools share one sandbox over the user's workspace. Commands see each other's files, but the "
     "workspace itself changes only when you call commit, and what is not committed is lost when this server "
-    "ends. A time-out, limit or violation takes the files back to the last checkpoint or commit. The user "
-    "has "
-    "set the sandbox's policy and you cannot change it: when something is refused, tell the user what you "
-    "need.";
+    "ends. A time-out ends only its own command. A violation, or a limit that no one command has passed, "
+    "takes the files back to the last checkpoint or commit. The user has set the sandbox's policy and you "
+    "cannot change it: when something is refused, tell the user what you need.";
 
 static int find_version(const char *name) {
     FOR_TABLE(version, versions)

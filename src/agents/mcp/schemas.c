@@ -29,7 +29,7 @@
 
 const char run_schema[] = JSON({
     "title": "Run a command in the sandbox",
-    "description": "Runs shell text in the sandbox. Files and background processes last from call to call; variables and cd do not. The user's workspace changes only when you call commit. A time-out, limit or violation takes all files back to the last checkpoint or commit. Long output keeps its head and tail.",
+    "description": "Runs shell text in the sandbox. Files and background processes last from call to call; variables and cd do not. The user's workspace changes only when you call commit. A time-out ends only this command, and its files stay. A violation, or a limit on disk or processes, takes all files back to the last checkpoint or commit, after saving them. Long output keeps its head and tail.",
     HINTS(false, true, false, true),
     "inputSchema": {INPUT, "required": ["command"], "properties": {
         "command": TEXT_OF("Text for bash"),
@@ -73,7 +73,7 @@ const char discard_schema[] = JSON({
 
 const char checkpoint_schema[] = JSON({
     "title": "Save the sandbox's files",
-    "description": "Saves the sandbox's files, so that rollback, or a time-out, limit or violation, goes back only this far. Checkpoints last until a commit or discard.",
+    "description": "Saves the sandbox's files, so that rollback, or a limit or violation, goes back only this far. Checkpoints last until a commit or discard.",
     HINTS(false, false, false, false),
     "inputSchema": {INPUT, "properties": {"name": TEXT_OF("Up to 64 of A-Z a-z 0-9 . _ -; by default a number")}},
     "outputSchema": {"type": "object", "required": ["name", "notes"], "properties": {"name": TEXT, NOTES}}});

@@ -98,6 +98,9 @@ int task_result(struct task *task, const struct client_call *call, json_t **resu
     task->session->owes_rollback_news |=
         task->is_cancelled && (streq(call->kind, "rolled_back") ||
                                streq(json_get_text(call->result, "disposition"), "rolled_back"));
+    if (json_object_get(call->result, "saved_checkpoint"))
+        snprintf(task->session->saved, sizeof task->session->saved, "%s",
+                 json_get_text(call->result, "saved_checkpoint"));
     *result = call->result;
     *error = call->error;
     return call->result ? 0 : streq(call->kind, "lost") ? -EPIPE : -EIO;
@@ -114,12 +117,16 @@ static void conclude(struct task *task) {
     session->is_lost |= result == -EPIPE && !task->is_cancelled;
     if (result == -EPIPE)
         error_set(&error, 0,
-                  "the sandbox has been ended from outside, and holds your changes no longer. The next call "
-                  "opens a new one on the workspace as it is now.");
+                  "the sandbox has been ended from outside, and holds your changes no longer. Unless it was "
+                  "killed or discarded, the user finds them with 'specjail list'. The next call opens a new "
+                  "one on the workspace as it is now.");
     if (result == 0 && !task->is_cancelled && session->owes_rollback_news) {
         session->owes_rollback_news = false;
-        result = outcome_note(&outcome, "During a cancelled call, a time-out, limit or violation took the "
-                                        "sandbox's files back to the last checkpoint, or else to the start.");
+        result = outcome_note(&outcome,
+                              "During a cancelled call, a limit or violation took the sandbox's files "
+                              "back to the last checkpoint, or else to the start.%s%s",
+                              *session->saved ? " To have them again, call rollback with the name " : "",
+                              session->saved);
     }
     task_end(task, result < 0 ? reply_failure(error.text) : reply_outcome(&outcome));
 }

@@ -41,6 +41,7 @@ struct mcp_session {
     struct client_call opening;
     bool is_open, is_lost;
     bool owes_rollback_news; /* only a cancelled call has heard of it */
+    char saved[32];          /* the checkpoint that the last fault has left */
     struct task *tasks;      /* oldest first */
 };
 

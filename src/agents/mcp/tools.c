@@ -38,6 +38,7 @@ static int begin_run(struct task *task, struct error *error) {
 
 static int explain_run(const json_t *report, struct tool_outcome *outcome) {
     const char *ending = json_get_text(report, "outcome"), *checkpoint = json_get_text(report, "checkpoint");
+    const char *saved = json_get_text(report, "saved_checkpoint"), *kept = json_get_text(report, "kept");
     outcome->is_error = !streq(ending, "exited") && !streq(ending, "signaled");
     if (*json_get_text(report, "error"))
         TRY(outcome_note(outcome, "%s", json_get_text(report, "error")));
@@ -46,9 +47,20 @@ static int explain_run(const json_t *report, struct tool_outcome *outcome) {
     if (*checkpoint)
         TRY(outcome_note(
             outcome,
-            "Every process was ended, and the sandbox's files went back to the checkpoint '%s': what "
-            "earlier commands wrote since then is gone too. The user's workspace is unchanged.",
+            "Every process was ended, and the sandbox's files went back to the checkpoint '%s'. The "
+            "user's workspace is unchanged.",
             checkpoint));
+    else if (streq(ending, "timeout") || streq(ending, "limit"))
+        TRY(outcome_note(outcome,
+                         "This command's processes were ended. All files stay, with those that it left "
+                         "half written."));
+    if (*saved)
+        TRY(outcome_note(outcome, "The files from before that are saved: call rollback with the name '%s'.%s",
+                         saved, streq(ending, "violation") ? " Only the user can commit them." : ""));
+    if (*kept)
+        TRY(outcome_note(
+            outcome, "The changes from before that are kept. The user can read them with 'specjail diff %s'.",
+            kept));
     if (json_array_size(json_object_get(report, "events")))
         TRY(outcome_note(outcome, "%s", ask_the_user));
     if (json_is_true(json_object_get(outcome->fields, "truncated")))
