@@ -1,10 +1,10 @@
-/* Text files as people save them. */
+/* Text files as Windows saves them. */
 #pragma once
 
 #include "base/buffer.h"
 
-/* Fills an empty buffer with a file of UTF-8 or UTF-16 as UTF-8, without a byte-order mark. -EILSEQ if it is
- * clearly neither. */
+#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* Appends a file as UTF-8, without its byte-order mark. It is UTF-16 if that mark says so. -EILSEQ if such a
+ * file is not. */
 int encoding_decode(const struct buffer *bytes, struct buffer *text);
-/* Appends one code point as UTF-8. */
-void encoding_add_character(struct buffer *out, uint32_t code);

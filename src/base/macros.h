@@ -26,14 +26,12 @@
 /* The value of `steps`. A chain `a() ?: b()` is meant to stop at a negative errno, but it also stops at a
  * positive value, such as a descriptor. That becomes -ENOTRECOVERABLE here, so b() is never skipped silently.
  * `steps` has no parentheses, so the addition binds to its last operand, and runs only along with that. */
-// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ALL_STEPS(steps)                                                                                     \
     ({                                                                                                       \
         int ran_last_step = !__builtin_strstr(#steps, "?:");                                                 \
         int steps_result = steps + (ran_last_step = 1, 0);                                                   \
         steps_result > 0 && !ran_last_step ? -ENOTRECOVERABLE : steps_result;                                \
     })
-// NOLINTEND(bugprone-macro-parentheses)
 
 /* Returns a negative errno to the caller. */
 #define TRY(call)                                                                                            \

@@ -34,9 +34,10 @@ int call_judge(const struct gate *gate, const struct call *call, struct judgemen
                      questions = {judgement, &judgement->questions};
     judgement->sandbox = call->policy->sandbox;
     TRY(input ? 0 : -ENOMEM);
-    TRY(gate_consult(gate, "command/deny", &arena, input, take_message, &denials));
-    TRY(gate_consult(gate, "command/ask", &arena, input, take_message, &questions));
-    return gate_consult(gate, "command/sandbox", &arena, input, take_sandbox, judgement);
+    const struct gate_question rules[] = {{"command/deny", take_message, &denials},
+                                          {"command/ask", take_message, &questions},
+                                          {"command/sandbox", take_sandbox, judgement}};
+    return gate_consult(gate, rules, COUNT(rules), &arena, input);
 }
 
 void judgement_free(struct judgement *judgement) {

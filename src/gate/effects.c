@@ -210,9 +210,8 @@ int effects_judge(const void *context, struct changes *changes, const struct man
     if (!inputs->is_survey)
         TRY(leaks_find(changes, plan, inputs->home, &leaks, error));
     const struct rego_value *input = describe(&describer, protections, &leaks);
-    CHECK(describer.failed
-              ? -ENOMEM
-              : gate_consult(inputs->gate, "changes/deny", &describer.arena, input, take_denial, held),
+    struct gate_question question = {"changes/deny", take_denial, held};
+    CHECK(describer.failed ? -ENOMEM : gate_consult(inputs->gate, &question, 1, &describer.arena, input),
           error, "cannot judge the changes");
     return 0;
 }

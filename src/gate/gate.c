@@ -1,49 +1,43 @@
 #include "gate/gate.h"
 
-#include <stdio.h>
-
+#include "base/helper.h"
+#include "gate/answers.h"
 #include "gate/secrets.h"
 
-static const struct {
-    const char *package, *rule;
-} known_rules[] = {{"command", "deny"}, {"command", "ask"}, {"command", "sandbox"}, {"changes", "deny"}};
-
-/* A plan lists each rule that it can reach by its path, after one element that stands for `data`. A shorter
- * path counts, since `changes := {"deny": …}` gives the rule too. */
-static bool defines(const json_t *plan, const char *package, const char *rule) {
-    const char *const wanted[] = {"specjail", package, rule};
-    const json_t *functions = json_object_get(json_object_get(plan, "funcs"), "funcs");
-    for (size_t index = 0; index < json_array_size(functions); index++) {
-        const json_t *path = json_object_get(json_array_get(functions, index), "path");
-        size_t same = 0;
-        while (same < COUNT(wanted) &&
-               streq(json_string_value(json_array_get(path, same + 1)) ?: "", wanted[same]))
-            same++;
-        if (same == COUNT(wanted) || (same && same + 1 == json_array_size(path)))
-            return true;
-    }
-    return false;
-}
+#define TIMEOUT (120 * SECOND)
 
 static void source_free(struct gate_source *source) {
     free(source->name);
-    rego_plan_free(source->plan);
+    buffer_free(&source->plan);
+}
+
+/* See gate/user_rego.h. A source gets a helper to itself, so that none can change what another says. */
+static int call_helper(const struct gate_source *source, const struct gate_question *questions, size_t count,
+                       const struct rego_value *value, struct buffer *answer, struct error *error) {
+    AUTO(buffer_free) struct buffer input = {0};
+    buffer_put_u32(&input, source->plan.size);
+    buffer_add(&input, source->plan.data, source->plan.size);
+    buffer_put_u8(&input, count);
+    for (size_t i = 0; i < count; i++)
+        buffer_put_string(&input, questions[i].rule);
+    rego_encode(&input, value);
+    TRY(helper_call(&(struct helper_request){"rego", &input, .timeout = TIMEOUT}, answer, error));
+    return answer->size ? 0 : refuse(error, "the rego helper gave no answer");
 }
 
 int gate_add(struct gate *gate, const char *name, const char *text, size_t size, struct error *error) {
-    AUTO(source_free) struct gate_source source = {0};
-    TRY(rego_plan_parse(text, size, &source.plan, error));
-    AUTO_JSON json_t *plan = json_loadb(text, size, JSON_ALLOW_NUL, NULL);
-    bool has_rule = false;
-    FOR_TABLE(known, known_rules)
-        has_rule |= defines(plan, known->package, known->rule);
-    if (!has_rule)
-        return refuse(error, "it has no rule that the gate asks for: deny, ask or sandbox in package "
-                             "specjail.command, or deny in package specjail.changes");
-    struct gate_source *slot = (source.name = strdup(name)) ? LIST_ADD(gate) : NULL;
+    AUTO(source_free) struct gate_source source = {strdup(name)};
+    AUTO(buffer_free) struct buffer answer = {0};
+    buffer_add(&source.plan, text, size);
+    if (!source.name || source.plan.failed)
+        return out_of_memory(error);
+    TRY(call_helper(&source, NULL, 0, NULL, &answer, error));
+    struct gate_source *slot = LIST_ADD(gate);
     if (!slot)
         return out_of_memory(error);
-    *slot = (struct gate_source){TAKE(source.name), TAKE(source.plan), defines(plan, "changes", "deny")};
+    source.judges_changes = *answer.data;
+    *slot = source;
+    source = (struct gate_source){0};
     return 0;
 }
 
@@ -54,61 +48,37 @@ void gate_free(struct gate *gate) {
     *gate = (struct gate){0};
 }
 
-struct consultation {
-    struct rego_arena *arena;
-    const char *source;
-    int (*take)(void *context, const struct gate_answer *answer);
-    void *context;
-};
-
-/* Whatever is neither a string nor {"msg": …} is shown as JSON: it is still a denial. */
-static int take_message(const struct consultation *consultation, const struct rego_value *value) {
-    struct gate_answer answer = {consultation->source,
-                                 rego_chars(value, NULL) ?: rego_chars(rego_get(value, "msg"), NULL)};
-    if (answer.message) {
-        answer.path = rego_chars(rego_get(value, "path"), NULL);
-        return consultation->take(consultation->context, &answer);
-    }
-    AUTO_JSON json_t *json = rego_to_json(consultation->arena, value);
-    AUTO_FREE char *text = json ? json_dumps(json, JSON_ENCODE_ANY) : NULL;
-    answer.message = rego_is_true(value) || !text ? "a rule says so" : text;
-    return consultation->take(consultation->context, &answer);
-}
-
-static int take_all(const struct consultation *consultation, const struct rego_value *result) {
-    enum rego_type type = rego_type_of(result);
-    if (type == REGO_SET || type == REGO_ARRAY) {
-        for (size_t i = 0; i < rego_count(result); i++)
-            TRY(take_message(consultation, rego_item(result, i)));
-        return 0;
-    }
-    bool says_nothing = type <= REGO_NULL || (type == REGO_BOOLEAN && !rego_is_true(result)) ||
-                        (type == REGO_OBJECT && !rego_count(result));
-    return says_nothing ? 0 : take_message(consultation, result);
-}
-
-static int consult_one(const struct consultation *consultation, const struct rego_plan *plan,
-                       const char *rule, const struct rego_value *input) {
-    char entrypoint[64];
-    const struct rego_value *result;
+/* Whatever goes wrong with the helper is a denial. */
+static int consult_source(const struct gate_source *source, const struct gate_question *questions,
+                          size_t count, const struct rego_value *input) {
+    AUTO(buffer_free) struct buffer answers = {0};
     struct error error;
-    snprintf(entrypoint, sizeof entrypoint, "%s/%s", consultation->source ? GATE_PACKAGE : "specjail", rule);
-    if (rego_evaluate(plan, consultation->arena, entrypoint, input, &result, &error) == 0)
-        return take_all(consultation, result);
-    error_prefix(&error, "the policy cannot be evaluated");
-    return consultation->take(consultation->context,
-                              &(struct gate_answer){consultation->source, error.text, .is_failure = true});
+    int result = call_helper(source, questions, count, input, &answers, &error);
+    struct reader in = reader_of(answers.data, answers.size);
+    for (read_u8(&in); result == 0 && in.left;) {
+        uint8_t index = read_u8(&in);
+        bool is_failure = read_u8(&in);
+        AUTO_FREE char *message = read_string(&in);
+        AUTO_FREE char *path = read_u8(&in) ? read_string(&in) : NULL;
+        if (in.failed || !message || index >= count)
+            result = refuse(&error, "the rego helper's answer makes no sense");
+        else
+            TRY(questions[index].take(questions[index].context,
+                                      &(struct gate_answer){source->name, message, path, is_failure}));
+    }
+    if (result == 0)
+        return 0;
+    error_prefix(&error, GATE_FAILURE);
+    return questions->take(questions->context,
+                           &(struct gate_answer){source->name, error.text, .is_failure = true});
 }
 
-int gate_consult(const struct gate *gate, const char *rule, struct rego_arena *arena,
-                 const struct rego_value *input, int (*take)(void *context, const struct gate_answer *answer),
-                 void *context) {
-    struct consultation consultation = {arena, NULL, take, context};
-    TRY(consult_one(&consultation, rego_plan_default(), rule, input));
-    for (size_t i = 0; gate && i < gate->count; i++) {
-        consultation.source = gate->items[i].name;
-        TRY(consult_one(&consultation, gate->items[i].plan, rule, input));
-    }
+int gate_consult(const struct gate *gate, const struct gate_question *questions, size_t count,
+                 struct rego_arena *arena, const struct rego_value *input) {
+    for (size_t i = 0; i < count; i++)
+        TRY(answers_collect(rego_plan_default(), NULL, &questions[i], arena, input));
+    for (size_t i = 0; gate && i < gate->count; i++)
+        TRY(consult_source(&gate->items[i], questions, count, input));
     return 0;
 }
 

@@ -10,7 +10,7 @@
 
 struct gate_source {
     char *name;
-    const struct rego_plan *plan;
+    struct buffer plan; /* as opa wrote it; only a confined helper parses it */
     bool judges_changes;
 };
 
@@ -31,9 +31,14 @@ struct gate_answer {
     bool is_failure;  /* the source could not be evaluated, and `message` says why */
 };
 
-/* Gives `take` each message of a rule such as "command/deny", from every source. */
-int gate_consult(const struct gate *gate, const char *rule, struct rego_arena *arena,
-                 const struct rego_value *input, int (*take)(void *context, const struct gate_answer *answer),
-                 void *context);
+struct gate_question {
+    const char *rule; /* such as "command/deny" */
+    int (*take)(void *context, const struct gate_answer *answer);
+    void *context;
+};
+
+/* Gives each question's `take` the messages of its rule, from every source. */
+int gate_consult(const struct gate *gate, const struct gate_question *questions, size_t count,
+                 struct rego_arena *arena, const struct rego_value *input);
 /* A new string: the message, and where it comes from. */
 char *gate_answer_text(const struct gate_answer *answer);

@@ -12,11 +12,14 @@
 #include "changes/patch.h"
 #include "changes/protected_paths.h"
 #include "gate/leaks.h"
+#include "gate/user_rego.h"
 #include "helper/confine.h"
 #include "net/bpf/caller.h"
 #include "net/gateway.h"
 #include "net/publish.h"
 #include "ops/doctor.h"
+#include "policy/document.h"
+#include "sandbox/hint_output.h"
 
 static const struct role {
     const char *name;
@@ -29,6 +32,10 @@ static const struct role {
 } roles[] = {
     {"gateway", gateway_main, CONFINE_SOCKETS, gateway_prepare},
     {"git-index", git_index_main, CONFINE_COMPUTE},
+    {"yaml", document_main, CONFINE_COMPUTE, document_load_library},
+    {"rego", user_rego_main, CONFINE_COMPUTE, user_rego_prepare},
+    /* It is handed no directory. It passes over modes only to look names up, as root's supervisor can. */
+    {"hints", hint_output_main, CONFINE_READ},
     /* The inspector: these are handed a transaction's roots and layers. */
     {"protected", protected_paths_main, CONFINE_READ},
     {"secrets", leaks_main, CONFINE_READ},

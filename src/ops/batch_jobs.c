@@ -10,7 +10,6 @@
 #define MAX_ID 1024
 /* Linux allows an argument 128 KiB, and the flag takes a little of that. */
 #define MAX_WORD (127 * KIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* In the order in which the digest takes them. */
 static const char *const limit_keys[] = {"timeout", "memory", "cpus", "pids", "disk"};
@@ -178,7 +177,7 @@ static int add_job(struct batch_jobs *jobs, struct batch_job job, struct error *
 /* Moves past the next line and its end. A blank one has the size 0. */
 static struct batch_job next_line(const char **at, const char *end) {
     /* Files that were joined have a mark in the middle. */
-    const char *start = after_prefix(*at, BYTE_ORDER_MARK) ?: *at, *stop = start;
+    const char *start = after_prefix(*at, UTF8_BYTE_ORDER_MARK) ?: *at, *stop = start;
     while (stop < end && *stop != '\n' && *stop != '\r')
         stop++;
     *at = after_prefix(stop, "\r\n") ?: stop + (stop < end);
@@ -189,8 +188,11 @@ static struct batch_job next_line(const char **at, const char *end) {
 int batch_jobs_parse(struct batch_jobs *jobs, const struct buffer *bytes, struct error *error) {
     int decoded = encoding_decode(bytes, &jobs->text);
     if (decoded == -EILSEQ)
-        return refuse(error, "it is neither UTF-8 nor UTF-16");
-    if (decoded < 0 || !(jobs->indexes = json_object()))
+        return refuse(error, "it starts as UTF-16, but does not go on so; save it as UTF-8");
+    CHECK(decoded, error, "cannot convert it to UTF-8");
+    if (memchr(buffer_text(&jobs->text), '\0', MIN(jobs->text.size, 2)))
+        return refuse(error, "it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8");
+    if (!(jobs->indexes = json_object()))
         return out_of_memory(error);
     const char *at = buffer_text(&jobs->text), *end = at + jobs->text.size;
     for (size_t line = 1; at < end; line++) {

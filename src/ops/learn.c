@@ -65,9 +65,10 @@ static int learn_from_hold(struct learner *learner, struct run *run, struct erro
     FOR_EACH(objection, &run->commit.objections) {
         AUTO(buffer_free) struct buffer glob = {0};
         text_add_glob(&glob, objection->path);
-        int result = glob.size ? learn(learner, "--allow-change", glob.data) : 0;
-        CHECK(result ?: learn_from_event(learner, &(struct event){EVENT_GATE, false, objection->why}), error,
-              "cannot note what the command needs");
+        int learnt = glob.size ? learn(learner, "--allow-change", glob.data) : 0;
+        if (!learnt)
+            learnt = learn_from_event(learner, &(struct event){EVENT_GATE, false, objection->why});
+        CHECK(learnt, error, "cannot note what the command needs");
     }
     return 0;
 }

@@ -2,8 +2,7 @@
  * value decides what "no" or "1.0" means. libyaml is loaded when the first file is parsed. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "base/helper.h"
 
 #define DOCUMENT_MAX_SIZE MIB
 #define DOCUMENT_MAX_DEPTH 32
@@ -32,6 +31,12 @@ struct node {
 /* Makes `documents` a list of those that are not empty. `file` names them in messages, and must outlive
  * them. node_free() is due whatever the result. */
 int document_parse(const char *file, const struct buffer *bytes, struct node *documents, struct error *error);
+/* The same in a helper, for a file that a workspace may have brought. */
+int document_parse_confined(const char *file, const struct buffer *bytes, struct node *documents,
+                            struct error *error);
+helper_function document_load_library, document_main;
+/* Reads that helper's answer. */
+int document_decode(const char *file, struct reader in, struct node *documents);
 void node_free(struct node *node);
 
 /* A member of a map, or NULL. Accepts NULL. */

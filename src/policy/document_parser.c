@@ -4,6 +4,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/library.h"
+#include "base/text.h"
 #include "policy/document.h"
 
 #define MAX_ANCHORS 1000
@@ -21,12 +22,13 @@ struct libyaml {
 #undef MEMBER
 };
 
+static struct libyaml yaml;
+
 struct parser {
-    struct libyaml yaml;
     yaml_parser_t state;
     yaml_event_t event;
     const char *file;
-    struct buffer text;  /* UTF-8 */
+    struct buffer text;
     struct node anchors; /* copies, each with its anchor's name as the key */
     size_t nodes, bytes;
     struct error *error;
@@ -59,9 +61,11 @@ static void join_surrogates(struct buffer *text) {
     for (const char *at = text->data; *at;) {
         uint32_t high = escaped_unit(at);
         size_t length = high >> 10 == 0x36 ? 12 : *at == '\\' ? 2 : 1;
+        char character[4];
         if (length == 12)
-            encoding_add_character(&joined,
-                                   0x10000 + ((high & 0x3ff) << 10 | (escaped_unit(at + 6) & 0x3ff)));
+            buffer_add(
+                &joined, character,
+                utf8_encode(0x10000 + ((high & 0x3ff) << 10 | (escaped_unit(at + 6) & 0x3ff)), character));
         else
             buffer_add(&joined, at, length);
         at += length;
@@ -70,9 +74,10 @@ static void join_surrogates(struct buffer *text) {
     *text = joined;
 }
 
-static int decode(struct parser *parser, const struct buffer *bytes) {
-    if (encoding_decode(bytes, &parser->text) == -EILSEQ)
-        return refuse_line(parser, 1, "this is not text in UTF-8 or UTF-16; save it as UTF-8");
+/* libyaml tells UTF-16 by its byte-order mark. That of UTF-8 goes here, since jansson would refuse it. */
+static int copy_text(struct parser *parser, const struct buffer *bytes) {
+    size_t mark = after_prefix(buffer_text(bytes), UTF8_BYTE_ORDER_MARK) ? strlen(UTF8_BYTE_ORDER_MARK) : 0;
+    buffer_add(&parser->text, buffer_text(bytes) + mark, bytes->size - mark);
     join_surrogates(&parser->text);
     return buffer_status(&parser->text) < 0 ? out_of_memory(parser->error) : 0;
 }
@@ -104,8 +109,8 @@ static int explain_syntax(struct parser *parser) {
 }
 
 static int advance(struct parser *parser) {
-    parser->yaml.event_delete(&parser->event);
-    return parser->yaml.parser_parse(&parser->state, &parser->event) ? 0 : explain_syntax(parser);
+    yaml.event_delete(&parser->event);
+    return yaml.parser_parse(&parser->state, &parser->event) ? 0 : explain_syntax(parser);
 }
 
 static int charge(struct parser *parser, size_t bytes, unsigned depth) {
@@ -285,21 +290,26 @@ static int read_documents(struct parser *parser, struct node *documents) {
     return 0;
 }
 
-static int parse_text(struct parser *parser, struct node *documents) {
+int document_load_library(struct helper_job *job, struct error *error) {
     static const struct symbol symbols[] = {
 #define SYMBOL(name) {"yaml_" #name, offsetof(struct libyaml, name)},
         LIBYAML_FUNCTIONS(SYMBOL)
 #undef SYMBOL
     };
-    TRY(library_load("libyaml-0.so.2", "reads policy files", symbols, COUNT(symbols), &parser->yaml,
-                     parser->error));
-    if (!parser->yaml.parser_initialize(&parser->state))
+    return yaml.event_delete
+               ? 0
+               : library_load("libyaml-0.so.2", "reads policy files", symbols, COUNT(symbols), &yaml, error);
+}
+
+static int parse_text(struct parser *parser, struct node *documents) {
+    TRY(document_load_library(NULL, parser->error));
+    if (!yaml.parser_initialize(&parser->state))
         return out_of_memory(parser->error);
-    parser->yaml.parser_set_input_string(&parser->state, (const uint8_t *)buffer_text(&parser->text),
-                                         parser->text.size);
+    yaml.parser_set_input_string(&parser->state, (const uint8_t *)buffer_text(&parser->text),
+                                 parser->text.size);
     int result = read_documents(parser, documents);
-    parser->yaml.event_delete(&parser->event);
-    parser->yaml.parser_delete(&parser->state);
+    yaml.event_delete(&parser->event);
+    yaml.parser_delete(&parser->state);
     return result;
 }
 
@@ -309,7 +319,7 @@ int document_parse(const char *file, const struct buffer *bytes, struct node *do
     *documents = (struct node){NODE_LIST, file, 1};
     if (bytes->size > DOCUMENT_MAX_SIZE)
         return refuse(error, "%s is larger than %d MiB", file, (int)(DOCUMENT_MAX_SIZE / MIB));
-    int result = decode(&parser, bytes) ?: parse_text(&parser, documents);
+    int result = copy_text(&parser, bytes) ?: parse_text(&parser, documents);
     node_free(&parser.anchors);
     buffer_free(&parser.text);
     return result;

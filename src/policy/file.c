@@ -210,7 +210,7 @@ static int read_document(struct reading *reading, const struct node *document) {
 
 int policy_file_parse(const struct policy_file *file, struct policy_sources *sources, struct error *error) {
     AUTO(node_free) struct node documents = {0};
-    TRY(document_parse(file->path, &file->bytes, &documents, error));
+    TRY(sources_parse_file(file, &documents, error));
     if (cilium_recognise(&documents)) {
         struct statement whole = {setting_find("network.cilium"), file->path, file, documents.items->line,
                                   .named = file};

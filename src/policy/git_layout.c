@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "policy/gitconfig.h"
 
 #define MAX_STORES 16
 #define MAX_FILE MIB
@@ -19,11 +20,24 @@ static char *named_path(const char *directory, const char *text) {
     return path && length ? realpath(path, NULL) : NULL;
 }
 
-/* The path that follows `key` in a file. */
+/* The path that follows `key` at the start of a file. */
 static char *path_in_file(const char *directory, const char *name, const char *key) {
     AUTO(buffer_free) struct buffer text = {0};
-    const char *found = read_below(directory, name, &text) < 0 ? NULL : strstr(buffer_text(&text), key);
-    return found ? named_path(directory, found + strlen(key)) : NULL;
+    const char *found = read_below(directory, name, &text) < 0 ? NULL : after_prefix(buffer_text(&text), key);
+    return found ? named_path(directory, found) : NULL;
+}
+
+/* A submodule's git directory names its work tree in core.worktree. The last one counts. */
+static char *configured_work_tree(const char *directory) {
+    AUTO(buffer_free) struct buffer text = {0};
+    AUTO(gitconfig_free) struct gitconfig config = {0};
+    const char *value = "";
+    if (read_below(directory, "config", &text) == 0)
+        gitconfig_parse(buffer_text(&text), text.size, &config);
+    FOR_EACH(setting, &config)
+        if (gitconfig_matches(setting, "core.worktree"))
+            value = setting->value;
+    return named_path(directory, value);
 }
 
 static bool holds(const char *directory, const char *name, mode_t type) {
@@ -49,7 +63,7 @@ char *git_linked_directory(const char *workspace) {
             !streq(path_last_name(directory), "worktrees") || !path_to_parent(directory))
             return NULL;
     } else {
-        back = path_in_file(directory, "config", "\tworktree = ");
+        back = configured_work_tree(directory);
     }
     struct stat ours, theirs;
     if (!back || !streq(back, workspace) || !is_repository(directory) || stat(workspace, &ours) < 0 ||

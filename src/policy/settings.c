@@ -162,7 +162,7 @@ static int add_rego(struct rego_sources *list, const struct policy_file *file, s
 
 static int add_cilium(struct network_policy *network, const struct policy_file *file, struct error *error) {
     AUTO(node_free) struct node documents = {0};
-    TRY(document_parse(file->path, &file->bytes, &documents, error));
+    TRY(sources_parse_file(file, &documents, error));
     return documents.count ? cilium_import(&documents, network, error)
                            : refuse(error, "%s is empty", file->path);
 }

@@ -11,6 +11,11 @@ struct policy_file *sources_add_file(struct policy_sources *sources, const char 
     return *slot = TAKE(file);
 }
 
+int sources_parse_file(const struct policy_file *file, struct node *documents, struct error *error) {
+    bool is_own = file->source <= SOURCE_USER && !file->is_named;
+    return (is_own ? document_parse : document_parse_confined)(file->path, &file->bytes, documents, error);
+}
+
 int sources_add_statement(struct policy_sources *sources, const struct statement *statement) {
     AUTO_FREE char *text = strdup(statement->text);
     AUTO_FREE char *target = statement->target ? strdup(statement->target) : NULL;

@@ -1,7 +1,7 @@
 /* What the files and the flags said, kept so that a policy can be worked out again and explained. */
 #pragma once
 
-#include "base/buffer.h"
+#include "policy/document.h"
 
 #define SYSTEM_POLICY "/etc/specjail/policy.yaml"
 
@@ -75,6 +75,8 @@ struct policy_sources {
 
 /* Appends an empty file, or gives NULL without memory. */
 struct policy_file *sources_add_file(struct policy_sources *sources, const char *path, enum source source);
+/* As document_parse(). Only the system's and the user's own policy file are parsed in this process. */
+int sources_parse_file(const struct policy_file *file, struct node *documents, struct error *error);
 /* Appends a copy that owns its strings. */
 int sources_add_statement(struct policy_sources *sources, const struct statement *statement);
 /* The definition that counts, or NULL. */

@@ -23,3 +23,7 @@ void rego_plan_free(const struct rego_plan *plan);
  * the arena stays usable, even after a failure, so one input can serve many plans. */
 int rego_evaluate(const struct rego_plan *plan, struct rego_arena *arena, const char *entrypoint,
                   const struct rego_value *input, const struct rego_value **result, struct error *error);
+
+/* Loads PCRE2 and the locale C.UTF-8 for a process that will not be able to open them. If one is missing,
+ * only an evaluation that needs it fails. */
+void rego_load_libraries(void);

@@ -1,13 +1,16 @@
 /* The regex built-ins, on PCRE2. It is loaded at the first use, takes its memory from the arena, and reports
  * each item that it tries, so that backtracking is paid for like all other work. */
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <dlfcn.h>
 #include <pcre2.h>
 
 #include "base/library.h"
 #include "base/text.h"
 #include "rego/builtins.h"
+#include "rego/plan.h"
 #include "rego/re2.h"
 
+#define SONAME "libpcre2-8.so.0"
 #define OPTIONS (PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_CIRCUMFLEX | PCRE2_AUTO_CALLOUT)
 #define BACKTRACKING_KIB (64 * 1024)
 
@@ -80,6 +83,12 @@ static int pay_for_item(pcre2_callout_block *block, void *context) {
     return rego_spend(regexes->arena, steps) ? 0 : PCRE2_ERROR_CALLOUT;
 }
 
+/* Neither is released, so a later dlopen() or newlocale() finds it in memory. */
+void rego_load_libraries(void) {
+    dlopen(SONAME, RTLD_LAZY | RTLD_LOCAL);
+    rego_unicode(&(struct rego_arena){0});
+}
+
 static struct rego_regexes *load(struct rego_arena *arena) {
     if (arena->regexes)
         return arena->regexes;
@@ -92,8 +101,7 @@ static struct rego_regexes *load(struct rego_arena *arena) {
     struct rego_regexes *regexes = rego_allocate_zeroed(arena, sizeof *regexes);
     if (!regexes)
         return NULL;
-    if (library_load("libpcre2-8.so.0", "matches regular expressions", symbols, next - symbols, regexes,
-                     &error) < 0)
+    if (library_load(SONAME, "matches regular expressions", symbols, next - symbols, regexes, &error) < 0)
         return rego_fail(arena, "%s", error.text);
     regexes->arena = arena;
     pcre2_general_context *general = regexes->general_context_create(allocate, release, regexes);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/reader.h"
 
 #define REGO_MAX_DEPTH 256
 #define REGO_MAX_STEPS INT64_C(200000000)
@@ -77,3 +78,7 @@ bool rego_is_true(const struct rego_value *value);
 /* A new reference, or NULL after a failure. Sets become arrays, other keys than strings become their JSON
  * text, and bytes that are not UTF-8 become U+FFFD. */
 json_t *rego_to_json(struct rego_arena *arena, const struct rego_value *value);
+
+/* For a value that was built with the functions above, on its way to a helper. */
+void rego_encode(struct buffer *out, const struct rego_value *value);
+const struct rego_value *rego_decode(struct rego_arena *arena, struct reader *in);

@@ -1,9 +1,7 @@
 #include "sandbox/hint_paths.h"
 
 #include <fnmatch.h>
-#include <linux/magic.h>
 #include <stdio.h>
-#include <sys/vfs.h>
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -11,38 +9,9 @@
 #define HIDDEN "exists on the host but is hidden"
 #define READ_ONLY "is read-only in the sandbox"
 
-struct lookup {
-    const char *home;
-    unsigned *budget;
-};
-
-/* A link in /proc leads to the supervisor's own files, and an automounter dials the host that a name spells.
- */
-static int read_harmless_link(void *context, const char *path, char **target) {
-    const struct lookup *lookup = context;
-    struct statfs system;
-    AUTO_FREE char *parent = strdup(path);
-    if (!parent || !*lookup->budget || path_below(path, "/proc"))
-        return -EPERM;
-    --*lookup->budget;
-    path_to_parent(parent);
-    if (!path_below(lookup->home, path) && statfs(parent, &system) == 0 &&
-        system.f_type == AUTOFS_SUPER_MAGIC)
-        return -EPERM;
-    return read_host_link(NULL, path, target);
-}
-
 static mode_t mode_of(const char *path) {
     struct stat status;
     return lstat(path, &status) == 0 ? status.st_mode : 0;
-}
-
-int hint_resolve(const struct sandbox *sandbox, const char *path, unsigned *budget, struct resolved *place) {
-    struct lookup lookup = {sandbox->in.places->real_home};
-    lookup.budget = budget;
-    TRY(path_resolve_in(path, read_harmless_link, &lookup, place));
-    place->mode = mode_of(place->path);
-    return 0;
 }
 
 /* With "~" for the home, and fit for a shell. */
@@ -176,19 +145,19 @@ static bool explain_masked(struct sandbox *sandbox, const struct resolved *place
 }
 
 static bool explain_write(struct sandbox *sandbox, const struct resolved *place, const char *spelled,
-                          const struct clues *clues) {
+                          unsigned clues) {
     AUTO_FREE char *directory = strdup(place->path);
     AUTO_FREE char *named = strdup(spelled);
     if (!directory || !named)
         return false;
     /* Only where a directory could not be made is a missing parent the jail's doing. */
     for (int up = 0; !S_ISDIR(mode_of(directory)); up++) {
-        if ((up && !clues->read_only) || !path_to_parent(directory))
+        if ((up && !(clues & CLUE_READ_ONLY)) || !path_to_parent(directory))
             return false;
         path_to_parent(named);
     }
     bool hidden = is_hidden(sandbox, place->mode ? place->path : directory);
-    if ((!hidden && clues->missing) || access(S_ISREG(place->mode) ? place->path : directory, W_OK) < 0)
+    if ((!hidden && clues & CLUE_MISSING) || access(S_ISREG(place->mode) ? place->path : directory, W_OK) < 0)
         return false;
     const char *subject = hidden && !place->mode ? directory : place->path,
                *what = hidden ? HIDDEN : READ_ONLY;
@@ -220,30 +189,30 @@ static bool explain_read(struct sandbox *sandbox, const struct resolved *place, 
 }
 
 bool hint_for_path(struct sandbox *sandbox, const struct resolved *place, const char *spelled,
-                   const struct clues *clues) {
+                   unsigned clues) {
     const struct view *view = &sandbox->view;
     const struct view_entry *cover = view_cover(view, place->path);
     bool shown = view_shows_host(view, place->path);
-    bool writes = clues->writes || (clues->may_create && !place->mode);
+    bool writes = clues & CLUE_WRITES || (clues & CLUE_MAY_CREATE && !place->mode);
     if (path_below(place->path, "/sys"))
         return false;
     if (path_below(place->path, "/dev"))
-        return clues->missing && (S_ISCHR(place->mode) || S_ISBLK(place->mode)) &&
+        return clues & CLUE_MISSING && (S_ISCHR(place->mode) || S_ISBLK(place->mode)) &&
                !path_below(place->path, "/dev/pts") &&
                tell(sandbox, place->path, "is a device of the host", "no option shows one", NULL);
     if (!shown && path_below_any(place->path, &view->masked))
-        return explain_masked(sandbox, place, writes || clues->read_only);
+        return explain_masked(sandbox, place, writes || clues & CLUE_READ_ONLY);
     if (cover && cover->kind == VIEW_RO_PINNED)
-        return (clues->read_only || clues->busy) &&
+        return clues & (CLUE_READ_ONLY | CLUE_BUSY) &&
                tell(sandbox, place->path, "is read-only, since it would run outside the sandbox",
                     "--allow-change", cover->path);
-    bool denied_to_root = clues->denied && identity_is_shifted(&sandbox->in.group->identity);
-    if (denied_to_root && explain_mode(sandbox, place->path, clues->writes || clues->alters))
+    bool denied_to_root = clues & CLUE_DENIED && identity_is_shifted(&sandbox->in.group->identity);
+    if (denied_to_root && explain_mode(sandbox, place->path, clues & (CLUE_WRITES | CLUE_ALTERS)))
         return true;
     if (shown && cover && cover->kind > VIEW_THROWAWAY)
         return needs_spelling(sandbox, place) && explain_read(sandbox, place, spelled);
     bool refused_root = shown && denied_to_root;
-    if (clues->read_only || (writes && (refused_root || is_hidden(sandbox, place->path))))
+    if (clues & CLUE_READ_ONLY || (writes && (refused_root || is_hidden(sandbox, place->path))))
         return explain_write(sandbox, place, spelled, clues);
     if (refused_root && is_roots_alone(sandbox, place))
         return tell_roots_alone(sandbox, place->path);

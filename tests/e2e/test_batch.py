@@ -102,15 +102,19 @@ def test_a_bad_line_is_named_and_the_rest_run(box):
     }
 
 
-@pytest.mark.parametrize(
-    ("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-16-be", "\n"), ("utf-8", "\r")]
-)
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
 def test_files_as_people_save_them(box, encoding, end):
     lines = ["", '{"id": "é", "command": "echo 😀"} ', " \t", '\ufeff{"id": "b", "command": "true"}']
     done = box.cli("batch", "-", input=end.join(lines).encode(encoding), text=False)
     found = by_job(parse(done.stdout.decode()))
     assert done.returncode == 0 and not os.listdir(box.workspace)
     assert (found["é"]["stdout"], found["é"]["line"], found["b"]["line"]) == ("😀\n", 2, 4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_a_file_in_another_encoding_is_refused_as_a_whole(box, encoding):
+    done = box.cli("batch", "-", input='{"id": "a", "command": "true"}\n'.encode(encoding), text=False)
+    assert done.returncode and not done.stdout and b"save it as UTF-8" in done.stderr
 
 
 def test_a_line_in_another_encoding_is_not_misread(box):

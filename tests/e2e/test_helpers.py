@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-DUMMY_KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "b3BlbnNzaC1rZXktdjEAAAAA" * 3 + "\n"
+from gate import OPA, PRIVATE_KEY, with_rego
+
 EVERYTHING = {"secret", "workspace", "write", "socket", "signal"}
 
 
@@ -24,7 +25,7 @@ def spy_on(box, library, confined=True):
     box.env |= {
         "LD_PRELOAD": library,
         "SPY_LOG": log,
-        "SPY_SECRET": box.write(box.home / ".ssh/id_ed25519", DUMMY_KEY),
+        "SPY_SECRET": box.write(box.home / ".ssh/id_ed25519", PRIVATE_KEY),
         "SPY_WORKSPACE": box.write("readme"),
         "SPY_NO_CONFINEMENT": None if confined else 1,
         "DUMMY_TOKEN": "dummy",
@@ -44,7 +45,7 @@ def commit_a_file(box):
 
 
 def commit_a_key(box):
-    box.write("key", DUMMY_KEY)
+    box.write("key", PRIVATE_KEY)
     assert box.run("cat key > file", "--commit").status == 121
 
 
@@ -61,6 +62,25 @@ def stage_a_file(box):
     assert box.run("echo new > file; git add file", "--commit")["disposition"] == "committed"
 
 
+def read_the_workspaces_policy(box):
+    box.write("specjail.yaml", "limits: {pids: 77}")
+    assert "77" in box.cli("policy", "show").stdout
+
+
+def deny_by_rego(box):
+    """PCRE2 and the locale come from files, which the helper can no longer open when it needs them."""
+    if not OPA:
+        pytest.skip("opa is not on PATH")
+    rule = 'deny contains "matched" if regex.match(`^echo é+$`, lower(input.text))'
+    flags = with_rego(box, f"package specjail.command\n{rule}\n")
+    assert "matched" in box.run("echo ÉÉ", *flags).events("gate")[0]["detail"]
+
+
+def get_a_hint(box):
+    report = box.run(["cat", box.write(box.outside / "hidden")])
+    assert "--read" in report.events("filesystem")[0]["hint"]
+
+
 # Each role, something that starts it, and all that it may reach. The gateway is in test_net_gateway.py.
 PARSERS = [
     ("protected", commit_a_file, {"workspace"}),
@@ -69,6 +89,9 @@ PARSERS = [
     ("patch", show_a_patch, {"workspace"}),
     ("summary", show_a_summary, {"workspace"}),
     ("git-index", stage_a_file, set()),
+    ("yaml", read_the_workspaces_policy, set()),
+    ("rego", deny_by_rego, set()),
+    ("hints", get_a_hint, set()),
 ]
 
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
-from harness import REPOSITORY, SPECJAIL
+from harness import REPOSITORY
 from policies import complaint, show, values
 
 SAMPLE = """version: 1
@@ -49,7 +49,6 @@ SAVED = {
     "cr": SAMPLE.replace("\n", "\r"),
     "notepad": ("\ufeff" + SAMPLE.replace("\n", "\r\n")).encode("utf-16-le"),
     "utf-16-be": ("\ufeff" + SAMPLE).encode("utf-16-be"),
-    "utf-16 unmarked": SAMPLE.encode("utf-16-le"),
     "markers": f"# a comment\n---\n{SAMPLE}...\n---\n",
     "no version": SAMPLE.replace("version: 1\n", "").rstrip(),
     "json": json.dumps(yaml.safe_load(SAMPLE), indent="\t", ensure_ascii=False),
@@ -123,6 +122,7 @@ def test_variables_as_a_map_and_empty_files(box):
         ('filesystem: {mask: "a\\0b"}', 1, "NUL"),
         ("env: A\nfilesystem: {mask: données}".encode("latin-1"), 2, "save it as UTF-8"),
         (SAMPLE.encode("utf-32"), 1, "save it as UTF-8"),
+        (SAMPLE.encode("utf-16-le"), 1, "save it as UTF-8"),
         ("env: [A\nlimits: {}", 2, "starts on line 1"),
         ("env: A\n---\nenv: B", 3, "a second document"),
         ("```yaml\nenv: A\n```", 1, "Markdown"),
@@ -165,12 +165,6 @@ BOUNDS = {
 @pytest.mark.parametrize("words", BOUNDS)
 def test_bounds(box, words):
     assert words in rejection(box, BOUNDS[words])
-
-
-def test_a_file_full_of_byte_order_marks_cannot_stall_a_run(box):
-    box.write("specjail.yaml", ("\ufeff" * 500000 + "limits: {pids: 7}").encode("utf-16-le"))
-    shown = box.bare(f"ulimit -t 2; {SPECJAIL} policy show")
-    assert ["limits.pids", "7"] in [line.split()[:2] for line in shown.splitlines()]
 
 
 def test_what_is_no_file(box):

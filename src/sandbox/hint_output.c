@@ -1,0 +1,281 @@
+#include "sandbox/hint_output.h"
+
+#include <ctype.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "base/fd.h"
+
+#define TIMEOUT (10 * SECOND)
+/* The bytes above ASCII are the first and the last of typographic quotes. */
+#define BEFORE_PATH " \t'\"`(=<[\x98\x9c"
+#define AFTER_PATH " \t:,;'\"`()]>\xe2"
+
+static const struct {
+    const char *text;
+    enum cause_kind kind;
+} symptoms[] = {
+    {"Value too large for defined data type", CAUSE_FOREIGN_FILE},
+    {"value too large for defined data type", CAUSE_FOREIGN_FILE},
+    {"EOVERFLOW", CAUSE_FOREIGN_FILE},
+    {"\"no new privileges\" flag", CAUSE_SUDO},
+    {"sudo.conf is owned by uid", CAUSE_SUDO},
+    {"nvalid cross-device link", CAUSE_OTHER_MOUNT},
+    {"EXDEV", CAUSE_OTHER_MOUNT},
+};
+
+struct lookup {
+    const char *home;
+    unsigned *budget;
+};
+
+/* A link in /proc leads to the supervisor's own files, and an automounter dials the host that a name spells.
+ */
+static int read_harmless_link(void *context, const char *path, char **target) {
+    const struct lookup *lookup = context;
+    struct statfs system;
+    AUTO_FREE char *parent = strdup(path);
+    if (!parent || !*lookup->budget || path_below(path, "/proc"))
+        return -EPERM;
+    --*lookup->budget;
+    path_to_parent(parent);
+    if (!path_below(lookup->home, path) && statfs(parent, &system) == 0 &&
+        system.f_type == AUTOFS_SUPER_MAGIC)
+        return -EPERM;
+    return read_host_link(NULL, path, target);
+}
+
+int hint_resolve(const char *real_home, const char *path, unsigned *budget, struct resolved *place) {
+    struct lookup lookup = {real_home};
+    lookup.budget = budget;
+    TRY(path_resolve_in(path, read_harmless_link, &lookup, place));
+    struct stat status;
+    place->mode = lstat(place->path, &status) == 0 ? status.st_mode : 0;
+    return 0;
+}
+
+struct explainer {
+    struct hint_request in;
+    int out;
+    unsigned budget;
+    bool shows_writing; /* a stack trace does */
+};
+
+/* The supervisor ends this process once it has the explanation. */
+static void suggest(const struct explainer *explainer, enum cause_kind kind, unsigned clues, const char *text,
+                    size_t size) {
+    struct cause cause = {kind, clues};
+    if (size < sizeof cause.text) {
+        memcpy(cause.text, text, size);
+        write_all(explainer->out, &cause, sizeof cause);
+    }
+}
+
+#define SAYS(text, ...) says(text, (const char *const[]){__VA_ARGS__, NULL})
+
+static bool says(const char *text, const char *const *phrases) {
+    for (; *phrases; phrases++)
+        if (strcasestr(text, *phrases))
+            return true;
+    return false;
+}
+
+static unsigned read_clues(const struct explainer *explainer, const char *line) {
+    bool writes = SAYS(line, "not create ", "n't create ", "to create ", "cannot touch ", "for writing",
+                       "output file ", "tee: ", " mkdir ");
+    bool alters =
+        SAYS(line, "cannot ", "can't ", "PermissionError", "EACCES") && !SAYS(line, "execute", "spawn");
+    return (SAYS(line, "no such file", "nonexistent", "ENOENT") ? CLUE_MISSING : 0) |
+           (SAYS(line, "read-only file system") ? CLUE_READ_ONLY : 0) |
+           (SAYS(line, "resource busy") ? CLUE_BUSY : 0) |
+           (SAYS(line, "permission denied") ? CLUE_DENIED : 0) | (writes ? CLUE_WRITES : 0) |
+           (alters ? CLUE_ALTERS : 0) | (explainer->shows_writing ? CLUE_MAY_CREATE : 0);
+}
+
+/* bash reports a redirection that failed without saying which way it went. */
+static bool is_redirected_to(const struct strings *argv, const char *path) {
+    const char *name = path_last_name(path);
+    size_t size = strlen(name);
+    FOR_EACH(word, argv) {
+        for (const char *at = *word; size && (at = strchr(at, '>'));) {
+            at += strspn(at, "> ");
+            size_t length = *at == '"' || *at == '\'' ? strcspn(at + 1, "\"'") + 1 : strcspn(at, " \n;&|)<>");
+            if (length >= size && memcmp(at + length - size, name, size) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* One way to cut a path out of a line. */
+struct reading {
+    char *spelled;
+    struct resolved place;
+};
+
+static void reading_free(struct reading *reading) {
+    free(TAKE(reading->spelled));
+    resolved_free(&reading->place);
+}
+
+static bool try_reading(struct explainer *explainer, const char *start, int length, const char *suffix,
+                        struct reading *reading) {
+    const struct hint_request *in = &explainer->in;
+    int skipped = after_prefix(start, "~/") ? 2 : *start == '/';
+    const char *base = skipped == 2 ? in->home : skipped ? "" : in->directory;
+    reading_free(reading);
+    reading->spelled = string_format("%s/%.*s%s", base, length - skipped, start + skipped, suffix);
+    return reading->spelled &&
+           hint_resolve(in->real_home, reading->spelled, &explainer->budget, &reading->place) == 0;
+}
+
+static bool parent_exists(const char *path) {
+    AUTO_FREE char *parent = strdup(path);
+    return parent && path_to_parent(parent) && access(parent, F_OK) == 0;
+}
+
+static bool may_end_path(const char *at) {
+    return strchr(AFTER_PATH, *at) || (*at == '.' && strchr(" ", at[1]));
+}
+
+/* A name may hold spaces, so the longest reading that exists wins. Failing that, the one in the deepest
+ * directory that exists, and else the shortest. */
+static bool read_path(struct explainer *explainer, const char *start, const char *suffix,
+                      struct reading *reading) {
+    int chosen = 0, last_slash = 0, shortest = 2;
+    while (!may_end_path(start + shortest))
+        shortest++;
+    for (int length = (int)strnlen(start, PATH_MAX);
+         length >= shortest && length >= last_slash && explainer->budget; length--) {
+        if (!may_end_path(start + length))
+            continue;
+        if (*suffix && try_reading(explainer, start, length, suffix, reading) && reading->place.mode)
+            return true;
+        if (!try_reading(explainer, start, length, "", reading))
+            continue;
+        if (reading->place.mode)
+            return true;
+        if (chosen || parent_exists(reading->place.path)) {
+            const char *slash = memrchr(start, '/', length);
+            last_slash = slash ? (int)(slash - start) + 1 : 0;
+            chosen = length;
+        }
+    }
+    return try_reading(explainer, start, chosen ?: shortest, "", reading);
+}
+
+/* Looks for paths in `text`, and takes `line` to say what went wrong with them. */
+static void find_paths(struct explainer *explainer, const char *text, const char *line) {
+    AUTO(reading_free) struct reading reading = {0};
+    const unsigned of_line = read_clues(explainer, line);
+    const char *suffix = strstr(line, "Cannot find module") ? ".js" : "";
+    for (const char *at = text; *at && explainer->budget; at++) {
+        if (at > text && !strchr(BEFORE_PATH, at[-1]))
+            continue;
+        const char *start = after_prefix(at, "file://") ?: at;
+        size_t length = strcspn(start, AFTER_PATH);
+        /* A bare name may be masked or read-only, or a link that leads out. */
+        bool may_be_path = memchr(start, '/', length) || *start == '.' ||
+                           of_line & (CLUE_MISSING | CLUE_READ_ONLY | CLUE_BUSY) ||
+                           (of_line & CLUE_DENIED && explainer->in.is_shifted);
+        if (length < 2 || !may_be_path || !read_path(explainer, start, suffix, &reading))
+            continue;
+        /* As in "cannot move 'a' to 'b'", where only the second is written. */
+        if (of_line & CLUE_READ_ONLY && (strstr(start, "' to '") || strstr(start, "' -> '")))
+            continue;
+        unsigned clues = of_line | (at == line && at[length] == ':' ? CLUE_IS_PREFIX : 0) |
+                         (is_redirected_to(explainer->in.argv, reading.spelled) ? CLUE_WRITES : 0);
+        suggest(explainer, CAUSE_PATH, clues, reading.spelled, strlen(reading.spelled));
+    }
+}
+
+/* Such a file gives EOVERFLOW, but for root EACCES or EPERM, and EXDEV in a directory that is renamed. */
+static void find_foreign_paths(struct explainer *explainer, const char *line) {
+    AUTO(reading_free) struct reading reading = {0};
+    bool moves = SAYS(line, "cross-device", "EXDEV");
+    if (!moves && !(explainer->in.is_shifted && SAYS(line, "permission denied", "not permitted")))
+        return;
+    for (const char *at = line; at[0] && at[1] && explainer->budget; at++)
+        if ((at == line || strchr(BEFORE_PATH, at[-1])) && read_path(explainer, at, "", &reading))
+            suggest(explainer, CAUSE_FOREIGN_PATH, moves ? CLUE_MOVES : 0, reading.spelled,
+                    strlen(reading.spelled));
+}
+
+static void find_variables(const struct explainer *explainer, const char *line) {
+    if (!SAYS(line, "KeyError", "unbound variable", "not set", "environment variable"))
+        return;
+    for (const char *at = line; *at; at++) {
+        size_t length =
+            at > line && (isalnum((uint8_t)at[-1]) || at[-1] == '_') ? 0 : strspn(at, HINT_VARIABLE_LETTERS);
+        if (length > 1 && !islower((uint8_t)at[length]))
+            suggest(explainer, CAUSE_VARIABLE, 0, at, length);
+    }
+}
+
+static void read_line(struct explainer *explainer, const char *line) {
+    find_foreign_paths(explainer, line);
+    FOR_TABLE(symptom, symptoms)
+        if (strstr(line, symptom->text))
+            suggest(explainer, symptom->kind, 0, "", 0);
+    if (strstr(line, "/dev/tty") && SAYS(line, "no such device or address", "ENXIO"))
+        suggest(explainer, CAUSE_TERMINAL, 0, "", 0);
+    find_variables(explainer, line);
+    find_paths(explainer, line, line);
+    /* `sed -i` names its temporary file, and not the mount that it could not replace. */
+    if (SAYS(line, "cannot rename") && read_clues(explainer, line) & CLUE_BUSY)
+        FOR_EACH(word, explainer->in.argv)
+            find_paths(explainer, *word, line);
+}
+
+/* At a terminal, compilers put colours around a path. */
+static void add_plain_text(struct buffer *text, const char *output, size_t size) {
+    for (size_t at = 0; at < size; at++) {
+        if (output[at] == '\033' && at + 1 < size && output[at + 1] == '[')
+            for (at += 2; at < size && !isalpha((uint8_t)output[at]) && output[at] != '\n';)
+                at++;
+        else
+            buffer_add(text, output[at] && output[at] != '\r' ? output + at : "\n", 1);
+    }
+}
+
+int hint_output_main(struct helper_job *job, struct error *error) {
+    AUTO(buffer_free) struct buffer text = {0};
+    AUTO(strings_free) struct strings argv = {0};
+    struct reader *in = &job->input;
+    AUTO_FREE char *home = read_string(in);
+    AUTO_FREE char *real_home = read_string(in);
+    AUTO_FREE char *directory = read_string(in);
+    read_strings(in, &argv);
+    struct explainer explainer = {
+        {home, real_home, directory, &argv, read_u8(in)}, job->socket, HINT_MAX_LOOKUPS};
+    TRY(in->failed ? -EBADMSG : 0);
+    add_plain_text(&text, in->data, in->left);
+    const char *all = buffer_text(&text);
+    bool has_unlisted_call = strstr(all, "not implemented");
+    explainer.shows_writing = SAYS(all, "writeFile", "write_text", "write_bytes", ", 'w", ", \"w") &&
+                              !SAYS(all, "readFile", "read_text", "read_bytes");
+    for (size_t at = text.size; at--;) {
+        if (text.data[at] == '\n')
+            text.data[at] = '\0';
+        if (!at || text.data[at - 1] == '\n')
+            read_line(&explainer, text.data + at);
+    }
+    if (has_unlisted_call)
+        suggest(&explainer, CAUSE_UNLISTED_CALL, 0, "", 0);
+    return 0;
+}
+
+void hint_read_output(const struct hint_request *request, const char *output, size_t size,
+                      helper_receive *receive, void *context) {
+    AUTO(buffer_free) struct buffer input = {0};
+    struct helper helper;
+    struct error ignored;
+    buffer_put_string(&input, request->home);
+    buffer_put_string(&input, request->real_home);
+    buffer_put_string(&input, request->directory);
+    buffer_put_strings(&input, request->argv);
+    buffer_put_u8(&input, request->is_shifted);
+    buffer_add(&input, output + size - MIN(size, HINT_MAX_OUTPUT), MIN(size, HINT_MAX_OUTPUT));
+    if (helper_start(&helper, &(struct helper_request){"hints", &input, .timeout = TIMEOUT}, &ignored) == 0)
+        helper_finish(&helper, receive, context, &ignored);
+}

@@ -1,0 +1,57 @@
+/* The helper that reads a failed command's error output. It knows nothing of the jail: it names what might be
+ * the cause, from the last line up, and the supervisor takes the first that the jail explains. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/helper.h"
+#include "base/path.h"
+
+#define HINT_MAX_OUTPUT (16 * KIB)
+#define HINT_MAX_LOOKUPS 20000 /* of one name each */
+#define HINT_VARIABLE_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
+/* What the words around a path say about it. */
+enum {
+    CLUE_MISSING = 1,
+    CLUE_READ_ONLY = 2,
+    CLUE_BUSY = 4,
+    CLUE_DENIED = 8,
+    CLUE_WRITES = 16,     /* the command meant to write it */
+    CLUE_ALTERS = 32,     /* it meant to write or remove it, or at least not to execute it */
+    CLUE_MAY_CREATE = 64, /* the same, on weaker evidence, which counts only if it is absent */
+    CLUE_MOVES = 128,     /* a rename failed with EXDEV */
+    CLUE_IS_PREFIX = 256, /* as in "/bin/bash: ...", where a program may only be giving its name */
+};
+
+enum cause_kind {
+    CAUSE_PATH,
+    CAUSE_FOREIGN_PATH, /* one that may have another owner */
+    CAUSE_VARIABLE,
+    CAUSE_TERMINAL,
+    CAUSE_UNLISTED_CALL,
+    CAUSE_FOREIGN_FILE,
+    CAUSE_SUDO,
+    CAUSE_OTHER_MOUNT,
+    CAUSE_COUNT
+};
+
+/* The answer is a series of these. */
+struct cause {
+    uint16_t kind, clues;
+    char text[2 * PATH_MAX]; /* an absolute path with its links unresolved, or a variable's name */
+};
+
+struct hint_request {
+    const char *home, *real_home, *directory;
+    const struct strings *argv;
+    bool is_shifted; /* root started the command, under another uid */
+};
+
+/* Gives `receive` the answer, as it comes. */
+void hint_read_output(const struct hint_request *request, const char *output, size_t size,
+                      helper_receive *receive, void *context);
+helper_function hint_output_main;
+
+/* As path_resolve(), but a hostile name sets nothing off on the host. Each step takes one from `budget`. */
+int hint_resolve(const char *real_home, const char *path, unsigned *budget, struct resolved *place);
