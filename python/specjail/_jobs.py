@@ -1,29 +1,28 @@
-"""The job lines of docs/batch.md."""
+"""The jobs of docs/batch.md, as `specjail batch --dry-run` reads them."""
 
 from __future__ import annotations
 
-import codecs
-import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from specjail._errors import UsageError
+from specjail._executable import find_executable
+from specjail._results import exact_bytes
 
 LIMITS = ("timeout", "memory", "cpus", "pids", "disk")
-MAX_FILE = 1 << 30
-_KEYS = {"id", "command", "workspace", "limits", *LIMITS}
 
 
 @dataclass(frozen=True)
 class Job:
-    """`limits` holds flags of `specjail run`."""
+    """`limits` and `command` hold arguments of `specjail run`."""
 
     line: int
     id: str
-    command: str | list[str]
+    command: tuple[str, ...]
     workspace: str
     limits: tuple[str, ...]
     sha256: str
@@ -35,92 +34,54 @@ class BadLine:
     error: str
 
 
-def command_words(command: str | list[str]) -> list[str]:
-    """The last arguments of `specjail run`."""
-    return [f"--command={command}"] if isinstance(command, str) else ["--", *command]
+def _job(row: dict[str, Any]) -> Job | BadLine:
+    if "error" in row:
+        return BadLine(row["line"], row["error"])
+    words = tuple(row["arguments"])
+    start = next(at for at, word in enumerate(words) if word.partition("=")[0] in ("--", "--command"))
+    workspace = os.fsdecode(exact_bytes(row, "workspace"))
+    return Job(row["line"], row["job"], words[start:], workspace, words[:start], row["job_sha256"])
 
 
-def read_lines(path: str) -> list[bytes]:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_FILE + 1)
-        if len(data) > MAX_FILE:
-            raise UsageError(f"it is larger than {MAX_FILE:,} bytes")
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            data = data.decode("utf-16").encode()
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read the jobs in {path!r}: {error}") from None
-    return data.removeprefix(codecs.BOM_UTF8).splitlines()
+def read_file(path: str, workspace: str, text: bytes = b"") -> list[Job | BadLine]:
+    """`workspace` is for the jobs that name none. The path "-" stands for `text`."""
+    argv = [find_executable(), "batch", "--dry-run", f"--workspace={workspace}", "--", path]
+    done = subprocess.run(argv, input=text, capture_output=True)
+    if done.returncode not in (0, 2):
+        raise UsageError(done.stderr.decode(errors="replace").strip().removeprefix("specjail: "))
+    return sorted((_job(json.loads(row)) for row in done.stdout.splitlines()), key=lambda job: job.line)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise UsageError(f"the key {key!r} is repeated")
-        found[key] = value
-    return found
-
-
-def _decode(line: bytes) -> object:
-    return json.loads(line.decode(), object_pairs_hook=_without_repeats)
-
-
-def _fields(given: object, known: Iterable[str], what: str) -> dict[str, Any]:
-    if not isinstance(given, Mapping):
-        raise UsageError(f"{what} must be a JSON object")
-    for key in given:
-        if key not in known:
-            raise UsageError(f"{what} has the unknown key {key!r}")
-    return {key: value for key, value in given.items() if value is not None}
-
-
-def _text(value: object, key: str, numbers: tuple[type, ...] = ()) -> str:
-    if type(value) in numbers:
-        return str(value)
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
     if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if not isinstance(value, str) or "\0" in value:
-        raise UsageError(f"{key!r} must be text without NUL, not {value!r:.60}")
-    os.fsencode(value)  # Refuses half of a surrogate pair.
-    return value
+        return os.fsdecode(value)
+    raise TypeError(f"a job cannot hold {value!r:.60}")
 
 
-def _job(line: int, given: object, base: str, workspace: str) -> Job:
-    fields = _fields(given, _KEYS, "a job")
-    for key in "id", "command":
-        if fields.get(key, "") in ("", [], ()):
-            raise UsageError(f"{key!r} is missing or empty")
-    words = fields["command"]
-    is_list = isinstance(words, (list, tuple))
-    command: str | list[str] = (
-        [_text(word, "command") for word in words] if is_list else _text(words, "command")
-    )
-    limits = _fields(fields.get("limits", {}), LIMITS, "'limits'")
-    limits = _without_repeats([*limits.items(), *((key, fields[key]) for key in LIMITS if key in fields)])
-    flags = tuple(f"--{key}={_text(limits[key], key, (int, float))}" for key in LIMITS if key in limits)
-    if "workspace" in fields:
-        if not (named := _text(fields["workspace"], "workspace")):
-            raise UsageError("'workspace' is empty")
-        workspace = os.path.join(base, os.path.expanduser(named) if named.startswith("~/") else named)
-    strings = [workspace, *flags, *command_words(command)]
-    sha256 = hashlib.sha256(b"".join(os.fsencode(string) + b"\0" for string in strings)).hexdigest()
-    return Job(line, _text(fields["id"], "id", (int,)), command, workspace, flags, sha256)
-
-
-def parse(lines: Iterable[bytes | Mapping[str, Any]], base: str, default: str) -> Iterator[Job | BadLine]:
-    """A relative workspace starts at `base`, and a job that names none has `default`."""
-    taken: dict[str, int] = {}
-    for number, line in enumerate(lines, 1):
-        if isinstance(line, bytes) and not line.strip():
-            continue
+def _read_together(jobs: Sequence[object], workspace: str) -> list[Job | BadLine]:
+    lines: list[str] = []
+    found: list[Job | BadLine] = []
+    for number, job in enumerate(jobs, 1):
         try:
-            job = _job(number, _decode(line) if isinstance(line, bytes) else line, base, default)
-            if taken.setdefault(job.id, number) != number:
-                raise UsageError(f"the id {job.id!r} is taken by line {taken[job.id]}")
-        except json.JSONDecodeError as error:
-            yield BadLine(number, f"not JSON: {error.msg}, at column {error.colno}")
-        except (ValueError, RecursionError) as error:
-            yield BadLine(number, str(error))
-        else:
-            yield job
+            lines.append(json.dumps(job, default=_plain))
+        except (TypeError, ValueError, RecursionError) as error:
+            lines.append("")
+            found.append(BadLine(number, str(error)))
+    if any(lines):
+        found += read_file("-", workspace, "\n".join(lines).encode())
+    return sorted(found, key=lambda job: job.line)
+
+
+def read_mappings(jobs: Iterable[Mapping[str, Any]], workspace: str) -> Iterator[Job | BadLine]:
+    """An iterator is read one job at a time, since it may wait for reports."""
+    if isinstance(jobs, Sequence):
+        yield from _read_together(jobs, workspace)
+        return
+    taken: dict[str, int] = {}
+    for number, mapping in enumerate(jobs, 1):
+        (job,) = _read_together([mapping], workspace)
+        if isinstance(job, Job) and taken.setdefault(job.id, number) != number:
+            job = BadLine(number, f"the id '{job.id}' is taken by line {taken[job.id]}")
+        yield replace(job, line=number)

@@ -15,7 +15,6 @@ from specjail import _cache
 from specjail._archive import Label
 from specjail._errors import SpecjailError
 from specjail._executable import find_executable
-from specjail._jobs import command_words
 from specjail._reports import failure
 from specjail._requests import Command, Path, Paths
 from specjail._results import Change, ExecResult, RaceResult
@@ -44,13 +43,12 @@ class Parcel:
         return data
 
 
-def run_job(parcel: Parcel, command: str | list[str], flags: Sequence[str]) -> dict[str, Any]:
+def run_job(parcel: Parcel, command: Sequence[str], flags: Sequence[str]) -> dict[str, Any]:
     node: dict[str, Any] = {
         "id": ray.get_runtime_context().get_node_id(),
         "workspace": None,
         "fetched": False,
     }
-    tail = command_words(command)
     try:
         with _cache.held(parcel.label, parcel.fetch) as (node["workspace"], node["fetched"]):
             done = subprocess.run(
@@ -62,7 +60,7 @@ def run_job(parcel: Parcel, command: str | list[str], flags: Sequence[str]) -> d
                     *flags,
                     "--discard",
                     "--workspace=.",
-                    *tail,
+                    *command,
                 ],
                 cwd=node["workspace"],
                 stdin=subprocess.DEVNULL,

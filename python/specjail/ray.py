@@ -146,11 +146,11 @@ def run_jobs(
     reports = None if output is None else os.path.abspath(path_text(output))
     flags = [*options, *([f"--mask={reports}"] if reports else [])]
     default = _terms.resolve(default, flags).workspace
+    parsed: Iterable[Job | BadLine]
     if isinstance(jobs, (str, os.PathLike)):
-        path = os.path.abspath(jobs)
-        parsed = _jobs.parse(_jobs.read_lines(path), os.path.dirname(path), default)
+        parsed = _jobs.read_file(os.path.abspath(jobs), default)
     else:
-        parsed = _jobs.parse(jobs, os.getcwd(), default)
+        parsed = _jobs.read_mappings(jobs, default)
     return _run(_Batch(flags, retries, autoscale), parsed, reports, window)
 
 

@@ -63,6 +63,8 @@ static int check_arguments(const struct arguments *arguments, struct error *erro
     if (!arguments->operands.count)
         return refuse(error,
                       "batch needs a file of jobs, or - for standard input: specjail batch JOBS.jsonl");
+    if (arguments->dry_run)
+        return 0;
     if (arguments->jobs > MAX_WORKERS)
         return refuse(error, "--jobs: at most %d can run at once", MAX_WORKERS);
     FOR_EACH(statement, &policy->sources.statements)
@@ -109,6 +111,28 @@ static void say_bad_line(void *owner, size_t line, const char *why) {
     say("%s:%zu: %s", ((struct batch *)owner)->name, line, why);
 }
 
+static void print_bad_line(void *owner, size_t line, const char *why) {
+    struct batch *batch = owner;
+    struct error ignored;
+    AUTO_JSON json_t *row = json_pack("{sI so}", "line", (json_int_t)line, "error", json_text(why));
+    batch->failure = batch->failure ?: print_json(row, &ignored);
+}
+
+static int print_jobs(const struct batch *batch, struct error *error) {
+    CHECK(batch->failure, error, "cannot print the bad lines");
+    FOR_EACH(job, &batch->jobs) {
+        AUTO(batch_order_free) struct batch_order order = {0};
+        TRY(batch_order_make(&batch->jobs, job, &order, error));
+        AUTO_JSON json_t *row =
+            json_pack("{sI ss ss so}", "line", (json_int_t)job->line, "job", job->id, "job_sha256",
+                      job->digest.hex, "arguments", json_texts(&order.words));
+        CHECK(json_set_text(row, "workspace", order.workspace), error, "cannot describe the job '%s'",
+              job->id);
+        TRY(print_json(row, error));
+    }
+    return batch->jobs.bad_lines ? STATUS_JOB_NOT_RUN : 0;
+}
+
 static int load_jobs(struct batch *batch, const struct invocation *invocation, struct error *error) {
     const char *path = invocation->arguments.operands.items[0];
     AUTO(buffer_free) struct buffer bytes = {0};
@@ -122,9 +146,12 @@ static int load_jobs(struct batch *batch, const struct invocation *invocation, s
     CHECK(result, error, "cannot read %s", batch->name);
     CHECK(choose_places(batch, &invocation->arguments, !is_stdin && S_ISREG(status.st_mode) ? path : NULL),
           error, "cannot find the workspace");
-    batch->jobs = (struct batch_jobs){batch->directory, invocation->places.home,
-                                      batch->workspace, &invocation->arguments.policy,
-                                      say_bad_line,     batch};
+    batch->jobs = (struct batch_jobs){batch->directory,
+                                      invocation->places.home,
+                                      batch->workspace,
+                                      &invocation->arguments.policy,
+                                      invocation->arguments.dry_run ? print_bad_line : say_bad_line,
+                                      batch};
     result = batch_jobs_parse(&batch->jobs, &bytes, error);
     if (result < 0)
         error_prefix(error, "%s", batch->name);
@@ -307,6 +334,8 @@ static int run_batch(const struct invocation *invocation, struct error *error) {
     const struct arguments *arguments = &invocation->arguments;
     AUTO(batch_free) struct batch batch = {.reports.fd = -EBADF, .signals.fd = -EBADF, .error = error};
     TRY(check_arguments(arguments, error) ?: load_jobs(&batch, invocation, error));
+    if (arguments->dry_run)
+        return print_jobs(&batch, error);
     TRY(batch.jobs.count ? open_outputs(&batch, &arguments->sandbox_words, error) : 0);
     batch.progress = batch_progress_start(&batch.jobs, arguments->quiet);
     if (batch.progress.earlier && !arguments->quiet)

@@ -56,6 +56,7 @@ static const struct option options[] = {
     {"jobs", "N", FOR(CMD_BATCH), AT(jobs), set_number, "how many run at once; default: one for each processor", 'j',
      .parse = parse_count},
     {"output", "FILE", FOR(CMD_BATCH), AT(report), set_text, "for the reports, or - for stdout; default: JOBS.reports.jsonl", 'o'},
+    {"dry-run", NULL, FOR(CMD_BATCH), AT(dry_run), set_switch, "print how each line is read, as JSON, and run nothing"},
     {"quiet", NULL, FOR(CMD_BATCH), AT(quiet), set_switch, "show no progress and no summary", 'q'},
     {"policy", "FILE", FOR(POLICY_FILE_COMMANDS, CMD_COMMIT), AT(policy.sources.given), add_text,
      "a policy file or a CiliumNetworkPolicy (repeatable)"},

@@ -96,7 +96,7 @@ def bad_jobs_do_not_stop_the_rest(cluster):
         {"id": "e", "command": "true"},
     ]
     errors = [report["error"] for report in sorted(run_jobs(jobs), key=lambda report: report["line"])]
-    causes = ["'lots' is not a size", "'command' is missing", "no node has", "too long"]
+    causes = ["'lots' is not a size", "no 'command'", "no node has", "longer than"]
     assert errors.pop() is None
     assert all(cause in error for error, cause in zip(errors, causes, strict=True)), errors
 

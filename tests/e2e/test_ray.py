@@ -199,21 +199,35 @@ def test_bad_lines_are_numbered_and_the_rest_parse(box, encoding):
     lines = {
         '{"id": 1, "command": "é\u2028", "workspace": "w", "limits": {"cpus": 0.5}, "pids": null}': None,
         "": None,
-        "{": "not JSON",
+        "{": "not one JSON object",
         "[]": "JSON object",
         '{"id": "1", "command": "x"}': "taken by line 1",
-        '{"id": "b", "command": []}': "'command' is missing",
-        '{"id": "c", "command": ["x", 1]}': "must be text",
+        '{"id": "b", "command": []}': "'command' is empty",
+        '{"id": "c", "command": ["x", 1]}': "list of strings",
         '{"id": "d", "command": "\\u0000"}': "NUL",
         '{"id": "e", "command": "x", "net": "npm"}': "unknown key 'net'",
-        '{"id": "f", "id": "g", "command": "x"}': "repeated",
-        '{"id": "h", "command": "x", "pids": true}': "'pids' must be",
+        '{"id": "f", "id": "g", "command": "x"}': "duplicate",
+        '{"id": "h", "command": "x", "pids": true}': "pids",
     }
     path = box.write("jobs", "\r\n".join(lines).encode(encoding))
-    job, *bad = _jobs.parse(_jobs.read_lines(str(path)), "/base", "/")
-    assert (job.id, job.command, job.workspace, job.limits) == ("1", "é\u2028", "/base/w", ("--cpus=0.5",))
+    job, *bad = _jobs.read_file(str(path), str(box.outside))
+    assert (job.id, job.command, job.limits) == ("1", ("--command=é\u2028",), ("--cpus=0.5",))
+    assert job.workspace == str(box.workspace / "w")
     assert [line.line for line in bad] == list(range(3, 12))
     assert all(cause in line.error for line, cause in zip(bad, filter(None, lines.values()), strict=True))
+
+
+@pytest.mark.parametrize("container", [list, iter])
+def test_mappings_are_read_as_lines_are(box, container):
+    jobs = [
+        {"id": 1, "command": ("ls", box.outside)},
+        {"id": "a", "command": object()},
+        {"id": "1", "command": "x"},
+    ]
+    job, unfit, repeated = _jobs.read_mappings(container(jobs), str(box.workspace))
+    assert (job.line, job.command, job.workspace) == (1, ("--", "ls", str(box.outside)), str(box.workspace))
+    assert (unfit.line, repeated.line) == (2, 3)
+    assert "cannot hold" in unfit.error and "taken by line 1" in repeated.error
 
 
 def test_limits_become_resources(box):
@@ -231,7 +245,9 @@ def test_options_that_cannot_hold_on_a_node_are_refused(box, option):
 
 
 def test_the_reports_file_knows_what_is_finished(box):
-    done, failed, edited = _jobs.parse([{"id": name, "command": "true"} for name in "abc"], "/", "/")
+    done, failed, edited = _jobs.read_mappings(
+        [{"id": name, "command": "true"} for name in "abc"], str(box.workspace)
+    )
     lines = [_reports.line_of(done, {"outcome": "timeout"}), _reports.line_of(failed, _reports.failure("no"))]
     lines.append(_reports.line_of(edited, {"outcome": "exited", "job_sha256": "0"}))
     whole = "".join(json.dumps(line) + "\n" for line in lines)
