@@ -10,9 +10,10 @@ static int ask(struct invocation *invocation, const char *method, const char *fi
     AUTO(buffer_free) struct buffer line = {0};
     AUTO_JSON json_t *params = json_object();
     AUTO_JSON json_t *answer = NULL;
-    if (!params || (operands->count > 1 && json_set(params, "name", control_word(operands->items[1])) < 0))
+    if (!params || (operands->count > 1 && json_set(params, "name", word_to_json(operands->items[1])) < 0))
         return out_of_memory(error);
-    TRY(live_connect(&live, operands->items[0], error) ?: live_ask(&live, method, params, &answer, error));
+    TRY(live_connect_current(&live, operands->items[0], error)
+            ?: live_ask(&live, method, params, &answer, error));
     if (!field)
         return 0;
     buffer_addf(&line, "%s\n", json_get_text(answer, field));

@@ -149,7 +149,7 @@ static int keep_open(struct invocation *invocation, struct live *live, struct er
     AUTO_JSON json_t *info = NULL;
     AUTO_JSON json_t *kept = NULL;
     TRY(check_paths(live, &arguments->operands, error) ?: live_ask(live, "info", NULL, &info, error));
-    CHECK(control_read_words(json_object_get(info, "allow_change"), &allowed), error, "cannot continue");
+    CHECK(words_from_json(json_object_get(info, "allow_change"), &allowed), error, "cannot continue");
     FOR_EACH(glob, &allowed)
         TRY(policy_set(&arguments->policy, setting_find("changes.allow"), *glob, error));
     /* The paths that are not named are meant to stay. A conflict or a hold is not. */

@@ -3,7 +3,7 @@
 #include "cli/output.h"
 #include "sandbox/audit.h"
 
-/* -ENOENT if it is not an open sandbox. Its resident writes the audit log. */
+/* -ENOENT if it is not an open sandbox. Its daemon writes the audit log. */
 static int discard_open(const char *id, struct error *error) {
     AUTO(live_close) struct live live = {0};
     return live_connect(&live, id, error) ?: live_ask(&live, "discard", NULL, NULL, error);

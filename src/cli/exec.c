@@ -1,4 +1,4 @@
-/* `exec` attends to a command as `run` does, while a resident keeps its sandbox. */
+/* `exec` attends to a command as `run` does, while a daemon keeps its sandbox. */
 #include <signal.h>
 
 #include "changes/kept.h"
@@ -64,7 +64,7 @@ static void step(void *self) {
     }
 }
 
-/* The resident watches on while we are suspended, so only our own command need stop. */
+/* The daemon watches on while we are suspended, so only our own command need stop. */
 static void send_signal(void *self, const struct exec *exec, int signal) {
     client_signal(&((struct visit *)self)->call, signal, false);
 }
@@ -89,15 +89,15 @@ static int add_settings(json_t *params, const struct strings *given) {
     AUTO(strings_free) struct strings applied = {0};
     FOR_EACH(setting, given)
         TRY(environment_apply(&applied, *setting));
-    return json_set(params, "env", control_words(&applied));
+    return json_set(params, "env", words_to_json(&applied));
 }
 
 static int make_params(const struct arguments *arguments, json_t *params) {
     struct strings argv = {arguments->operands.items + 1, arguments->operands.count - 1};
-    TRY(arguments->shell_text ? json_set(params, "text", control_word(arguments->shell_text))
-                              : json_set(params, "argv", control_words(&argv)));
+    TRY(arguments->shell_text ? json_set(params, "text", word_to_json(arguments->shell_text))
+                              : json_set(params, "argv", words_to_json(&argv)));
     if (arguments->cwd)
-        TRY(json_set(params, "cwd", control_word(arguments->cwd)));
+        TRY(json_set(params, "cwd", word_to_json(arguments->cwd)));
     TRY(json_set(params, "timeout_ms", json_real((double)arguments->policy.limits.timeout / MILLISECOND)));
     TRY(json_set(params, "changes", json_boolean(arguments->json || arguments->report)));
     TRY(json_set(params, "asks", json_boolean(prompt_is_possible())));
@@ -110,7 +110,7 @@ static int answer_questions(struct visit *visit) {
     json_t *asked = json_object_get(visit->call.result, "questions");
     if (!asked)
         return 0;
-    TRY(control_read_words(asked, &questions) ?: json_set(visit->params, "asks", json_false()));
+    TRY(words_from_json(asked, &questions) ?: json_set(visit->params, "asks", json_false()));
     return (prompt_approve(&questions) ? json_set(visit->params, "approved", json_incref(asked))
                                        : json_set(visit->params, "refused", json_true()))
                ?: 1;
@@ -186,14 +186,14 @@ static int open_report(struct invocation *invocation, struct visit *visit, struc
     AUTO(layout_free) struct layout layout = {.home = invocation->places.real_home};
     AUTO_JSON json_t *info = NULL;
     TRY(live_ask(&visit->live, "info", NULL, &info, error));
-    CHECK(control_read_words(json_object_get(info, "roots"), &layout.roots), error,
+    CHECK(words_from_json(json_object_get(info, "roots"), &layout.roots), error,
           "cannot read the sandbox's roots");
     return request_open_report(invocation->arguments.report, &layout, error);
 }
 
 static int connect_or_explain(struct invocation *invocation, struct live *live, struct error *error) {
     const char *id = invocation->arguments.operands.items[0];
-    int result = live_connect(live, id, error);
+    int result = live_connect_current(live, id, error);
     struct error ignored;
     if (result != -ENOENT || state_open(&invocation->state, &invocation->places, &ignored) < 0)
         return result;

@@ -6,10 +6,10 @@
 #include "scratch/roots.h"
 
 #define MAX_MANIFEST (4 * GIB)
-/* A resident that is busy with a long call is listed without its details. */
+/* A daemon that is busy with a long call is listed without its details. */
 #define INFO_PATIENCE (2 * SECOND)
 
-/* A killed resident leaves its socket, and its files, to the next sweep. */
+/* A killed daemon leaves its socket, and its files, to the next sweep. */
 static void sweep(void) {
     struct scratch scratch = {0};
     struct error ignored;
@@ -37,8 +37,21 @@ static int make_call(struct live *live, struct client_call *call, const char *me
     client_begin(live->client, call, method, params);
     if (client_wait(call) == 0)
         return 0;
-    live->was_rolled_back = streq(call->kind, "rolled_back");
+    live->was_rolled_back = call->failure == RPC_ROLLED_BACK;
     return refuse(error, "%s", call->error.text);
+}
+
+int live_connect_current(struct live *live, const char *id, struct error *error) {
+    AUTO(client_call_free) struct client_call call = {0};
+    TRY(live_connect(live, id, error));
+    TRY(make_call(live, &call, "info", NULL, error));
+    if (call.is_from_older_build)
+        return refuse(
+            error,
+            "sandbox %s was opened by an older build of specjail; end it with 'specjail commit %s' or "
+            "'specjail discard %s', and open a new one",
+            id, id, id);
+    return 0;
 }
 
 int live_ask(struct live *live, const char *method, json_t *params, json_t **result, struct error *error) {
@@ -62,7 +75,7 @@ int live_changes(struct live *live, struct changes *changes, struct error *error
     AUTO_FREE char *path = NULL;
     TRY(make_call(live, &call, "manifest", NULL, error));
     CHECK(read_all(call.connection, &bytes, MAX_MANIFEST)
-              ?: control_read_word(json_object_get(call.result, "scratch"), &path),
+              ?: word_from_json(json_object_get(call.result, "scratch"), &path),
           error, "cannot read the sandbox's changes");
     struct reader in = reader_of(bytes.data, bytes.size);
     CHECK(manifest_decode(&in, &changes->manifest), error, "cannot read the sandbox's changes");

@@ -1,9 +1,9 @@
 /* What the subcommands for kept runs need in order to take the ID of an open sandbox too. */
 #pragma once
 
+#include "api/client.h"
 #include "changes/changes.h"
 #include "cli/commands.h"
-#include "proto/client.h"
 
 /* A zeroed one is not connected. */
 struct live {
@@ -14,6 +14,9 @@ struct live {
 
 /* -ENOENT if no sandbox of that ID is open. */
 int live_connect(struct live *live, const char *id, struct error *error);
+/* The same for a call that does more than look at the sandbox or end it. It refuses a daemon of an older
+ * build. */
+int live_connect_current(struct live *live, const char *id, struct error *error);
 void live_close(struct live *live);
 /* client_ask(), which also sets `was_rolled_back`. */
 int live_ask(struct live *live, const char *method, json_t *params, json_t **result, struct error *error);

@@ -1,11 +1,11 @@
-/* `open` leaves a resident behind, and is itself only that resident's first client. */
+/* `open` leaves a daemon behind, and is itself only that daemon's first client. */
 #include "base/process.h"
 #include "base/socket.h"
 #include "cli/live.h"
 #include "cli/output.h"
 #include "cli/request.h"
+#include "daemon/daemon.h"
 #include "host/container.h"
-#include "resident/resident.h"
 
 /* The jail may be built again long after we have left the current directory. */
 static int anchor(struct strings *paths, const char *here) {
@@ -36,9 +36,9 @@ static void leave_streams(int first, int last) {
         dup2(null, fd);
 }
 
-static int build(struct invocation *invocation, struct resident *resident, const struct strings *name,
+static int build(struct invocation *invocation, struct daemon *daemon, const struct strings *name,
                  struct error *error) {
-    struct run *run = &resident->run;
+    struct run *run = &daemon->run;
     struct run_request request = {
         &invocation->arguments.policy, &invocation->places, &invocation->state, name, .may_commit = true,
         .gate = &invocation->gate,     .tell = say_line,    .is_open = true};
@@ -49,24 +49,24 @@ static int build(struct invocation *invocation, struct resident *resident, const
     result = run_open(run, error);
     if (result < 0)
         container_advise(&run->group.identity, error);
-    return result ?: resident_begin(resident, error);
+    return result ?: daemon_begin(daemon, error);
 }
 
-static int reside(struct invocation *invocation, int socket, struct error *error) {
+static int run_daemon(struct invocation *invocation, int socket, struct error *error) {
     static char *words[] = {"specjail", "open", NULL};
     const struct strings name = {words, 2};
-    struct resident resident = {.idle_timeout = invocation->arguments.idle_timeout};
+    struct daemon daemon = {.idle_timeout = invocation->arguments.idle_timeout};
     keep_user_namespace();
     setsid();
     leave_streams(STDIN_FILENO, STDOUT_FILENO);
     fd_close_others((int[]){socket, invocation->state.path ? invocation->state.fd : socket}, 2);
-    int result = build(invocation, &resident, &name, error);
+    int result = build(invocation, &daemon, &name, error);
     leave_streams(STDERR_FILENO, STDERR_FILENO);
     if (result < 0)
-        run_dismantle(&resident.run);
-    resident_greet(&resident, socket, result < 0 ? error : NULL);
-    resident_serve(&resident);
-    resident_close(&resident);
+        run_dismantle(&daemon.run);
+    daemon_greet(&daemon, socket, result < 0 ? error : NULL);
+    daemon_serve(&daemon);
+    daemon_close(&daemon);
     return 0;
 }
 
@@ -106,7 +106,7 @@ int open_main(struct invocation *invocation, struct error *error) {
     pid_t pid = sys(fork());
     if (pid == 0) {
         fd_close(&ours);
-        return reside(invocation, theirs, error);
+        return run_daemon(invocation, theirs, error);
     }
     CHECK(pid, error, "cannot start the sandbox's supervisor");
     close(theirs);
@@ -114,11 +114,11 @@ int open_main(struct invocation *invocation, struct error *error) {
 }
 
 void open_tell_owner(const struct arguments *arguments, const struct error *error) {
-    struct resident nobody = {0};
+    struct daemon nobody = {0};
     struct error ignored;
     int fd = (int)MIN(arguments->owner_fd, INT_MAX);
     if (!fd || check_owner(fd, &ignored) < 0)
         return;
-    resident_greet(&nobody, fd, error);
-    resident_close(&nobody);
+    daemon_greet(&nobody, fd, error);
+    daemon_close(&nobody);
 }

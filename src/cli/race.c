@@ -3,12 +3,12 @@
 
 #include <signal.h>
 
+#include "api/client.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "cli/output.h"
 #include "cli/race_table.h"
 #include "cli/request.h"
-#include "proto/client.h"
 
 #define STATUS_NO_WINNER 1
 
@@ -57,10 +57,10 @@ static int check_arguments(const struct invocation *invocation, struct error *er
 static json_t *make_params(const struct arguments *arguments) {
     AUTO_JSON json_t *candidates = json_array();
     FOR_EACH(text, &arguments->candidates)
-        if (json_append(candidates, json_pack("{so}", "text", control_word(*text))) < 0)
+        if (json_append(candidates, json_pack("{so}", "text", word_to_json(*text))) < 0)
             return NULL;
     return json_pack("{sO s{so} ss so?}", "candidates", candidates, "check", "text",
-                     control_word(arguments->check), "pick", race_pick_names[arguments->pick], "jobs",
+                     word_to_json(arguments->check), "pick", race_pick_names[arguments->pick], "jobs",
                      arguments->jobs ? json_integer((json_int_t)arguments->jobs) : NULL);
 }
 

@@ -30,34 +30,34 @@ static int catch_endings(struct error *error) {
     return 0;
 }
 
-static void terms_free(struct mcp_terms *terms) {
-    strings_free(&terms->flags);
+static void config_free(struct mcp_config *config) {
+    strings_free(&config->flags);
 }
 
 /* A later sandbox must not find another workspace because the last one's commit has moved a .git or a link.
  */
-static int pin_workspace(const struct strings *words, struct mcp_terms *terms) {
+static int pin_workspace(const struct strings *words, struct mcp_config *config) {
     FOR_EACH(word, words)
         if (!after_prefix(*word, "--workspace="))
-            TRY(strings_add(&terms->flags, *word));
-    return strings_addf(&terms->flags, "--workspace=%s", terms->workspace);
+            TRY(strings_add(&config->flags, *word));
+    return strings_addf(&config->flags, "--workspace=%s", config->workspace);
 }
 
 int mcp_main(struct invocation *invocation, struct error *error) {
     const struct policy *policy = &invocation->arguments.policy;
     AUTO(layout_free) struct layout layout = {0};
     TRY(layout_find(policy, &invocation->places, &layout, error));
-    AUTO(terms_free)
-    struct mcp_terms terms = {.workspace = layout.roots.items[0],
-                              .timeout = policy->limits.timeout,
-                              .never_commits = policy->discard};
+    AUTO(config_free)
+    struct mcp_config config = {.workspace = layout.roots.items[0],
+                                .timeout = policy->limits.timeout,
+                                .never_commits = policy->discard};
     if (policy->discard && policy->workspace_mode == WORKSPACE_DIRECT)
         return refuse(error, "--workspace-mode direct writes through, which contradicts --discard");
     if (policy->commit || policy->keep)
         say("%s does nothing for mcp; the tool 'commit' applies the changes",
             policy->commit ? "--commit" : "--keep");
-    CHECK(pin_workspace(&invocation->arguments.sandbox_words, &terms), error, "cannot fix the workspace");
-    TRY(catch_endings(error) ?: mcp_run(STDIN_FILENO, STDOUT_FILENO, stop, &terms, error));
+    CHECK(pin_workspace(&invocation->arguments.sandbox_words, &config), error, "cannot fix the workspace");
+    TRY(catch_endings(error) ?: mcp_run(STDIN_FILENO, STDOUT_FILENO, stop, &config, error));
     return caught ? STATUS_SIGNAL_BASE + caught : 0;
 }
 

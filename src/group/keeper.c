@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include "api/control.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "group/attendance.h"
 #include "jail/shared_mounts.h"
 #include "net/bpf/ebpf.h"
-#include "proto/control.h"
 
 struct keeper {
     struct meeting_place place;

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "api/control.h"
 #include "base/fd.h"
 #include "group/keeper.h"
 #include "group/wire.h"
-#include "proto/control.h"
 
 #define PATIENCE (30 * SECOND)
 #define RETRY_US 1000

@@ -59,7 +59,7 @@ static int await(struct client_call *call, struct error *error) {
     if (result == 0)
         return 0;
     *error = call->error;
-    return result == -EPIPE || streq(call->kind, "invalid") ? result : -EIO;
+    return result == -EPIPE || call->failure == RPC_INVALID ? result : -EIO;
 }
 
 static int take_id(specjail_sandbox *sandbox, const json_t *result, struct error *error) {

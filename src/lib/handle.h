@@ -3,7 +3,7 @@
  * a negative errno, for verdict() to translate. */
 #pragma once
 
-#include "proto/client.h"
+#include "api/client.h"
 #include "specjail.h"
 
 int handle_open(const char *program, const struct strings *options, specjail_sandbox **sandbox,

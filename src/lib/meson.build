@@ -1,5 +1,10 @@
 # The parts of base and proto that a client needs are compiled again, as position-independent code.
 library_sources = files(
+  '../api/client.c',
+  '../api/control.c',
+  '../api/failure.c',
+  '../api/params.c',
+  '../api/transcript.c',
   '../base/buffer.c',
   '../base/capture.c',
   '../base/drain.c',
@@ -17,11 +22,8 @@ library_sources = files(
   '../base/text.c',
   '../base/tree.c',
   '../proto/channel.c',
-  '../proto/client.c',
-  '../proto/control.c',
   '../proto/frame.c',
   '../proto/link.c',
-  '../proto/transcript.c',
   'handle.c',
   'locate.c',
   'result.c',

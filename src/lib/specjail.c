@@ -5,10 +5,10 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "api/transcript.h"
 #include "lib/handle.h"
 #include "lib/locate.h"
 #include "lib/result.h"
-#include "proto/transcript.h"
 
 #define MAX_OPTIONS_SIZE (4 * KIB)
 
@@ -70,14 +70,14 @@ static int copy_options(void *ours, size_t known, const void *given, struct erro
 }
 
 static int set_word(json_t *params, const char *key, const char *text) {
-    return text ? json_set(params, key, control_word(text)) : 0;
+    return text ? json_set(params, key, word_to_json(text)) : 0;
 }
 
 static int set_words(json_t *params, const char *key, const char *const *list) {
     struct strings words = {(char **)list, 0};
     while (list && list[words.count])
         words.count++;
-    return list ? json_set(params, key, control_words(&words)) : 0;
+    return list ? json_set(params, key, words_to_json(&words)) : 0;
 }
 
 /* `filled` is what came of filling in the params, which it takes over. */

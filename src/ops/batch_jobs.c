@@ -1,10 +1,10 @@
 #include "ops/batch_jobs.h"
 
+#include "api/params.h"
 #include "base/encoding.h"
 #include "base/path.h"
 #include "ops/flags.h"
 #include "policy/merge.h"
-#include "rpc/params.h"
 
 #define MAX_LINE MIB
 #define MAX_ID 1024

@@ -1,8 +1,8 @@
 /* One `exec` in an open sandbox, with its output captured into the report. It runs in the client's loop. */
 #pragma once
 
-#include "proto/client.h"
-#include "proto/transcript.h"
+#include "api/client.h"
+#include "api/transcript.h"
 
 /* The caller zeroes it, fills in the first part, and keeps it in place until captured_free(). */
 struct captured {

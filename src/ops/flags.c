@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "api/params.h"
 #include "policy/resolve.h"
-#include "rpc/params.h"
 
 struct mapping {
     struct policy *policy;

@@ -1,9 +1,9 @@
 #include "ops/race.h"
 
+#include "api/client.h"
+#include "api/transcript.h"
 #include "base/fd.h"
 #include "ops/race_rules.h"
-#include "proto/client.h"
-#include "proto/transcript.h"
 
 #define RESULT_VERSION 1
 
@@ -135,7 +135,7 @@ static void retire(struct entrant *entrant, const char *status) {
 /* A process that the candidate left behind can still cause a fault, which the next call is told of. */
 static void retire_with_error(struct entrant *entrant, const char *text) {
     entrant->error = json_text(text);
-    retire(entrant, streq(entrant->call.kind, "rolled_back") ? "failed" : "error");
+    retire(entrant, entrant->call.failure == RPC_ROLLED_BACK ? "failed" : "error");
 }
 
 static size_t count_changes(const struct entrant *entrant) {
@@ -175,14 +175,14 @@ static bool has_succeeded(const json_t *report) {
 static void take_answer(struct entrant *entrant) {
     struct client_call *call = &entrant->call;
     enum step step = entrant->step;
-    bool is_command = step == STEP_RUN || step == STEP_CHECK, is_lost = streq(call->kind, "lost");
+    bool is_command = step == STEP_RUN || step == STEP_CHECK, is_lost = call->failure == RPC_CLOSED;
     if (step == STEP_DISCARD) {
         client_free(TAKE(entrant->client));
         begin_step(entrant, STEP_OVER);
         return;
     }
     json_t *answer = entrant->answers[step] = TAKE(call->result);
-    if (!answer && step == STEP_FORK && (is_lost || streq(call->kind, "invalid")))
+    if (!answer && step == STEP_FORK && (is_lost || call->failure == RPC_INVALID))
         fail_race(entrant->race, is_lost ? -EPIPE : -EINVAL, "cannot fork the sandbox", &call->error);
     /* A patch that is too large to be had loses on size, and nothing more. */
     if (!answer && (step != STEP_DIFF || is_lost)) {
@@ -250,7 +250,7 @@ static void settle_best(struct race *race) {
     if (!race->adoption.is_done || best->step != STEP_PASSED)
         return;
     if (!race->adoption.result)
-        fail_race(race, streq(race->adoption.kind, "lost") ? -EPIPE : -EIO, "cannot adopt the winner",
+        fail_race(race, race->adoption.failure == RPC_CLOSED ? -EPIPE : -EIO, "cannot adopt the winner",
                   &race->adoption.error);
     best->status = "won";
     begin_step(best, STEP_DISCARD);

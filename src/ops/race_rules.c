@@ -1,10 +1,10 @@
 #include "ops/race_rules.h"
 
+#include "api/control.h"
+#include "api/params.h"
 #include "base/text.h"
 #include "ops/race.h"
 #include "policy/settings.h"
-#include "proto/control.h"
-#include "rpc/params.h"
 
 #define DEFAULT_JOBS 16
 
@@ -15,8 +15,8 @@ static int spell(const json_t *exec, struct buffer *line) {
     AUTO_FREE char *text = NULL;
     if (!param_get(exec, "text") == !param_get(exec, "argv"))
         return -EINVAL;
-    TRY(param_get(exec, "text") ? control_read_word(param_get(exec, "text"), &text)
-                                : control_read_words(param_get(exec, "argv"), &words));
+    TRY(param_get(exec, "text") ? word_from_json(param_get(exec, "text"), &text)
+                                : words_from_json(param_get(exec, "argv"), &words));
     buffer_add_text(line, text ?: "");
     FOR_EACH(word, &words) {
         buffer_add_text(line, line->size ? " " : "");

@@ -12,7 +12,7 @@ json_t *transfer_params(const char *path, bool writes) {
     AUTO_FREE char *file = string_format("%s%s", *path == '/' ? "" : "./", path);
     /* One byte more shows that there is too much, and ends the reading of /dev/zero. */
     AUTO_FREE char *most = string_format("%ju", (uintmax_t)TRANSFER_MAX_SIZE + 1);
-    json_t *word = file ? control_word(file) : NULL;
+    json_t *word = file ? word_to_json(file) : NULL;
     json_t *argv = writes ? json_pack("[sss ssss o]", PLAINLY, "/bin/sh", "-c", WRITER, "sh", word)
                           : json_pack("[sss sss o]", PLAINLY, "head", "-c", most, word);
     return json_pack("{s:o}", "argv", argv);

@@ -8,7 +8,7 @@
 /* NULL without memory. */
 json_t *report_make(const struct run *run, const struct result *result);
 
-/* For the report of an exec, which a resident has made without seeing the output. */
+/* For the report of an exec, which a daemon has made without seeing the output. */
 int report_add_output(json_t *report, const struct capture *out, const struct capture *err);
 
 /* The changes, sorted by root and path. It stops when the paths add up to `max_bytes`, and then sets `*cut`.

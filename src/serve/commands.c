@@ -1,7 +1,7 @@
 /* The methods that run commands. */
+#include "api/params.h"
 #include "base/text.h"
 #include "ops/transfer.h"
-#include "rpc/params.h"
 #include "serve/server.h"
 
 #define MAX_WINDOW 65536
@@ -14,7 +14,7 @@ static void send_output(void *owner, int stream, const char *data, size_t size) 
         json_pack("{s:O,s:s}", "id", job->request->id, "stream", stream == 1 ? "stdout" : "stderr");
     if (json_set_bytes(piece, "data", data, size) < 0)
         json_decref(TAKE(piece));
-    rpc_notify(&job->server->rpc, "output", piece);
+    rpc_notify(job->request->peer, "output", piece);
     job->unacknowledged++;
     job_pace(job);
 }
@@ -32,22 +32,22 @@ static void executed(void *owner) {
         job_answer(job, captured_report(&job->command));
 }
 
-int serve_exec(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+int serve_exec(void *owner, struct rpc_call *request, struct error *error) {
     static const char *const ours[] = {"input", "input_base64", "stream", "window"};
     AUTO_JOB struct job *job = NULL;
     bool changes = true;
-    TRY(job_for(owner, request, params, &job, error));
-    TRY(param_bytes(params, "input", &job->command.input, error));
-    TRY(param_switch(params, "stream", &job->streams, error));
-    TRY(param_count(params, "window", MAX_WINDOW, &job->window, error));
-    TRY(param_switch(params, "changes", &changes, error));
-    CHECK(json_set(params, "changes", json_boolean(changes)), error, "cannot pass the command on");
+    TRY(job_for(owner, request, &job, error));
+    TRY(param_bytes(request->params, "input", &job->command.input, error));
+    TRY(param_flag(request->params, "stream", &job->streams, error));
+    TRY(param_count(request->params, "window", MAX_WINDOW, &job->window, error));
+    TRY(param_flag(request->params, "changes", &changes, error));
+    CHECK(json_set(request->params, "changes", json_boolean(changes)), error, "cannot pass the command on");
     FOR_TABLE(key, ours)
-        json_object_del(params, *key);
+        json_object_del(request->params, *key);
     job->command.explains = true;
     job->command.output = job->streams ? send_output : NULL;
-    begin(TAKE(job), params, executed);
-    return 0;
+    begin(TAKE(job), request->params, executed);
+    return RPC_TAKEN;
 }
 
 /* Only one of the two forms, since a file can be large. */
@@ -72,13 +72,12 @@ static void transferred(void *owner) {
         job_answer(job, job->writes ? json_object() : describe_contents(&contents));
 }
 
-static int transfer(struct server *server, struct rpc_call *request, json_t *params, bool writes,
-                    struct error *error) {
+static int transfer(struct server *server, struct rpc_call *request, bool writes, struct error *error) {
     AUTO_JOB struct job *job = NULL;
-    TRY(job_for(server, request, params, &job, error));
-    if (control_read_word(param_get(params, "path"), &job->path) < 0 || !*job->path)
+    TRY(job_for(server, request, &job, error));
+    if (word_from_json(param_get(request->params, "path"), &job->path) < 0 || !*job->path)
         return refuse(error, "'path' must be a string that is not empty and holds no NUL");
-    int has_data = param_bytes(params, "data", &job->command.input, error);
+    int has_data = param_bytes(request->params, "data", &job->command.input, error);
     TRY(has_data);
 
     if (writes && !has_data)
@@ -91,15 +90,15 @@ static int transfer(struct server *server, struct rpc_call *request, json_t *par
     job->writes = writes;
     job->command.limit = TRANSFER_MAX_SIZE;
     begin(TAKE(job), command, transferred);
-    return 0;
+    return RPC_TAKEN;
 }
 
-int serve_read_file(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
-    return transfer(owner, request, params, false, error);
+int serve_read_file(void *owner, struct rpc_call *request, struct error *error) {
+    return transfer(owner, request, false, error);
 }
 
-int serve_write_file(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
-    return transfer(owner, request, params, true, error);
+int serve_write_file(void *owner, struct rpc_call *request, struct error *error) {
+    return transfer(owner, request, true, error);
 }
 
 static void raced(void *owner) {
@@ -117,12 +116,13 @@ static void raced(void *owner) {
         job_fail(job, status == -EPIPE ? RPC_CLOSED : RPC_FAILED, error.text, NULL);
 }
 
-int serve_race(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+int serve_race(void *owner, struct rpc_call *request, struct error *error) {
     struct server *server = owner;
     struct job *job;
-    TRY(job_for(server, request, params, &job, error));
-    int result = race_start(&server->loop, job->session->client, params, raced, job, &job->race, error);
+    TRY(job_for(server, request, &job, error));
+    int result =
+        race_start(&server->io.loop, job->session->client, request->params, raced, job, &job->race, error);
     if (result < 0)
         job_free(job);
-    return result;
+    return result ?: RPC_TAKEN;
 }

@@ -1,9 +1,9 @@
 /* The methods that make a sandbox. */
+#include "api/params.h"
 #include "base/fd.h"
 #include "ops/flags.h"
 #include "policy/layout.h"
 #include "policy/resolve.h"
-#include "rpc/params.h"
 #include "serve/serve.h"
 #include "serve/server.h"
 
@@ -57,7 +57,7 @@ static int make_flags(struct server *server, json_t *params, struct strings *fla
     if (protocol != SERVE_PROTOCOL)
         return refuse(error, "specjail " SPECJAIL_VERSION " speaks protocol %d, not %ju", SERVE_PROTOCOL,
                       (uintmax_t)protocol);
-    TRY(param_switch(params, "empty_if_refused", &may_be_empty, error));
+    TRY(param_flag(params, "empty_if_refused", &may_be_empty, error));
     TRY(flags_from_json(param_get(params, "options"), &policy, flags, error));
     TRY(add_policy_files(param_get(params, "policy"), &policy, flags, error));
     if (!may_be_empty || !lacks_workspace(&policy, server->places))
@@ -81,28 +81,29 @@ static void opened(void *owner) {
 }
 
 /* The server's raised limit on descriptors is not for the sandbox's commands to inherit. */
-static int start_resident(struct job *job, const struct strings *flags, struct error *error) {
+static int start_daemon(struct job *job, const struct strings *flags, struct error *error) {
     struct server *server = job->server;
     fd_set_limit(server->places->descriptors);
     job->call = (struct client_call){.finished = opened, .owner = job};
-    int result = client_open(&server->loop, server->program, flags, &job->call, &job->session->client, error);
+    int result =
+        client_open(&server->io.loop, server->program, flags, &job->call, &job->session->client, error);
     fd_set_limit(FD_LIMIT_MOST);
     return result;
 }
 
-int serve_open(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+int serve_open(void *owner, struct rpc_call *request, struct error *error) {
     struct server *server = owner;
     AUTO(strings_free) struct strings flags = {0};
-    int is_empty = make_flags(server, params, &flags, error);
+    int is_empty = make_flags(server, request->params, &flags, error);
     TRY(is_empty);
     struct job *job = job_new(server, session_new(server), request);
     if (!job)
         return out_of_memory(error);
     job->session->is_empty = is_empty;
-    int result = start_resident(job, &flags, error);
+    int result = start_daemon(job, &flags, error);
     if (result < 0)
         job_free(job);
-    return result;
+    return result ?: RPC_TAKEN;
 }
 
 static void forked(void *owner) {
@@ -111,21 +112,22 @@ static void forked(void *owner) {
     if (job_ends_badly(job, &job->call))
         return;
     struct session *session = session_new(server);
-    struct job *opening = NULL;
-    if (!session || client_adopt(&server->loop, fd_take(&job->call.connection), &session->client) < 0 ||
-        !(opening = job_new(server, session, job->request))) {
+    if (!session || client_adopt(&server->io.loop, fd_take(&job->call.connection), &session->client) < 0) {
         job_answer(job, NULL);
         return;
     }
     session->is_empty = job->session->is_empty;
-    job_free(job);
-    job_call(opening, "info", NULL, opened);
+    job->session->jobs--;
+    job->session = session;
+    session->jobs++;
+    client_call_free(&job->call);
+    job_call(job, "info", NULL, opened);
 }
 
-int serve_fork(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+int serve_fork(void *owner, struct rpc_call *request, struct error *error) {
     struct job *job;
-    CHECK(json_set(params, "owned", json_true()), error, "cannot describe the sandbox");
-    TRY(job_for(owner, request, params, &job, error));
-    job_call(job, "fork", params, forked);
-    return 0;
+    CHECK(json_set(request->params, "owned", json_true()), error, "cannot describe the sandbox");
+    TRY(job_for(owner, request, &job, error));
+    job_call(job, "fork", request->params, forked);
+    return RPC_TAKEN;
 }

@@ -1,12 +1,9 @@
 #include "serve/serve.h"
 
+#include "api/params.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include "rpc/params.h"
 #include "serve/server.h"
-
-/* After this, a sandbox is left to notice by itself that its owner has gone. */
-#define LAST_WAIT (30 * SECOND)
 
 /* These cannot be called back, so their result stands even if the request was cancelled. */
 static void returned(void *owner) {
@@ -18,63 +15,63 @@ static void returned(void *owner) {
 }
 
 /* For a method that the control protocol has under the same name. */
-static int serve_forward(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int serve_forward(void *owner, struct rpc_call *request, struct error *error) {
     struct job *job;
-    TRY(job_for(owner, request, params, &job, error));
-    job_call(job, request->method->name, params, returned);
-    return 0;
+    TRY(job_for(owner, request, &job, error));
+    job_call(job, request->method->name, request->params, returned);
+    return RPC_TAKEN;
 }
 
-static int serve_commit(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int serve_commit(void *owner, struct rpc_call *request, struct error *error) {
     AUTO_JOB struct job *job = NULL;
-    TRY(job_for(owner, request, params, &job, error));
+    TRY(job_for(owner, request, &job, error));
     if (job->session->is_empty)
         return refuse(error, "this sandbox has no workspace to commit to; name one when you open it");
-    CHECK(json_set(params, "stay", json_true()), error, "cannot pass the call on");
-    job_call(TAKE(job), "commit", params, returned);
-    return 0;
+    CHECK(json_set(request->params, "stay", json_true()), error, "cannot pass the call on");
+    job_call(TAKE(job), "commit", request->params, returned);
+    return RPC_TAKEN;
 }
 
-static int serve_close(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int serve_close(void *owner, struct rpc_call *request, struct error *error) {
     struct job *job;
-    TRY(job_for(owner, request, params, &job, error));
+    TRY(job_for(owner, request, &job, error));
     struct session *session = job->session;
     job_free(job);
     session_close(owner, session, request);
-    return 0;
+    return RPC_TAKEN;
 }
 
 static struct job *find_job(const struct server *server, const json_t *params) {
-    const struct rpc_call *request = rpc_find(&server->rpc, json_object_get(params, "id"));
+    const struct rpc_call *request =
+        rpc_find(&server->io.rpc, &server->io.client, json_object_get(params, "id"));
     return request ? request->job : NULL;
 }
 
-static int serve_cancel(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
-    struct job *job = find_job(owner, params);
+static int serve_cancel(void *owner, struct rpc_call *request, struct error *error) {
+    struct job *job = find_job(owner, request->params);
     if (job)
         job_cancel(job);
-    rpc_answer(request, json_pack("{s:b}", "found", job != NULL));
-    return 0;
+    return rpc_set_result(request, json_pack("{s:b}", "found", job != NULL), error);
 }
 
-static int serve_ack(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
-    struct job *job = find_job(owner, params);
+static int serve_ack(void *owner, struct rpc_call *request, struct error *error) {
+    struct job *job = find_job(owner, request->params);
     if (job && job->unacknowledged) {
         job->unacknowledged--;
         job_pace(job);
     }
-    rpc_answer(request, json_pack("{s:b}", "found", job != NULL));
-    return 0;
+    return rpc_set_result(request, json_pack("{s:b}", "found", job != NULL), error);
 }
 
-static int serve_version(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int serve_version(void *owner, struct rpc_call *request, struct error *error) {
     AUTO_JSON json_t *names = json_array();
     for (size_t i = 0; i < request->rpc->method_count; i++)
         CHECK(json_append(names, json_string(request->rpc->methods[i].name)), error,
               "cannot list the methods");
-    rpc_answer(request, json_pack("{s:i,s:s,s:O}", "protocol", SERVE_PROTOCOL, "specjail", SPECJAIL_VERSION,
-                                  "methods", names));
-    return 0;
+    return rpc_set_result(request,
+                          json_pack("{s:i,s:s,s:O}", "protocol", SERVE_PROTOCOL, "specjail", SPECJAIL_VERSION,
+                                    "methods", names),
+                          error);
 }
 
 static const struct rpc_method methods[] = {
@@ -98,54 +95,41 @@ static const struct rpc_method methods[] = {
 
 static void relieved(void *owner) {
     const struct server *server = owner;
-    for (struct job *job = server->jobs; job; job = job->next)
-        job_pace(job);
-}
-
-static void stop(void *owner) {
-    struct server *server = owner;
-    server->rpc.lines.ended = true;
-    server->rpc.lines.from.events = server->stop.events = 0;
-}
-
-static int step(struct server *server) {
-    int result = loop_step(&server->loop);
-    sessions_sweep(server);
-    return result;
+    FOR_JOBS(struct job, job, &server->io.rpc)
+    job_pace(job);
 }
 
 static void server_close(struct server *server) {
-    stop(server);
-    for (struct job *job = server->jobs; job; job = job->next)
-        job_cancel(job);
+    const struct rpc *rpc = &server->io.rpc;
+    stdio_server_stop(&server->io);
+    FOR_JOBS(struct job, job, rpc)
+    job_cancel(job);
     for (struct session *session = server->sessions; session; session = session->next)
         if (session->id && !session->is_closing)
             session_close(server, session, NULL);
-    server->stop.deadline = clock_now() + LAST_WAIT;
-    while (server->jobs && server->stop.deadline && step(server) == 0)
-        ;
-    while (server->jobs)
-        job_free(server->jobs); // NOLINT(*Malloc): it unlinks the job
+    while (rpc->calls && stdio_server_linger(&server->io))
+        sessions_sweep(server);
+    for (struct job *job; (job = rpc_job_from(rpc->calls));)
+        job_free(job);
     sessions_sweep(server);
     if (server->empty)
         BEST_EFFORT(rmdir(server->empty));
-    rpc_close(&server->rpc);
-    loop_free(&server->loop);
+    stdio_server_close(&server->io);
     free(server->empty);
     free(server->program);
 }
 
-int serve_run(int in, int out, int stop_fd, const struct places *places, struct error *error) {
-    AUTO(server_close) struct server server = {.places = places};
-    server.rpc = (struct rpc){methods, COUNT(methods), relieved, &server};
-    server.stop = (struct watch){stop_fd, POLLIN, .ready = stop, .owner = &server};
+int serve_run(int in, int out, int stop, const struct places *places, struct error *error) {
+    AUTO(server_close) struct server server = {{.rpc = {methods, COUNT(methods), &server}, relieved}, places};
     CHECK(own_program(&server.program), error, "cannot find specjail's own executable");
     /* Each command that runs costs up to three descriptors, and one that cannot be received ends its sandbox.
      */
     fd_set_limit(FD_LIMIT_MOST);
-    int result = loop_add(&server.loop, &server.stop) ?: rpc_start(&server.rpc, &server.loop, in, out);
-    while (!result && !server.rpc.lines.ended)
-        result = step(&server);
-    CHECK(result ?: server.rpc.lines.error, error, "cannot serve");
+    int result = stdio_server_start(&server.io, in, out, stop);
+    while (!result && !server.io.lines.ended) {
+        result = loop_step(&server.io.loop);
+        sessions_sweep(&server);
+    }
+    CHECK(result ?: server.io.lines.error, error, "cannot serve");
     return 0;
 }

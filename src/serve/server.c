@@ -1,6 +1,6 @@
 #include "serve/server.h"
 
-#include "rpc/params.h"
+#include "api/params.h"
 
 struct session *session_new(struct server *server) {
     struct session *session = malloc(sizeof *session);
@@ -13,7 +13,7 @@ struct session *session_new(struct server *server) {
 /* A sandbox that had ended already is no failure. */
 static void discarded(void *owner) {
     struct job *job = owner;
-    if (job->call.result || streq(job->call.kind, "lost"))
+    if (job->call.result || job->call.failure == RPC_CLOSED)
         job_answer(job, json_object());
     else
         job_fail(job, RPC_FAILED, job->call.error.text, NULL);
@@ -21,11 +21,12 @@ static void discarded(void *owner) {
 
 void session_close(struct server *server, struct session *session, struct rpc_call *request) {
     session->is_closing = true;
-    for (struct job *job = server->jobs; job; job = job->next)
-        if (job->session == session)
-            job_cancel(job);
+    FOR_JOBS(struct job, job, &server->io.rpc)
+    if (job->session == session)
+        job_cancel(job);
     /* Without this job it still ends, when its connection is freed. */
-    struct job *job = job_new(server, session, request);
+    request = request ?: rpc_add_call(&server->io.rpc, NULL, NULL);
+    struct job *job = request ? job_new(server, session, request) : NULL;
     if (job)
         job_call(job, "discard", NULL, discarded);
     else if (request)
@@ -49,35 +50,29 @@ struct job *job_new(struct server *server, struct session *session, struct rpc_c
     struct job *job = session ? malloc(sizeof *job) : NULL;
     if (!job)
         return NULL;
-    *job = (struct job){server, session, request, .next = server->jobs};
+    *job = (struct job){server, session, request};
     session->jobs++;
-    if (request)
-        request->job = job;
-    return server->jobs = job;
+    return request->job = job;
 }
 
-int job_for(struct server *server, struct rpc_call *request, json_t *params, struct job **job,
-            struct error *error) {
+int job_for(struct server *server, struct rpc_call *request, struct job **job, struct error *error) {
     const char *id;
-    TRY(param_text(params, "sandbox", &id, error));
+    TRY(param_text(request->params, "sandbox", &id, error));
     struct session *session = server->sessions;
     while (session && (!session->id || session->is_closing || !streq(session->id, id)))
         session = session->next;
     if (!session) {
-        error_set(error, 0, "this server has no open sandbox '%s'", id);
-        return -ESRCH;
+        request->failure = RPC_CLOSED;
+        return refuse(error, "this server has no open sandbox '%s'", id);
     }
-    json_object_del(params, "sandbox");
+    json_object_del(request->params, "sandbox");
     return (*job = job_new(server, session, request)) ? 0 : out_of_memory(error);
 }
 
 void job_free(struct job *job) {
     if (!job)
         return;
-    struct job **slot = &job->server->jobs;
-    while (*slot != job)
-        slot = &(*slot)->next;
-    *slot = job->next;
+    job->request->job = NULL;
     job->session->jobs--;
     client_call_free(&job->call);
     captured_free(&job->command);
@@ -94,19 +89,17 @@ void job_call(struct job *job, const char *method, json_t *params, void (*finish
 }
 
 void job_answer(struct job *job, json_t *result) {
-    if (job->request)
-        rpc_answer(job->request, result);
-    else
-        json_decref(result);
+    struct rpc_call *request = job->request;
     job_free(job);
+    rpc_answer(request, result);
 }
 
 void job_fail(struct job *job, enum rpc_failure failure, const char *message, json_t *data) {
-    if (job->request)
-        rpc_fail(job->request, failure, message, data);
-    else
-        json_decref(data);
+    struct rpc_call *request = job->request;
+    struct error error; /* the message may be the job's */
+    error_set(&error, 0, "%s", message);
     job_free(job);
+    rpc_fail(request, failure, error.text, data);
 }
 
 bool job_ends_badly(struct job *job, const struct client_call *call) {
@@ -115,12 +108,7 @@ bool job_ends_badly(struct job *job, const struct client_call *call) {
     else if (job->is_cancelled)
         job_fail(job, RPC_CANCELLED, "the request has been cancelled", NULL);
     else if (call && !call->result)
-        job_fail(job,
-                 streq(call->kind, "lost")          ? RPC_CLOSED
-                 : streq(call->kind, "invalid")     ? RPC_INVALID
-                 : streq(call->kind, "rolled_back") ? RPC_ROLLED_BACK
-                                                    : RPC_FAILED,
-                 call->error.text, NULL);
+        job_fail(job, call->failure, call->error.text, NULL);
     else
         return false;
     return true;
@@ -136,6 +124,6 @@ void job_cancel(struct job *job) {
 
 void job_pace(struct job *job) {
     bool lags =
-        lines_are_congested(&job->server->rpc.lines) || (job->window && job->unacknowledged >= job->window);
+        lines_are_congested(&job->server->io.lines) || (job->window && job->unacknowledged >= job->window);
     captured_pause(&job->command, job->streams && !job->is_cancelled && lags);
 }

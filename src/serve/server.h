@@ -1,10 +1,10 @@
 /* The server's sandboxes, and the work under way on them. */
 #pragma once
 
+#include "api/stdio_server.h"
 #include "ops/captured.h"
 #include "ops/race.h"
 #include "policy/places.h"
-#include "rpc/rpc.h"
 
 struct session {
     struct client *client;
@@ -19,25 +19,21 @@ struct session {
 struct job {
     struct server *server;
     struct session *session;
-    struct rpc_call *request; /* NULL if nobody asked */
+    struct rpc_call *request;
     struct client_call call;
     struct captured command;
     struct race *race;
     char *path;
     uint64_t window, unacknowledged;
     bool streams, writes, is_cancelled;
-    struct job *next;
 };
 
 struct server {
-    struct loop loop;
-    struct rpc rpc;
-    struct watch stop;
+    struct stdio_server io;
     const struct places *places;
     char *program;
     char *empty; /* made when first needed */
     struct session *sessions;
-    struct job *jobs;
 };
 
 /* It has no client yet. NULL without memory. */
@@ -49,9 +45,8 @@ void sessions_sweep(struct server *server);
 
 /* NULL without memory. */
 struct job *job_new(struct server *server, struct session *session, struct rpc_call *request);
-/* The same, for the open sandbox that `params` names, which then no longer has that member. */
-int job_for(struct server *server, struct rpc_call *request, json_t *params, struct job **job,
-            struct error *error);
+/* The same, for the open sandbox that the request names, whose params then no longer have that member. */
+int job_for(struct server *server, struct rpc_call *request, struct job **job, struct error *error);
 /* Leaves its request unanswered. */
 void job_free(struct job *job);
 static inline void job_freep(struct job **job) {
@@ -71,5 +66,4 @@ void job_cancel(struct job *job);
 /* Pauses or resumes its output, as the client's reading allows. */
 void job_pace(struct job *job);
 
-typedef int serve_method(void *owner, struct rpc_call *request, json_t *params, struct error *error);
-serve_method serve_open, serve_fork, serve_exec, serve_read_file, serve_write_file, serve_race;
+rpc_function serve_open, serve_fork, serve_exec, serve_read_file, serve_write_file, serve_race;

@@ -18,8 +18,8 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
+from daemons import descendants, is_alive
 from harness import PATIENCE, SPECJAIL, Box, wait_for
-from residents import descendants, is_alive
 
 SET_CHILD_SUBREAPER = 36
 ADOPTER = os.getpid()
@@ -84,8 +84,8 @@ def descends_from(pid, ancestor):
 class Slot:
     """One run after another on a directory of its own, in a workspace that it shares."""
 
-    def __init__(self, box, index, resident):
-        self.box, self.index, self.resident = box, index, resident
+    def __init__(self, box, index, daemon):
+        self.box, self.index, self.daemon = box, index, daemon
         self.workspace = box.home / f"workspace{index // SLOTS_IN_A_WORKSPACE}"
         self.directory = self.workspace / f"slot{index}"
         self.holds = self.number = 0
@@ -178,7 +178,7 @@ class Slot:
 
     def exec(self):
         """Its sandbox lasts for the whole soak, and so would gather whatever a command leaks."""
-        self.call("exec", self.resident, "--", "true")
+        self.call("exec", self.daemon, "--", "true")
         return False
 
     def settle(self, run_id, may_commit=True, **options):
@@ -225,7 +225,7 @@ def soak(box, count, width):
     try:
         for group, slot in groups.items():
             slot.call("run", "--group", group, "--group-idle", "1h", "--", "true")
-        # The first command that lasts makes the resident take hold of its mounts, with one more descriptor.
+        # The first command that lasts makes the daemon take hold of its mounts, with one more descriptor.
         slots[0].call("exec", info["id"], "--", "sleep", "1")
         lasting = [info["pid"], *(keepers(group)[0] for group in groups)]
         before = {pid: len(links_of(pid)) for pid in lasting}

@@ -5,8 +5,8 @@ import shlex
 import socket
 from pathlib import Path
 
+from daemons import CALL, HEADER, connect, frame
 from harness import PYTHON
-from residents import CALL, HEADER, connect, frame
 
 # Prints all that a checkpoint promises about each name below the current directory that can be reached.
 SURVEY = """

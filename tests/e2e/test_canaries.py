@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from attempts import PROGRAM, attempt
+from daemons import opened_fixture  # noqa: F401
 from harness import PYTHON
-from residents import opened_fixture  # noqa: F401
 
 SECRET = "dummy secret"
 LIBC = "__import__('ctypes').CDLL(None, use_errno=True)"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from daemons import Opened
 from harness import PATIENCE, SPECJAIL, wait_for
-from residents import Opened
 from speculation import Open, opener
 
 MODES = pytest.mark.parametrize("mode", ["overlay", "copy"])

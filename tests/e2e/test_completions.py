@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from daemons import opened_fixture  # noqa: F401
 from harness import REPOSITORY, SPECJAIL
-from residents import opened_fixture  # noqa: F401
 from terminal import Terminal
 
 SCRIPTS = REPOSITORY / "completions"

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from daemons import opened_fixture  # noqa: F401
 from gate import needs_opa, with_rego
 from harness import PATIENCE, PYTHON, wait_for
-from residents import opened_fixture  # noqa: F401
 from terminal import CTRL_C, CTRL_Z, Shell, Terminal
 
 VIOLATE = f"{PYTHON} -c 'import os; os.chroot(\".\")'"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from daemons import descendants
 from harness import PYTHON, SPECJAIL, snapshot
-from residents import descendants
 
 CLIENT = Path(__file__).with_name("fuse_client.py").read_text()
 

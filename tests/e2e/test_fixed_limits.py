@@ -6,9 +6,9 @@ import os
 
 import pytest
 
+from daemons import CALL, frame, opened_fixture  # noqa: F401
 from harness import SPECJAIL, wait_for
 from hooked import Agent
-from residents import CALL, frame, opened_fixture  # noqa: F401
 
 
 def denial(box, client, tool, arguments):
@@ -105,7 +105,7 @@ def test_connections_to_a_sandbox(opened):
 def test_calls_that_wait(opened):
     """A rollback goes on reading calls while it builds the jail."""
     sandbox = opened()
-    calls = [b'{"method": "rollback"}'] + [b"{}"] * 9000
+    calls = [b'{"method": "rollback"}'] + [b'{"method": "info"}'] * 9000
     with sandbox.control() as control:
         control.socket.sendall(b"".join(frame(CALL, number, call) for number, call in enumerate(calls, 1)))
         answers = [control.answer() for _ in calls]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from daemons import descendants
 from harness import PATIENCE, PYTHON, REPOSITORY, SPECJAIL, wait_for
-from residents import descendants
 
 BACKPORT = REPOSITORY / ".tools/runsc/runsc"
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from daemons import descendants
 from harness import PATIENCE, PYTHON, SPECJAIL, Report, wait_for
 from internet import OPEN, V4
 from limits import assert_over_limit
 from machines import cache_of
-from residents import descendants
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from daemons import CALL, HEADER, RETURN, Control, frame, opened_fixture, wait_until_gone  # noqa: F401
 from harness import PATIENCE, PYTHON, SPECJAIL, wait_for
-from residents import CALL, Control, frame, opened_fixture, wait_until_gone  # noqa: F401
 
 INFO = frame(CALL, 1, b'{"method": "info"}')
 KNOCK = f"""
@@ -229,6 +229,37 @@ def test_bad_calls_harm_nobody(box, opened):
         with pytest.raises(EOFError):
             control.answer()
     assert box.call(SPECJAIL, "exec", sandbox.id, "echo", "--json").stdout == "--json\n"
+
+
+def test_the_control_socket_speaks_json_rpc(opened):
+    with opened().control() as control:
+        request = {"jsonrpc": "2.0", "id": 7, "method": "rollback", "params": {"name": "none"}}
+        control.socket.sendall(frame(CALL, 7, json.dumps(request).encode()))
+        answer = control.answer()
+    assert (answer["jsonrpc"], answer["id"], answer["error"]["code"]) == ("2.0", 7, -32602)
+    assert answer["error"]["kind"] == answer["error"]["data"]["kind"] == "invalid"
+
+
+def test_a_daemon_of_an_older_build_can_only_be_ended(box):
+    def play_old_daemon(*arguments):
+        process = box.spawn(SPECJAIL, *arguments)
+        with Control(listener.accept()[0]) as client:
+            size, _, number, *_ = HEADER.unpack(client.read(HEADER.size))
+            method = json.loads(client.read(size))["method"]
+            client.socket.sendall(frame(RETURN, number, b'{"result": {}}'))
+            return method, process.wait(PATIENCE), process.stderr.read()
+
+    old = "0123456789"
+    (box.scratch / old).mkdir(parents=True)
+    box.scratch.chmod(0o700)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(box.scratch / old / "control"))
+        listener.listen()
+        method, status, said = play_old_daemon("exec", old, "true")
+        assert (
+            (method, status) == ("info", 125) and "older build" in said and f"specjail commit {old}" in said
+        )
+        assert play_old_daemon("discard", old) == ("discard", 0, "")
 
 
 def test_commands_keep_the_callers_limit_on_descriptors(box):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from daemons import CALL, frame, opened_fixture, wait_until_gone  # noqa: F401
 from harness import SPECJAIL, wait_for
-from residents import CALL, frame, opened_fixture, wait_until_gone  # noqa: F401
 from test_policy_sources import system_file
 
 

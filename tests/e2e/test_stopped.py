@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from daemons import opened_fixture, wait_until_gone  # noqa: F401
 from harness import PATIENCE, PYTHON, SPECJAIL, wait_for
 from hooked import Agent
-from residents import opened_fixture, wait_until_gone  # noqa: F401
 
 VIOLATE = f"{PYTHON} -c 'import os; os.chroot(\".\")'"
 HOG = f"{PYTHON} -c 'import time; held = [b\"x\" * (1 << 20) for _ in range(400)]; time.sleep(600)'"

@@ -1,11 +1,11 @@
-/* The stream between a supervisor and init, and that between a client and a resident: through a link of
+/* The stream between a supervisor and init, and that between a client and a daemon: through a link of
  * either kind, to every decoder of a payload. */
 #include <signal.h>
 #include <sys/socket.h>
 
+#include "api/control.h"
 #include "base/fd.h"
 #include "fuzz.h"
-#include "proto/control.h"
 #include "proto/guest.h"
 
 #define PIECE 4096
@@ -27,10 +27,10 @@ static void keep_ending(struct ending *ending) {
 
 static void check_words(const json_t *array) {
     AUTO(strings_free) struct strings words = {0}, again = {0};
-    if (control_read_words(array, &words) < 0)
+    if (words_from_json(array, &words) < 0)
         return;
-    AUTO_JSON json_t *written = control_words(&words);
-    require(control_read_words(written, &again) == 0 && again.count == words.count);
+    AUTO_JSON json_t *written = words_to_json(&words);
+    require(words_from_json(written, &again) == 0 && again.count == words.count);
     for (size_t i = 0; i < words.count; i++)
         require(streq(words.items[i], again.items[i]));
 }

@@ -3,46 +3,43 @@
 #include <sys/mman.h>
 
 #include "agents/mcp/tools.h"
+#include "api/params.h"
 #include "base/fd.h"
 #include "fuzz.h"
-#include "rpc/params.h"
 
-static const struct mcp_terms terms = {.workspace = "/work", .timeout = SECOND};
+static const struct mcp_config config = {.workspace = "/work", .timeout = SECOND};
 
-static int echo(void *owner, struct rpc_call *call, json_t *params, struct error *error) {
+static int echo(void *owner, struct rpc_call *call, struct error *error) {
     AUTO(buffer_free) struct buffer bytes = {0};
     uint64_t count = 0;
-    TRY(param_bytes(params, "data", &bytes, error));
-    TRY(param_count(params, "count", 10, &count, error));
+    TRY(param_bytes(call->params, "data", &bytes, error));
+    TRY(param_count(call->params, "count", 10, &count, error));
     require(count <= 10);
-    rpc_answer(call, json_pack("{sI}", "size", (json_int_t)bytes.size));
-    return 0;
+    return rpc_set_result(call, json_pack("{sI}", "size", (json_int_t)bytes.size), error);
 }
 
-static int linger(void *owner, struct rpc_call *call, json_t *params, struct error *error) {
-    return 0;
+static int linger(void *owner, struct rpc_call *call, struct error *error) {
+    return RPC_TAKEN;
 }
 
-static int end(void *owner, struct rpc_call *call, json_t *params, struct error *error) {
-    struct rpc_call *found = rpc_find(call->rpc, json_object_get(params, "id"));
+static int end(void *owner, struct rpc_call *call, struct error *error) {
+    struct rpc_call *found = rpc_find(call->rpc, call->peer, json_object_get(call->params, "id"));
     if (found && found != call) {
-        if (param_get(params, "silent"))
+        if (param_get(call->params, "silent"))
             rpc_silence(found);
         rpc_fail(found, RPC_CANCELLED, "cancelled", NULL);
     }
-    rpc_answer(call, json_object());
-    return 0;
+    return rpc_set_result(call, json_object(), error);
 }
 
-static int translate(void *owner, struct rpc_call *call, json_t *params, struct error *error) {
+static int translate(void *owner, struct rpc_call *call, struct error *error) {
     AUTO_JSON json_t *asked = NULL;
-    TRY(tool_translate(owner, tool_find(call->method->name), params, &asked, error));
+    TRY(tool_translate(owner, tool_find(call->method->name), call->params, &asked, error));
     const char *cwd = json_get_text(asked, "cwd");
     require(!*cwd || streq(cwd, "/work") || (after_prefix(cwd, "/work/") && !strstr(cwd, "/../")));
     require(json_integer_value(json_object_get(asked, "timeout_ms")) <= 1000);
     require(!json_object_get(asked, "env") && !json_object_get(asked, "force"));
-    rpc_answer(call, json_object());
-    return 0;
+    return rpc_set_result(call, json_object(), error);
 }
 
 static const struct rpc_method methods[] = {
@@ -53,9 +50,6 @@ static const struct rpc_method methods[] = {
     {"race", translate},
     {"commit", translate},
 };
-
-static void relieved(void *owner) {
-}
 
 static void check_response(const json_t *response) {
     const json_t *error = json_object_get(response, "error");
@@ -116,19 +110,18 @@ static void expand(const char *data, size_t size, struct buffer *input) {
 }
 
 int LLVMFuzzerTestOneInput(const char *data, size_t size) {
-    static struct mcp_session session = {.terms = &terms};
+    static struct mcp_session session = {.config = &config};
     AUTO(buffer_free) struct buffer input = {0}, output = {0};
-    AUTO(loop_free) struct loop loop = {0};
     AUTO_CLOSE int in = memfd_create("in", MFD_CLOEXEC), out = memfd_create("out", MFD_CLOEXEC);
-    struct rpc rpc = {methods, COUNT(methods), relieved, &session, .omits_unknown_id = size & 1};
+    struct stdio_server server = {.rpc = {methods, COUNT(methods), &session, .omits_unknown_id = size & 1}};
     session.catalogue = session.catalogue ?: tools_describe();
     expand(data, size, &input);
     require(write_all(in, input.data, input.size) == 0 && lseek(in, 0, SEEK_SET) == 0);
-    require(rpc_start(&rpc, &loop, in, out) == 0);
-    while (!rpc.lines.ended)
-        require(loop_step(&loop) == 0);
-    rpc_close(&rpc);
-    require(!rpc.call_count && !rpc.lines.error);
+    require(stdio_server_start(&server, in, out, -1) == 0);
+    while (!server.lines.ended)
+        require(loop_step(&server.loop) == 0);
+    stdio_server_close(&server);
+    require(!server.rpc.call_count && !server.lines.error);
     size_t written = lseek(out, 0, SEEK_CUR);
     char *room = buffer_reserve(&output, written + 1);
     require(room && pread(out, room, written, 0) == (ssize_t)written);

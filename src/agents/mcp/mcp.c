@@ -4,8 +4,8 @@
 
 #include "agents/mcp/replies.h"
 #include "agents/mcp/tools.h"
+#include "api/params.h"
 #include "base/process.h"
-#include "rpc/params.h"
 
 #define VERSION_KEY "io.modelcontextprotocol/protocolVersion"
 #define CAPABILITIES_KEY "io.modelcontextprotocol/clientCapabilities"
@@ -56,60 +56,61 @@ static bool admit(const struct mcp_session *session, struct rpc_call *request, c
     return false;
 }
 
-static int initialize(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int initialize(void *owner, struct rpc_call *request, struct error *error) {
     const char *wanted;
-    TRY(param_text(params, "protocolVersion", &wanted, error));
+    TRY(param_text(request->params, "protocolVersion", &wanted, error));
     int index = find_version(wanted);
     ((struct mcp_session *)owner)->is_initialized = true;
-    rpc_answer(request,
-               json_pack("{ss s{s{}} so ss}", "protocolVersion", versions[MAX(index, 1)], "capabilities",
-                         "tools", "serverInfo", reply_identity(), "instructions", instructions));
-    return 0;
+    return rpc_set_result(request,
+                          json_pack("{ss s{s{}} so ss}", "protocolVersion", versions[MAX(index, 1)],
+                                    "capabilities", "tools", "serverInfo", reply_identity(), "instructions",
+                                    instructions),
+                          error);
 }
 
-static int discover(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int discover(void *owner, struct rpc_call *request, struct error *error) {
     bool is_modern;
-    if (admit(owner, request, params, &is_modern))
+    if (admit(owner, request, request->params, &is_modern))
         reply_send(request, true,
                    json_pack("{so s{s{}} ss si ss}", "supportedVersions", list_versions(), "capabilities",
                              "tools", "instructions", instructions, "ttlMs", LIST_LIFETIME_MS, "cacheScope",
                              "public"));
-    return 0;
+    return RPC_TAKEN;
 }
 
-static int ping(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
-    const char *version = json_get_text(param_get(params, "_meta"), VERSION_KEY);
+static int ping(void *owner, struct rpc_call *request, struct error *error) {
+    const char *version = json_get_text(param_get(request->params, "_meta"), VERSION_KEY);
     reply_send(request, find_version(version) == 0, json_object());
-    return 0;
+    return RPC_TAKEN;
 }
 
-static int list_tools(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int list_tools(void *owner, struct rpc_call *request, struct error *error) {
     const struct mcp_session *session = owner;
     bool is_modern;
-    if (!admit(session, request, params, &is_modern))
-        return 0;
-    if (param_get(params, "cursor"))
+    if (!admit(session, request, request->params, &is_modern))
+        return RPC_TAKEN;
+    if (param_get(request->params, "cursor"))
         return refuse(error, "the list has one page, so there is no such 'cursor'");
     reply_send(request, is_modern,
                is_modern ? json_pack("{sO si ss}", "tools", session->catalogue, "ttlMs", LIST_LIFETIME_MS,
                                      "cacheScope", "public")
                          : json_pack("{sO}", "tools", session->catalogue));
-    return 0;
+    return RPC_TAKEN;
 }
 
-static int call_tool(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
+static int call_tool(void *owner, struct rpc_call *request, struct error *error) {
     struct mcp_session *session = owner;
     AUTO_JSON json_t *asked = NULL;
-    json_t *arguments = param_get(params, "arguments");
-    json_t *token = param_get(param_get(params, "_meta"), "progressToken");
+    json_t *arguments = param_get(request->params, "arguments");
+    json_t *token = param_get(param_get(request->params, "_meta"), "progressToken");
     const char *name;
     bool is_modern;
-    if (!admit(session, request, params, &is_modern))
-        return 0;
+    if (!admit(session, request, request->params, &is_modern))
+        return RPC_TAKEN;
     /* Nobody could cancel it, or hear how it went. */
     if (!request->id || json_is_null(request->id))
         return refuse(error, "a tool call needs an id");
-    TRY(param_text(params, "name", &name, error));
+    TRY(param_text(request->params, "name", &name, error));
     const struct tool *tool = tool_find(name);
     if (!tool)
         return refuse(error, "there is no tool '%.100s'", name);
@@ -122,15 +123,15 @@ static int call_tool(void *owner, struct rpc_call *request, json_t *params, stru
         reply_send(request, is_modern, reply_failure(error->text));
     else
         CHECK(task_add(session, request, tool, asked, token, is_modern), error, "cannot queue the tool call");
-    return 0;
+    return RPC_TAKEN;
 }
 
-static int cancel(void *owner, struct rpc_call *request, json_t *params, struct error *error) {
-    const struct rpc_call *found = rpc_find(request->rpc, param_get(params, "requestId"));
+static int cancel(void *owner, struct rpc_call *request, struct error *error) {
+    const struct rpc_call *found =
+        rpc_find(request->rpc, request->peer, param_get(request->params, "requestId"));
     if (found && found->job)
         task_cancel(found->job);
-    rpc_answer(request, json_object());
-    return 0;
+    return rpc_set_result(request, json_object(), error);
 }
 
 /* Other notifications need no row: an unknown one gets no answer. */
@@ -143,38 +144,25 @@ static const struct rpc_method methods[] = {
     {"notifications/cancelled", cancel, .is_urgent = true},
 };
 
-/* Progress is dropped while the reader lags, so nothing has paused. */
-static void relieved(void *owner) {
-}
-
-static void stop(void *owner) {
-    struct mcp_session *session = owner;
-    session->rpc.lines.ended = true;
-    session->rpc.lines.from.events = session->stop.events = 0;
-}
-
 static void session_close(struct mcp_session *session) {
-    stop(session);
     session_end(session);
-    rpc_close(&session->rpc);
-    loop_free(&session->loop);
+    stdio_server_close(&session->io);
     json_decref(session->catalogue);
     free(session->program);
 }
 
-int mcp_run(int in, int out, int stop_fd, const struct mcp_terms *terms, struct error *error) {
-    AUTO(session_close) struct mcp_session session = {.terms = terms, .catalogue = tools_describe()};
-    session.rpc = (struct rpc){methods, COUNT(methods), relieved, &session, .omits_unknown_id = true};
-    session.stop = (struct watch){stop_fd, POLLIN, .ready = stop, .owner = &session};
+int mcp_run(int in, int out, int stop, const struct mcp_config *config, struct error *error) {
+    AUTO(session_close)
+    struct mcp_session session = {{.rpc = {methods, COUNT(methods), &session, .omits_unknown_id = true}},
+                                  config,
+                                  .catalogue = tools_describe()};
     CHECK(own_program(&session.program), error, "cannot find specjail's own executable");
-    int result = !session.catalogue
-                     ? -ENOMEM
-                     : loop_add(&session.loop, &session.stop) ?: rpc_start(&session.rpc, &session.loop, in, out);
-    while (!result && !session.rpc.lines.ended) {
+    int result = session.catalogue ? stdio_server_start(&session.io, in, out, stop) : -ENOMEM;
+    while (!result && !session.io.lines.ended) {
         session_advance(&session);
-        if (!session.rpc.lines.ended)
-            result = loop_step(&session.loop);
+        if (!session.io.lines.ended)
+            result = loop_step(&session.io.loop);
     }
-    CHECK(result ?: session.rpc.lines.error, error, "cannot serve");
+    CHECK(result ?: session.io.lines.error, error, "cannot serve");
     return 0;
 }

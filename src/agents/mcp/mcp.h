@@ -6,7 +6,7 @@
 #include "base/list.h"
 
 /* What the user started the server with. No tool's argument gets past it. */
-struct mcp_terms {
+struct mcp_config {
     struct strings flags; /* for `specjail open` */
     const char *workspace;
     uint64_t timeout; /* nanoseconds; 0 for none */
@@ -14,4 +14,4 @@ struct mcp_terms {
 };
 
 /* Serves until `in` ends, nobody reads `out`, or `stop` can be read. Then it ends the sandbox. */
-int mcp_run(int in, int out, int stop, const struct mcp_terms *terms, struct error *error);
+int mcp_run(int in, int out, int stop, const struct mcp_config *config, struct error *error);

@@ -1,7 +1,7 @@
 /* What goes back to the client, cut down to what a model can use. */
 #pragma once
 
-#include "rpc/rpc.h"
+#include "api/rpc.h"
 
 /* A tool's result while it is being made. */
 struct tool_outcome {

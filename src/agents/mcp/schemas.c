@@ -1,6 +1,6 @@
 #include "agents/mcp/schemas.h"
 
-#include "rpc/params.h"
+#include "api/params.h"
 
 /* Or the schemas would have 1 and 0. */
 #undef true

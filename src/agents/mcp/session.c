@@ -7,19 +7,16 @@
 /* Each costs up to three descriptors, and one that cannot be received would end the sandbox. */
 #define MAX_RUNNING 64
 #define TICK SECOND
-/* After this, the sandbox is left to notice by itself that its owner has gone. */
-#define LAST_WAIT (30 * SECOND)
 
 static void tick(void *owner) {
     struct task *task = owner;
-    struct rpc *rpc = &task->session->rpc;
     const char *message = !task->has_begun   ? "waiting for the sandbox"
                           : *task->last_line ? task->last_line
                                              : "running";
     task->ticker.deadline = clock_now() + TICK;
     task->ticks++;
-    if (!task->is_cancelled && !lines_are_congested(&rpc->lines))
-        rpc_notify(rpc, "notifications/progress",
+    if (!task->is_cancelled && !lines_are_congested(&task->session->io.lines))
+        rpc_notify(task->request->peer, "notifications/progress",
                    json_pack("{sO sI so}", "progressToken", task->progress_token, "progress", task->ticks,
                              "message", json_text(message)));
 }
@@ -41,31 +38,25 @@ void task_see_output(void *owner, int stream, const char *data, size_t size) {
 
 int task_add(struct mcp_session *session, struct rpc_call *request, const struct tool *tool, json_t *params,
              json_t *progress_token, bool is_modern) {
-    struct task *task = malloc(sizeof *task), **slot = &session->tasks;
+    struct task *task = malloc(sizeof *task);
     if (!task)
         return -ENOMEM;
     *task = (struct task){session, request, tool, .is_modern = is_modern,
                           .ticker = {.deadline = clock_now() + TICK, .ready = tick, .owner = task}};
-    if (progress_token && loop_add(&session->loop, &task->ticker) < 0) {
+    if (progress_token && loop_add(&session->io.loop, &task->ticker) < 0) {
         free(task);
         return -ENOMEM;
     }
     task->params = json_incref(params);
     task->progress_token = json_incref(progress_token);
-    while (*slot)
-        slot = &(*slot)->next;
-    request->job = *slot = task;
+    request->job = task;
     return 0;
 }
 
 /* Takes `reply` over. */
 static void task_end(struct task *task, json_t *reply) {
-    struct task **slot = &task->session->tasks;
-    while (*slot != task)
-        slot = &(*slot)->next;
-    *slot = task->next;
     reply_send(task->request, task->is_modern, reply);
-    loop_remove(&task->session->loop, &task->ticker);
+    loop_remove(&task->session->io.loop, &task->ticker);
     client_call_free(&task->call);
     captured_free(&task->command);
     race_free(task->race);
@@ -96,14 +87,14 @@ void task_call(struct task *task, const char *method, json_t *params) {
 
 int task_result(struct task *task, const struct client_call *call, json_t **result, struct error *error) {
     task->session->owes_rollback_news |=
-        task->is_cancelled && (streq(call->kind, "rolled_back") ||
+        task->is_cancelled && (call->failure == RPC_ROLLED_BACK ||
                                streq(json_get_text(call->result, "disposition"), "rolled_back"));
     if (json_object_get(call->result, "saved_checkpoint"))
         snprintf(task->session->saved, sizeof task->session->saved, "%s",
                  json_get_text(call->result, "saved_checkpoint"));
     *result = call->result;
     *error = call->error;
-    return call->result ? 0 : streq(call->kind, "lost") ? -EPIPE : -EIO;
+    return call->result ? 0 : call->failure == RPC_CLOSED ? -EPIPE : -EIO;
 }
 
 static void conclude(struct task *task) {
@@ -143,7 +134,7 @@ static int want_sandbox(struct mcp_session *session, struct error *error) {
     if (session->is_lost)
         drop_sandbox(session);
     if (!session->client)
-        TRY(client_open(&session->loop, session->program, &session->terms->flags, &session->opening,
+        TRY(client_open(&session->io.loop, session->program, &session->config->flags, &session->opening,
                         &session->client, error));
     if (!session->opening.is_done || session->opening.result)
         return session->is_open = session->opening.is_done;
@@ -172,7 +163,7 @@ static bool begin(struct task *task) {
 static bool advance_one(struct mcp_session *session) {
     size_t ahead = 0;
     bool may_join = !session->is_lost;
-    for (struct task *task = session->tasks; task; task = task->next, ahead++) {
+    FOR_JOBS(struct task, task, &session->io.rpc) {
         if (task->is_due) {
             conclude(task);
             return true;
@@ -184,6 +175,7 @@ static bool advance_one(struct mcp_session *session) {
         may_join &= task->tool->overlaps && ahead < MAX_RUNNING;
         if (!task->has_begun && (!ahead || may_join) && begin(task))
             return true;
+        ahead++;
     }
     return false;
 }
@@ -193,23 +185,20 @@ void session_advance(struct mcp_session *session) {
         ;
 }
 
-static bool step_while_patient(struct mcp_session *session) {
-    return session->stop.deadline && loop_step(&session->loop) == 0;
-}
-
 void session_end(struct mcp_session *session) {
     struct client_call discarding = {0};
-    session->stop.deadline = clock_now() + LAST_WAIT;
-    for (struct task *task = session->tasks; task; task = task->next)
-        task_cancel(task);
+    const struct rpc *rpc = &session->io.rpc;
+    stdio_server_stop(&session->io);
+    FOR_JOBS(struct task, task, rpc)
+    task_cancel(task);
     do
         session_advance(session);
-    while (session->tasks && step_while_patient(session));
-    while (session->tasks)
-        task_end(session->tasks, json_object()); // NOLINT(*Malloc): it unlinks the task
+    while (rpc->calls && stdio_server_linger(&session->io));
+    for (struct task *task; (task = rpc_job_from(rpc->calls));)
+        task_end(task, json_object());
     /* Hanging up would do, but would not wait until nothing is left. */
     if (session->client && client_begin(session->client, &discarding, "discard", NULL) == 0)
-        while (!discarding.is_done && step_while_patient(session))
+        while (!discarding.is_done && stdio_server_linger(&session->io))
             ;
     client_call_free(&discarding);
     drop_sandbox(session);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "agents/mcp/mcp.h"
+#include "api/stdio_server.h"
 #include "ops/captured.h"
 #include "ops/race.h"
-#include "rpc/rpc.h"
 
 /* One tool call. It uses one of `call`, `command` and `race`. */
 struct task {
@@ -24,15 +24,11 @@ struct task {
     struct watch ticker;
     json_int_t ticks;
     char last_line[200];
-
-    struct task *next;
 };
 
 struct mcp_session {
-    struct loop loop;
-    struct rpc rpc;
-    struct watch stop;
-    const struct mcp_terms *terms;
+    struct stdio_server io; /* its calls' jobs are the tasks */
+    const struct mcp_config *config;
     char *program;
     json_t *catalogue; /* the tools, as `tools/list` gives them */
     bool is_initialized;
@@ -42,7 +38,6 @@ struct mcp_session {
     bool is_open, is_lost;
     bool owes_rollback_news; /* only a cancelled call has heard of it */
     char saved[32];          /* the checkpoint that the last fault has left */
-    struct task *tasks;      /* oldest first */
 };
 
 /* Queues the call, and takes a reference to `params` and to `progress_token`, which may be NULL. */

@@ -175,7 +175,7 @@ static int finish_going_back(struct task *task, struct tool_outcome *outcome, st
 
 static int begin_race(struct task *task, struct error *error) {
     struct mcp_session *session = task->session;
-    TRY(race_start(&session->loop, session->client, task->params, task_wake, task, &task->race, error));
+    TRY(race_start(&session->io.loop, session->client, task->params, task_wake, task, &task->race, error));
     race_limit_output(task->race, MAX_RACE_STREAM);
     return 0;
 }
@@ -252,25 +252,25 @@ static int confine_directory(const char *workspace, json_t *params, struct error
     CHECK(path ? path_resolve_in(path, read_no_link, NULL, &place) : -ENOMEM, error, "cannot use 'cwd'");
     if (!path_below(place.path, workspace))
         return refuse(error, "'cwd' must be in the workspace, %s", workspace);
-    CHECK(json_set(params, "cwd", control_word(place.path)), error, "cannot set the working directory");
+    CHECK(json_set(params, "cwd", word_to_json(place.path)), error, "cannot set the working directory");
     return 0;
 }
 
 int tool_translate(const struct mcp_session *session, const struct tool *tool, json_t *arguments,
                    json_t **params, struct error *error) {
-    const struct mcp_terms *terms = session->terms;
+    const struct mcp_config *config = session->config;
     const json_t *description = json_array_get(session->catalogue, tool - tools);
     AUTO_JSON json_t *checked = json_incref(arguments) ?: json_object();
     TRY(checked ? schema_check(json_object_get(description, "inputSchema"), checked, error)
                 : out_of_memory(error));
-    TRY(confine_directory(terms->workspace, checked, error));
+    TRY(confine_directory(config->workspace, checked, error));
     uint64_t timeout = json_integer_value(json_object_get(checked, "timeout_ms")) * MILLISECOND;
-    if (terms->timeout && timeout > terms->timeout)
+    if (config->timeout && timeout > config->timeout)
         return refuse(error,
                       "'timeout_ms' can be at most %ju, the user's limit. For more, ask the user to restart "
                       "the specjail MCP server with a longer --timeout.",
-                      (uintmax_t)(terms->timeout / MILLISECOND));
-    if (terms->never_commits && streq(tool->name, "commit"))
+                      (uintmax_t)(config->timeout / MILLISECOND));
+    if (config->never_commits && streq(tool->name, "commit"))
         return refuse(error, "the user has started this server with --discard, so nothing can be committed");
     *params = TAKE(checked);
     return 0;

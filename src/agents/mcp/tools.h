@@ -19,7 +19,7 @@ struct tool {
 const struct tool *tool_find(const char *name);
 /* The list for `tools/list`, or NULL without memory. */
 json_t *tools_describe(void);
-/* Checks the arguments, which may be NULL, against the tool's schema and the server's terms, and gives the
+/* Checks the arguments, which may be NULL, against the tool's schema and the server's config, and gives the
  * task's params. This is the only way by which a model's words reach the sandbox's supervisor. */
 int tool_translate(const struct mcp_session *session, const struct tool *tool, json_t *arguments,
                    json_t **params, struct error *error);

@@ -41,7 +41,7 @@ class Control:
     def __exit__(self, *_):
         self.socket.close()
 
-    def _read(self, size):
+    def read(self, size):
         data = b""
         while len(data) < size:
             if not (piece := self.socket.recv(size - len(data))):
@@ -51,8 +51,8 @@ class Control:
 
     def answer(self):
         while True:
-            size, kind, *_ = HEADER.unpack(self._read(HEADER.size))
-            payload = self._read(size)
+            size, kind, *_ = HEADER.unpack(self.read(HEADER.size))
+            payload = self.read(size)
             if kind == RETURN:
                 return json.loads(payload)
 

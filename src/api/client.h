@@ -2,7 +2,8 @@
  * no signal handlers, and causes no SIGPIPE. One thread at a time may use a loop and its clients. */
 #pragma once
 
-#include "proto/control.h"
+#include "api/control.h"
+#include "api/failure.h"
 
 struct client;
 
@@ -18,11 +19,12 @@ struct client_call {
     int (*frame)(void *owner, struct frame *frame);
     void *owner;
 
-    bool is_done;       /* it has returned or failed, and its output has been delivered */
-    json_t *result;     /* NULL after a failure */
-    char kind[32];      /* of the failure: one of docs/control.md, or "lost" if the connection broke */
-    struct error error; /* its message */
-    int connection;     /* a socket that came with the result, for client_adopt(); else negative */
+    bool is_done;             /* it has returned or failed, and its output has been delivered */
+    json_t *result;           /* NULL after a failure */
+    enum rpc_failure failure; /* RPC_CLOSED also if the connection broke */
+    struct error error;       /* its message */
+    bool is_from_older_build; /* the answer was not JSON-RPC */
+    int connection;           /* a socket that came with the result, for client_adopt(); else negative */
 
     /* The client's own. */
     struct client *client;
@@ -45,9 +47,9 @@ int client_open(struct loop *loop, const char *program, const struct strings *op
 int client_connect(struct loop *loop, const char *id, struct client **client, struct error *error);
 /* Takes a connected socket over, also on failure. */
 int client_adopt(struct loop *loop, int socket, struct client **client);
-/* For a socket that a resident has been given as its owner's: `opening` is as for client_open(). */
+/* For a socket that a daemon has been given as its owner's: `opening` is as for client_open(). */
 void client_expect_greeting(struct client *client, struct client_call *opening);
-/* Calls that are under way fail as "lost", without `finished`. The resident kills their commands. */
+/* Calls that are under way fail with RPC_CLOSED, without `finished`. The daemon kills their commands. */
 void client_free(struct client *client);
 
 /* `params` stays the caller's, and may be NULL. After a failure the call is done, without `finished`. */
@@ -57,7 +59,7 @@ int client_wait(struct client_call *call);
 /* Both at once. `result` may be NULL. */
 int client_ask(struct client *client, const char *method, json_t *params, json_t **result,
                struct error *error);
-/* If the report of an `exec` with these params is of a failure, adds what the resident can explain of it to
+/* If the report of an `exec` with these params is of a failure, adds what the daemon can explain of it to
  * its events. `output` is the command's error output, or else its other. It waits, as client_ask() does. */
 void client_explain(struct client *client, json_t *params, json_t *report, const char *output, size_t size);
 /* For one who cannot wait: the params of that `explain` call, or NULL if there is nothing to ask. */

@@ -1,8 +1,7 @@
-#include "proto/client.h"
+#include "api/client.h"
 
 #include <signal.h>
 #include <spawn.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 
 #include "base/fd.h"
@@ -40,9 +39,9 @@ static void detach(struct client_call *call) {
     call->is_done = true;
 }
 
-static void set_failure(struct client_call *call, const char *kind, int code, const char *message) {
+static void set_failure(struct client_call *call, enum rpc_failure failure, int code, const char *message) {
     json_decref(TAKE(call->result));
-    snprintf(call->kind, sizeof call->kind, "%s", kind);
+    call->failure = failure;
     error_set(&call->error, code, "%s", message);
 }
 
@@ -136,14 +135,23 @@ static int take_streams(struct client_call *call, struct frame *frame) {
     return 0;
 }
 
+static enum rpc_failure failure_of(const char *kind) {
+    static const enum rpc_failure distinct[] = {RPC_INVALID, RPC_CLOSED, RPC_ROLLED_BACK};
+    FOR_TABLE(failure, distinct)
+        if (streq(rpc_failures[*failure].control_kind, kind))
+            return *failure;
+    return RPC_FAILED;
+}
+
 static void take_return(struct client_call *call, const json_t *message, struct frame *frame) {
     const json_t *failure = json_object_get(message, "error");
     call->result = json_incref(json_object_get(message, "result"));
     if (!call->result)
-        set_failure(call, json_get_text(failure, "kind"), 0, json_get_text(failure, "message"));
+        set_failure(call, failure_of(json_get_text(failure, "kind")), 0, json_get_text(failure, "message"));
     if (frame->streams.count)
         call->connection = fd_take(&frame->streams.fds[0]);
     call->has_returned = true;
+    call->is_from_older_build = !json_object_get(message, "jsonrpc");
     call->waits_for_end = json_is_true(json_object_get(message, "output_follows"));
     stream_close(&call->streams[0]);
     for (int i = 1; i < 3 && !call->waits_for_end; i++)
@@ -169,7 +177,7 @@ static int handle(void *owner, struct frame *frame) {
 }
 
 static void set_lost(struct client_call *call, int status) {
-    set_failure(call, "lost", status == -EPIPE ? 0 : status,
+    set_failure(call, RPC_CLOSED, status == -EPIPE ? 0 : status,
                 status == -EPIPE ? "the sandbox has ended" : "lost touch with the sandbox");
 }
 
@@ -286,8 +294,9 @@ void client_free(struct client *client) {
 }
 
 int client_begin(struct client *client, struct client_call *call, const char *method, json_t *params) {
-    AUTO_JSON json_t *message = json_pack("{ss sO*}", "method", method, "params", params);
     client->last_id = client->last_id + 1 ?: 1;
+    AUTO_JSON json_t *message = json_pack("{ss sI ss sO*}", "jsonrpc", "2.0", "id",
+                                          (json_int_t)client->last_id, "method", method, "params", params);
     attach(client, call, client->last_id);
     int result = control_send(client->link, FRAME_CALL, call->id, message, NULL);
     if (result == 0)
@@ -295,7 +304,7 @@ int client_begin(struct client *client, struct client_call *call, const char *me
     if (link_status(client->link))
         set_lost(call, result);
     else
-        set_failure(call, "invalid", result, "cannot send the request");
+        set_failure(call, RPC_INVALID, result, "cannot send the request");
     detach(call);
     return result;
 }
@@ -308,7 +317,7 @@ int client_wait(struct client_call *call) {
             detach(call);
         }
     }
-    return call->result ? 0 : streq(call->kind, "lost") ? -EPIPE : -EINVAL;
+    return call->result ? 0 : call->failure == RPC_CLOSED ? -EPIPE : -EINVAL;
 }
 
 int client_ask(struct client *client, const char *method, json_t *params, json_t **result,

@@ -1,5 +1,4 @@
-/* A job is an exec, together with the call that waits for it. */
-#include "resident/resident.h"
+#include "daemon/daemon.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -13,12 +12,13 @@
 #define MAX_TIMEOUT_MS (UINT64_C(1000) * 3600 * 24 * 365 * 100)
 /* If init has not killed a command by then, the whole sandbox is ended. */
 #define KILL_PATIENCE (30 * SECOND)
+/* In a call's params: a signal that came before its command had started. */
+#define EARLY_SIGNAL "early_signal"
 #define CLIENT_FLAGS (START_MERGE_OUTPUT | START_RAW_OUTPUT | START_BACKSPACE | START_NO_FLOW_CONTROL)
 
 struct job {
-    struct resident *resident;
-    struct job *next;
-    struct request *request;
+    struct daemon *daemon;
+    struct rpc_call *request;
     struct exec exec;
     struct result result;
     struct strings argv, settings, environment, approved;
@@ -34,7 +34,7 @@ static void job_free(struct job **slot) {
     struct job *job = *slot;
     if (!job)
         return;
-    loop_remove(&job->resident->run.loop, &job->deadline);
+    loop_remove(&job->daemon->run.loop, &job->deadline);
     exec_close(&job->exec);
     result_free(&job->result);
     strings_free(&job->argv);
@@ -47,9 +47,9 @@ static void job_free(struct job **slot) {
 }
 
 static int read_command(struct job *job, struct error *error) {
-    const struct request *request = job->request;
-    TRY(request_words(request, "argv", &job->argv, error)
-            ?: request_word(request, "text", &job->text, error));
+    const struct rpc_call *request = job->request;
+    TRY(param_words(request->params, "argv", &job->argv, error)
+            ?: param_word(request->params, "text", &job->text, error));
     if (!job->text == !job->argv.count)
         return refuse(error, "exec needs either 'argv' or 'text'");
     return job->text && run_wrap_in_shell(&job->argv, job->text) < 0 ? out_of_memory(error) : 0;
@@ -57,11 +57,11 @@ static int read_command(struct job *job, struct error *error) {
 
 static int read_directory(struct job *job, struct error *error) {
     AUTO_FREE char *given = NULL;
-    TRY(request_word(job->request, "cwd", &given, error));
+    TRY(param_word(job->request->params, "cwd", &given, error));
     if (!given)
         return 0;
     /* Its links are the sandbox's to follow. */
-    job->directory = *given == '/' ? TAKE(given) : path_join(job->resident->run.layout.directory, given);
+    job->directory = *given == '/' ? TAKE(given) : path_join(job->daemon->run.layout.directory, given);
     return job->directory ? 0 : out_of_memory(error);
 }
 
@@ -70,12 +70,12 @@ static int read_settings(struct job *job, struct error *error) {
     json_t *given = json_object_get(job->request->params, "env"), *value;
     const char *name;
     if (!json_is_object(given))
-        TRY(request_words(job->request, "env", &job->settings, error));
+        TRY(param_words(job->request->params, "env", &job->settings, error));
     json_object_foreach(given, name, value) {
         AUTO_FREE char *word = NULL;
-        if (strchr(name, '=') || control_read_word(value, &word) < 0)
+        if (strchr(name, '=') || word_from_json(value, &word) < 0)
             return refuse(error, "'env': %.100s must be a name, with text for its value", name);
-        CHECK(strings_addf(&job->settings, "%s=%s", name, word), error, "cannot continue");
+        CHECK(strings_addf(&job->settings, "%s=%s", name, word), error, "cannot read 'env'");
     }
     FOR_EACH(setting, &job->settings) {
         TRY(environment_check(*setting, error));
@@ -88,7 +88,7 @@ static int read_settings(struct job *job, struct error *error) {
 static int make_environment(struct job *job) {
     if (!job->settings.count && !job->directory)
         return 0;
-    FOR_EACH(setting, &job->resident->run.sandbox.environment)
+    FOR_EACH(setting, &job->daemon->run.sandbox.environment)
         TRY(strings_add(&job->environment, *setting));
     if (job->directory)
         TRY(environment_set(&job->environment, "PWD", job->directory));
@@ -100,10 +100,10 @@ static int make_environment(struct job *job) {
 
 static int read_terminal(struct job *job, struct error *error) {
     uint64_t terminal = 0, flags = 0, rows = 0, columns = 0;
-    TRY(request_number(job->request, "terminal", 7, &terminal, error));
-    TRY(request_number(job->request, "flags", UINT8_MAX, &flags, error));
-    TRY(request_number(job->request, "rows", UINT16_MAX, &rows, error));
-    TRY(request_number(job->request, "columns", UINT16_MAX, &columns, error));
+    TRY(param_number(job->request->params, "terminal", 7, &terminal, error));
+    TRY(param_number(job->request->params, "flags", UINT8_MAX, &flags, error));
+    TRY(param_number(job->request->params, "rows", UINT16_MAX, &rows, error));
+    TRY(param_number(job->request->params, "columns", UINT16_MAX, &columns, error));
     job->exec.terminal = terminal;
     job->exec.flags = flags & CLIENT_FLAGS;
     job->exec.window = (struct window){rows, columns};
@@ -111,7 +111,7 @@ static int read_terminal(struct job *job, struct error *error) {
 }
 
 static int check_locks(const struct job *job, uint64_t milliseconds, struct error *error) {
-    const struct policy *policy = job->resident->run.request.policy;
+    const struct policy *policy = job->daemon->run.request.policy;
     char timeout[32];
     snprintf(timeout, sizeof timeout, "%jums", (uintmax_t)milliseconds);
     FOR_EACH(setting, &job->settings)
@@ -120,26 +120,26 @@ static int check_locks(const struct job *job, uint64_t milliseconds, struct erro
 }
 
 static int read_job(struct job *job, struct error *error) {
-    const struct request *request = job->request;
+    const struct rpc_call *request = job->request;
     uint64_t milliseconds = 0;
     TRY(read_command(job, error) ?: read_directory(job, error) ?: read_settings(job, error));
     TRY(read_terminal(job, error)
-            ?: request_number(request, "timeout_ms", MAX_TIMEOUT_MS, &milliseconds, error));
-    TRY(request_flag(request, "changes", &job->wants_changes, error));
-    TRY(request_flag(request, "asks", &job->asks, error)
-            ?: request_flag(request, "refused", &job->was_refused, error));
-    TRY(request_words(request, "approved", &job->approved, error));
+            ?: param_number(request->params, "timeout_ms", MAX_TIMEOUT_MS, &milliseconds, error));
+    TRY(param_flag(request->params, "changes", &job->wants_changes, error));
+    TRY(param_flag(request->params, "asks", &job->asks, error)
+            ?: param_flag(request->params, "refused", &job->was_refused, error));
+    TRY(param_words(request->params, "approved", &job->approved, error));
     TRY(check_locks(job, milliseconds, error));
-    job->timeout = milliseconds * MILLISECOND ?: job->resident->run.sandbox.limits.timeout;
+    job->timeout = milliseconds * MILLISECOND ?: job->daemon->run.sandbox.limits.timeout;
     return make_environment(job) < 0 ? out_of_memory(error) : 0;
 }
 
 /* The gate sees the policy as this command has it. */
 static int judge(const struct job *job, struct judgement *judgement) {
-    const struct run *run = &job->resident->run;
+    const struct run *run = &job->daemon->run;
     struct policy policy = *run->request.policy;
     struct layout layout = run->layout;
-    struct call call = job->resident->call;
+    struct call call = job->daemon->call;
     AUTO(strings_free) struct strings variables = {0};
     FOR_EACH(setting, &policy.environment)
         TRY(strings_add(&variables, *setting));
@@ -168,7 +168,7 @@ static void add_changes(json_t *report, json_t *fields) {
 }
 
 static void conclude(struct job *job) {
-    struct sandbox *sandbox = &job->resident->run.sandbox;
+    struct sandbox *sandbox = &job->daemon->run.sandbox;
     struct result *result = &job->result;
     const struct ending *ending = &job->exec.ending;
     result->ending = *ending;
@@ -194,14 +194,14 @@ static void conclude(struct job *job) {
 
 /* Leaves the report in the request. */
 static void report(struct job *job, json_t *changes) {
-    struct run *run = &job->resident->run;
+    struct run *run = &job->daemon->run;
     struct result *result = &job->result;
     result->disposition = sandbox_is_direct(&run->sandbox) ? DISPOSITION_COMMITTED
                           : run->sandbox.fault             ? DISPOSITION_ROLLED_BACK
                                                            : DISPOSITION_KEPT;
     audit_command(run, result, "exec");
-    if (job->request->caller)
-        fault_add_unseen(job->resident, &result->events);
+    if (job->request->peer)
+        fault_add_unseen(job->daemon, &result->events);
     job->request->result = report_make(run, result);
     if (changes && job->request->result)
         add_changes(job->request->result, changes);
@@ -216,7 +216,7 @@ static int pass_gate(struct job *job, struct error *error) {
     FOR_EACH(question, &judgement->questions)
         is_approved &= strings_contain(&job->approved, *question);
     if (!judgement->denials.count && !is_approved && job->asks)
-        job->request->result = json_pack("{so}", "questions", control_words(&judgement->questions));
+        job->request->result = json_pack("{so}", "questions", words_to_json(&judgement->questions));
     else if (!result_pass_gate(&job->result, job->was_refused, is_approved))
         report(job, NULL);
     else
@@ -229,14 +229,14 @@ static int forward(void *owner, struct frame *frame) {
     struct frame passed = *frame;
     /* Without a terminal, nobody could have it go on. */
     if (frame->type == FRAME_STOPPED && !job->exec.terminal) {
-        sandbox_signal(&job->resident->run.sandbox, &job->exec, SIGCONT);
+        sandbox_signal(&job->daemon->run.sandbox, &job->exec, SIGCONT);
         return 0;
     }
-    if (!job->request->caller)
+    if (!job->request->peer)
         return 0;
-    passed.id = job->request->id;
+    passed.id = json_integer_value(job->request->id);
     frame->streams.count = 0;
-    return link_forward(job->request->caller->link, &passed);
+    return link_forward(connection_of(job->request)->link, &passed);
 }
 
 static void timed_out(void *owner) {
@@ -244,21 +244,19 @@ static void timed_out(void *owner) {
     if (job->exec.ended)
         return;
     job->deadline.deadline = clock_now() + KILL_PATIENCE;
-    sandbox_time_out(&job->resident->run.sandbox, &job->exec, job->timeout);
+    sandbox_time_out(&job->daemon->run.sandbox, &job->exec, job->timeout);
 }
 
-int method_exec(struct resident *resident, struct request *request, struct error *error) {
-    struct sandbox *sandbox = &resident->run.sandbox;
+int method_exec(void *owner, struct rpc_call *request, struct error *error) {
+    struct daemon *daemon = owner;
+    struct sandbox *sandbox = &daemon->run.sandbox;
     AUTO(job_free) struct job *job = malloc(sizeof *job);
     if (!job)
         return out_of_memory(error);
-    *job = (struct job){resident,
-                        resident->jobs,
-                        request,
-                        .exec = {.argv = &job->argv, .forward = forward, .owner = job},
-                        .result = {&job->argv, &job->settings},
-                        .deadline = {.ready = timed_out, .owner = job}};
-    if (!request->caller)
+    *job =
+        (struct job){daemon, request, .exec = {.argv = &job->argv, .forward = forward, .owner = job},
+                     .result = {&job->argv, &job->settings}, .deadline = {.ready = timed_out, .owner = job}};
+    if (!request->peer)
         return 0;
     TRY(read_job(job, error) ?: pass_gate(job, error));
     if (request->result)
@@ -266,21 +264,23 @@ int method_exec(struct resident *resident, struct request *request, struct error
     job->exec.directory = job->directory;
     job->begun = clock_now();
     job->deadline.deadline = job->timeout ? job->begun + (int64_t)job->timeout : 0;
-    CHECK(loop_add(sandbox->in.loop, &job->deadline), error, "cannot continue");
+    CHECK(loop_add(sandbox->in.loop, &job->deadline), error, "cannot time the command");
     TRY(sandbox_start(sandbox, &job->exec, error));
-    if (request->signal)
-        sandbox_signal(sandbox, &job->exec, request->signal);
+    int signal = (int)json_integer_value(json_object_get(request->params, EARLY_SIGNAL));
+    if (signal)
+        sandbox_signal(sandbox, &job->exec, signal);
     request->output_follows = sandbox->in.backend->is_bridged;
-    resident->jobs = TAKE(job);
-    return METHOD_DEFERRED;
+    request->job = TAKE(job);
+    return RPC_TAKEN;
 }
 
-int method_explain(struct resident *resident, struct request *request, struct error *error) {
-    struct sandbox *sandbox = &resident->run.sandbox;
+int method_explain(void *owner, struct rpc_call *request, struct error *error) {
+    struct daemon *daemon = owner;
+    struct sandbox *sandbox = &daemon->run.sandbox;
     AUTO(job_free) struct job *job = calloc(1, sizeof *job);
     if (!job)
         return out_of_memory(error);
-    *job = (struct job){resident, .request = request};
+    *job = (struct job){daemon, .request = request};
     TRY(read_command(job, error));
     const json_t *output = json_object_get(request->params, "output");
     struct events untold = sandbox->events;
@@ -292,106 +292,96 @@ int method_explain(struct resident *resident, struct request *request, struct er
     return request->result ? 0 : out_of_memory(error);
 }
 
-int jobs_control(struct peer *caller, struct frame *frame) {
-    struct resident *resident = caller->resident;
-    struct sandbox *sandbox = &resident->run.sandbox;
+int jobs_control(struct connection *connection, struct frame *frame) {
+    struct daemon *daemon = connection->daemon;
+    struct sandbox *sandbox = &daemon->run.sandbox;
     struct reader payload = frame->payload;
     uint32_t number = read_u32(&payload);
     bool is_signal = frame->type == FRAME_SIGNAL || frame->type == FRAME_SIGNAL_ALL;
     TRY(reader_finish(&payload));
     if (is_signal ? number >= NSIG : frame->type != FRAME_RESIZE)
         return -EBADMSG;
-    for (struct request *request = resident->waiting; request && is_signal; request = request->next)
-        if (request->caller == caller && request->id == frame->id && number != SIGCONT && number != SIGSTOP)
-            request->signal = (int)number;
-    for (struct job *job = resident->jobs; job; job = job->next) {
-        if (job->request->caller != caller || job->request->id != frame->id || job->exec.ended)
-            continue;
-        if (is_signal)
-            sandbox_signal(sandbox, frame->type == FRAME_SIGNAL ? &job->exec : NULL, (int)number);
-        else
-            sandbox_resize(sandbox, &job->exec, window_decode(&frame->payload));
-        break;
-    }
+    AUTO_JSON json_t *id = json_integer(frame->id);
+    struct rpc_call *request = rpc_find(&daemon->rpc, &connection->peer, id);
+    struct job *job = request ? request->job : NULL;
+    if (request && request->is_waiting && is_signal && number != SIGCONT && number != SIGSTOP)
+        return json_set(request->params, EARLY_SIGNAL, json_integer(number));
+    if (job && !job->exec.ended && is_signal)
+        sandbox_signal(sandbox, frame->type == FRAME_SIGNAL ? &job->exec : NULL, (int)number);
+    else if (job && !job->exec.ended)
+        sandbox_resize(sandbox, &job->exec, window_decode(&frame->payload));
     return 0;
 }
 
-void jobs_lose_caller(struct resident *resident, const struct peer *caller) {
-    for (struct job *job = resident->jobs; job; job = job->next) {
-        if (job->request->caller != caller)
-            continue;
-        job->request->caller = NULL;
-        if (!job->exec.ended)
-            sandbox_signal(&resident->run.sandbox, &job->exec, SIGKILL);
-    }
+void job_kill(void *self) {
+    struct job *job = self;
+    if (!job->exec.ended)
+        sandbox_signal(&job->daemon->run.sandbox, &job->exec, SIGKILL);
 }
 
-bool jobs_have_caller(const struct resident *resident) {
-    for (const struct job *job = resident->jobs; job; job = job->next)
-        if (job->request->caller)
-            return true;
+bool jobs_have_caller(const struct daemon *daemon) {
+    FOR_JOBS(const struct job, job, &daemon->rpc)
+    if (job->request->peer)
+        return true;
     return false;
 }
 
-static void find_held_paths(struct resident *resident) {
+static void find_held_paths(struct daemon *daemon) {
     struct error error;
-    if (review_held_paths(resident, &error) < 0)
-        events_add(&resident->run.sandbox.events, EVENT_FILESYSTEM, false, NULL, "%s", error.text);
+    if (changes_find_held(daemon, &error) < 0)
+        events_add(&daemon->run.sandbox.events, EVENT_FILESYSTEM, false, NULL, "%s", error.text);
 }
 
-static json_t *find_changes(struct resident *resident) {
+static json_t *find_changes(struct daemon *daemon) {
     struct error error;
     json_t *fields;
-    if (review_changes(resident, &fields, &error) == 0)
+    if (changes_for_report(daemon, &fields, &error) == 0)
         return fields;
-    events_add(&resident->run.sandbox.events, EVENT_FILESYSTEM, false, NULL, "%s", error.text);
+    events_add(&daemon->run.sandbox.events, EVENT_FILESYSTEM, false, NULL, "%s", error.text);
     return json_pack("{s[ss]}", "truncated_fields", "changes", "patch");
 }
 
-void jobs_conclude(struct resident *resident) {
-    struct sandbox *sandbox = &resident->run.sandbox;
+void jobs_conclude(struct daemon *daemon) {
+    struct sandbox *sandbox = &daemon->run.sandbox;
     AUTO_JSON json_t *changes = NULL;
     bool wants_changes = false, is_heard = false;
     /* Others may end while the changes are looked for, and must wait for a look of their own. */
-    for (struct job *job = resident->jobs; job; job = job->next) {
+    FOR_JOBS(struct job, job, &daemon->rpc) {
         job->is_due = job->exec.ended && !job->is_concluded;
-        is_heard |= job->is_due && job->request->caller;
-        wants_changes |= job->is_due && job->wants_changes && job->request->caller;
+        is_heard |= job->is_due && job->request->peer;
+        wants_changes |= job->is_due && job->wants_changes && job->request->peer;
         if (job->is_due)
             sandbox_forget(sandbox, &job->exec);
     }
     bool had_link = sandbox->link;
     if (wants_changes && !(had_link && sandbox->fault))
-        changes = find_changes(resident);
+        changes = find_changes(daemon);
     if (is_heard && sandbox_is_direct(sandbox) && !(had_link && sandbox->fault))
-        find_held_paths(resident);
+        find_held_paths(daemon);
     /* A fault that has come to light only now is theirs too, once the processes have gone. */
     if (had_link && sandbox->fault)
         return;
-    for (struct job *job = resident->jobs; job; job = job->next)
-        if (job->is_due) {
-            conclude(job);
-            report(job, job->wants_changes ? changes : NULL);
-        }
+    FOR_JOBS(struct job, job, &daemon->rpc)
+    if (job->is_due) {
+        conclude(job);
+        report(job, job->wants_changes ? changes : NULL);
+    }
 }
 
-void jobs_amend(struct resident *resident, json_t *fields) {
-    for (struct job *job = resident->jobs; job; job = job->next)
-        json_object_update(job->request->result, fields);
+void jobs_amend(struct daemon *daemon, json_t *fields) {
+    FOR_JOBS(struct job, job, &daemon->rpc)
+    json_object_update(job->request->result, fields);
 }
 
-bool jobs_answer(struct resident *resident) {
-    struct error error;
+bool jobs_answer(struct daemon *daemon) {
     bool has_more = false;
-    for (struct job **place = &resident->jobs; *place;) {
-        if (!(*place)->is_concluded) {
-            has_more |= (*place)->exec.ended;
-            place = &(*place)->next;
+    for (struct job *job = rpc_job_from(daemon->rpc.calls), *next; job; job = next) {
+        next = rpc_job_from(job->request->next);
+        has_more |= job->exec.ended && !job->is_concluded;
+        if (!job->is_concluded)
             continue;
-        }
-        AUTO(job_free) struct job *job = *place;
-        *place = job->next;
-        request_answer(job->request, job->request->result ? 0 : out_of_memory(&error), &error);
+        rpc_answer(job->request, TAKE(job->request->result));
+        job_free(&job);
     }
     return has_more;
 }

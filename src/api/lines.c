@@ -1,4 +1,4 @@
-#include "rpc/lines.h"
+#include "api/lines.h"
 
 #include <limits.h>
 #include <sys/socket.h>

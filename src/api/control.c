@@ -1,11 +1,10 @@
-#include "proto/control.h"
+#include "api/control.h"
 
 #include <stdio.h>
 
 #include "base/fd.h"
 #include "base/scratch_base.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/tree.h"
 
 #ifndef SO_PEERPIDFD
@@ -140,50 +139,4 @@ int control_parse(struct buffer *parts, const struct frame *frame, json_t **mess
         return -EBADMSG;
     *message = TAKE(parsed);
     return 1;
-}
-
-json_t *control_word(const char *text) {
-    size_t size = strlen(text);
-    if (utf8_valid(text, size))
-        return json_string(text);
-    AUTO_JSON json_t *bytes = json_array();
-    for (size_t i = 0; i < size; i++)
-        if (json_append(bytes, json_integer((unsigned char)text[i])) < 0)
-            return NULL;
-    return TAKE(bytes);
-}
-
-json_t *control_words(const struct strings *words) {
-    AUTO_JSON json_t *array = json_array();
-    FOR_EACH(word, words)
-        if (json_append(array, control_word(*word)) < 0)
-            return NULL;
-    return TAKE(array);
-}
-
-int control_read_word(const json_t *value, char **text) {
-    AUTO(buffer_free) struct buffer word = {0};
-    if (json_is_string(value))
-        buffer_add(&word, json_string_value(value), json_string_length(value));
-    else if (!json_is_array(value))
-        return -EINVAL;
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        json_int_t byte = json_integer_value(json_array_get(value, i));
-        buffer_put_u8(&word, byte > 0 && byte <= UINT8_MAX ? byte : 0);
-    }
-    TRY(buffer_status(&word));
-    if (strlen(buffer_text(&word)) != word.size)
-        return -EINVAL;
-    return (*text = strdup(buffer_text(&word))) ? 0 : -ENOMEM;
-}
-
-int control_read_words(const json_t *array, struct strings *words) {
-    if (!json_is_array(array))
-        return -EINVAL;
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        char *word;
-        TRY(control_read_word(json_array_get(array, i), &word));
-        TRY(strings_take(words, word));
-    }
-    return 0;
 }

@@ -1,12 +1,12 @@
 /* The changes of a sandbox that goes on. */
-#include "resident/resident.h"
+#include "daemon/daemon.h"
 
 #include <sys/mman.h>
 
 #include "base/tree.h"
 #include "changes/inspector.h"
 #include "changes/patch.h"
-#include "resident/fingerprint.h"
+#include "daemon/fingerprint.h"
 #include "sandbox/freeze.h"
 #include "sandbox/report.h"
 
@@ -35,14 +35,14 @@ static bool has_nothing_to_show(const struct run *run) {
 
 /* A background process can take a file away between two looks at it. It is frozen only if that has happened.
  */
-static int look(struct resident *resident, errand *work, void *context, json_t **result,
+static int look(struct daemon *daemon, worker_function *work, void *context, json_t **result,
                 struct error *error) {
-    struct sandbox *sandbox = &resident->run.sandbox;
-    if (errand_run(resident, work, context, result, error) == 0)
+    struct sandbox *sandbox = &daemon->run.sandbox;
+    if (worker_run(daemon, work, context, result, error) == 0)
         return 0;
     if (sandbox->link && !sandbox->fault)
         TRY(sandbox_freeze(sandbox, error));
-    int status = errand_run(resident, work, context, result, error);
+    int status = worker_run(daemon, work, context, result, error);
     sandbox_thaw(sandbox);
     return status;
 }
@@ -51,7 +51,7 @@ static int mark_cut(json_t *fields, const char *name) {
     return json_append(json_object_get(fields, "truncated_fields"), json_string(name));
 }
 
-int review_list(const struct run *run, json_t *fields) {
+int changes_list(const struct run *run, json_t *fields) {
     bool cut = false;
     TRY(json_set(fields, "truncated_fields", json_array()));
     TRY(json_set(fields, "changes", report_changes(&run->changes.manifest, MAX_CHANGE_BYTES, &cut)));
@@ -65,81 +65,81 @@ static int set_patch(const struct run *run, json_t *fields) {
     return capture_is_cut(&run->patch) || run->patch_is_partial ? mark_cut(fields, "patch") : 0;
 }
 
-static int list_changes(struct resident *resident, void *with_patch, json_t *fields, struct error *error) {
-    struct run *run = &resident->run;
+static int list_changes(struct daemon *daemon, void *with_patch, json_t *fields, struct error *error) {
+    struct run *run = &daemon->run;
     TRY(run_find_changes(run, true, &run->result, error));
     if (with_patch)
         run_make_patch(run);
-    return (review_list(run, fields)
+    return (changes_list(run, fields)
                 ?: with_patch ? set_patch(run, fields)
                               : 0) < 0
                ? out_of_memory(error)
                : 0;
 }
 
-int review_changes(struct resident *resident, json_t **fields, struct error *error) {
-    if (has_nothing_to_show(&resident->run))
+int changes_for_report(struct daemon *daemon, json_t **fields, struct error *error) {
+    if (has_nothing_to_show(&daemon->run))
         return (*fields = json_object()) ? 0 : out_of_memory(error);
-    uint64_t fingerprint = fingerprint_take(&resident->run.sandbox);
-    if (!resident->reviewed || !fingerprint || fingerprint != resident->fingerprint) {
-        json_decref(TAKE(resident->reviewed));
-        TRY(look(resident, list_changes, "with the patch", &resident->reviewed, error));
-        resident->fingerprint = fingerprint;
+    uint64_t fingerprint = fingerprint_take(&daemon->run.sandbox);
+    if (!daemon->last_changes || !fingerprint || fingerprint != daemon->fingerprint) {
+        json_decref(TAKE(daemon->last_changes));
+        TRY(look(daemon, list_changes, "with the patch", &daemon->last_changes, error));
+        daemon->fingerprint = fingerprint;
     }
-    *fields = json_incref(resident->reviewed);
+    *fields = json_incref(daemon->last_changes);
     return 0;
 }
 
-static int list_held_paths(struct resident *resident, void *context, json_t *fields, struct error *error) {
+static int list_held_paths(struct daemon *daemon, void *context, json_t *fields, struct error *error) {
     AUTO(result_free) struct result result = {0};
-    TRY(run_find_changes(&resident->run, true, &result, error));
+    TRY(run_find_changes(&daemon->run, true, &result, error));
     return json_set(fields, "events", events_json(&result.events)) < 0 ? out_of_memory(error) : 0;
 }
 
-int review_held_paths(struct resident *resident, struct error *error) {
+int changes_find_held(struct daemon *daemon, struct error *error) {
     AUTO_JSON json_t *found = NULL;
-    AUTO(strings_free) struct strings before = resident->held_told;
-    resident->held_told = (struct strings){0};
-    TRY(look(resident, list_held_paths, NULL, &found, error));
+    AUTO(strings_free) struct strings before = daemon->held_told;
+    daemon->held_told = (struct strings){0};
+    TRY(look(daemon, list_held_paths, NULL, &found, error));
     const json_t *events = json_object_get(found, "events");
     for (size_t i = 0; i < json_array_size(events); i++) {
         const json_t *event = json_array_get(events, i);
         const char *detail = json_get_text(event, "detail");
         if (!strings_contain(&before, detail))
-            events_add(&resident->run.sandbox.events, EVENT_GATE, false,
+            events_add(&daemon->run.sandbox.events, EVENT_GATE, false,
                        json_string_value(json_object_get(event, "hint")), "%s", detail);
-        CHECK(strings_add(&resident->held_told, detail), error, "cannot continue");
+        CHECK(strings_add(&daemon->held_told, detail), error, "cannot note a held path");
     }
     return 0;
 }
 
-int method_changes(struct resident *resident, struct request *request, struct error *error) {
-    TRY(fault_tell(resident, request, error));
-    if (!has_nothing_to_show(&resident->run))
-        return look(resident, list_changes, NULL, &request->result, error);
-    request->result = json_pack("{s[] s[]}", "changes", "truncated_fields");
-    return request->result ? 0 : out_of_memory(error);
+int method_changes(void *owner, struct rpc_call *request, struct error *error) {
+    struct daemon *daemon = owner;
+    TRY(fault_tell(daemon, request, error));
+    if (!has_nothing_to_show(&daemon->run))
+        return look(daemon, list_changes, NULL, &request->result, error);
+    return rpc_set_result(request, json_pack("{s[] s[]}", "changes", "truncated_fields"), error);
 }
 
-int review_find_paths(const struct manifest *manifest, const struct strings *given, struct strings *paths,
-                      struct error *error) {
+int changes_find_paths(const struct manifest *manifest, const struct strings *given, struct strings *paths,
+                       struct error *error) {
     FOR_EACH(name, given) {
         AUTO(resolved_free) struct resolved place = {0};
         AUTO_FREE char *path = **name == '/' ? strdup(*name) : path_join(manifest->items[0].name, *name);
         if (!path || !**name || path_resolve_in(path, read_no_link, NULL, &place) < 0 ||
             manifest_find(manifest, place.path, NULL) == NO_ENTRY)
             return refuse(error, "the sandbox has no change at '%s'", *name);
-        CHECK(strings_add(paths, place.path), error, "cannot continue");
+        CHECK(strings_add(paths, place.path), error, "cannot list the paths");
     }
     return 0;
 }
 
-static int make_diff(struct resident *resident, void *given, json_t *fields, struct error *error) {
-    struct run *run = &resident->run;
+static int make_diff(struct daemon *daemon, void *given, json_t *fields, struct error *error) {
+    struct run *run = &daemon->run;
     const struct manifest *manifest = &run->changes.manifest;
     AUTO(strings_free) struct strings paths = {0};
     TRY(run_find_changes(run, true, &run->result, error)
-            ?: review_find_paths(manifest, given, &paths, error));
+            ?: changes_find_paths(manifest, given, &paths, error));
     AUTO_FREE bool *chosen = calloc(manifest->count, sizeof *chosen);
     struct patch_scope scope = {.chosen = paths.count ? chosen : NULL};
     if (!chosen)
@@ -160,34 +160,36 @@ static int make_diff(struct resident *resident, void *given, json_t *fields, str
                : 0;
 }
 
-static int check_can_show(struct resident *resident, struct request *request, struct error *error) {
-    if (sandbox_is_direct(&resident->run.sandbox))
+static int check_can_show(struct daemon *daemon, struct rpc_call *request, struct error *error) {
+    if (sandbox_is_direct(&daemon->run.sandbox))
         return refuse(error, "--workspace-mode direct writes through, so there is no diff");
-    return fault_tell(resident, request, error);
+    return fault_tell(daemon, request, error);
 }
 
-int method_diff(struct resident *resident, struct request *request, struct error *error) {
+int method_diff(void *owner, struct rpc_call *request, struct error *error) {
+    struct daemon *daemon = owner;
     AUTO(strings_free) struct strings given = {0};
-    TRY(request_words(request, "paths", &given, error) ?: check_can_show(resident, request, error));
-    return look(resident, make_diff, &given, &request->result, error);
+    TRY(param_words(request->params, "paths", &given, error) ?: check_can_show(daemon, request, error));
+    return look(daemon, make_diff, &given, &request->result, error);
 }
 
-static int write_manifest(struct resident *resident, void *file, json_t *fields, struct error *error) {
+static int write_manifest(struct daemon *daemon, void *file, json_t *fields, struct error *error) {
     AUTO(buffer_free) struct buffer bytes = {0};
-    TRY(run_find_changes(&resident->run, true, &resident->run.result, error));
-    manifest_encode(&bytes, &resident->run.changes.manifest);
+    TRY(run_find_changes(&daemon->run, true, &daemon->run.result, error));
+    manifest_encode(&bytes, &daemon->run.changes.manifest);
     CHECK(buffer_status(&bytes) ?: write_all(*(int *)file, bytes.data, bytes.size)
-              ?: json_set(fields, "scratch", control_word(resident->run.group.scratch.path)),
+              ?: json_set(fields, "scratch", word_to_json(daemon->run.group.scratch.path)),
           error, "cannot pass the changes on");
     return 0;
 }
 
-int method_manifest(struct resident *resident, struct request *request, struct error *error) {
-    TRY(check_can_show(resident, request, error));
+int method_manifest(void *owner, struct rpc_call *request, struct error *error) {
+    struct daemon *daemon = owner;
+    TRY(check_can_show(daemon, request, error));
     AUTO_CLOSE int file = sys(memfd_create("manifest", MFD_CLOEXEC));
     CHECK(file, error, "cannot pass the changes on");
-    TRY(look(resident, write_manifest, &file, &request->result, error));
+    TRY(look(daemon, write_manifest, &file, &request->result, error));
     lseek(file, 0, SEEK_SET);
-    request->streams = (struct streams){{fd_take(&file)}, .count = 1};
+    request->fd = fd_take(&file);
     return 0;
 }

@@ -1,4 +1,4 @@
-#include "resident/resident.h"
+#include "daemon/daemon.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -20,11 +20,11 @@ static void take_more(void *owner) {
         listening->watch.events = 0;
 }
 
-json_t *errand_hear(struct resident *resident, int fd, bool yields) {
-    struct run *run = &resident->run;
+json_t *daemon_read_json(struct daemon *daemon, int fd, bool yields) {
+    struct run *run = &daemon->run;
     struct listening listening = {{fd, POLLIN, .ready = take_more, .owner = &listening}};
     if (loop_add(&run->loop, &listening.watch) == 0)
-        while (listening.watch.events && !(yields && resident->is_ending))
+        while (listening.watch.events && !(yields && daemon->is_ending))
             sandbox_step(&run->sandbox);
     loop_remove(&run->loop, &listening.watch);
     json_t *heard = json_loadb(buffer_text(&listening.text), listening.text.size, JSON_ALLOW_NUL, NULL);
@@ -32,33 +32,35 @@ json_t *errand_hear(struct resident *resident, int fd, bool yields) {
     return heard;
 }
 
-static _Noreturn void do_errand(struct resident *resident, errand *work, void *context, int answer) {
-    struct error error = {"cannot continue"};
+static _Noreturn void run_worker(struct daemon *daemon, worker_function *work, void *context, int answer) {
+    struct error error = {"the worker is out of memory"};
     json_t *object = json_object();
-    int result = object ? work(resident, context, object, &error) : -ENOMEM;
+    int result = object ? work(daemon, context, object, &error) : -ENOMEM;
     if (result < 0)
         object = json_pack("{si so}", "errno", -result, "message", json_text(error.text));
     char *text = json_dumps(object, JSON_COMPACT);
     _exit(!text || write_all(answer, text, strlen(text)) < 0);
 }
 
-int errand_run(struct resident *resident, errand *work, void *context, json_t **result, struct error *error) {
+int worker_run(struct daemon *daemon, worker_function *work, void *context, json_t **result,
+               struct error *error) {
     int ends[2];
-    CHECK(sys(pipe2(ends, O_CLOEXEC)), error, "cannot start a helper");
+    CHECK(sys(pipe2(ends, O_CLOEXEC)), error, "cannot start the sandbox's worker");
     pid_t parent = getpid(), pid = sys(fork());
     if (pid == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
         _exit(EXIT_FAILURE);
     if (pid == 0)
-        do_errand(resident, work, context, ends[1]);
+        run_worker(daemon, work, context, ends[1]);
     close(ends[1]);
     int failure = MIN(pid, 0);
-    AUTO_JSON json_t *object = failure ? NULL : errand_hear(resident, ends[0], false);
+    AUTO_JSON json_t *object = failure ? NULL : daemon_read_json(daemon, ends[0], false);
     close(ends[0]);
     process_end(&pid);
-    CHECK(failure, error, "cannot start a helper");
+    CHECK(failure, error, "cannot start the sandbox's worker");
     int code = object ? (int)json_integer_value(json_object_get(object, "errno")) : ECANCELED;
     if (code)
-        error_set(error, 0, "%s", object ? json_get_text(object, "message") : "a helper was killed");
+        error_set(error, 0, "%s",
+                  object ? json_get_text(object, "message") : "the sandbox's worker was killed");
     else
         *result = TAKE(object);
     return -code;

@@ -2,8 +2,7 @@
  * JSON in its frames. docs/control.md describes the protocol. */
 #pragma once
 
-#include "base/error.h"
-#include "base/json.h"
+#include "api/params.h"
 #include "proto/link.h"
 
 #define CONTROL_VERSION 1
@@ -24,11 +23,3 @@ int control_send(struct link *link, enum frame_type type, uint32_t id, const jso
                  struct streams *streams);
 /* Gathers a message's frames in `parts`. Returns 1 with the object once it is whole, else 0. */
 int control_parse(struct buffer *parts, const struct frame *frame, json_t **message);
-
-/* A string that holds any bytes: JSON text if they are UTF-8, else an array of numbers. NULL without memory.
- */
-json_t *control_word(const char *text);
-json_t *control_words(const struct strings *words);
-/* The way back. -EINVAL for anything else, and for a NUL. */
-int control_read_word(const json_t *value, char **text);
-int control_read_words(const json_t *array, struct strings *words);

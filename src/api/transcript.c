@@ -1,4 +1,4 @@
-#include "proto/transcript.h"
+#include "api/transcript.h"
 
 void transcript_add(struct transcript *transcript, int stream, const char *data, size_t size) {
     struct capture *capture = &transcript->streams[stream - 1];

@@ -1,4 +1,4 @@
-#include "resident/fingerprint.h"
+#include "daemon/fingerprint.h"
 
 #include "base/text.h"
 #include "base/tree.h"

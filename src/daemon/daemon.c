@@ -1,0 +1,214 @@
+#include "daemon/daemon.h"
+
+#include "base/dispose.h"
+#include "base/process.h"
+#include "policy/units.h"
+#include "sandbox/audit.h"
+#include "sandbox/freeze.h"
+
+#define READY_TIMEOUT (600 * SECOND)
+
+static void do_nothing(void *owner) {
+}
+
+static bool is_ready(const struct sandbox *sandbox) {
+    return sandbox->is_confined || sandbox->fault;
+}
+
+void daemon_step_until(struct sandbox *sandbox, bool (*holds)(const struct sandbox *), int64_t patience) {
+    struct watch timer = {.deadline = clock_now() + patience, .ready = do_nothing};
+    if (loop_add(sandbox->in.loop, &timer) == 0)
+        while (timer.deadline && !holds(sandbox))
+            sandbox_step(sandbox);
+    loop_remove(sandbox->in.loop, &timer);
+}
+
+static int await_ready(struct sandbox *sandbox, struct error *error) {
+    daemon_step_until(sandbox, is_ready, READY_TIMEOUT);
+    if (sandbox->fault == OUTCOME_ERROR)
+        return refuse(error, "%s", sandbox->error.text);
+    if (sandbox->fault)
+        return refuse(error, "the sandbox cannot start: %s",
+                      sandbox->events.count ? sandbox->events.items[sandbox->events.count - 1].detail : "");
+    if (!sandbox->is_confined)
+        return refuse(error, "the sandbox was not ready after %s", format_duration(READY_TIMEOUT).text);
+    watchdog_set_idle(sandbox->watchdog, true);
+    return 0;
+}
+
+static void signalled(void *owner) {
+    struct daemon *daemon = owner;
+    daemon->signals.events = 0;
+    daemon->is_ending = daemon->got_signal = true;
+    error_set(&daemon->end_reason, 0, "the sandbox's daemon was told to end");
+}
+
+static int watch_signals(struct daemon *daemon) {
+    int fd = ending_signals_open();
+    TRY(fd);
+    daemon->signals = (struct watch){fd, POLLIN, .ready = signalled, .owner = daemon};
+    return loop_add(&daemon->run.loop, &daemon->signals);
+}
+
+static void idled(void *owner) {
+    struct daemon *daemon = owner;
+    if (!rpc_next_waiting(&daemon->rpc) && !daemon->is_in_method)
+        daemon->is_ending = daemon->is_idle = true;
+}
+
+static void hold_mounts(void *owner) {
+    struct daemon *daemon = owner;
+    if (daemon_has_jobs(daemon) && !daemon->is_in_method)
+        daemon->mounts.fd =
+            dispose_hold_mounts(daemon->run.sandbox.jail.pid, daemon->run.layout.roots.items[0]);
+}
+
+/* A layer that outlives the sandbox must be unmounted before its next use. */
+static bool should_hold_mounts(const struct daemon *daemon) {
+    const struct run *run = &daemon->run;
+    return daemon_has_jobs(daemon) && daemon->mounts.fd < 0 && !sandbox_is_direct(&run->sandbox) &&
+           !run->group.cache_path && !run->request.policy->group;
+}
+
+void daemon_release_mounts(struct daemon *daemon) {
+    fd_close(&daemon->mounts.fd);
+    daemon->mounts.deadline = 0;
+}
+
+int daemon_begin(struct daemon *daemon, struct error *error) {
+    struct run *run = &daemon->run;
+    keep_user_namespace();
+    methods_install(daemon);
+    fd_set_limit(FD_LIMIT_MOST);
+    daemon->call = run_call(run);
+    daemon->idle = (struct watch){.ready = idled, .owner = daemon};
+    daemon->mounts = (struct watch){.fd = -EBADF, .ready = hold_mounts, .owner = daemon};
+    CHECK(watch_signals(daemon) ?: loop_add(&run->loop, &daemon->idle) ?: loop_add(&run->loop, &daemon->mounts), error,
+          "cannot watch for signals");
+    TRY(await_ready(&run->sandbox, error));
+    CHECK(connections_listen(daemon), error, "cannot listen in %s", run->group.scratch.path);
+    json_decref(daemon->description);
+    if (!(daemon->description = audit_describe(run, &run->result)))
+        return out_of_memory(error);
+    audit_command(run, &run->result, "open");
+    return 0;
+}
+
+void daemon_greet(struct daemon *daemon, int socket, const struct error *failure) {
+    struct connection *owner = connections_add(daemon, socket);
+    struct rpc_call *request = owner ? rpc_add_call(&daemon->rpc, &owner->peer, json_integer(0)) : NULL;
+    daemon->is_ending |= failure || !request;
+    if (!request)
+        return;
+    owner->is_owner = true;
+    /* Without a policy, it was the options that were refused. */
+    if (failure)
+        rpc_fail(request, daemon->run.request.policy ? RPC_FAILED : RPC_INVALID, failure->text, NULL);
+    else
+        rpc_answer(request, daemon_describe(daemon));
+}
+
+int daemon_resume(struct daemon *daemon, int rebuilt, struct error *error) {
+    struct sandbox *sandbox = &daemon->run.sandbox;
+    /* A refusal has left the sandbox as it was. */
+    if (rebuilt < 0 && sandbox->link && !sandbox->fault)
+        return rebuilt;
+    int result = rebuilt < 0 ? rebuilt : await_ready(sandbox, error);
+    if (result < 0) {
+        error_prefix(error, "the sandbox has ended, since it could not be built anew");
+        daemon->end_reason = *error;
+        daemon->is_ending = true;
+        daemon->is_idle = daemon->got_signal = false;
+    }
+    return result;
+}
+
+static void end_now(struct sandbox *sandbox) {
+    if (sandbox->link)
+        link_receive_now(sandbox->link);
+    sandbox_end(sandbox);
+    sandbox_settle(sandbox);
+}
+
+int daemon_end_processes(struct daemon *daemon, struct error *error) {
+    struct sandbox *sandbox = &daemon->run.sandbox;
+    /* Another kernel may still hold what a background process wrote. */
+    if (sandbox->in.backend->is_bridged && !sandbox->fault && sandbox_freeze(sandbox, error) < 0 &&
+        !sandbox->fault)
+        return -EIO;
+    end_now(sandbox);
+    return 0;
+}
+
+int daemon_stop(struct daemon *daemon, struct rpc_call *request, struct error *error) {
+    TRY(daemon_end_processes(daemon, error));
+    if (daemon->run.sandbox.fault) {
+        fault_recover(daemon, true);
+        return fault_tell(daemon, request, error);
+    }
+    jobs_conclude(daemon);
+    jobs_answer(daemon);
+    return 0;
+}
+
+void daemon_end(struct daemon *daemon) {
+    struct run *run = &daemon->run;
+    daemon->is_ending = true;
+    if (daemon->listener.ready)
+        fd_close(&daemon->listener.fd);
+    daemon->listener.events = 0;
+    if (!run->sandbox.in.loop)
+        return;
+    /* What outlives the sandbox must not escape a fault by its end. */
+    if (daemon->description && run->sandbox.link && (run->group.cache_path || run->request.policy->group))
+        end_now(&run->sandbox);
+    sandbox_end(&run->sandbox);
+    if (daemon->description && run->sandbox.fault)
+        group_drop_cache(&run->group);
+    jobs_conclude(daemon);
+    if (daemon->description && !daemon->is_finished)
+        audit_action(run->request.state, "discard", run->group.scratch.id, run->layout.roots.items[0],
+                     sandbox_is_direct(&run->sandbox) ? "committed" : "discarded", 0);
+    run_dismantle(run);
+    jobs_answer(daemon);
+}
+
+void daemon_serve(struct daemon *daemon) {
+    struct sandbox *sandbox = &daemon->run.sandbox;
+    while (!daemon->is_ending) {
+        if (!sandbox->fault)
+            jobs_conclude(daemon);
+        bool has_more = jobs_answer(daemon);
+        if (daemon_has_jobs(daemon))
+            daemon->idle.deadline = 0;
+        else if (daemon->idle_timeout && !daemon->idle.deadline)
+            daemon->idle.deadline = clock_now() + (int64_t)daemon->idle_timeout;
+        if (!daemon->mounts.deadline && should_hold_mounts(daemon))
+            daemon->mounts.deadline = clock_now() + HOLD_MOUNTS_AFTER;
+
+        if (sandbox->fault && !daemon->is_stalled)
+            fault_recover(daemon, false);
+        else if (rpc_next_waiting(&daemon->rpc))
+            methods_dispatch(daemon, rpc_next_waiting(&daemon->rpc));
+        else if (!daemon->is_ending && !has_more)
+            sandbox_step(sandbox);
+        if ((daemon->is_idle || daemon->got_signal) && sandbox->in.loop)
+            daemon_keep_before_end(daemon);
+    }
+}
+
+void daemon_close(struct daemon *daemon) {
+    daemon_end(daemon);
+    run_dismantle(&daemon->run);
+    connections_close(daemon);
+    drains_free(&daemon->drains);
+    if (daemon->signals.ready)
+        fd_close(&daemon->signals.fd);
+    events_free(&daemon->unseen);
+    checkpoints_free(&daemon->checkpoints);
+    strings_free(&daemon->forks);
+    strings_free(&daemon->held_told);
+    json_decref(daemon->description);
+    json_decref(daemon->last_changes);
+    run_close(&daemon->run);
+}

@@ -1,0 +1,185 @@
+/* The daemon of an open sandbox: a run without a command of its own, which serves the calls of
+ * docs/control.md.
+ *
+ * The loop's callbacks only queue calls. Their methods run one at a time outside it, and so may turn it. The
+ * daemon never leaves its user namespace; what may need override_own_modes() is done by a worker. */
+#pragma once
+
+#include "api/control.h"
+#include "api/rpc.h"
+#include "base/drain.h"
+#include "sandbox/checkpoints.h"
+#include "sandbox/finish.h"
+
+#define DAEMON_IDLE_TIMEOUT (3600 * SECOND)
+#define DAEMON_MAX_CONNECTIONS 512
+#define DAEMON_MAX_CALLS 4096
+
+struct connection {
+    struct rpc_peer peer; /* first, so that it leads to the connection */
+    struct daemon *daemon;
+    struct connection *next;
+    struct link *link;
+    struct watch broken;
+    struct buffer parts;
+    bool is_owner;   /* the sandbox ends when it goes */
+    bool is_surplus; /* it came past the limit, and its calls are refused until there is room */
+};
+
+/* NULL once it has gone. */
+static inline struct connection *connection_of(const struct rpc_call *request) {
+    return (struct connection *)request->peer;
+}
+
+/* Where the files that a fault has rolled back are. One of the two at most is not empty. */
+struct rescue {
+    char checkpoint[CHECKPOINT_MAX_NAME + 1];
+    char kept[ID_LENGTH + 1];
+};
+
+struct daemon {
+    struct run run;
+    struct checkpoints checkpoints;
+    char parent[ID_LENGTH + 1]; /* of a fork; else empty */
+    struct strings forks;       /* the ids of all that it has had */
+    uint64_t idle_timeout;      /* 0 for none */
+    json_t *description; /* as audit_describe() gave it at the start; NULL until the sandbox is ready */
+    struct call call;    /* what the gate is told of every command */
+
+    struct watch listener, signals, idle;
+    /* From dispose_hold_mounts(). It is left open, so that our own exit unmounts what was discarded. */
+    struct watch mounts;
+    struct connection *connections;
+    size_t connection_count;
+    struct rpc rpc;    /* the jobs of its calls are the execs */
+    bool is_in_method; /* the loop is being turned from one */
+    struct drains drains;
+
+    struct rescue rescue; /* of the last fault */
+    /* A fault that struck while no command ran, and that nobody has been told of. */
+    enum outcome unseen_fault;
+    struct events unseen;
+    bool is_stalled; /* after a fault its files could not be saved, so it has not gone back */
+
+    struct strings held_told;      /* in direct mode: the events of held paths that a command has reported */
+    json_t *last_changes;          /* what changes_for_report() found last, or NULL */
+    uint64_t fingerprint;          /* of the layers before that */
+    char kept_copy[ID_LENGTH + 1]; /* of changes that a commit could not land, and that are still here */
+
+    bool is_finished; /* the audit log says what became of the changes */
+    bool is_ending;
+    bool is_idle, got_signal; /* why it is ending, if no client has asked for that */
+    struct error end_reason;  /* for the calls that are cut short; may be empty */
+};
+
+static inline bool daemon_has_jobs(const struct daemon *daemon) {
+    return rpc_job_from(daemon->rpc.calls);
+}
+
+/* daemon.c */
+
+/* For a daemon whose `run` has its sandbox open: waits until that is ready, and listens. */
+int daemon_begin(struct daemon *daemon, struct error *error);
+/* Answers `info`, or `failure` unless that is NULL, as call 0 on a socket, which it takes over. The sandbox
+ * ends with that connection, unless it calls `detach`. */
+void daemon_greet(struct daemon *daemon, int socket, const struct error *failure);
+/* Returns when the sandbox has ended. */
+void daemon_serve(struct daemon *daemon);
+/* Due whatever has happened since run_prepare(). */
+void daemon_close(struct daemon *daemon);
+
+/* Turns the loop until the condition holds, or for `patience` at most. */
+void daemon_step_until(struct sandbox *sandbox, bool (*holds)(const struct sandbox *), int64_t patience);
+/* Ends every process. A fault that init or the network has yet to tell of still counts. */
+int daemon_end_processes(struct daemon *daemon, struct error *error);
+/* The same, and answers their execs. If that brings a fault to light, the sandbox is rolled back and it
+ * fails. Otherwise the caller must end the daemon, or build the jail anew and call daemon_resume(). */
+int daemon_stop(struct daemon *daemon, struct rpc_call *request, struct error *error);
+/* `rebuilt` is the result of a call of sandbox/checkpoints.h. If the sandbox cannot go on, the daemon ends.
+ */
+int daemon_resume(struct daemon *daemon, int rebuilt, struct error *error);
+/* Removes the sandbox from the host. The calls under way still get their answers. */
+void daemon_end(struct daemon *daemon);
+/* Due before anything that ends the jail and goes on to use its layers. */
+void daemon_release_mounts(struct daemon *daemon);
+
+/* faults.c */
+
+/* Answers the commands that the fault has ended, saves the files, and goes back to the last checkpoint.
+ * `concerns_call` says that the call in hand must hear of the fault too. */
+void fault_recover(struct daemon *daemon, bool concerns_call);
+/* For a stalled sandbox: tries again. */
+int fault_retry(struct daemon *daemon, struct error *error);
+/* Fails, once, if the sandbox was rolled back without anybody's knowing. */
+int fault_tell(struct daemon *daemon, struct rpc_call *request, struct error *error);
+/* The same news, as events of the next command. */
+void fault_add_unseen(struct daemon *daemon, struct events *events);
+
+/* connections.c */
+
+int connections_listen(struct daemon *daemon);
+/* Takes `socket` over, also on failure. NULL without memory. */
+struct connection *connections_add(struct daemon *daemon, int socket);
+/* Gives the last answers a moment to get out, and hangs up. */
+void connections_close(struct daemon *daemon);
+rpc_function method_connect;
+
+/* methods.c */
+
+void methods_install(struct daemon *daemon);
+void methods_dispatch(struct daemon *daemon, struct rpc_call *request);
+/* The result of `info`. NULL without memory. */
+json_t *daemon_describe(const struct daemon *daemon);
+
+/* worker.c */
+
+typedef int worker_function(struct daemon *daemon, void *context, json_t *result, struct error *error);
+/* Runs `work` in a copy of this process, and turns the loop meanwhile. Only what it puts in its JSON object
+ * comes back. */
+int worker_run(struct daemon *daemon, worker_function *work, void *context, json_t **result,
+               struct error *error);
+/* Turns the loop until `fd` ends, or with `yields` until the daemon does. NULL unless what came is JSON. */
+json_t *daemon_read_json(struct daemon *daemon, int fd, bool yields);
+
+/* exec.c: a job is an exec, together with the call that waits for it. */
+
+rpc_function method_exec, method_explain;
+/* Takes a SIGNAL, SIGNAL_ALL or RESIZE frame. */
+int jobs_control(struct connection *connection, struct frame *frame);
+/* For one whose client has gone. */
+void job_kill(void *self);
+bool jobs_have_caller(const struct daemon *daemon);
+/* Makes the reports of the execs that have ended. They are sent by jobs_answer(). */
+void jobs_conclude(struct daemon *daemon);
+/* Adds these fields to the reports that have not been sent. */
+void jobs_amend(struct daemon *daemon, json_t *fields);
+/* True if more have ended meanwhile. */
+bool jobs_answer(struct daemon *daemon);
+
+/* changes.c */
+
+rpc_function method_changes, method_diff, method_manifest;
+/* The fields "changes", "patch" and "truncated_fields" of a report. They must not be changed. */
+int changes_for_report(struct daemon *daemon, json_t **fields, struct error *error);
+/* In direct mode: adds an event for each held path that has been written and not yet told of. */
+int changes_find_held(struct daemon *daemon, struct error *error);
+int changes_list(const struct run *run, json_t *fields);
+/* The canonical paths of the entries that `given` names, from the workspace. */
+int changes_find_paths(const struct manifest *manifest, const struct strings *given, struct strings *paths,
+                       struct error *error);
+
+/* checkpoints.c and fork.c */
+
+rpc_function method_checkpoint, method_rollback, method_fork, method_adopt, method_hand_over;
+/* For `discard` with `stay`. */
+int daemon_start_over(struct daemon *daemon, struct rpc_call *request, struct error *error);
+
+/* finish.c */
+
+rpc_function method_commit, method_keep, method_discard;
+/* For a sandbox that is idle, or whose daemon got a signal: makes it a kept run. If that fails, an idle one
+ * goes on, and `is_ending` is false again. */
+void daemon_keep_before_end(struct daemon *daemon);
+/* Once the processes have ended: keeps the changes, if there are any, as a run that expires. `id` is NULL for
+ * the sandbox's own. `kept` gets the id, or stays empty. */
+int daemon_keep_unasked(struct daemon *daemon, const char *id, char kept[ID_LENGTH + 1], struct error *error);
