@@ -1,4 +1,4 @@
-/* `exec` attends to a command as `run` does, while a daemon keeps its sandbox. */
+/* `exec` runs a command in the foreground as `run` does, while a daemon keeps its sandbox. */
 #include <signal.h>
 
 #include "changes/kept.h"
@@ -10,7 +10,7 @@
 #include "sandbox/checkpoints.h"
 #include "sandbox/report.h"
 
-struct visit {
+struct remote_exec {
     struct live live;
     struct client_call call;
     json_t *params;
@@ -19,70 +19,70 @@ struct visit {
 };
 
 static int take_frame(void *owner, struct frame *frame) {
-    struct visit *visit = owner;
-    return visit->exec ? exec_handle(visit->exec, &visit->live.loop, frame) : 0;
+    struct remote_exec *remote = owner;
+    return remote->exec ? exec_handle(remote->exec, &remote->live.loop, frame) : 0;
 }
 
 static int start(void *self, struct exec *exec, struct error *error) {
-    struct visit *visit = self;
+    struct remote_exec *remote = self;
     AUTO_JSON json_t *streams = json_pack("{si si si si}", "terminal", exec->terminal, "flags", exec->flags,
                                           "rows", exec->window.rows, "columns", exec->window.columns);
-    if (json_object_update(visit->params, streams) < 0)
+    if (json_object_update(remote->params, streams) < 0)
         return out_of_memory(error);
-    client_call_free(&visit->call);
-    visit->call = (struct client_call){.frame = take_frame, .owner = visit};
-    visit->exec = exec;
-    if (client_begin(visit->live.client, &visit->call, "exec", visit->params) < 0)
-        return refuse(error, "%s", visit->call.error.text);
+    client_call_free(&remote->call);
+    remote->call = (struct client_call){.frame = take_frame, .owner = remote};
+    remote->exec = exec;
+    if (client_begin(remote->live.client, &remote->call, "exec", remote->params) < 0)
+        return refuse(error, "%s", remote->call.error.text);
     return 0;
 }
 
-static void take_return(struct visit *visit) {
-    struct exec *exec = visit->exec;
-    exec->ending.signal = json_integer_value(json_object_get(visit->call.result, "signal"));
+static void take_return(struct remote_exec *remote) {
+    struct exec *exec = remote->exec;
+    exec->ending.signal = json_integer_value(json_object_get(remote->call.result, "signal"));
     exec->ended = true;
     feeder_stop(&exec->input);
     for (size_t i = 0; i < COUNT(exec->outputs); i++) {
         const struct relay *output = &exec->outputs[i];
         if (output->loop)
-            visit->enough[i] =
+            remote->enough[i] =
                 output->carried + MAX(fcntl(output->from.fd, F_GETPIPE_SZ), (int)(128 * KIB)) + 1;
     }
 }
 
 static void step(void *self) {
-    struct visit *visit = self;
-    struct exec *exec = visit->exec;
-    if (loop_step(&visit->live.loop) < 0)
-        client_call_free(&visit->call);
-    if (visit->call.is_done && !exec->ended)
-        take_return(visit);
-    for (size_t i = 0; i < COUNT(exec->outputs) && exec->ended && !visit->call.waits_for_end; i++) {
-        int rest = relay_leave(&exec->outputs[i], visit->enough[i]);
+    struct remote_exec *remote = self;
+    struct exec *exec = remote->exec;
+    if (loop_step(&remote->live.loop) < 0)
+        client_call_free(&remote->call);
+    if (remote->call.is_done && !exec->ended)
+        take_return(remote);
+    for (size_t i = 0; i < COUNT(exec->outputs) && exec->ended && !remote->call.waits_for_end; i++) {
+        int rest = relay_leave(&exec->outputs[i], remote->enough[i]);
         if (rest >= 0)
-            client_drain(visit->live.client, rest);
+            client_drain(remote->live.client, rest);
     }
 }
 
 /* The daemon watches on while we are suspended, so only our own command need stop. */
 static void send_signal(void *self, const struct exec *exec, int signal) {
-    client_signal(&((struct visit *)self)->call, signal, false);
+    client_signal(&((struct remote_exec *)self)->call, signal, false);
 }
 
 static void resize(void *self, const struct exec *exec, struct window window) {
-    client_resize(&((struct visit *)self)->call, window);
+    client_resize(&((struct remote_exec *)self)->call, window);
 }
 
 static bool wind_down(void *self, bool gave_up) {
-    struct visit *visit = self;
+    struct remote_exec *remote = self;
     if (gave_up)
-        client_signal(&visit->call, SIGKILL, false);
-    return streq(json_get_text(visit->call.result, "disposition"), "rolled_back");
+        client_signal(&remote->call, SIGKILL, false);
+    return streq(json_get_text(remote->call.result, "disposition"), "rolled_back");
 }
 
 static void leave(void *self) {
-    struct visit *visit = self;
-    exec_abandon(TAKE(visit->exec));
+    struct remote_exec *remote = self;
+    exec_abandon(TAKE(remote->exec));
 }
 
 static int add_settings(json_t *params, const struct strings *given) {
@@ -105,34 +105,34 @@ static int make_params(const struct arguments *arguments, json_t *params) {
 }
 
 /* 1 if the gate has asked, and the call is to be made again with the answer. */
-static int answer_questions(struct visit *visit) {
+static int answer_questions(struct remote_exec *remote) {
     AUTO(strings_free) struct strings questions = {0};
-    json_t *asked = json_object_get(visit->call.result, "questions");
+    json_t *asked = json_object_get(remote->call.result, "questions");
     if (!asked)
         return 0;
-    TRY(words_from_json(asked, &questions) ?: json_set(visit->params, "asks", json_false()));
-    return (prompt_approve(&questions) ? json_set(visit->params, "approved", json_incref(asked))
-                                       : json_set(visit->params, "refused", json_true()))
+    TRY(words_from_json(asked, &questions) ?: json_set(remote->params, "asks", json_false()));
+    return (prompt_approve(&questions) ? json_set(remote->params, "approved", json_incref(asked))
+                                       : json_set(remote->params, "refused", json_true()))
                ?: 1;
 }
 
-static int attend(struct visit *visit, struct foreground *command, struct error *error) {
-    struct venue venue = {&visit->live.loop, visit, start, step, send_signal, resize, wind_down, leave};
+static int relay_until_done(struct remote_exec *remote, struct foreground *command, struct error *error) {
+    struct exec_ops ops = {&remote->live.loop, remote, start, step, send_signal, resize, wind_down, leave};
     int again;
     do {
-        TRY(foreground_attend(&venue, command, error));
-        if (client_wait(&visit->call) < 0)
-            return refuse(error, "%s", visit->call.error.text);
-        CHECK(again = answer_questions(visit), error, "cannot ask about the command");
+        TRY(foreground_exec(&ops, command, error));
+        if (client_wait(&remote->call) < 0)
+            return refuse(error, "%s", remote->call.error.text);
+        CHECK(again = answer_questions(remote), error, "cannot ask about the command");
     } while (again);
     return 0;
 }
 
-static void explain_failure(struct visit *visit, const struct foreground *command) {
+static void explain_failure(struct remote_exec *remote, const struct foreground *command) {
     AUTO(buffer_free) struct buffer output = {0};
     capture_write(command->err->total ? command->err : command->out, &output);
     if (!command->interrupted)
-        client_explain(visit->live.client, visit->params, visit->call.result, output.data, output.size);
+        client_explain(remote->live.client, remote->params, remote->call.result, output.data, output.size);
 }
 
 /* Such a SIGPIPE is our doing, and would hide the cause. */
@@ -182,10 +182,10 @@ static int check_arguments(const struct arguments *arguments, struct error *erro
     return 0;
 }
 
-static int open_report(struct invocation *invocation, struct visit *visit, struct error *error) {
+static int open_report(struct invocation *invocation, struct remote_exec *remote, struct error *error) {
     AUTO(layout_free) struct layout layout = {.home = invocation->places.real_home};
     AUTO_JSON json_t *info = NULL;
-    TRY(live_ask(&visit->live, "info", NULL, &info, error));
+    TRY(live_ask(&remote->live, "info", NULL, &info, error));
     CHECK(words_from_json(json_object_get(info, "roots"), &layout.roots), error,
           "cannot read the sandbox's roots");
     return request_open_report(invocation->arguments.report, &layout, error);
@@ -205,24 +205,24 @@ static int connect_or_explain(struct invocation *invocation, struct live *live, 
     return result;
 }
 
-static void visit_close(struct visit *visit) {
-    client_call_free(&visit->call);
-    live_close(&visit->live);
-    json_decref(visit->params);
+static void remote_close(struct remote_exec *remote) {
+    client_call_free(&remote->call);
+    live_close(&remote->live);
+    json_decref(remote->params);
 }
 
 static int exec_and_report(struct invocation *invocation, struct foreground *command, struct error *error) {
     const struct arguments *arguments = &invocation->arguments;
-    AUTO(visit_close) struct visit visit = {.params = json_object()};
+    AUTO(remote_close) struct remote_exec remote = {.params = json_object()};
     AUTO_CLOSE int file = -1;
     TRY(check_arguments(arguments, error));
-    TRY(connect_or_explain(invocation, &visit.live, error));
+    TRY(connect_or_explain(invocation, &remote.live, error));
     if (arguments->report)
-        TRY(file = open_report(invocation, &visit, error));
-    CHECK(make_params(arguments, visit.params), error, "cannot describe the command");
-    TRY(attend(&visit, command, error));
-    json_t *report = visit.call.result;
-    explain_failure(&visit, command);
+        TRY(file = open_report(invocation, &remote, error));
+    CHECK(make_params(arguments, remote.params), error, "cannot describe the command");
+    TRY(relay_until_done(&remote, command, error));
+    json_t *report = remote.call.result;
+    explain_failure(&remote, command);
     CHECK(note_output_error(report, command), error, "cannot finish the report");
     if (command->ends_mid_line)
         output_needs_line_break();

@@ -12,7 +12,7 @@
 
 #define STATUS_NO_WINNER 1
 
-struct meeting {
+struct race_session {
     struct loop loop;
     struct client *origin;
     struct race *race;
@@ -22,16 +22,16 @@ struct meeting {
     char *id;
 };
 
-static void meeting_end(struct meeting *meeting) {
+static void session_end(struct race_session *session) {
     struct error ignored;
-    race_free(meeting->race);
+    race_free(session->race);
     /* Hanging up would do, but would not wait until nothing is left. */
-    if (meeting->origin)
-        client_ask(meeting->origin, "discard", NULL, NULL, &ignored);
-    client_free(meeting->origin);
-    fd_close(&meeting->signals.fd);
-    loop_free(&meeting->loop);
-    free(meeting->id);
+    if (session->origin)
+        client_ask(session->origin, "discard", NULL, NULL, &ignored);
+    client_free(session->origin);
+    fd_close(&session->signals.fd);
+    loop_free(&session->loop);
+    free(session->id);
 }
 
 static int check_arguments(const struct invocation *invocation, struct error *error) {
@@ -65,68 +65,69 @@ static json_t *make_params(const struct arguments *arguments) {
 }
 
 static void take_signal(void *owner) {
-    struct meeting *meeting = owner;
+    struct race_session *session = owner;
     /* A second one ends us at once, and the sandboxes then end by themselves. */
-    int signal = requests_to_end_take(meeting->signals.fd);
+    int signal = requests_to_end_take(session->signals.fd);
     if (!signal)
         return;
-    meeting->signal = signal;
-    if (meeting->race)
-        race_cancel(meeting->race);
+    session->signal = signal;
+    if (session->race)
+        race_cancel(session->race);
 }
 
-static int watch_signals(struct meeting *meeting) {
-    meeting->signals = (struct watch){requests_to_end_open(), POLLIN, .ready = take_signal, .owner = meeting};
-    TRY(meeting->signals.fd);
-    return loop_add(&meeting->loop, &meeting->signals);
+static int watch_signals(struct race_session *session) {
+    session->signals = (struct watch){requests_to_end_open(), POLLIN, .ready = take_signal, .owner = session};
+    TRY(session->signals.fd);
+    return loop_add(&session->loop, &session->signals);
 }
 
-static int open_origin(struct meeting *meeting, const struct strings *options, struct error *error) {
+static int open_origin(struct race_session *session, const struct strings *options, struct error *error) {
     AUTO(client_call_free) struct client_call opening = {0};
     AUTO_FREE char *program = NULL;
     CHECK(own_program(&program), error, "cannot find this program");
-    TRY(client_open(&meeting->loop, program, options, &opening, &meeting->origin, error));
+    TRY(client_open(&session->loop, program, options, &opening, &session->origin, error));
     if (client_wait(&opening) < 0)
         return refuse(error, "%s", opening.error.text);
-    return (meeting->id = strdup(json_get_text(opening.result, "id"))) ? 0 : out_of_memory(error);
+    return (session->id = strdup(json_get_text(opening.result, "id"))) ? 0 : out_of_memory(error);
 }
 
 static void note_done(void *owner) {
-    ((struct meeting *)owner)->is_done = true;
+    ((struct race_session *)owner)->is_done = true;
 }
 
-static int run_race(struct meeting *meeting, const struct arguments *arguments, json_t **result,
+static int run_race(struct race_session *session, const struct arguments *arguments, json_t **result,
                     struct error *error) {
     AUTO_JSON json_t *params = make_params(arguments);
-    CHECK(params ? watch_signals(meeting) : -ENOMEM, error, "cannot prepare the race");
-    TRY(open_origin(meeting, &arguments->sandbox_words, error));
-    TRY(race_start(&meeting->loop, meeting->origin, params, note_done, meeting, &meeting->race, error));
-    if (meeting->signal)
-        race_cancel(meeting->race);
-    while (!meeting->is_done)
-        CHECK(loop_step(&meeting->loop), error, "cannot wait for the candidates");
+    CHECK(params ? watch_signals(session) : -ENOMEM, error, "cannot prepare the race");
+    TRY(open_origin(session, &arguments->sandbox_words, error));
+    TRY(race_start(&session->loop, session->origin, params, note_done, session, &session->race, error));
+    if (session->signal)
+        race_cancel(session->race);
+    while (!session->is_done)
+        CHECK(loop_step(&session->loop), error, "cannot wait for the candidates");
     /* main() takes -EPIPE for a reader that has left. */
-    return race_result(meeting->race, result, error) < 0 ? -EIO : 0;
+    return race_result(session->race, result, error) < 0 ? -EIO : 0;
 }
 
 /* Sets "disposition", "events" and "error". A winner that cannot be committed is kept. */
-static int settle(struct meeting *meeting, const struct policy *policy, json_t *result, struct error *error) {
+static int settle(struct race_session *session, const struct policy *policy, json_t *result,
+                  struct error *error) {
     AUTO_JSON json_t *answer = NULL;
     struct error failure = {0};
-    bool has_winner = json_is_integer(json_object_get(result, "winner")) && !meeting->signal;
+    bool has_winner = json_is_integer(json_object_get(result, "winner")) && !session->signal;
     const char *disposition = "discarded";
-    if (has_winner && policy->commit && client_ask(meeting->origin, "commit", NULL, &answer, &failure) == 0)
+    if (has_winner && policy->commit && client_ask(session->origin, "commit", NULL, &answer, &failure) == 0)
         disposition = json_get_text(answer, "disposition");
     if (has_winner && (policy->commit || policy->keep) && !answer) {
         AUTO_JSON json_t *params = json_pack("{sb}", "expires", !policy->keep);
-        if (client_ask(meeting->origin, "keep", params, NULL, error) < 0) {
+        if (client_ask(session->origin, "keep", params, NULL, error) < 0) {
             error_prefix(error, "the winner was neither committed nor kept%s%s", *failure.text ? ": " : "",
                          failure.text);
             return -EIO;
         }
         disposition = "kept";
     }
-    CHECK(json_set_text(result, "id", meeting->id) ?: json_set_text(result, "disposition", disposition)
+    CHECK(json_set_text(result, "id", session->id) ?: json_set_text(result, "disposition", disposition)
               ?: json_set(result, "events", json_incref(json_object_get(answer, "events")) ?: json_array())
               ?: json_set(result, "error", *failure.text ? json_text(failure.text) : json_null()),
           error, "cannot describe the race");
@@ -197,9 +198,9 @@ static int status_of(const json_t *result, const struct policy *policy, int sign
 }
 
 static int hold_race(const struct arguments *arguments, json_t **result, struct error *error) {
-    AUTO(meeting_end) struct meeting meeting = {.signals.fd = -EBADF};
-    TRY(run_race(&meeting, arguments, result, error) ?: settle(&meeting, &arguments->policy, *result, error));
-    return meeting.signal;
+    AUTO(session_end) struct race_session session = {.signals.fd = -EBADF};
+    TRY(run_race(&session, arguments, result, error) ?: settle(&session, &arguments->policy, *result, error));
+    return session.signal;
 }
 
 int race_main(struct invocation *invocation, struct error *error) {

@@ -22,6 +22,10 @@ static void send_answer(struct rpc_peer *peer, json_t *message, struct rpc_call 
     request->fd = -EBADF;
     if (request->failure)
         json_set_text(json_object_get(message, "error"), "kind", rpc_failures[request->failure].control_kind);
+    if (((struct connection *)peer)->is_terse) {
+        json_object_del(message, "jsonrpc");
+        json_object_del(message, "id");
+    }
     if (request->output_follows)
         json_set(message, "output_follows", json_true());
     if (control_send(link, FRAME_RETURN, id, message, &streams) < 0 && !link_status(link) &&
@@ -37,6 +41,7 @@ static int take_call(struct connection *connection, struct frame *frame) {
     TRY(control_parse(&connection->parts, frame, &message));
     if (!message)
         return 0;
+    connection->is_terse = !json_object_get(message, "jsonrpc");
     TRY(json_set(message, "id", json_integer(frame->id)) ?: json_set_text(message, "jsonrpc", "2.0"));
     if (!param_get(message, "params"))
         json_object_del(message, "params");

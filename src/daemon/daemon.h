@@ -22,6 +22,7 @@ struct connection {
     struct link *link;
     struct watch broken;
     struct buffer parts;
+    bool is_terse;   /* its last request left `jsonrpc` out, and so do the answers */
     bool is_owner;   /* the sandbox ends when it goes */
     bool is_surplus; /* it came past the limit, and its calls are refused until there is room */
 };

@@ -14,11 +14,13 @@
 #include "gate/leaks.h"
 #include "gate/user_rego.h"
 #include "helper/confine.h"
+#include "limits/watchdog.h"
 #include "net/bpf/caller.h"
 #include "net/gateway.h"
 #include "net/publish.h"
 #include "ops/doctor.h"
 #include "policy/document.h"
+#include "sandbox/archive.h"
 #include "sandbox/hint_output.h"
 
 static const struct role {
@@ -43,6 +45,8 @@ static const struct role {
     {"patch", patch_main, CONFINE_READ, libgit2_load},
     {"summary", overview_main, CONFINE_READ, libgit2_load},
 
+    {"checkpoint", archive_save_main, UNCONFINED},
+    {"disk-usage", disk_usage_main, UNCONFINED},
     {"dial", caller_main, UNCONFINED},
     {"publish", publish_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},

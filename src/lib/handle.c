@@ -5,8 +5,8 @@
 
 #include "base/fd.h"
 
-struct line {
-    struct line *next;
+struct connection {
+    struct connection *next;
     struct loop loop;
     struct client *client;
 };
@@ -15,31 +15,31 @@ struct specjail_sandbox {
     char id[64];
     pid_t owner;
     pthread_mutex_t lock, first_lock;
-    struct line *first; /* the owner's connection */
-    struct line *idle;
+    struct connection *first; /* the owner's connection */
+    struct connection *idle;
 };
 
-static void line_free(struct line *line) {
-    client_free(line->client);
-    loop_free(&line->loop);
-    free(line);
+static void connection_free(struct connection *connection) {
+    client_free(connection->client);
+    loop_free(&connection->loop);
+    free(connection);
 }
 
 static void handle_free(specjail_sandbox **pointer) {
     specjail_sandbox *sandbox = *pointer;
     if (!sandbox)
         return;
-    for (struct line *line; (line = sandbox->idle);) {
-        sandbox->idle = line->next;
-        line_free(line);
+    for (struct connection *connection; (connection = sandbox->idle);) {
+        sandbox->idle = connection->next;
+        connection_free(connection);
     }
-    line_free(sandbox->first);
+    connection_free(sandbox->first);
     pthread_mutex_destroy(&sandbox->lock);
     pthread_mutex_destroy(&sandbox->first_lock);
     free(sandbox);
 }
 
-/* With its first line, which has no client yet. */
+/* With its first connection, which has no client yet. */
 static specjail_sandbox *handle_new(void) {
     specjail_sandbox *sandbox = malloc(sizeof *sandbox);
     if (!sandbox)
@@ -47,7 +47,7 @@ static specjail_sandbox *handle_new(void) {
     *sandbox = (specjail_sandbox){.owner = getpid(),
                                   .lock = PTHREAD_MUTEX_INITIALIZER,
                                   .first_lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .first = calloc(1, sizeof(struct line))};
+                                  .first = calloc(1, sizeof(struct connection))};
     if (sandbox->first)
         return sandbox;
     free(sandbox);
@@ -110,56 +110,56 @@ const char *handle_id(const specjail_sandbox *sandbox) {
 }
 
 /* Asked for, since the socket's name depends on an environment that the program may have changed. */
-static int connect_line(specjail_sandbox *sandbox, struct line *line, struct error *error) {
+static int add_connection(specjail_sandbox *sandbox, struct connection *connection, struct error *error) {
     AUTO(client_call_free) struct client_call call = {0};
     pthread_mutex_lock(&sandbox->first_lock);
     client_begin(sandbox->first->client, &call, "connect", NULL);
     int status = await(&call, error);
     pthread_mutex_unlock(&sandbox->first_lock);
     TRY(status);
-    CHECK(client_adopt(&line->loop, fd_take(&call.connection), &line->client), error,
+    CHECK(client_adopt(&connection->loop, fd_take(&call.connection), &connection->client), error,
           "cannot talk to the sandbox");
     return 0;
 }
 
-static int borrow(specjail_sandbox *sandbox, struct line **result, struct error *error) {
+static int borrow(specjail_sandbox *sandbox, struct connection **result, struct error *error) {
     pthread_mutex_lock(&sandbox->lock);
-    struct line *line = *result = sandbox->idle;
-    if (line)
-        sandbox->idle = line->next;
+    struct connection *connection = *result = sandbox->idle;
+    if (connection)
+        sandbox->idle = connection->next;
     pthread_mutex_unlock(&sandbox->lock);
-    if (line)
+    if (connection)
         return 0;
-    if (!(line = calloc(1, sizeof *line)))
+    if (!(connection = calloc(1, sizeof *connection)))
         return out_of_memory(error);
-    int status = connect_line(sandbox, line, error);
+    int status = add_connection(sandbox, connection, error);
     if (status < 0) {
-        line_free(line);
+        connection_free(connection);
         return status;
     }
-    *result = line;
+    *result = connection;
     return 0;
 }
 
-static void give_back(specjail_sandbox *sandbox, struct line *line) {
+static void give_back(specjail_sandbox *sandbox, struct connection *connection) {
     pthread_mutex_lock(&sandbox->lock);
-    line->next = sandbox->idle;
-    sandbox->idle = line;
+    connection->next = sandbox->idle;
+    sandbox->idle = connection;
     pthread_mutex_unlock(&sandbox->lock);
 }
 
 int handle_call(specjail_sandbox *sandbox, const char *method, json_t *params, struct client_call *call,
                 struct error *error) {
-    struct line *line;
+    struct connection *connection;
     if (!sandbox)
         return refuse(error, "the sandbox is NULL");
     /* Two processes on one connection would take each other's answers. */
     if (sandbox->owner != getpid())
         return refuse(error, "sandbox %s belongs to the process that opened it", sandbox->id);
-    TRY(borrow(sandbox, &line, error));
-    client_begin(line->client, call, method, params);
+    TRY(borrow(sandbox, &connection, error));
+    client_begin(connection->client, call, method, params);
     int status = await(call, error);
-    give_back(sandbox, line);
+    give_back(sandbox, connection);
     return status;
 }
 

@@ -1,6 +1,6 @@
 /* A sandbox's handle, and its connections. Each call has a connection and a loop to itself, so threads share
  * nothing but the list of the idle ones, and the owner's connection, which only fetches more. Functions give
- * a negative errno, for verdict() to translate. */
+ * a negative errno, for code_of() to translate. */
 #pragma once
 
 #include "api/client.h"

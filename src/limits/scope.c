@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "base/process.h"
+#include "base/spawn.h"
 
 /* Never looked up on PATH, which may lead into the workspace. */
 #define BUSCTL "/usr/bin/busctl"
@@ -12,16 +12,17 @@
 static int call_systemd(const char *unit) {
     char own_pid[16];
     snprintf(own_pid, sizeof own_pid, "%d", getpid());
-    pid_t pid = helper_fork(NULL, 0);
-    TRY(pid);
-    if (pid == 0) {
-        execl(BUSCTL, "busctl", geteuid() ? "--user" : "--system", "--timeout=5", "call",
-              "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
-              "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", "3", "PIDs", "au", "1", own_pid,
-              "Delegate", "b", "true", "CollectMode", "s", "inactive-or-failed", "0", NULL);
-        _exit(EXIT_FAILURE);
-    }
-    return process_wait(pid) == 0 ? 0 : -ECONNREFUSED;
+    // clang-format off
+    const char *argv[] = {
+        BUSCTL, geteuid() ? "--user" : "--system", "--timeout=5", "call",
+        "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
+        "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail",
+        "3", "PIDs", "au", "1", own_pid, "Delegate", "b", "true", "CollectMode", "s", "inactive-or-failed",
+        "0", NULL};
+    // clang-format on
+    /* The environment says where the session bus is. */
+    int status = process_run(&(struct spawn){.argv = (char **)argv, .environment = environ}, 0);
+    return status > 0 ? -ECONNREFUSED : status;
 }
 
 int scope_request(const char *id) {

@@ -33,7 +33,7 @@ struct watchdog {
         uint64_t measured;
         uint64_t system_used; /* by the whole file system, at the last measurement */
         int64_t started, due;
-        pid_t helper;
+        struct helper helper;
         struct watch answer;
     } disk;
 };
@@ -57,8 +57,7 @@ static uint64_t system_used(const struct watchdog *watchdog) {
     return used;
 }
 
-static uint64_t stored_bytes(const struct watchdog *watchdog) {
-    const int *stores = watchdog->options.stores;
+static uint64_t stored_bytes(const int stores[2]) {
     return scratch_usage(stores[0]) + (stores[1] >= 0 ? tree_usage(stores[1]) : 0);
 }
 
@@ -67,39 +66,48 @@ static void exceeded(struct watchdog *watchdog, enum resource resource) {
 }
 
 /* A helper does the walk: it may be long, and must get into directories whatever their modes. */
+int disk_usage_main(struct helper_job *job, struct error *error) {
+    const int *fds = job->fds.items;
+    if (job->fds.count != 4)
+        return refuse(error, "the disk-usage helper needs four descriptors");
+    uint64_t total = proc_usage_deleted_files(&(struct probes){fds[0], fds[1], -EBADF});
+    override_own_modes();
+    buffer_put_u64(&job->answer, total + stored_bytes(fds + 2));
+    return 0;
+}
+
 static void start_measuring(struct watchdog *watchdog) {
     const struct watchdog_options *options = &watchdog->options;
-    int ends[2];
-    if (watchdog->disk.helper || pipe2(ends, O_CLOEXEC) < 0)
+    int fds[] = {options->probes.proc, options->probes.shm, options->stores[0], options->stores[1]};
+    struct helper_request request = {"disk-usage", NULL, fds, COUNT(fds), .own_session = true};
+    struct error ignored;
+    if (watchdog->disk.helper.pid)
         return;
     watchdog->disk.system_used = system_used(watchdog);
     watchdog->disk.started = clock_now();
-    int keep[] = {ends[1], options->probes.proc, options->probes.shm, options->stores[0], options->stores[1]};
-    pid_t pid = helper_fork(keep, COUNT(keep));
-    if (pid == 0) {
-        uint64_t total = proc_usage_deleted_files(&options->probes);
-        override_own_modes();
-        total += stored_bytes(watchdog);
-        _exit(write_all(ends[1], &total, sizeof total) < 0);
-    }
-    close(ends[1]);
-    watchdog->disk.helper = pid;
-    watchdog->disk.answer.fd = ends[0];
-    watchdog->disk.answer.events = POLLIN;
+    bool runs = helper_start(&watchdog->disk.helper, &request, &ignored) == 0;
+    watchdog->disk.answer.fd = watchdog->disk.helper.socket;
+    watchdog->disk.answer.events = runs ? POLLIN : 0;
+    watchdog->disk.answer.deadline = runs ? 0 : clock_now();
 }
 
 static void stop_measuring(struct watchdog *watchdog) {
-    process_end(&watchdog->disk.helper);
-    fd_close(&watchdog->disk.answer.fd);
+    helper_stop(&watchdog->disk.helper);
     watchdog->disk.answer.events = 0;
+    watchdog->disk.answer.deadline = 0;
 }
 
 static void measured(void *owner) {
     struct watchdog *watchdog = owner;
-    uint64_t total;
+    AUTO(buffer_free) struct buffer answer = {0};
+    struct error ignored;
+    if (watchdog->disk.helper.pid)
+        helper_finish(&watchdog->disk.helper, receive_into_buffer, &answer, &ignored);
+    struct reader in = reader_of(answer.data, answer.size);
+    uint64_t total = read_u64(&in);
     /* A helper that was killed, or could not start, must not lift the limit. */
-    if (read_full(watchdog->disk.answer.fd, &total, sizeof total) != sizeof total)
-        total = proc_usage_deleted_files(&watchdog->options.probes) + stored_bytes(watchdog);
+    if (reader_finish(&in) < 0)
+        total = proc_usage_deleted_files(&watchdog->options.probes) + stored_bytes(watchdog->options.stores);
     int64_t now = clock_now();
     watchdog->disk.measured = total - MIN(total, *watchdog->options.free_bytes);
     watchdog->disk.due = now + MAX(SECOND, 50 * (now - watchdog->disk.started));
@@ -222,7 +230,7 @@ static int64_t check_processes(struct watchdog *watchdog, bool with_cpu) {
     return pause;
 }
 
-void watchdog_glance(struct watchdog *watchdog) {
+void watchdog_poll(struct watchdog *watchdog) {
     check_processes(watchdog, false);
 }
 
@@ -264,7 +272,7 @@ int watchdog_new(const struct watchdog_options *options, struct watchdog **resul
     watchdog->cpu.at = now;
     *options->free_bytes = !options->prefilled      ? 0
                            : options->shares_second ? scratch_usage(options->stores[0])
-                                                    : stored_bytes(watchdog);
+                                                    : stored_bytes(options->stores);
     watchdog->disk.system_used = system_used(watchdog);
     watchdog->disk.due = now + SECOND;
     watchdog->disk.answer = (struct watch){.fd = -1, .ready = measured, .owner = watchdog};
@@ -302,7 +310,8 @@ void watchdog_check(struct watchdog *watchdog, bool file_too_large) {
         exceeded(watchdog, RESOURCE_MEMORY);
     if (options->asked->disk && file_too_large)
         exceeded(watchdog, RESOURCE_DISK);
-    if (options->asked->disk || watchdog->disk.helper || estimate_disk(watchdog) > options->limits->disk) {
+    if (options->asked->disk || watchdog->disk.helper.pid ||
+        estimate_disk(watchdog) > options->limits->disk) {
         stop_measuring(watchdog);
         start_measuring(watchdog);
         measured(watchdog);

@@ -2,6 +2,7 @@
  * was hit. Otherwise it measures, the more often the nearer the limit is. */
 #pragma once
 
+#include "base/helper.h"
 #include "base/loop.h"
 #include "limits/cgroup.h"
 #include "limits/proc_usage.h"
@@ -34,9 +35,12 @@ void watchdog_settle(struct watchdog *watchdog, uint32_t leftovers, bool file_to
 /* The same, in a sandbox that goes on. */
 void watchdog_check(struct watchdog *watchdog, bool file_too_large);
 /* The memory and pids limits alone, for a caller that keeps the loop waiting. */
-void watchdog_glance(struct watchdog *watchdog);
+void watchdog_poll(struct watchdog *watchdog);
 /* Measures whether the sandbox is over its memory limit now. One that a cgroup limits never is. */
 bool watchdog_is_over_memory(struct watchdog *watchdog);
 /* While no command runs, a sandbox that is found empty stays so, and is seldom looked at. */
 void watchdog_set_idle(struct watchdog *watchdog, bool is_idle);
 void watchdog_free(struct watchdog *watchdog);
+
+/* The role "disk-usage". */
+helper_function disk_usage_main;

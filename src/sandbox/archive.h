@@ -3,6 +3,7 @@
  * scratch directory that holds it, and no sandbox sees one. */
 #pragma once
 
+#include "base/helper.h"
 #include "sandbox/sandbox.h"
 
 struct archive_place {
@@ -23,17 +24,15 @@ void provenance_free(struct provenance *provenance);
 /* Whether a name in the scratch directory holds what the sandbox has written. */
 bool archive_covers(const char *name);
 
-struct archive_cost {
-    uint64_t bytes;
-    uint64_t unchanged; /* the part of them that a copied root held from the start */
-};
-
 /* The sandbox must stand still. `own` is its own store or negative; what that holds is shared, not copied.
- * `batch` names the new blobs, and must be unique. -EACCES if a mode shuts the caller out. After a fault the
- * files become the blobs, by link(), which takes no space. If that succeeds they are fit only to be removed.
- */
-int archive_save(const struct sandbox *sandbox, int own, struct archive_place to, uint64_t batch,
-                 struct archive_cost *cost);
+ * `batch` names the new blobs, and must be unique. `*unchanged` gets the bytes of them that a copied root
+ * held from the start. -EDQUOT if saving in `own` passes the disk limit. After a fault the files become the
+ * blobs, by link(), which takes no space; if that succeeds they are fit only to be removed. */
+int archive_save(struct sandbox *sandbox, int own, struct archive_place to, uint64_t batch,
+                 uint64_t *unchanged, struct error *error);
+/* The role "checkpoint", which does that. A process that passes over its user's modes can build no more
+ * jails. */
+helper_function archive_save_main;
 /* Takes back a save, whether or not that was finished. */
 void archive_unsave(struct archive_place place, uint64_t batch);
 /* Gives another store an archive of a sandbox with that many roots, and links to its blobs. */

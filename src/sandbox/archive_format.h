@@ -1,4 +1,4 @@
-/* What sandbox/archive_save.c and archive_load.c agree on. Only one process and its forks read an archive, so
+/* What sandbox/archive_save.c and archive_load.c agree on. Only one build reads an archive, so
  * structs are written as they are.
  *
  * An archive is: the start time; the violation; for each root a byte that says whether it is a copy, and its

@@ -4,21 +4,38 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
+#include "base/process.h"
 #include "base/tree.h"
 #include "sandbox/archive_format.h"
+#include "sandbox/freeze.h"
+
+/* Without --disk, a smaller checkpoint is not worth measuring the whole scratch for. */
+#define WORTH_MEASURING (16 * MIB)
+
+/* The start of the helper's input. The archive's first bytes follow. Descriptors keep their numbers there. */
+struct order {
+    int scratch, marker, own;
+    struct archive_place to;
+    uint64_t batch;
+    uint64_t max_usage;     /* of the scratch directory, afterwards */
+    uint64_t measures_from; /* that is checked only for this many new bytes, or more */
+    size_t roots;
+    int64_t copied_at[MAX_ROOTS]; /* of a copied root: the last change time that copying gave; else UNSURE */
+    bool links_files;
+};
 
 struct saver {
-    const struct sandbox *sandbox;
+    const struct order *order;
     int own, store;
     uint64_t batch;
-    struct archive_cost *cost;
-    struct buffer index; /* as the last save or load left it */
+    uint64_t bytes, unchanged; /* of the new blobs */
+    struct buffer index;       /* as the last save or load left it */
     struct matches matches;
     struct buffer out;
     int file;
     size_t depth;
     bool in_memory;
-    int64_t copied_at; /* within a copied root: the last change time that copying gave; else UNSURE */
+    int64_t copied_at; /* of the root that the walk is in */
 };
 
 static void saver_free(struct saver *saver) {
@@ -67,9 +84,9 @@ static int make_blob(struct saver *saver, int file, const struct statx *status, 
     if (out == -EEXIST)
         return 0; /* by another name of the same file */
     TRY(out);
-    saver->cost->bytes += status->stx_blocks * 512;
+    saver->bytes += status->stx_blocks * 512;
     if (statx_time(status->stx_ctime) <= saver->copied_at)
-        saver->cost->unchanged += status->stx_blocks * 512;
+        saver->unchanged += status->stx_blocks * 512;
     return sys(lseek(file, 0, SEEK_SET)) ?: copy_contents(file, out);
 }
 
@@ -80,7 +97,7 @@ static int save_contents(struct saver *saver, int directory, const char *name, c
     if (!match)
         return -ENOMEM;
     *match = (struct match){facts->inode, facts->changed, known ? known->blob : (struct blob){0}};
-    if (saver->sandbox->fault && facts->links == 1) {
+    if (saver->order->links_files && facts->links == 1) {
         facts->blob = match->blob = (struct blob){saver->batch, facts->inode};
         if (linkat(directory, name, saver->store, blob_file(facts->blob).name, 0) == 0)
             return 0;
@@ -117,12 +134,8 @@ static int save_xattrs(struct buffer *out, int directory, const char *name) {
 }
 
 static void enter_layer(struct saver *saver, const char *name) {
-    const struct roots *roots = &saver->sandbox->roots;
-    int root = layer_root(name, roots->count);
-    saver->copied_at = UNSURE;
-    if (root >= 0)
-        FOR_EACH(node, &roots->items[root].snapshot)
-            saver->copied_at = MAX(saver->copied_at, nanoseconds(node->changed));
+    int root = layer_root(name, saver->order->roots);
+    saver->copied_at = root < 0 ? UNSURE : saver->order->copied_at[root];
 }
 
 static struct facts facts_of(const struct statx *status) {
@@ -193,27 +206,82 @@ static void save_provenance(struct buffer *out, const struct sandbox *sandbox) {
     buffer_add(out, buffer_text(&sandbox->sightings), sandbox->sightings.size);
 }
 
-int archive_save(const struct sandbox *sandbox, int own, struct archive_place to, uint64_t batch,
-                 struct archive_cost *cost) {
+static int write_archive(const struct order *order, struct reader provenance, uint64_t *bytes,
+                         uint64_t *unchanged) {
     static const struct tree_visitor visitor = {.visit = visit, .leave = leave};
-    const struct scratch *scratch = &sandbox->in.group->scratch;
-    AUTO(saver_free) struct saver saver = {sandbox, own, to.store, batch, cost, .file = -1};
+    AUTO(saver_free) struct saver saver = {order, order->own, order->to.store, order->batch, .file = -1};
     struct statfs system;
     int64_t now;
-    *cost = (struct archive_cost){0};
-    TRY(scratch_stamp(scratch, 0, &now));
-    TRY(sys(fstatfs(scratch->fd, &system)));
+    TRY(scratch_stamp(&(struct scratch){.marker = order->marker}, 0, &now));
+    TRY(sys(fstatfs(order->scratch, &system)));
     /* There a mapping can be written without any change of time. */
     saver.in_memory = system.f_type == TMPFS_MAGIC;
-    if (own >= 0 && read_file(own, INDEX, &saver.index, SIZE_MAX / 2) < 0)
+    if (saver.own >= 0 && read_file(saver.own, INDEX, &saver.index, SIZE_MAX / 2) < 0)
         buffer_free(&saver.index);
-    TRY(saver.file = open_beneath(to.store, archive_file(to.number).name, O_WRONLY | O_CREAT | O_EXCL));
-    save_provenance(&saver.out, sandbox);
-    TRY(tree_walk(scratch->fd, &visitor, &saver));
+    TRY(saver.file =
+            open_beneath(saver.store, archive_file(order->to.number).name, O_WRONLY | O_CREAT | O_EXCL));
+    buffer_add(&saver.out, provenance.data, provenance.left);
+    TRY(tree_walk(order->scratch, &visitor, &saver));
     TRY(flush(&saver));
     /* A linked blob has its file's mode, which may be 000. */
     FOR_EACH(match, &saver.matches)
-        if (sandbox->fault)
-            TRY(sys(fchmodat(to.store, blob_file(match->blob).name, 0600, 0)));
-    return own == to.store ? index_write(own, &saver.matches, now) : 0;
+        if (order->links_files)
+            TRY(sys(fchmodat(saver.store, blob_file(match->blob).name, 0600, 0)));
+    *bytes = saver.bytes;
+    *unchanged = saver.unchanged;
+    return saver.own == saver.store ? index_write(saver.own, &saver.matches, now) : 0;
+}
+
+int archive_save_main(struct helper_job *job, struct error *error) {
+    struct order order;
+    uint64_t bytes = 0, unchanged = 0;
+    const void *given = read_bytes(&job->input, sizeof order);
+    if (!given)
+        return refuse(error, "the checkpoint helper's request is too short");
+    memcpy(&order, given, sizeof order);
+    int result = write_archive(&order, job->input, &bytes, &unchanged);
+    if (result == -EACCES && override_own_modes()) {
+        archive_unsave(order.to, order.batch);
+        result = write_archive(&order, job->input, &bytes, &unchanged);
+    }
+    CHECK(result, error, "cannot save the sandbox's files");
+    /* Otherwise the watchdog would roll back to a checkpoint that breaks the limit, again and again. */
+    if (order.own == order.to.store && bytes >= order.measures_from) {
+        override_own_modes();
+        if (scratch_usage(order.scratch) > order.max_usage + unchanged)
+            return fail(error, -EDQUOT, "cannot save the sandbox's files");
+    }
+    buffer_put_u64(&job->answer, unchanged);
+    return 0;
+}
+
+int archive_save(struct sandbox *sandbox, int own, struct archive_place to, uint64_t batch,
+                 uint64_t *unchanged, struct error *error) {
+    const struct scratch *scratch = &sandbox->in.group->scratch;
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
+    struct helper helper;
+    struct order order = {.scratch = scratch->fd,
+                          .marker = scratch->marker,
+                          .own = own,
+                          .to = to,
+                          .batch = batch,
+                          .max_usage = sandbox->limits.disk + sandbox->free_bytes,
+                          .measures_from = sandbox->in.policy->limits.disk ? 0 : WORTH_MEASURING,
+                          .roots = sandbox->roots.count,
+                          .links_files = sandbox->fault};
+    for (size_t i = 0; i < order.roots; i++) {
+        order.copied_at[i] = UNSURE;
+        FOR_EACH(node, &sandbox->roots.items[i].snapshot)
+            order.copied_at[i] = MAX(order.copied_at[i], nanoseconds(node->changed));
+    }
+    buffer_add(&input, &order, sizeof order);
+    save_provenance(&input, sandbox);
+    int fds[] = {scratch->fd, scratch->marker, own, to.store};
+    TRY(helper_start(&helper, &(struct helper_request){"checkpoint", &input, fds, COUNT(fds)}, error));
+    while (!sandbox_await(sandbox, helper.socket))
+        continue;
+    TRY(helper_finish(&helper, receive_into_buffer, &answer, error));
+    struct reader in = reader_of(answer.data, answer.size);
+    *unchanged = read_u64(&in);
+    return 0;
 }

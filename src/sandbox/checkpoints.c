@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <sys/random.h>
 
-#include "base/process.h"
 #include "base/tree.h"
 #include "policy/units.h"
 #include "sandbox/archive.h"
@@ -12,13 +11,6 @@
 /* Two stores in the scratch directory: the sandbox's own, and one for what a fork hands over. */
 #define STORE "checkpoints"
 #define INBOX "inbox"
-/* Without --disk, a smaller checkpoint is not worth measuring the whole scratch for. */
-#define WORTH_MEASURING (16 * MIB)
-
-struct saving {
-    int result;
-    struct archive_cost cost;
-};
 
 int checkpoints_check_mode(const struct sandbox *sandbox, struct error *error) {
     return sandbox_is_direct(sandbox)
@@ -27,73 +19,29 @@ int checkpoints_check_mode(const struct sandbox *sandbox, struct error *error) {
                : 0;
 }
 
-static struct saving save_as_owner(const struct sandbox *sandbox, int own, struct archive_place to,
-                                   uint64_t batch) {
-    struct saving saving = {0};
-    saving.result = archive_save(sandbox, own, to, batch, &saving.cost);
-    if (saving.result == -EACCES && override_own_modes()) {
-        archive_unsave(to, batch);
-        saving.result = archive_save(sandbox, own, to, batch, &saving.cost);
-    }
-    if (saving.result < 0 || own != to.store ||
-        (!sandbox->in.policy->limits.disk && saving.cost.bytes < WORTH_MEASURING))
-        return saving;
-    /* Otherwise the watchdog would roll back to a checkpoint that breaks the limit, again and again. */
-    override_own_modes();
-    if (scratch_usage(sandbox->in.group->scratch.fd) >
-        sandbox->limits.disk + sandbox->free_bytes + saving.cost.unchanged)
-        saving.result = -EDQUOT;
-    return saving;
-}
-
-/* A helper does it, since a process that passes over its user's modes can build no more jails. */
-static struct saving save_in_helper(struct sandbox *sandbox, int own, struct archive_place to,
-                                    uint64_t batch) {
-    const struct scratch *scratch = &sandbox->in.group->scratch;
-    struct saving saving;
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return (struct saving){last_error()};
-    AUTO_CLOSE int answer = ends[0];
-    int keep[] = {ends[1], scratch->fd, scratch->marker, own, to.store};
-    pid_t pid = helper_fork(keep, COUNT(keep));
-    if (pid == 0) {
-        saving = save_as_owner(sandbox, own, to, batch);
-        _exit(write_all(ends[1], &saving, sizeof saving) < 0);
-    }
-    close(ends[1]);
-    while (!sandbox_await(sandbox, answer))
-        continue;
-    if (read_full(answer, &saving, sizeof saving) != sizeof saving)
-        saving = (struct saving){pid < 0 ? pid : -ECANCELED};
-    process_end(&pid);
-    return saving;
-}
-
 /* `free_bytes` grows by what need not count against the disk limit. */
 static int save(struct sandbox *sandbox, int own, struct archive_place to, uint64_t *free_bytes,
                 struct error *error) {
-    uint64_t batch;
+    uint64_t batch, unchanged = 0;
     TRY(checkpoints_check_mode(sandbox, error));
     if (sandbox->fault)
         return refuse(error, "the sandbox has failed; roll it back first");
     CHECK(MIN(to.store, sys(getrandom(&batch, sizeof batch, GRND_INSECURE))), error, "cannot write in %s",
           sandbox->in.group->scratch.base_path);
     TRY(sandbox_freeze(sandbox, error));
-    struct saving saving = save_in_helper(sandbox, own, to, batch);
+    int result = archive_save(sandbox, own, to, batch, &unchanged, error);
     /* A fault from before the files were read must not have them to go back to. */
-    sandbox_glance(sandbox);
+    sandbox_poll(sandbox);
     sandbox_thaw(sandbox);
-    if (saving.result < 0 || sandbox->fault)
+    if (result < 0 || sandbox->fault)
         archive_unsave(to, batch);
     if (sandbox->fault)
         return refuse(error, "the sandbox was ended while its files were being saved");
-    if (saving.result == -EDQUOT)
+    if (result == -EDQUOT)
         return refuse(error, "the checkpoint would exceed the disk limit of %s; raise --disk",
                       format_size(sandbox->limits.disk).text);
-    CHECK(saving.result, error, "cannot save the sandbox's files");
-    *free_bytes += saving.cost.unchanged;
-    return 0;
+    *free_bytes += unchanged;
+    return result;
 }
 
 /* Counted from 1; 0 if there is none. */
@@ -161,11 +109,15 @@ int checkpoints_rescue(struct checkpoints *checkpoints, struct sandbox *sandbox,
     while (find(checkpoints, name));
     AUTO_CLOSE int all = open_or_make_directory(sandbox->in.group->scratch.fd, SCRATCH_RESCUED, 0700);
     AUTO_CLOSE int store = all < 0 ? all : open_or_make_directory(all, name, 0700);
-    int result = store < 0 ? store : save_in_helper(sandbox, -1, (struct archive_place){store, 1}, 0).result;
+    uint64_t unchanged;
+    int result = store < 0
+                     ? fail(error, store, "cannot write in %s", sandbox->in.group->scratch.base_path)
+                     : archive_save(sandbox, -1, (struct archive_place){store, 1}, 0, &unchanged, error);
     if (result < 0)
         tree_remove(all, name);
-    CHECK(result ?: strings_add(rescued, name), error, "cannot save the sandbox's files in %s",
-          sandbox->in.group->scratch.base_path);
+    TRY(result);
+    if (strings_add(rescued, name) < 0)
+        return out_of_memory(error);
     if (rescued->count > CHECKPOINTS_MAX_RESCUED) {
         tree_remove(all, rescued->items[0]);
         free(rescued->items[0]);

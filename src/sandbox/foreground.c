@@ -13,27 +13,27 @@
 #define KEY_WINDOW (2 * SECOND)
 
 /* Nothing tells us that `fg` gave a running job the terminal, or that the command changed its pty's modes. */
-#define GLANCE (100 * MILLISECOND)
+#define TERMINAL_POLL (100 * MILLISECOND)
 enum {
     ON_INPUT = 1,
     ON_OUTPUT = 2,
     ON_ERRORS = 4
 }; /* the bits of exec.terminal */
 
-struct attendant {
-    const struct venue *venue;
+struct session {
+    const struct exec_ops *ops;
     struct foreground *foreground;
     struct exec exec;
     struct terminal terminal;
-    struct watch signals, glance;
+    struct watch signals, terminal_poll;
     sigset_t mask_before;
     bool has_terminal; /* we are the foreground job, and pass its keys to a pty */
     bool got_interrupt_key;
     bool gave_up;
 };
 
-static void send_signal(const struct attendant *attendant, const struct exec *exec, int signal) {
-    attendant->venue->signal(attendant->venue->self, exec, signal);
+static void send_signal(const struct session *session, const struct exec *exec, int signal) {
+    session->ops->signal(session->ops->self, exec, signal);
 }
 
 static bool is_same_file(int a, int b) {
@@ -70,33 +70,33 @@ static void choose_streams(struct exec *exec, const struct foreground *foregroun
     }
 }
 
-static void follow_window(struct attendant *attendant) {
-    struct exec *exec = &attendant->exec;
+static void follow_window(struct session *session) {
+    struct exec *exec = &session->exec;
     struct window now = exec->terminal ? terminal_window(screen_of(exec)) : exec->window;
     if (now.rows == exec->window.rows && now.columns == exec->window.columns)
         return;
     exec->window = now;
-    attendant->venue->resize(attendant->venue->self, exec, now);
+    session->ops->resize(session->ops->self, exec, now);
     /* Only a controlling terminal tells the command by itself. */
     if (!(exec->terminal & ON_INPUT))
-        send_signal(attendant, exec, SIGWINCH);
+        send_signal(session, exec, SIGWINCH);
 }
 
-static void follow_modes(struct attendant *attendant) {
-    struct exec *exec = &attendant->exec;
+static void follow_modes(struct session *session) {
+    struct exec *exec = &session->exec;
     if (!(exec->terminal & ON_INPUT))
         return;
     bool shared = exec->flags & START_RAW_OUTPUT, ours = terminal_is_ours(STDIN_FILENO);
     struct termios inner;
     if (ours && shared)
-        terminal_mirror(&attendant->terminal, exec_modes(exec, &inner) ? &inner : NULL);
+        terminal_mirror(&session->terminal, exec_modes(exec, &inner) ? &inner : NULL);
     else if (ours)
-        terminal_make_raw(&attendant->terminal);
-    attendant->has_terminal = ours;
-    exec->input.owns_keys = !shared || attendant->terminal.is_taken;
+        terminal_make_raw(&session->terminal);
+    session->has_terminal = ours;
+    exec->input.owns_keys = !shared || session->terminal.is_taken;
     /* Another specjail of our job may have the terminal, and restore it before we are done. */
-    if (!attendant->glance.deadline && (shared || !ours || !attendant->terminal.is_taken))
-        attendant->glance.deadline = clock_now() + GLANCE;
+    if (!session->terminal_poll.deadline && (shared || !ours || !session->terminal.is_taken))
+        session->terminal_poll.deadline = clock_now() + TERMINAL_POLL;
 }
 
 static void follow_terminal(void *owner) {
@@ -105,33 +105,33 @@ static void follow_terminal(void *owner) {
 }
 
 /* Nobody would watch the limits meanwhile, so the whole sandbox stops with us. `whom` is as for kill(). */
-static void suspend(struct attendant *attendant, pid_t whom, int signal) {
+static void suspend(struct session *session, pid_t whom, int signal) {
     sigset_t stop;
     sigemptyset(&stop);
     sigaddset(&stop, signal);
-    send_signal(attendant, NULL, SIGSTOP);
+    send_signal(session, NULL, SIGSTOP);
     /* An editor's last words give the screen back. */
-    FOR_TABLE(output, attendant->exec.outputs)
+    FOR_TABLE(output, session->exec.outputs)
         relay_drain(output);
-    terminal_restore(&attendant->terminal);
+    terminal_restore(&session->terminal);
     kill(whom, signal);
     sigprocmask(SIG_UNBLOCK, &stop, NULL);
     sigprocmask(SIG_BLOCK, &stop, NULL);
-    follow_terminal(attendant);
-    send_signal(attendant, NULL, SIGCONT);
+    follow_terminal(session);
+    send_signal(session, NULL, SIGCONT);
 }
 
-static void ask_to_end(struct attendant *attendant, int signal) {
+static void ask_to_end(struct session *session, int signal) {
     /* `timeout` signals its child and then its group, so a repeat within a moment is the same request. */
-    bool insists = attendant->foreground->interrupted &&
-                   attendant->signals.deadline - clock_now() < GRACE - 200 * MILLISECOND;
-    attendant->gave_up = insists || attendant->exec.ended;
-    if (attendant->foreground->interrupted)
+    bool insists = session->foreground->interrupted &&
+                   session->signals.deadline - clock_now() < GRACE - 200 * MILLISECOND;
+    session->gave_up = insists || session->exec.ended;
+    if (session->foreground->interrupted)
         return;
-    attendant->foreground->interrupted = true;
-    attendant->signals.deadline = clock_now() + GRACE;
-    send_signal(attendant, &attendant->exec, signal);
-    send_signal(attendant, &attendant->exec, SIGCONT);
+    session->foreground->interrupted = true;
+    session->signals.deadline = clock_now() + GRACE;
+    send_signal(session, &session->exec, signal);
+    send_signal(session, &session->exec, SIGCONT);
 }
 
 static bool is_ignored(int signal) {
@@ -140,40 +140,40 @@ static bool is_ignored(int signal) {
 }
 
 /* To many programs Ctrl-C means "stop this step", so it starts no grace period. Ctrl-\ still does. */
-static void press_interrupt(struct attendant *attendant) {
-    const struct exec *exec = &attendant->exec;
-    attendant->got_interrupt_key = true;
-    attendant->gave_up |= exec->ended;
+static void press_interrupt(struct session *session) {
+    const struct exec *exec = &session->exec;
+    session->got_interrupt_key = true;
+    session->gave_up |= exec->ended;
     if (!exec->input.loop || !exec->input.to_terminal || ioctl(exec->input.to.fd, TIOCSIG, SIGINT) < 0)
-        send_signal(attendant, exec, SIGINT);
+        send_signal(session, exec, SIGINT);
 }
 
-static void take_signal(struct attendant *attendant, int signal, bool from_terminal) {
+static void take_signal(struct session *session, int signal, bool from_terminal) {
     /* A script starts its background jobs deaf to the keyboard. */
     if (from_terminal && (signal == SIGINT || signal == SIGQUIT) && is_ignored(signal))
         return;
     if (signal == SIGWINCH || signal == SIGCONT)
-        follow_terminal(attendant);
+        follow_terminal(session);
     else if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU)
-        suspend(attendant, getpid(), signal);
+        suspend(session, getpid(), signal);
     else if (signal == SIGUSR1 || signal == SIGUSR2)
-        send_signal(attendant, &attendant->exec, signal);
+        send_signal(session, &session->exec, signal);
     else if (signal == SIGINT && from_terminal)
-        press_interrupt(attendant);
+        press_interrupt(session);
     else
-        ask_to_end(attendant, signal);
+        ask_to_end(session, signal);
 }
 
 static void signalled(void *owner) {
-    struct attendant *attendant = owner;
+    struct session *session = owner;
     struct signalfd_siginfo info;
-    if (!attendant->signals.revents)
-        attendant->gave_up = true;
-    else if (read(attendant->signals.fd, &info, sizeof info) == sizeof info)
-        take_signal(attendant, (int)info.ssi_signo, info.ssi_code == SI_KERNEL);
+    if (!session->signals.revents)
+        session->gave_up = true;
+    else if (read(session->signals.fd, &info, sizeof info) == sizeof info)
+        take_signal(session, (int)info.ssi_signo, info.ssi_code == SI_KERNEL);
 }
 
-static int watch_signals(struct attendant *attendant) {
+static int watch_signals(struct session *session) {
     static const int handled[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1, SIGUSR2,
                                   SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGWINCH};
     sigset_t set;
@@ -182,86 +182,85 @@ static int watch_signals(struct attendant *attendant) {
         sigaddset(&set, *signal);
     if (is_ignored(SIGHUP))
         sigdelset(&set, SIGHUP); /* under nohup */
-    sigprocmask(SIG_BLOCK, &set, &attendant->mask_before);
-    attendant->signals = (struct watch){sys(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)), POLLIN,
-                                        .ready = signalled, .owner = attendant};
-    return attendant->signals.fd < 0 ? attendant->signals.fd
-                                     : loop_add(attendant->venue->loop, &attendant->signals);
+    sigprocmask(SIG_BLOCK, &set, &session->mask_before);
+    session->signals = (struct watch){sys(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)), POLLIN,
+                                      .ready = signalled, .owner = session};
+    return session->signals.fd < 0 ? session->signals.fd : loop_add(session->ops->loop, &session->signals);
 }
 
 /* A raw terminal sends no SIGTSTP, so we send it to our job for the Ctrl-Z that stopped the command. */
-static void follow_stop(struct attendant *attendant) {
-    struct exec *exec = &attendant->exec;
-    if (exec->stopped && attendant->has_terminal && clock_now() - exec->input.last_input < KEY_WINDOW)
-        suspend(attendant, 0, SIGTSTP);
+static void follow_stop(struct session *session) {
+    struct exec *exec = &session->exec;
+    if (exec->stopped && session->has_terminal && clock_now() - exec->input.last_input < KEY_WINDOW)
+        suspend(session, 0, SIGTSTP);
     else if (exec->stopped)
-        send_signal(attendant, exec, SIGCONT);
+        send_signal(session, exec, SIGCONT);
     exec->stopped = false;
 }
 
-static void attend(struct attendant *attendant) {
-    const struct venue *venue = attendant->venue;
-    struct exec *exec = &attendant->exec;
-    while (!exec->ended && !attendant->gave_up) {
+static void relay_until_done(struct session *session) {
+    const struct exec_ops *ops = session->ops;
+    struct exec *exec = &session->exec;
+    while (!exec->ended && !session->gave_up) {
         bool had_started = exec->started;
-        venue->step(venue->self);
-        follow_stop(attendant);
+        ops->step(ops->self);
+        follow_stop(session);
         /* Echo must be off by the time that a request for a password is read. */
         if (!had_started || exec->flags & START_RAW_OUTPUT)
-            follow_modes(attendant);
+            follow_modes(session);
     }
-    if (venue->wind_down(venue->self, attendant->gave_up))
-        attendant->signals.deadline = clock_now() + GRACE;
-    while (!exec_is_done(exec) && !attendant->gave_up)
-        venue->step(venue->self);
-    venue->leave(venue->self);
+    if (ops->wind_down(ops->self, session->gave_up))
+        session->signals.deadline = clock_now() + GRACE;
+    while (!exec_is_done(exec) && !session->gave_up)
+        ops->step(ops->self);
+    ops->leave(ops->self);
 }
 
-static void note_interrupt(struct attendant *attendant) {
-    struct foreground *foreground = attendant->foreground;
-    const struct exec *exec = &attendant->exec;
+static void note_interrupt(struct session *session) {
+    struct foreground *foreground = session->foreground;
+    const struct exec *exec = &session->exec;
     if (exec->ending.signal != SIGINT)
         return;
-    foreground->owed = exec->input.saw_interrupt      ? INTERRUPT_OUR_JOB
-                       : attendant->got_interrupt_key ? INTERRUPT_US
-                                                      : INTERRUPT_NOBODY;
+    foreground->owed = exec->input.saw_interrupt    ? INTERRUPT_OUR_JOB
+                       : session->got_interrupt_key ? INTERRUPT_US
+                                                    : INTERRUPT_NOBODY;
     foreground->interrupted |= foreground->owed != INTERRUPT_NOBODY;
 }
 
 /* A full-screen program that was killed could not give the screen back. */
-static void mend_screen(const struct attendant *attendant) {
-    const struct exec *exec = &attendant->exec;
+static void mend_screen(const struct session *session) {
+    const struct exec *exec = &session->exec;
     int screen = screen_of(exec);
     if (exec->terminal && exec->ending.signal && exec->outputs[screen - 1].saw_escape &&
         terminal_is_ours(screen))
         terminal_reset(screen);
 }
 
-static void attendant_close(struct attendant *attendant) {
-    loop_remove(attendant->venue->loop, &attendant->glance);
-    exec_close(&attendant->exec);
-    terminal_restore(&attendant->terminal);
-    loop_remove(attendant->venue->loop, &attendant->signals);
-    fd_close(&attendant->signals.fd);
-    sigprocmask(SIG_SETMASK, &attendant->mask_before, NULL);
+static void session_close(struct session *session) {
+    loop_remove(session->ops->loop, &session->terminal_poll);
+    exec_close(&session->exec);
+    terminal_restore(&session->terminal);
+    loop_remove(session->ops->loop, &session->signals);
+    fd_close(&session->signals.fd);
+    sigprocmask(SIG_SETMASK, &session->mask_before, NULL);
 }
 
-int foreground_attend(const struct venue *venue, struct foreground *foreground, struct error *error) {
-    AUTO(attendant_close) struct attendant attendant = {venue, foreground};
-    choose_streams(&attendant.exec, foreground);
-    CHECK(watch_signals(&attendant), error, "cannot watch for signals");
-    attendant.glance = (struct watch){.ready = follow_terminal, .owner = &attendant};
-    CHECK(loop_add(venue->loop, &attendant.glance), error, "cannot watch the terminal");
-    follow_modes(&attendant);
-    TRY(venue->start(venue->self, &attendant.exec, error));
-    attend(&attendant);
-    note_interrupt(&attendant);
-    mend_screen(&attendant);
-    foreground->ending = attendant.exec.ending;
-    int last = attendant.exec.flags & START_MERGE_OUTPUT ? STDOUT_FILENO : STDERR_FILENO;
+int foreground_exec(const struct exec_ops *ops, struct foreground *foreground, struct error *error) {
+    AUTO(session_close) struct session session = {ops, foreground};
+    choose_streams(&session.exec, foreground);
+    CHECK(watch_signals(&session), error, "cannot watch for signals");
+    session.terminal_poll = (struct watch){.ready = follow_terminal, .owner = &session};
+    CHECK(loop_add(ops->loop, &session.terminal_poll), error, "cannot watch the terminal");
+    follow_modes(&session);
+    TRY(ops->start(ops->self, &session.exec, error));
+    relay_until_done(&session);
+    note_interrupt(&session);
+    mend_screen(&session);
+    foreground->ending = session.exec.ending;
+    int last = session.exec.flags & START_MERGE_OUTPUT ? STDOUT_FILENO : STDERR_FILENO;
     foreground->ends_mid_line =
-        foreground->passes_output && capture_ends_mid_line(attendant.exec.captures[last]);
-    FOR_TABLE(output, attendant.exec.outputs)
+        foreground->passes_output && capture_ends_mid_line(session.exec.captures[last]);
+    FOR_TABLE(output, session.exec.outputs)
         if (output->error != -EPIPE && output->error != -ECONNRESET)
             foreground->output_error = foreground->output_error ?: output->error;
     return 0;
@@ -312,14 +311,14 @@ static bool leaves_nothing(const struct sandbox *sandbox) {
 }
 
 int foreground_run(struct sandbox *sandbox, struct foreground *foreground, struct error *error) {
-    struct venue here = {sandbox->in.loop, sandbox,     start_here,     step_here,
-                         signal_here,      resize_here, wind_down_here, leave_here};
+    struct exec_ops here = {sandbox->in.loop, sandbox,     start_here,     step_here,
+                            signal_here,      resize_here, wind_down_here, leave_here};
     struct mounts_hold hold = {sandbox, -EBADF};
     struct watch timer = {.deadline = leaves_nothing(sandbox) ? clock_now() + HOLD_MOUNTS_AFTER : 0,
                           .ready = hold_mounts,
                           .owner = &hold};
     CHECK(loop_add(here.loop, &timer), error, "cannot watch the command");
-    int result = foreground_attend(&here, foreground, error);
+    int result = foreground_exec(&here, foreground, error);
     loop_remove(here.loop, &timer);
     dispose_mounts(&hold.fd, sandbox->in.group->scratch.fd);
     return result;

@@ -26,7 +26,7 @@ struct foreground {
 };
 
 /* Where the command runs: in a sandbox of this process, or in one that another process keeps. */
-struct venue {
+struct exec_ops {
     struct loop *loop;
     void *self;
     int (*start)(void *self, struct exec *exec, struct error *error);
@@ -39,7 +39,7 @@ struct venue {
     void (*leave)(void *self);
 };
 
-int foreground_attend(const struct venue *venue, struct foreground *foreground, struct error *error);
+int foreground_exec(const struct exec_ops *ops, struct foreground *foreground, struct error *error);
 /* Returns when the sandbox has ended and the output has been delivered. */
 int foreground_run(struct sandbox *sandbox, struct foreground *foreground, struct error *error);
 /* The last thing to do, as it may not return: a shell leaves a loop or script only if SIGINT kills its child.

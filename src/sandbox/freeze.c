@@ -5,11 +5,11 @@
 /* It covers another kernel's boot, and the writing out of its caches. */
 #define PATIENCE (120 * SECOND)
 
-void sandbox_glance(struct sandbox *sandbox) {
+void sandbox_poll(struct sandbox *sandbox) {
     if (sandbox->link)
         link_receive_now(sandbox->link);
     if (sandbox->watchdog && !sandbox->fault)
-        watchdog_glance(sandbox->watchdog);
+        watchdog_poll(sandbox->watchdog);
 }
 
 bool sandbox_await(struct sandbox *sandbox, int fd) {
@@ -18,7 +18,7 @@ bool sandbox_await(struct sandbox *sandbox, int fd) {
     if (sandbox->link && sandbox->pulse.deadline)
         link_send(sandbox->link, FRAME_PULSE, 0, NULL, NULL);
     /* A stopped process can wake itself with a timer. */
-    sandbox_glance(sandbox);
+    sandbox_poll(sandbox);
     return false;
 }
 

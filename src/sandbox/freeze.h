@@ -12,4 +12,4 @@ void sandbox_thaw(struct sandbox *sandbox);
 /* Waits for input, or for a pulse's period, and tells init that we are still here. True if there is input. */
 bool sandbox_await(struct sandbox *sandbox, int fd);
 /* Takes in what init has said, and checks the memory and pids limits, without turning the loop. */
-void sandbox_glance(struct sandbox *sandbox);
+void sandbox_poll(struct sandbox *sandbox);
