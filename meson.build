@@ -72,7 +72,7 @@ default_plan = static_library('default_plan', plan_source, include_directories: 
 
 init = []
 if not sanitized
-  init = executable('specjail-init', 'src/guest/main.c', include_directories: include, link_with: core, link_args: ['-static', '-s'], pie: false)
+  init = executable('specjail-init', 'src/guest/main.c', include_directories: include, link_with: core, link_args: ['-static', '-s', '-Wl,--gc-sections'], pie: false)
 endif
 init_source = custom_target(output: 'init_image.S', command: [files('tools/embed-init.sh'), init], capture: true)
 init_image = static_library('init_image', init_source)
@@ -130,7 +130,15 @@ if get_option('drivers')
     'tests/e2e/files_driver.c',
     objects: specjail.extract_all_objects(recursive: false),
     dependencies: core_dependency,
-    link_args: '-Wl,--wrap=backend_open',
+    link_args: '-Wl,--wrap=backend_open,--wrap=microvm_main',
+  )
+  # For the tests, which preload a library into the jail. It has no static program, and passes its environment on.
+  executable(
+    'specjail-dynamic',
+    'tests/e2e/dynamic.c',
+    objects: specjail.extract_all_objects(recursive: false),
+    dependencies: core_dependency,
+    link_args: '-Wl,--wrap=init_image_size,--wrap=execve',
   )
   # For the tests, which run many commands in one sandbox with it.
   executable(

@@ -2,14 +2,10 @@
 
 #include "backend/gvisor/gvisor.h"
 #include "backend/microvm/microvm.h"
-#include "init/init.h"
-
-static int enter_process(void *self, int link, struct fds *kept) {
-    return init_serve(link, link, true);
-}
+#include "jail/jail.h"
 
 static int process_open(struct backend *backend, const struct backend_inputs *inputs, struct error *error) {
-    *backend = (struct backend){.tenant.enter = enter_process};
+    *backend = (struct backend){.role = JAIL_ROLE};
     return 0;
 }
 
@@ -30,7 +26,7 @@ int backend_open(struct backend *backend, enum sandbox_kind kind, const struct b
 
 void backend_close(struct backend *backend) {
     if (backend->close)
-        backend->close(backend->tenant.self);
+        backend->close(backend->self);
     json_decref(backend->facts);
     *backend = (struct backend){0};
 }

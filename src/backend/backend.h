@@ -3,9 +3,10 @@
  * one. */
 #pragma once
 
+#include "base/codec.h"
 #include "base/json.h"
-#include "jail/builder.h"
 #include "policy/layout.h"
+#include "scratch/group.h"
 
 enum layer_kind {
     LAYER_NAMESPACES,
@@ -45,14 +46,17 @@ struct overhead {
 
 /* One serves any number of jails, one after the other or at once. */
 struct backend {
-    struct tenant tenant;
+    const char *role; /* the helper that builds the jail and becomes its pid 1 */
+    void *self;
+    void (*code)(struct codec *codec,
+                 void *self); /* writes what that role reads before the plan; may be NULL */
     bool is_bridged; /* see backend/bridge.h: a command's output then needs the jail's pid 1 to its last byte
                       */
     uint64_t default_memory; /* the limit without --memory; 0 for the process jail's */
     struct overhead overhead;
     struct caveat caveats[LAYER_KINDS];
     json_t *facts;             /* for the report: what runs the command; NULL for a plain process */
-    void (*close)(void *self); /* releases `tenant.self`; may be NULL */
+    void (*close)(void *self); /* releases `self`; may be NULL */
     enum sandbox_kind kind;
 };
 

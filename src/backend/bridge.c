@@ -1,5 +1,10 @@
 #include "backend/bridge.h"
 
+#include <unistd.h>
+
+#include "jail/confine.h"
+#include "jail/seccomp.h"
+
 static int pass_on(struct link *to, struct frame *frame, int (*hook)(void *, struct frame *), void *owner) {
     struct reader whole = frame->payload;
     int verdict = hook ? hook(owner, frame) : 0;
@@ -30,4 +35,21 @@ int bridge_connect(struct bridge *bridge, struct loop *loop, int in, int out) {
 
 void bridge_fail(struct bridge *bridge, const struct error *error) {
     link_send_failure(bridge->supervisor, 0, error->text);
+}
+
+int bridge_send_setup(struct bridge *bridge, const struct confinement *confinement) {
+    AUTO(buffer_free) struct buffer payload = {0};
+    setup_encode(&payload, confinement);
+    return link_send(bridge->init, FRAME_SETUP, 0, &payload, NULL);
+}
+
+int bridge_confine(struct error *error) {
+    struct filter filter;
+    TRY(confine_no_new_privs(error));
+    TRY(confine_undumpable(error));
+    TRY(confine_capabilities(KEEP_DORMANT_LEASE, error));
+    CHECK(filter_compile(&filter, FILTER_DEFAULT, false, getuid()), error,
+          "cannot compile the seccomp filter");
+    CHECK(filter_load(&filter), error, "cannot load the seccomp filter");
+    return 0;
 }

@@ -27,3 +27,8 @@ int bridge_open(struct bridge *bridge, struct loop *loop, int socket, struct bri
 int bridge_connect(struct bridge *bridge, struct loop *loop, int in, int out);
 /* Tells the supervisor that the sandbox has failed, and why. The caller then leaves. */
 void bridge_fail(struct bridge *bridge, const struct error *error);
+/* Sends init its first frame: how it is to confine itself on its own kernel. */
+int bridge_send_setup(struct bridge *bridge, const struct confinement *confinement);
+/* For the jail's pid 1, once it has started the other kernel, and before it reads from that. It has no
+ * capability afterwards, and the commands' seccomp filter, whose violations fail with ENOSYS. */
+int bridge_confine(struct error *error);

@@ -1,4 +1,4 @@
-/* The static init (guest/main.c), which the executable carries for the back ends that bring a kernel. */
+/* The static program (guest/main.c), which the executable carries within itself. */
 #pragma once
 
 #include <stddef.h>

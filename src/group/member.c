@@ -6,7 +6,7 @@
 
 #include "api/control.h"
 #include "base/fd.h"
-#include "group/keeper.h"
+#include "group/daemon.h"
 #include "group/wire.h"
 
 #define PATIENCE (30 * SECOND)
@@ -14,7 +14,7 @@
 /* Events in one turn of the loop, so that a flood of them cannot hold up the time limit. */
 #define BATCH 64
 
-static int knock(int directory) {
+static int connect_to_daemon(int directory) {
     struct sockaddr_un address = socket_address_in(directory, GROUP_SOCKET);
     AUTO_CLOSE int fd = sys(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
     TRY(fd);
@@ -22,18 +22,19 @@ static int knock(int directory) {
     return fd_take(&fd);
 }
 
-/* Of those who find nobody there, the one who gets the lock starts the keeper, which inherits it. The
- * connection is made first, so that the keeper has somebody to tell a failure to. */
-static int found(struct meeting_place place, const struct policy *policy, const struct strings *terms) {
+/* Of those who find nobody there, the one who gets the lock starts the daemon, which inherits it. The
+ * connection is made first, so that the daemon has somebody to tell a failure to. */
+static int start_daemon(struct group_address place, const struct policy *policy,
+                        const struct strings *config) {
     struct sockaddr_un address = socket_address_in(place.directory, GROUP_SOCKET);
     TRY(sys(flock(place.directory, LOCK_EX | LOCK_NB)));
     AUTO_CLOSE int listener = sys(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     TRY(place.listener = listener);
     unlinkat(place.directory, GROUP_SOCKET, 0);
     TRY(sys(bind(listener, &address, sizeof address)) ?: sys(listen(listener, SOMAXCONN)));
-    AUTO_CLOSE int fd = knock(place.directory);
+    AUTO_CLOSE int fd = connect_to_daemon(place.directory);
     TRY(fd);
-    TRY(group_keeper_start(&place, policy, terms));
+    TRY(group_daemon_start(&place, policy, config));
     return fd_take(&fd);
 }
 
@@ -43,20 +44,20 @@ static int await(int fd, int64_t deadline) {
     return ready > 0 ? 0 : ready ?: -ETIMEDOUT;
 }
 
-/* Returns a connection, with the keeper's first word. */
-static int meet(struct meeting_place place, const struct policy *policy, const struct strings *terms,
+/* Returns a connection, with the daemon's first word. */
+static int meet(struct group_address place, const struct policy *policy, const struct strings *config,
                 int64_t deadline, struct group_packet *word) {
     AUTO_CLOSE int directory = open_or_make_directory(place.base, place.name, 0700);
     TRY(directory);
-    AUTO_CLOSE int fd = knock(directory);
+    AUTO_CLOSE int fd = connect_to_daemon(directory);
     if (fd == -ENOENT || fd == -ECONNREFUSED) {
         AUTO_CLOSE int lock = open_at(directory, ".", O_RDONLY | O_DIRECTORY);
         TRY(place.directory = lock);
-        fd = found(place, policy, terms);
+        fd = start_daemon(place, policy, config);
     }
     TRY(fd);
     TRY(await(fd, deadline) ?: group_receive(fd, word));
-    /* A connection from before the keeper listened has the founder for its peer, who may have left. */
+    /* A connection from before the daemon listened has the founder for its peer, who may have left. */
     if (word->type == GROUP_WELCOME && control_check_peer(fd) < 0) {
         fds_close(&word->fds);
         return -EAGAIN;
@@ -64,61 +65,61 @@ static int meet(struct meeting_place place, const struct policy *policy, const s
     return fd_take(&fd);
 }
 
-/* Another run is starting the keeper, the keeper is just ending, or its directory was swept away. */
+/* Another run is starting the daemon, the daemon is just ending, or its directory was swept away. */
 static bool is_passing(int result) {
     return result == -EAGAIN || result == -ENOENT || result == -EPIPE;
 }
 
-static int check_terms(int file, const char *group, const struct strings *ours, struct error *error) {
+static int check_config(int file, const char *group, const struct strings *ours, struct error *error) {
     AUTO(strings_free) struct strings its = {0};
     AUTO(buffer_free) struct buffer bytes = {0};
-    CHECK(read_file(AT_FDCWD, fd_path(file).text, &bytes, 64 * MIB), error, "cannot read the group's terms");
+    CHECK(read_file(AT_FDCWD, fd_path(file).text, &bytes, 64 * MIB), error, "cannot read the group's config");
     struct reader in = reader_of(bytes.data, bytes.size);
     read_strings(&in, &its);
-    CHECK(reader_finish(&in), error, "cannot read the group's terms");
-    return terms_compare(group, &its, ours, error);
+    CHECK(reader_finish(&in), error, "cannot read the group's config");
+    return group_config_compare(group, &its, ours, error);
 }
 
 static int take_welcome(struct member *member, struct group_packet *word, const char *group,
-                        const struct strings *terms, struct error *error) {
+                        const struct strings *config, struct error *error) {
     AUTO_FREE char *text = read_string(&word->payload);
-    int *fds = word->fds.items;
+    int *given = word->fds.items;
     if (text && word->type == GROUP_FAILED)
         return refuse(error, "--group %s: %s", group, text);
     if (!text || word->type != GROUP_WELCOME || word->fds.count != WELCOME_FDS)
-        return fail(error, -EBADMSG, "--group %s: cannot understand its keeper", group);
-    TRY(check_terms(fds[WELCOME_TERMS], group, terms, error));
-    member->commons =
-        (struct commons){fd_take(&fds[WELCOME_USER]), fd_take(&fds[WELCOME_NET]),
-                         fd_take(&fds[WELCOME_MOUNTS]), fd_take(&fds[WELCOME_STORE]), TAKE(text)};
-    member->inlet = fd_take(&fds[WELCOME_INLET]);
+        return fail(error, -EBADMSG, "--group %s: cannot understand its daemon", group);
+    TRY(check_config(given[WELCOME_CONFIG], group, config, error));
+    member->fds =
+        (struct group_fds){fd_take(&given[WELCOME_USER]), fd_take(&given[WELCOME_NET]),
+                           fd_take(&given[WELCOME_MOUNTS]), fd_take(&given[WELCOME_STORE]), TAKE(text)};
+    member->inlet = fd_take(&given[WELCOME_INLET]);
     return 0;
 }
 
-int member_join(struct member *member, const struct terms_inputs *inputs, const struct scratch *scratch,
-                struct error *error) {
+int member_join(struct member *member, const struct group_config_inputs *inputs,
+                const struct scratch *scratch, struct error *error) {
     const struct policy *policy = inputs->policy;
-    AUTO(strings_free) struct strings terms = {0};
+    AUTO(strings_free) struct strings config = {0};
     AUTO(group_packet_free) struct group_packet word = {0};
     char name[128];
     if (!policy->group)
         return 0;
     if (policy->cache)
         return refuse(error, "--cache and --group both say where the home's changes go; give only one");
-    CHECK(terms_list(inputs, &terms), error, "--group %s", policy->group);
+    CHECK(group_config_list(inputs, &config), error, "--group %s", policy->group);
     /* The user cannot foresee for which commands the gate demands a stronger back end. */
     bool is_separate = policy->group_mismatch == MISMATCH_SEPARATE || inputs->kind != policy->sandbox;
     int length = snprintf(name, sizeof name, GROUP_PREFIX GROUP_VERSION "-%s", policy->group);
     if (is_separate)
-        snprintf(name + length, sizeof name - length, "@%016" PRIx64, terms_hash(&terms));
-    struct meeting_place place = {.base = scratch->base, .name = name};
+        snprintf(name + length, sizeof name - length, "@%016" PRIx64, group_config_hash(&config));
+    struct group_address place = {.base = scratch->base, .name = name};
     int64_t deadline = clock_now() + PATIENCE;
     AUTO_CLOSE int fd = -1;
-    while (is_passing(fd = meet(place, policy, &terms, deadline, &word)) && clock_now() < deadline)
+    while (is_passing(fd = meet(place, policy, &config, deadline, &word)) && clock_now() < deadline)
         usleep(RETRY_US);
-    CHECK(fd, error, "--group %s: cannot reach its keeper", policy->group);
-    TRY(take_welcome(member, &word, policy->group, &terms, error));
-    member->keeper.fd = fd_take(&fd);
+    CHECK(fd, error, "--group %s: cannot reach its daemon", policy->group);
+    TRY(take_welcome(member, &word, policy->group, &config, error));
+    member->daemon.fd = fd_take(&fd);
     member->idle = policy->group_idle;
     return 0;
 }
@@ -149,58 +150,57 @@ static int take_tally(struct member *member, struct reader *payload) {
 
 static int hear(struct member *member) {
     AUTO(group_packet_free) struct group_packet packet = {0};
-    TRY(group_receive(member->keeper.fd, &packet));
+    TRY(group_receive(member->daemon.fd, &packet));
     member->is_settled |= packet.type == GROUP_SETTLED;
     return packet.type == GROUP_EVENT   ? take_event(member, &packet.payload)
            : packet.type == GROUP_TALLY ? take_tally(member, &packet.payload)
                                         : 0;
 }
 
-static void keeper_ready(void *owner) {
+static void daemon_ready(void *owner) {
     struct member *member = owner;
-    for (int i = 0; i < BATCH && !member->failure && await(member->keeper.fd, 0) == 0; i++)
+    for (int i = 0; i < BATCH && !member->failure && await(member->daemon.fd, 0) == 0; i++)
         member->failure = hear(member);
     if (member->failure)
-        member->keeper.events = 0;
+        member->daemon.events = 0;
 }
 
 int member_begin(struct member *member, struct loop *loop, struct warden *warden, int proc, int init) {
     AUTO(buffer_free) struct buffer idle = {0};
-    if (!member_commons(member))
+    if (!member_fds(member))
         return 0;
     buffer_put_u64(&idle, member->idle);
-    member->keeper = (struct watch){member->keeper.fd, POLLIN, .ready = keeper_ready, .owner = member};
+    member->daemon = (struct watch){member->daemon.fd, POLLIN, .ready = daemon_ready, .owner = member};
     member->loop = loop;
     member->warden = warden;
-    return group_send(member->keeper.fd, GROUP_BEGIN, &idle, &(struct fds){(int[]){proc, init}, 2})
-               ?: loop_add(loop, &member->keeper);
+    return group_send(member->daemon.fd, GROUP_BEGIN, &idle, &(struct fds){(int[]){proc, init}, 2})
+               ?: loop_add(loop, &member->daemon);
 }
 
 void member_reset(struct member *member) {
-    if (member_commons(member))
-        group_send(member->keeper.fd, GROUP_RESET, NULL, NULL);
+    if (member_fds(member))
+        group_send(member->daemon.fd, GROUP_RESET, NULL, NULL);
 }
 
 void member_settle(struct member *member) {
     if (!member->loop || member->is_settled || member->failure)
         return;
     int64_t deadline = clock_now() + PATIENCE;
-    member->keeper.events = 0;
-    member->failure = group_send(member->keeper.fd, GROUP_SETTLE, NULL, NULL);
+    member->daemon.events = 0;
+    member->failure = group_send(member->daemon.fd, GROUP_SETTLE, NULL, NULL);
     while (!member->failure && !member->is_settled)
-        member->failure = await(member->keeper.fd, deadline) ?: hear(member);
+        member->failure = await(member->daemon.fd, deadline) ?: hear(member);
 }
 
 void member_leave(struct member *member) {
-    struct commons *commons = &member->commons;
-    if (!member_commons(member))
+    struct group_fds *fds = &member->fds;
+    if (!member_fds(member))
         return;
     if (member->loop)
-        loop_remove(member->loop, &member->keeper);
-    int *fds[] = {&commons->user,  &commons->net,  &commons->mounts,
-                  &commons->store, &member->inlet, &member->keeper.fd};
-    FOR_TABLE(fd, fds)
+        loop_remove(member->loop, &member->daemon);
+    int *held[] = {&fds->user, &fds->net, &fds->mounts, &fds->store, &member->inlet, &member->daemon.fd};
+    FOR_TABLE(fd, held)
         fd_close(*fd);
-    free(commons->store_path);
+    free(fds->store_path);
     *member = (struct member){0};
 }

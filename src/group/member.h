@@ -2,30 +2,30 @@
  * has not joined, so a zeroed member is a sandbox in no group. */
 #pragma once
 
-#include "group/terms.h"
-#include "jail/commons.h"
+#include "group/config.h"
 #include "net/network.h"
+#include "plan/planner.h"
 #include "scratch/scratch.h"
 
 struct member {
-    struct commons commons;
+    struct group_fds fds;
     int inlet; /* a socket of the group's network namespace */
-    struct watch keeper;
+    struct watch daemon;
     struct loop *loop;
     struct warden *warden;
     uint64_t idle;
     bool is_settled;
-    int failure; /* negative once the keeper has gone: refusals would then go unseen */
+    int failure; /* negative once the daemon has gone: refusals would then go unseen */
 };
 
-static inline const struct commons *member_commons(const struct member *member) {
-    return member->commons.store_path ? &member->commons : NULL;
+static inline const struct group_fds *member_fds(const struct member *member) {
+    return member->fds.store_path ? &member->fds : NULL;
 }
 
-/* Joins the group that the policy names, if any, and starts its keeper if there is none. `member` must stay
+/* Joins the group that the policy names, if any, and starts its daemon if there is none. `member` must stay
  * where it is. member_leave() is due whatever the result. */
-int member_join(struct member *member, const struct terms_inputs *inputs, const struct scratch *scratch,
-                struct error *error);
+int member_join(struct member *member, const struct group_config_inputs *inputs,
+                const struct scratch *scratch, struct error *error);
 /* Before the first command. The group's events and traffic go to the warden from here on. `proc` is the
  * jail's /proc and `init` the supervisor's end of its link; both stay the caller's. */
 int member_begin(struct member *member, struct loop *loop, struct warden *warden, int proc, int init);

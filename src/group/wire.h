@@ -1,4 +1,4 @@
-/* What a group's keeper and its members say to each other: one packet a message, which starts with its type.
+/* What a group's daemon and its members say to each other: one packet a message, which starts with its type.
  * Both ends are trusted, but need not be the same build. */
 #pragma once
 
@@ -11,20 +11,20 @@
 #define GROUP_MAX_MESSAGE (4 * KIB)
 
 enum group_message {
-    /* Keeper to member. */
+    /* Daemon to member. */
     GROUP_WELCOME, /* the store's path; the descriptors of enum welcome_fd */
     GROUP_FAILED,  /* why it cannot join */
     GROUP_EVENT,   /* u8 whether it is a refusal, detail, hint or "" */
     GROUP_TALLY,   /* destination, address, u64 connections, bytes sent and received */
     GROUP_SETTLED,
-    /* Member to keeper. */
+    /* Member to daemon. */
     GROUP_BEGIN,  /* u64 nanoseconds of idle time, or 0; the jail's /proc, and the link to its init */
     GROUP_RESET,  /* no later run gets this one's home and /tmp */
     GROUP_SETTLE, /* its processes have gone: asks for the last events, the tallies and GROUP_SETTLED */
 };
 
 enum welcome_fd {
-    WELCOME_TERMS, /* a file of encoded strings */
+    WELCOME_CONFIG, /* a file of encoded strings */
     WELCOME_USER,
     WELCOME_NET,
     WELCOME_MOUNTS,

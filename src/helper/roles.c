@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 
+#include "backend/gvisor/gvisor.h"
+#include "backend/microvm/microvm.h"
+#include "backend/microvm/saved.h"
 #include "base/dispose.h"
 #include "base/fd.h"
 #include "base/helper.h"
@@ -13,7 +16,11 @@
 #include "changes/protected_paths.h"
 #include "gate/leaks.h"
 #include "gate/user_rego.h"
+#include "group/daemon.h"
+#include "group/namespaces.h"
 #include "helper/confine.h"
+#include "init/init.h"
+#include "jail/jail.h"
 #include "limits/watchdog.h"
 #include "net/bpf/caller.h"
 #include "net/gateway.h"
@@ -47,6 +54,17 @@ static const struct role {
 
     {"checkpoint", archive_save_main, UNCONFINED},
     {"disk-usage", disk_usage_main, UNCONFINED},
+    /* These confine themselves: see jail/jail.h. */
+    {JAIL_ROLE, init_jail_main, UNCONFINED},
+    {"gvisor", gvisor_main, UNCONFINED},
+    {"microvm", microvm_main, UNCONFINED},
+    {"save-vm", saved_main, UNCONFINED},
+    /* A named group's daemon, and what makes and visits its namespaces. */
+    {"group", group_daemon_main, UNCONFINED, .is_daemon = true},
+    {"netns", group_network_main, UNCONFINED},
+    {"mntns", group_mounts_main, UNCONFINED},
+    {"borrow", group_borrow_main, UNCONFINED},
+
     {"dial", caller_main, UNCONFINED},
     {"publish", publish_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},

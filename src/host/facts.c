@@ -3,18 +3,11 @@
 #include <glob.h>
 #include <grp.h>
 #include <pwd.h>
-#include <sys/syscall.h>
 #include <sys/xattr.h>
 
 #include "base/cursor.h"
 #include "host/tables.h"
 #include "policy/places.h"
-
-#define LANDLOCK_CREATE_RULESET_VERSION 1
-
-int landlock_abi(void) {
-    return sys(syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
-}
 
 static int real_lstat(const char *path, struct stat *status) {
     return sys(lstat(path, status));

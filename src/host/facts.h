@@ -8,12 +8,6 @@
 #include "base/error.h"
 #include "base/path.h"
 
-/* The first ABI that keeps a process from connecting to a named Unix socket outside its domain. */
-#define LANDLOCK_ABI_SOCKETS 9
-
-/* The kernel's Landlock ABI, or a negative errno. */
-int landlock_abi(void);
-
 /* Lookups, since which paths matter shows only as the plan grows. None changes anything. */
 struct host_lookups {
     int (*lstat)(const char *path, struct stat *status);

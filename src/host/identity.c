@@ -2,8 +2,10 @@
 
 #include <grp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/fd.h"
@@ -13,7 +15,7 @@
 #define OWN_IDS 0x7a5b0000U
 #define OWN_RANGE 65536U
 /* In a container that has only the first 65,536 ids: the one below "nobody". */
-#define SPARE_ID 65533U
+#define LAST_FREE_ID 65533U
 
 static bool is_mapped(const char *file, unsigned first, unsigned count) {
     char text[4096];
@@ -40,8 +42,8 @@ int identity_choose(struct identity *identity, struct error *error) {
         *identity = (struct identity){.host_uid = OWN_IDS, .host_gid = OWN_IDS, .range = OWN_RANGE};
         return 0;
     }
-    if (uid == 0 && can_become(SPARE_ID, 1)) {
-        *identity = (struct identity){.host_uid = SPARE_ID, .host_gid = SPARE_ID, .range = 1};
+    if (uid == 0 && can_become(LAST_FREE_ID, 1)) {
+        *identity = (struct identity){.host_uid = LAST_FREE_ID, .host_gid = LAST_FREE_ID, .range = 1};
         return 0;
     }
     /* /proc belongs to the host's uid 0, by whatever number this namespace knows it. */
@@ -74,17 +76,49 @@ static int write_maps(const struct identity *identity, pid_t pid, uid_t uid, gid
                ?: write_map(pid, "gid_map", gid, identity->host_gid, identity->range);
 }
 
-int identity_map(const struct identity *identity, pid_t builder) {
-    return write_maps(identity, builder, 0, 0);
+static int namespace_failure(int code, struct error *error) {
+    const char *why = code == -ENOSPC   ? "a limit in /proc/sys/user is 0 or has been reached"
+                      : code == -EINVAL ? "this kernel was built without them"
+                      : code == -EPERM || code == -EACCES || code == -ENOSYS
+                          ? "this system or container forbids them"
+                          : strerror(-code);
+    return refuse(error, "cannot create user namespaces: %s; run 'specjail doctor' for the fix", why);
 }
 
-int identity_assume(const struct identity *identity) {
+/* A process may map its own uid by itself. Any other map takes CAP_SETUID in the parent namespace
+ * (user_namespaces(7)), which the child has just left, so it waits on a pipe while the parent writes that. */
+int identity_clone(const struct identity *identity, int flags, pid_t *pid, struct error *error) {
+    int ends[2];
+    CHECK(sys(pipe2(ends, O_CLOEXEC)), error, "cannot make a pipe");
+    AUTO_CLOSE int waiting = ends[0], mapped = ends[1];
+    if ((*pid = process_clone(flags | CLONE_NEWUSER)) < 0)
+        return namespace_failure(*pid, error);
+    if (!identity_is_shifted(identity))
+        return 0;
+    if (*pid == 0) {
+        fd_close(&mapped);
+        if (read_full(waiting, &(char){0}, 1) != 1)
+            _exit(EXIT_FAILURE);
+        return 0;
+    }
+    CHECK(write_maps(identity, *pid, 0, 0) ?: write_all(mapped, "", 1), error,
+          "cannot give the sandbox a uid of its own");
+    return 0;
+}
+
+static int set_ids(const struct identity *identity) {
     if (!identity_is_shifted(identity))
         return userns_map_self(identity->uid, identity->gid);
     if (getgroups(0, NULL) != 0)
         TRY(sys(setgroups(0, NULL)));
     TRY(sys(setresgid(0, 0, 0)));
     return sys(setresuid(0, 0, 0));
+}
+
+int identity_assume(const struct identity *identity, struct error *error) {
+    /* A change of ids clears the parent-death signal (prctl(2)), so that is set after it. */
+    int result = set_ids(identity) ?: sys(prctl(PR_SET_PDEATHSIG, SIGKILL));
+    return result < 0 ? namespace_failure(result, error) : 0;
 }
 
 static int leave_at_once(void *unused) {
@@ -110,7 +144,7 @@ int identity_lend(const struct identity *identity, int tree, const struct stat *
     return sys(mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof attributes));
 }
 
-unsigned identity_lend_to_stranger(const struct identity *identity, int tree, const struct stat *owner) {
+unsigned identity_lend_but_one(const struct identity *identity, int tree, const struct stat *owner) {
     struct identity all_but_last = *identity;
     all_but_last.range--;
     return all_but_last.range && identity_lend(&all_but_last, tree, owner) == 0 ? all_but_last.range : 0;

@@ -18,15 +18,16 @@ static inline bool identity_is_shifted(const struct identity *identity) {
     return identity->range != 0;
 }
 
-/* For a shifted identity, the parent writes the maps of the builder's user namespace. */
-int identity_map(const struct identity *identity, pid_t builder);
-/* The builder takes the identity on. It keeps its capabilities in that namespace. */
-int identity_assume(const struct identity *identity);
+/* As fork(), into a new user namespace and with these CLONE_ flags. `*pid` is 0 in the child. In the parent
+ * it is the child's if there is one, even after a failure, which that child does not survive. */
+int identity_clone(const struct identity *identity, int flags, pid_t *pid, struct error *error);
+/* That child takes the identity on, and gets SIGKILL when its parent ends. It keeps its capabilities. */
+int identity_assume(const struct identity *identity, struct error *error);
 
 /* Makes a detached mount show the files of `owner` as the sandbox's own. */
 int identity_lend(const struct identity *identity, int tree, const struct stat *owner);
-/* The same, but keeps one id inside from every file of the mount, and returns that. 0 if it was not lent. */
-unsigned identity_lend_to_stranger(const struct identity *identity, int tree, const struct stat *owner);
+/* The same, but maps no owner to the sandbox's last id, and returns that id. 0 if the mount was not lent. */
+unsigned identity_lend_but_one(const struct identity *identity, int tree, const struct stat *owner);
 
 /* Hands a directory that the supervisor made to the sandbox. */
 int identity_give(const struct identity *identity, int fd);

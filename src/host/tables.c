@@ -1,8 +1,12 @@
 #include "host/tables.h"
 
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
 #include "base/fd.h"
 #include "base/path.h"
 
+#define LANDLOCK_CREATE_RULESET_VERSION 1
 #define MAX_TABLE (64 * MIB)
 
 /* The kernel writes a space, tab, newline or backslash as three octal digits. */
@@ -53,4 +57,18 @@ int host_sockets(struct strings *sockets) {
             TRY(strings_add(sockets, path + 1));
     }
     return 0;
+}
+
+int clone_mounts(int fd) {
+    AUTO_CLOSE int tree =
+        sys(open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE));
+    TRY(tree);
+    /* A clone of a shared mount is its peer: what we mount on it would appear on the host. */
+    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
+    TRY(sys(mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof attributes)));
+    return fd_take(&tree);
+}
+
+int landlock_abi(void) {
+    return sys(syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
 }

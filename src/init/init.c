@@ -15,7 +15,7 @@
 #include "init/lineage.h"
 #include "init/listener.h"
 #include "init/spawn.h"
-#include "jail/confine.h"
+#include "jail/jail.h"
 
 #define MAX_COMMANDS 256
 /* A debugged program may be refused the same call for ever. */
@@ -185,21 +185,27 @@ static void tell_modes(void *owner) {
     }
 }
 
+/* For a process that is confined. */
+static int announce(struct init *init, const struct confined *confined, struct error *error) {
+    init->listener =
+        (struct watch){confined->listener, init->is_traced ? 0 : POLLIN, .ready = notified, .owner = init};
+    CHECK(witness_start(&init->witness, &init->loop, init->link) ?: loop_add(&init->loop, &init->listener),
+          error, "init cannot watch for violations");
+    init->confined = true;
+    CHECK(link_send_u32(init->link, FRAME_READY, 0, confined->landlock_abi), error, "init cannot answer");
+    return 0;
+}
+
+/* On a kernel of its own, init has yet to confine itself. */
 static int set_up(struct init *init, struct reader *payload, struct error *error) {
     AUTO(confinement_free) struct confinement confinement = {0};
     struct confined confined;
     CHECK(setup_decode(payload, &confinement), error, "init cannot read its set-up");
     if (init->is_guest)
         TRY(guest_mounts_mirror(&confinement, error));
-    TRY((init->is_traced ? confine_traced_init : confine_init)(&confinement, &confined, error));
+    TRY(confine_guest(&confinement, init->is_traced, &confined, error));
     init->profile = confinement.profile;
-    init->listener =
-        (struct watch){confined.listener, init->is_traced ? 0 : POLLIN, .ready = notified, .owner = init};
-    CHECK(witness_start(&init->witness, &init->loop, init->link) ?: loop_add(&init->loop, &init->listener),
-          error, "init cannot watch for violations");
-    init->confined = true;
-    CHECK(link_send_u32(init->link, FRAME_READY, 0, confined.landlock_abi), error, "init cannot answer");
-    return 0;
+    return announce(init, &confined, error);
 }
 
 static int add_command(struct init *init, uint32_t id, const struct start *request, struct spawned *spawned,
@@ -363,7 +369,7 @@ static int watch_children(struct init *init) {
     return loop_add(&init->loop, &init->children);
 }
 
-static int run(int in, int out, bool passes_fds, struct init init) {
+static int run(int in, int out, bool passes_fds, const struct confined *confined, struct init init) {
     /* Anywhere else, kill(-1) would end all of the user's processes. */
     if (getpid() != 1)
         return EXIT_FAILURE;
@@ -376,19 +382,29 @@ static int run(int in, int out, bool passes_fds, struct init init) {
     options.before_data = tell_modes;
     init.glance = (struct watch){.ready = tell_modes, .owner = &init};
     int result = watch_children(&init) ?: loop_add(&init.loop, &init.glance) ?: link_new(&init.loop, &options, &init.link);
+    struct error error;
+    if (!result && confined && (result = announce(&init, confined, &error)) < 0)
+        link_send_failure(init.link, 0, error.text);
     while (!result && !(init.closing && link_flushed(init.link)))
         result = loop_step(&init.loop) ?: link_status(init.link);
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+int init_jail_main(struct helper_job *job, struct error *error) {
+    struct jailed jailed;
+    TRY(jail_enter(job, NULL, &jailed, error));
+    int link = jailed.plan.link;
+    _exit(run(link, link, true, &jailed.confined, (struct init){.profile = jailed.plan.confinement.profile}));
+}
+
 int init_serve(int in, int out, bool passes_fds) {
-    return run(in, out, passes_fds, (struct init){0});
+    return run(in, out, passes_fds, NULL, (struct init){0});
 }
 
 int init_serve_traced(int link) {
-    return run(link, link, false, (struct init){.is_traced = true});
+    return run(link, link, false, NULL, (struct init){.is_traced = true});
 }
 
 int init_serve_guest(int link, bool passes_fds) {
-    return run(link, link, passes_fds, (struct init){.is_guest = true});
+    return run(link, link, passes_fds, NULL, (struct init){.is_guest = true});
 }

@@ -1,5 +1,5 @@
-/* A process gives up its rights for good: capabilities, files (Landlock) and system calls (seccomp).
- * After a failure it is half confined, and must exit without running anything. */
+/* The steps by which a process gives up its rights for good. jail/jail.c has their order. After a failure the
+ * process is half confined, and must exit without running anything. */
 #pragma once
 
 #include "base/confinement.h"
@@ -10,24 +10,30 @@ struct confined {
     int landlock_abi;
 };
 
-/* For init, once the mounts stand. Every command inherits the result. */
-int confine_init(const struct confinement *confinement, struct confined *confined, struct error *error);
+enum kept_capability {
+    KEEP_NO_CAPABILITY,
+    /* For pid 1. The kernel lets no process change the priority or the processors of one that has a permitted
+     * capability which it lacks, so commands cannot starve it. CAP_LEASE is checked only in the first user
+     * namespace, and so grants nothing here. */
+    KEEP_DORMANT_LEASE
+};
 
-/* The same on gVisor's kernel, so without Landlock and a listener. Only that back end may ask for this. */
-int confine_traced_init(const struct confinement *confinement, struct confined *confined,
-                        struct error *error);
-/* For the jail's pid 1 while runsc runs. Landlock would keep it from looking into the gofer. */
-int confine_keeper(struct error *error);
+/* RLIMIT_NPROC and RLIMIT_FSIZE, and confine_core_dumps(). */
+int confine_limits(const struct confinement *confinement, struct error *error);
 /* Keeps the dumps of this process and its children from the host's handler. */
 int confine_core_dumps(struct error *error);
+int confine_no_new_privs(struct error *error);
+/* Keeps processes of the same uid out of this one's memory and descriptors. */
+int confine_undumpable(struct error *error);
+/* Landlock. */
+int confine_files(const struct confinement *confinement, int *abi, struct error *error);
+int confine_capabilities(enum kept_capability kept, struct error *error);
+/* Where files land on the host at once: a seccomp filter that refuses to make any setuid. */
+int confine_setuid_files(const struct confinement *confinement, struct error *error);
+/* The seccomp allow-list of the commands. */
+int confine_calls(const struct confinement *confinement, int *listener, struct error *error);
 
-/* For the micro-VM's file server: a command's rights to files, but no process, signal or socket. */
-int confine_file_server(const struct confinement *confinement, struct error *error);
-
-/* For a helper that may only compute, write to what it has open, and read below these directories. */
-int confine_reader(const int *directories, size_t count, struct error *error);
-/* For the gateway, which may only use the sockets that it is given, and cannot aim them anew. */
-int confine_gateway(struct error *error);
-/* For a virtual machine's monitor, in a root of its own that it may read. It may make sockets in `sockets`,
- * and write the files that exist in `output` unless that is NULL. Returns the filter's listener. */
-int confine_monitor(const char *sockets, const char *output, struct error *error);
+/* Steps 5 to 7 of the jail, for init on a kernel of its own. gVisor's, where init `is_traced`, has neither
+ * Landlock nor seccomp listeners. */
+int confine_guest(const struct confinement *confinement, bool is_traced, struct confined *confined,
+                  struct error *error);

@@ -3,7 +3,7 @@
 
 #include "base/confinement.h"
 #include "base/error.h"
-#include "host/facts.h"
+#include "host/tables.h"
 
 struct ruleset {
     int fd;

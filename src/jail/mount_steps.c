@@ -5,6 +5,7 @@
 #include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "base/path.h"
 #include "base/tree.h"
@@ -63,11 +64,23 @@ int mount_seal(int mount) {
     return sys(mount_setattr(mount, "", AT_EMPTY_PATH, &change, sizeof change));
 }
 
+/* pivot_root(new, old) moves the present root mount to `old`, which must lie at or below `new`. With "." for
+ * both, no directory is needed for it: the old root ends up stacked on top of the new one, at the same place.
+ * umount2(".") takes the topmost mount there, so it detaches the old root with all of the host's mounts below
+ * it (pivot_root(2), "NOTES"). MNT_DETACH is needed because our own descriptors keep those busy. From then on
+ * no path leads to them, not even for a process with every capability. */
+int mount_pivot(int root) {
+    TRY(mount_seal(root));
+    TRY(sys(fchdir(root)));
+    TRY(sys(syscall(SYS_pivot_root, ".", ".")));
+    TRY(sys(umount2(".", MNT_DETACH)));
+    return sys(chdir("/"));
+}
+
 /* The top of an overlay has the mode and times of its upper layer, so that takes after the lower one. */
-static int make_upper(int lower, int store, const char *name) {
+static int make_upper(int lower, int store, const char *name, bool keeps_upper) {
     struct stat status;
-    /* A root's layer that is there already has come from a checkpoint. */
-    if (after_prefix(name, "upper") && is_directory(store, name))
+    if (keeps_upper && is_directory(store, name))
         return open_beneath(store, name, O_RDONLY | O_DIRECTORY);
     TRY(sys(fstat(lower, &status)));
     AUTO_CLOSE int upper = open_or_make_directory(store, name, 0700);
@@ -86,13 +99,14 @@ static int make_work(int store, const char *upper_name) {
     return open_beneath(store, name, O_PATH | O_DIRECTORY);
 }
 
-int mount_overlay(int lower, int store, const char *name, int target) {
+int mount_overlay(int lower, int store, const char *name, bool keeps_upper, int target) {
     char options[256];
-    AUTO_CLOSE int upper = make_upper(lower, store, name);
+    AUTO_CLOSE int upper = make_upper(lower, store, name, keeps_upper);
     TRY(upper);
     AUTO_CLOSE int work = make_work(store, name);
     TRY(work);
-    /* Without "volatile", unmounting would sync the whole file system that holds the scratch. With
+    /* In a user namespace overlayfs may not write trusted.* attributes, so "userxattr" has it use user.*.
+     * Without "volatile", unmounting would sync the whole file system that holds the scratch. With
      * noatime a copied-up file keeps its original's access time, by which changes/origins.h knows it. */
     snprintf(options, sizeof options, "lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile",
              fd_path(lower).text, fd_path(upper).text, fd_path(work).text);
@@ -100,7 +114,7 @@ int mount_overlay(int lower, int store, const char *name, int target) {
         mount("specjail", fd_path(target).text, "overlay", MS_NOSUID | MS_NODEV | MS_NOATIME, options));
 }
 
-int mount_sealed(int lower, int empty, int target) {
+int mount_ro_overlay(int lower, int empty, int target) {
     char options[128];
     TRY(empty);
     snprintf(options, sizeof options, "lowerdir=%s:%s,userxattr", fd_path(lower).text, fd_path(empty).text);
@@ -114,14 +128,15 @@ static int act_as(unsigned id) {
     return (unsigned)setfsgid(-1) == id && (unsigned)setfsuid(-1) == id ? 0 : -EPERM;
 }
 
-/* An overlay reaches its layers with its mounter's rights for good, and leaving uid 0 takes away the
- * capabilities that override a file's mode. It also clears the parent-death signal. */
-int mount_sealed_as(unsigned id, int lower, int empty, int target) {
+/* Overlayfs keeps its mounter's credentials, and checks each access to a layer against them as well
+ * (overlayfs.rst, "Permission model"). setfsuid() away from 0 drops CAP_DAC_OVERRIDE and its like from the
+ * effective set, so the overlay can read only what `id` can. It also clears the parent-death signal. */
+int mount_ro_overlay_as(unsigned id, int lower, int empty, int target) {
     int death_signal;
     TRY(empty);
     TRY(sys(chmod(fd_path(empty).text, 0755)));
     TRY(sys(prctl(PR_GET_PDEATHSIG, &death_signal)));
-    int result = act_as(id) ?: mount_sealed(lower, empty, target);
+    int result = act_as(id) ?: mount_ro_overlay(lower, empty, target);
     return act_as(0) ?: sys(prctl(PR_SET_PDEATHSIG, death_signal)) ?: result;
 }
 
@@ -167,8 +182,7 @@ static int mount_dev(int root, uint64_t shm_size) {
         TRY(bind_host(root, *device, false));
     TRY(make_dev_links(root));
     TRY(mount_new(root, "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, DEVPTS_OPTIONS));
-    /* Twice the limit, so that the watchdog sees it passed before a write fails. */
-    snprintf(options, sizeof options, "mode=1777,size=%" PRIu64 ",nr_inodes=65536", 2 * shm_size);
+    snprintf(options, sizeof options, "mode=1777,size=%" PRIu64 ",nr_inodes=65536", shm_size);
     return mount_new(root, "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, options);
 }
 

@@ -12,14 +12,17 @@ int mount_attach(int tree, int target);
 int mount_bind(int source, int target, uint64_t attributes);
 /* Makes one mount read-only. */
 int mount_seal(int mount);
+/* Makes `root` read-only and the root directory, and detaches every mount outside it. */
+int mount_pivot(int root);
 
-/* A writable overlay, whose upper layer is `name` in `store`. */
-int mount_overlay(int lower, int store, const char *name, int target);
+/* A writable overlay, whose upper layer is `name` in `store`. That gets the mode and times of `lower`,
+ * unless it exists and `keeps_upper` is set. */
+int mount_overlay(int lower, int store, const char *name, bool keeps_upper, int target);
 /* A read-only one. It takes two layers, so the second is an empty directory. */
-int mount_sealed(int lower, int empty, int target);
+int mount_ro_overlay(int lower, int empty, int target);
 
 /* The same, but whoever reads through it gets no more than this uid and gid may. */
-int mount_sealed_as(unsigned id, int lower, int empty, int target);
+int mount_ro_overlay_as(unsigned id, int lower, int empty, int target);
 /* A directory that the command cannot see, on the file system of its /dev/shm and so within its memory limit.
  */
 int mount_memory_store(int root);

@@ -186,7 +186,7 @@ static void move_members(const char *from, const char *to) {
         put_text(to, "cgroup.procs", pid);
 }
 
-/* Whether every process there is specjail: this one, the caller of `open`, a group's keeper, a reaper. */
+/* Whether every process there is specjail: this one, the caller of `open`, a group's daemon, a reaper. */
 static bool holds_only_specjail(const char *directory) {
     struct contents members = get_text(directory, "cgroup.procs");
     for (char *rest = members.text, *pid; (pid = strsep(&rest, "\n")) && rest;) {
@@ -295,18 +295,6 @@ void cgroup_create(struct cgroup *cgroup, const struct limits *limits, bool may_
         if (own)
             add_limit(cgroup, 1, own, resource, limits, scratch);
     }
-}
-
-int cgroup_enter(const struct cgroup *cgroup) {
-    FOR_TABLE(path, cgroup->paths) {
-        if (!*path)
-            continue;
-        /* Moving only the calling thread spares the wait for a lock on every process of the system. */
-        TRY(put_text(*path, cgroup->version == 2 ? "cgroup.procs" : "tasks", "0"));
-        if (cgroup->version == 2)
-            break;
-    }
-    return cgroup->unlimited ? cgroup_join(cgroup->unlimited) : 0;
 }
 
 uint64_t cgroup_count_hits(const struct cgroup *cgroup, enum resource resource) {

@@ -26,8 +26,6 @@ struct cgroup {
 /* Makes what it can. Asking systemd takes longer than a whole run, so it does that only with `may_ask`. */
 void cgroup_create(struct cgroup *cgroup, const struct limits *limits, bool may_ask,
                    const struct scratch *scratch);
-/* Moves the calling process in. It must have one thread, and still have the supervisor's ids. */
-int cgroup_enter(const struct cgroup *cgroup);
 /* How often the kernel has had to kill for memory, or to refuse a process. */
 uint64_t cgroup_count_hits(const struct cgroup *cgroup, enum resource resource);
 /* Once its processes have gone. */

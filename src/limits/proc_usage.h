@@ -3,7 +3,7 @@
 
 #include "base/socket.h"
 
-/* Descriptors into a sandbox. The builder opens them before any command runs. */
+/* Descriptors into a sandbox. The jail opens them before any command runs. */
 struct probes {
     int proc, shm;
     int segments; /* the table of System V shared memory; negative on a kernel without it */

@@ -23,11 +23,6 @@ int network_open(struct network *network, struct loop *loop, const struct networ
     return network_reaches_out(policy) ? dialler_new(loop, policy, &network->warden.dialler, error) : 0;
 }
 
-int network_furnish(const void *context) {
-    const struct network *network = context;
-    return inlets_make(network->warden.policy, network->handover[1]);
-}
-
 static int handle(void *owner, struct frame *frame) {
     struct network *network = owner;
     if ((enum net_message)frame->type == NET_SYNCED) {

@@ -14,7 +14,7 @@ struct network_watch {
 struct network {
     struct loop *loop;
     struct warden warden;
-    int handover[2]; /* the inlets come from the sandbox's namespace through this: ours, and the builder's */
+    int handover[2]; /* the inlets come from the sandbox's namespace through this: ours, and the jail's */
     struct inlets inlets;
     struct fds published;
     struct network_watch *watches; /* for the inlets, then the published ports */
@@ -28,11 +28,9 @@ struct network {
 /* Before the jail starts. `network` must stay where it is. network_close() is due whatever the result. */
 int network_open(struct network *network, struct loop *loop, const struct network_policy *policy,
                  struct net_listener listener, struct error *error);
-/* For jail_plan.furnish, with the network as its context. */
-int network_furnish(const void *network);
 /* Once the jail stands. */
 int network_begin(struct network *network, struct error *error);
-/* In place of that, where a group's keeper has the inlets: serves only the published ports. */
+/* In place of that, where a group's daemon has the inlets: serves only the published ports. */
 int network_begin_within(struct network *network, int inside, struct error *error);
 /* Once network_is_synced() holds for the result, all that has reached an inlet so far has been asked about.
  */

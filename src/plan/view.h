@@ -29,10 +29,8 @@ struct view_entry {
     char *path; /* canonical, and the same on the host */
     char *text; /* a file's contents, a link's target, or the name in the scratch of what backs it */
     bool is_directory;
-    bool optional;     /* if it cannot be mounted, it is left out */
-    unsigned stranger; /* for root, if `tree` is id-mapped: the id with whose rights alone it may be read */
+    bool optional; /* if it cannot be mounted, it is left out */
     const struct root *root;
-    int tree; /* for root: the host's mount, cloned by the supervisor; else negative */
 };
 
 struct view {
@@ -56,10 +54,6 @@ struct view_inputs {
 };
 
 int view_plan(struct view *view, const struct view_inputs *inputs, struct error *error);
-/* Adds the Landlock rules that match the plan. */
-int view_grant(const struct view *view, struct confinement *confinement);
-/* And for a group: its runs may connect to each other's sockets in the directories that they share. */
-int view_grant_shared(const struct view *view, struct confinement *confinement);
 void view_free(struct view *view);
 
 /* The deepest mount that holds `path`, or NULL if that is the bare root. */

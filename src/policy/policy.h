@@ -78,7 +78,7 @@ struct policy {
     uint64_t group_idle; /* nanoseconds; 0 if the user set none */
     enum {
         MISMATCH_REFUSE,
-        MISMATCH_SEPARATE /* the name stands for one group for each set of terms */
+        MISMATCH_SEPARATE /* the name stands for one group for each configuration */
     } group_mismatch;
     enum {
         BACKGROUND_TRANSACTION,

@@ -57,8 +57,8 @@ static bool is_wide(const struct sandbox *sandbox, const char *directory) {
 static int open_private(const struct sandbox *sandbox, const struct view_entry *cover, const char *path) {
     const struct sandbox_group *group = sandbox->in.group;
     int store = group->cache_path && streq(cover->text, "home") ? group->cache : group->scratch.fd;
-    if (member_commons(&sandbox->member) && view_is_shared(cover))
-        store = sandbox->member.commons.store;
+    if (member_fds(&sandbox->member) && view_is_shared(cover))
+        store = sandbox->member.fds.store;
     AUTO_FREE char *name = path_join(cover->text, path_below(path, cover->path));
     return name ? open_beneath(store, name, O_PATH) : -ENOMEM;
 }

@@ -113,7 +113,7 @@ static void check_network(struct sandbox *sandbox) {
     if (status == 0 || sandbox->fault)
         return;
     error_set(&sandbox->error, status == -EPIPE ? 0 : status,
-              sandbox->member.failure ? "the group's keeper has gone" : "the network gateway has failed");
+              sandbox->member.failure ? "the group's daemon has gone" : "the network gateway has failed");
     fault(sandbox, OUTCOME_ERROR);
 }
 

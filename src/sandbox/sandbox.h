@@ -3,10 +3,10 @@
  * it. An open sandbox can end just the one command that has run out of time or memory. */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/launcher.h"
 #include "changes/changes.h"
 #include "group/member.h"
-#include "jail/builder.h"
+#include "limits/watchdog.h"
 #include "net/bpf/ebpf.h"
 #include "net/network.h"
 #include "sandbox/events.h"

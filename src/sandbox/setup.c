@@ -4,7 +4,7 @@
 
 #include "changes/survey.h"
 #include "gate/effects.h"
-#include "jail/mounts.h"
+#include "group/namespaces.h"
 #include "plan/writable.h"
 #include "policy/environment.h"
 #include "scratch/foreign.h"
@@ -19,27 +19,34 @@ static int find_frozen(struct sandbox *sandbox, struct error *error) {
     return effects_inventory(&inputs, &survey, &sandbox->frozen, error);
 }
 
-static int plan_view(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
+static int make_plan(struct sandbox *sandbox, const struct host_facts *host, struct jail_plan *plan,
+                     struct error *error) {
     const struct sandbox_inputs *in = &sandbox->in;
     char *own[] = {in->group->scratch.base_path, (char *)in->state_path};
     if (sandbox_is_direct(sandbox))
         TRY(find_frozen(sandbox, error));
-    struct view_inputs inputs = {
-        .policy = in->policy,
-        .places = in->places,
-        .layout = in->layout,
-        .roots = &sandbox->roots,
-        .identity = &in->group->identity,
-        .host = host,
-        .own = &(struct strings){own, in->state_path ? 2 : 1},
-        .read_only = &sandbox->frozen,
+    struct planner_inputs inputs = {
+        .view = {.policy = in->policy,
+                 .places = in->places,
+                 .layout = in->layout,
+                 .roots = &sandbox->roots,
+                 .identity = &in->group->identity,
+                 .host = host,
+                 .own = &(struct strings){own, in->state_path ? 2 : 1},
+                 .read_only = &sandbox->frozen},
+        .storage = in->group,
+        .scratch_holds_layers = scratch_holds_layers(&in->group->scratch),
+        .group = member_fds(&sandbox->member),
+        .cgroup = &sandbox->cgroup,
+        .host_limits = &sandbox->host_limits,
+        .memory = sandbox->limits.memory,
     };
-    return view_plan(&sandbox->view, &inputs, error);
+    return planner_plan(&inputs, &sandbox->view, plan, error);
 }
 
 /* It must come before anything of the workspace is read for the command. Waiting until the clock of change
  * times has passed our own start keeps an edit from just before it from counting as a conflict. */
-static int setup_stamp_start(struct sandbox *sandbox, struct error *error) {
+static int stamp_start(struct sandbox *sandbox, struct error *error) {
     const struct scratch *scratch = &sandbox->in.group->scratch;
     bool matters = sandbox->in.may_commit || sandbox_is_direct(sandbox);
     if (sandbox->started || sandbox->in.resumed)
@@ -49,59 +56,33 @@ static int setup_stamp_start(struct sandbox *sandbox, struct error *error) {
     return 0;
 }
 
-static int prepare_files(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
-    TRY(plan_view(sandbox, host, error));
+static int copy_roots(struct sandbox *sandbox, struct error *error) {
     FOR_EACH(root, &sandbox->roots)
         if (root->mode == WORKSPACE_COPY)
-            TRY(setup_stamp_start(sandbox, error));
+            TRY(stamp_start(sandbox, error));
     return sandbox->in.resumed ? 0
                                : roots_copy(&sandbox->roots, sandbox->in.group, &sandbox->view.masked, error);
 }
 
-static int open_roots(struct sandbox *sandbox, const struct copy_reasons *reasons,
+static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reasons,
                       const struct host_facts *host, struct error *error) {
     const struct sandbox_inputs *in = &sandbox->in;
-    return roots_open(&sandbox->roots, in->layout, in->policy->workspace_mode, reasons, in->group,
-                      &host->mounts, error);
+    const struct group_fds *group = member_fds(&sandbox->member);
+    AUTO(jail_plan_free) struct jail_plan plan = {0};
+    AUTO(fds_close) struct fds borrowed = {0};
+    TRY(roots_open(&sandbox->roots, in->layout, in->policy->workspace_mode, reasons, in->group, &host->mounts,
+                   error));
+    TRY(make_plan(sandbox, host, &plan, error));
+    TRY(copy_roots(sandbox, error));
+    if (group)
+        TRY(group_borrow_mounts(group, &plan, &borrowed, error));
+    else
+        plan.inlets = sandbox->network.handover[1];
+    return jail_start(&sandbox->jail, &plan, in->backend, error);
 }
 
-static struct jail_plan plan_jail(struct sandbox *sandbox) {
-    const struct sandbox_inputs *in = &sandbox->in;
-    return (struct jail_plan){in->group,
-                              &sandbox->view,
-                              &sandbox->cgroup,
-                              sandbox->limits.memory,
-                              in->places->descriptors,
-                              {network_furnish, &sandbox->network},
-                              in->backend->tenant,
-                              member_commons(&sandbox->member)};
-}
-
-static int setup_encode_confinement(const struct sandbox *sandbox, struct buffer *payload) {
-    AUTO(confinement_free) struct confinement confinement = {.profile = sandbox->in.policy->syscalls};
-    TRY(view_grant(&sandbox->view, &confinement));
-    if (member_commons(&sandbox->member))
-        TRY(view_grant_shared(&sandbox->view, &confinement));
-    limits_backstop(&sandbox->host_limits, &sandbox->in.policy->limits, &sandbox->cgroup, &confinement);
-    setup_encode(payload, &confinement);
-    return buffer_status(payload);
-}
-
-static int setup_launch(struct sandbox *sandbox, const struct copy_reasons *reasons,
-                        const struct host_facts *host, struct error *error) {
-    const struct sandbox_inputs *in = &sandbox->in;
-    struct jail_plan plan = plan_jail(sandbox);
-    TRY(open_roots(sandbox, reasons, host, error));
-    if (plan.commons || identity_is_shifted(&in->group->identity) || in->backend->is_bridged)
-        return prepare_files(sandbox, host, error) ?: jail_start(&plan, &sandbox->jail, error);
-    /* The namespaces, /proc and /dev are the same for every view, and take as long as planning one. */
-    plan.unplanned = &sandbox->roots;
-    TRY(jail_start(&plan, &sandbox->jail, error));
-    TRY(prepare_files(sandbox, host, error));
-    return jail_send_view(&sandbox->jail, &plan, error);
-}
-
-static bool setup_needs_copy(const struct sandbox *sandbox, struct copy_reasons *reasons) {
+/* Looks for files that an overlay could not change. Returns whether it gave a root a new reason. */
+static bool needs_copy(const struct sandbox *sandbox, struct copy_reasons *reasons) {
     bool found = false;
     FOR_EACH(root, &sandbox->roots) {
         if (root->mode != WORKSPACE_OVERLAY || sandbox->in.policy->workspace_mode != WORKSPACE_AUTO)
@@ -149,26 +130,22 @@ static int make_environment(struct strings *environment, const struct sandbox_in
     return 0;
 }
 
-static int setup_alongside(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
+static int prepare_commands(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
     CHECK(make_environment(&sandbox->environment, &sandbox->in, &sandbox->view, host), error,
           "cannot make the command's environment");
     scratch_sweep(&sandbox->in.group->scratch, cgroup_remove_stale);
     /* git replaces its index by rename, so this stays the one from before the run. */
     if (sandbox->in.may_commit)
         sandbox->git_index = open_regular(sandbox->roots.items[0].fd, ".git/index");
-    return setup_stamp_start(sandbox, error);
+    return stamp_start(sandbox, error);
 }
 
 static int connect_to_init(struct sandbox *sandbox, const struct setup_callbacks *callbacks,
                            struct error *error) {
-    AUTO(buffer_free) struct buffer payload = {0};
     int socket = sandbox->link_fd = fd_take(&sandbox->jail.link);
     struct link_options options = {socket, socket, .passes_fds = true, .handle = callbacks->frame,
                                    .owner = sandbox};
     CHECK(link_new(sandbox->in.loop, &options, &sandbox->link), error, "cannot talk to the sandbox");
-    CHECK(setup_encode_confinement(sandbox, &payload)
-              ?: link_send(sandbox->link, FRAME_SETUP, 0, &payload, NULL),
-          error, "cannot talk to the sandbox");
     return 0;
 }
 
@@ -191,8 +168,8 @@ static int start_watchdog(struct sandbox *sandbox, const struct setup_callbacks 
     };
     FOR_EACH(root, &sandbox->roots)
         options.prefilled |= root->mode == WORKSPACE_COPY && !sandbox->in.resumed;
-    if (member_commons(&sandbox->member)) {
-        options.stores[1] = sandbox->member.commons.store;
+    if (member_fds(&sandbox->member)) {
+        options.stores[1] = sandbox->member.fds.store;
         options.shares_second = true;
     }
     CHECK(watchdog_new(&options, &sandbox->watchdog), error, "cannot watch the sandbox's limits");
@@ -201,10 +178,10 @@ static int start_watchdog(struct sandbox *sandbox, const struct setup_callbacks 
 
 static int begin_network(struct sandbox *sandbox, int proc, struct error *error) {
     struct network *network = &sandbox->network;
-    if (!member_commons(&sandbox->member))
+    if (!member_fds(&sandbox->member))
         return network_begin(network, error);
     CHECK(member_begin(&sandbox->member, sandbox->in.loop, &network->warden, proc, sandbox->link_fd), error,
-          "cannot reach the group's keeper");
+          "cannot reach the group's daemon");
     return network_begin_within(network, sandbox->member.inlet, error);
 }
 
@@ -216,11 +193,11 @@ static int build(struct sandbox *sandbox, const struct setup_callbacks *callback
     TRY(host_facts_gather(&host, error));
     TRY(network_open(&sandbox->network, sandbox->in.loop, &sandbox->in.policy->network,
                      (struct net_listener){callbacks->network_event, sandbox}, error));
-    /* Whatever need not come before the builder starts is done while it works. */
-    TRY(setup_launch(sandbox, reasons, &host, error));
+    TRY(start_jail(sandbox, reasons, &host, error));
     TRY(connect_to_init(sandbox, callbacks, error));
-    TRY(setup_alongside(sandbox, &host, error));
-    if (!sandbox->in.resumed && setup_needs_copy(sandbox, reasons))
+    /* What only the first command needs is done while the jail is being built. */
+    TRY(prepare_commands(sandbox, &host, error));
+    if (!sandbox->in.resumed && needs_copy(sandbox, reasons))
         return NO_OVERLAY;
     int result = jail_await(&sandbox->jail, &probes, error);
     if (result == NO_OVERLAY)
@@ -261,10 +238,10 @@ int setup_build(struct sandbox *sandbox, const struct setup_callbacks *callbacks
     if (!asked->memory && inputs->backend->default_memory)
         sandbox->limits.memory = inputs->backend->default_memory;
     sandbox->host_limits = add_overhead(sandbox->limits, &inputs->backend->overhead);
-    /* First, since a keeper that this starts must stay out of the sandbox's cgroups. */
+    /* First, since a group daemon that this starts must stay out of the sandbox's cgroups. */
     TRY(member_join(
         &sandbox->member,
-        &(struct terms_inputs){inputs->policy, inputs->places, inputs->layout, inputs->backend->kind},
+        &(struct group_config_inputs){inputs->policy, inputs->places, inputs->layout, inputs->backend->kind},
         &inputs->group->scratch, error));
     TRY(ebpf_open(&sandbox->ebpf, &inputs->policy->network, &inputs->group->scratch, error));
     sandbox->cgroup.within = sandbox->ebpf.slot.cgroup;

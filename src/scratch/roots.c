@@ -2,7 +2,6 @@
 
 #include <linux/magic.h>
 #include <stdio.h>
-#include <sys/mount.h>
 #include <sys/vfs.h>
 
 #include "base/clock.h"
@@ -15,16 +14,6 @@ struct layer_name root_layer_name(size_t index) {
     struct layer_name name;
     snprintf(name.text, sizeof name.text, "upper%zu", index);
     return name;
-}
-
-int clone_mounts(int fd) {
-    AUTO_CLOSE int tree =
-        sys(open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE));
-    TRY(tree);
-    /* A clone of a shared mount is its peer: what we mount on it would appear on the host. */
-    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
-    TRY(sys(mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof attributes)));
-    return fd_take(&tree);
 }
 
 static const char *overlay_obstacle(const struct root *root, const struct sandbox_group *group,

@@ -42,6 +42,3 @@ int roots_copy(struct roots *roots, const struct sandbox_group *group, const str
  * half of the work of removing a scratch directory, which is then done while the command runs. */
 void roots_tidy(const struct roots *roots, const struct sandbox_group *group);
 void roots_free(struct roots *roots);
-
-/* A private, detached copy of the mount at a descriptor, with all mounts below it. */
-int clone_mounts(int fd);

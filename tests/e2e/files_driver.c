@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "init/init.h"
+#include "jail/jail.h"
 
 #define REQUESTS_FD 100
 #define REPLIES_FD 101
@@ -96,26 +97,13 @@ static void pass_sightings(void *owner) {
     }
 }
 
-static int set_up(struct reader payload, struct error *error) {
-    AUTO(confinement_free) struct confinement confinement = {0};
-    AUTO(buffer_free) struct buffer changed = {0};
-    CHECK(setup_decode(&payload, &confinement), error, "cannot read the set-up");
+static int set_up(struct confinement confinement, struct error *error) {
     TRY(files_start(&confinement, &driver.server, error));
     driver.sightings = (struct watch){driver.server.sightings, POLLIN, .ready = pass_sightings};
     CHECK(loop_add(&driver.loop, &driver.sightings) ?: start_guest(), error, "cannot mount the files");
     confinement.on_overlay = false;
-    setup_encode(&changed, &confinement);
-    CHECK(link_send(driver.bridge.init, FRAME_SETUP, 0, &changed, NULL), error, "cannot reach init");
+    CHECK(bridge_send_setup(&driver.bridge, &confinement), error, "cannot reach init");
     return 0;
-}
-
-static int from_supervisor(void *owner, struct frame *frame) {
-    struct error error;
-    if (frame->type != FRAME_SETUP)
-        return 0;
-    if (set_up(frame->payload, &error) < 0)
-        bridge_fail(&driver.bridge, &error);
-    return BRIDGE_TAKEN;
 }
 
 static int from_init(void *owner, struct frame *frame) {
@@ -124,16 +112,23 @@ static int from_init(void *owner, struct frame *frame) {
     return 0;
 }
 
-static int enter(void *self, int link, struct fds *kept) {
+static int serve(const struct jail_plan *plan) {
+    struct error error;
     int pair[2];
     signal(SIGPIPE, SIG_IGN);
     int result = sys(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
-                     ?: bridge_open(&driver.bridge, &driver.loop, link, (struct bridge_hooks){from_supervisor, from_init})
+                     ?: bridge_open(&driver.bridge, &driver.loop, plan->link, (struct bridge_hooks){NULL, from_init})
                      ?: bridge_connect(&driver.bridge, &driver.loop, pair[0], pair[0]);
     driver.init_end = pair[1];
+    if (!result && set_up(plan->confinement, &error) < 0)
+        bridge_fail(&driver.bridge, &error);
     while (!result)
         result = loop_step(&driver.loop) ?: link_status(driver.bridge.supervisor);
     return EXIT_SUCCESS;
+}
+
+static void code(struct codec *codec, void *self) {
+    CODE(codec, driver.gives_pipes);
 }
 
 // NOLINTBEGIN(*-reserved-identifier,cert-dcl*): the linker's name
@@ -141,7 +136,16 @@ __typeof__(backend_open) __wrap_backend_open;
 int __wrap_backend_open(struct backend *backend, enum sandbox_kind kind, const struct backend_inputs *inputs,
                         struct error *error) {
     driver.gives_pipes = streq(getenv("FILES_DRIVER") ?: "", "pipes");
-    *backend = (struct backend){.tenant = {gather, enter}, .is_bridged = true};
-    return files_load(error);
+    *backend = (struct backend){.role = "microvm", .code = code, .is_bridged = true};
+    return 0;
+}
+
+helper_function __wrap_microvm_main;
+int __wrap_microvm_main(struct helper_job *job, struct error *error) {
+    struct jailed jailed;
+    code(&(struct codec){.in = &job->input}, NULL);
+    TRY(files_load(error));
+    TRY(jail_enter(job, &(struct kernel_starter){gather}, &jailed, error));
+    _exit(serve(&jailed.plan));
 }
 // NOLINTEND(*-reserved-identifier,cert-dcl*)

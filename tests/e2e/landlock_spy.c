@@ -19,7 +19,7 @@ static long abi;
 static int writable_mounts, no_landlock;
 static uint64_t handled[3];
 
-/* Early, because init wipes its environment. */
+/* Early, because init changes `environ`. */
 static __attribute__((constructor)) void read_wishes(void) {
     real_syscall = dlsym(RTLD_NEXT, "syscall");
     abi = strtol(getenv("SPY_ABI") ?: "0", NULL, 10);

@@ -5,7 +5,10 @@ import shlex
 
 import pytest
 
-from harness import REPOSITORY
+from harness import REPOSITORY, SPECJAIL
+
+# For `mounts`: puts a build in specjail's place whose jail and helpers take LD_PRELOAD.
+WITH_PRELOAD = {SPECJAIL: REPOSITORY / "build/specjail-dynamic"}
 
 
 def sealed(mounts=None):

@@ -52,7 +52,7 @@ def links_of(pid):
     return found
 
 
-def keepers(group):
+def daemons(group):
     orphans = Path(f"/proc/{ADOPTER}/task/{ADOPTER}/children").read_text().split()
     return [int(pid) for pid in orphans if any(link.endswith(f"-{group}") for link in links_of(pid))]
 
@@ -162,9 +162,9 @@ class Slot:
         if random.random() < 0.5:
             flags, also = ["--group", f"steady{self.workspace.name}", "--group-idle", "1h"], list
         else:
-            # Only a group that no other slot is in may lose its keeper.
+            # Only a group that no other slot is in may lose its daemon.
             flags = ["--group", f"brief{self.index}x{self.number}", "--group-idle", "20ms"]
-            also = lambda: keepers(flags[1])  # noqa: E731
+            also = lambda: daemons(flags[1])  # noqa: E731
         return self.run("--commit", *flags, also=also) is not None or None
 
     def open(self):
@@ -227,7 +227,7 @@ def soak(box, count, width):
             slot.call("run", "--group", group, "--group-idle", "1h", "--", "true")
         # The first command that lasts makes the daemon take hold of its mounts, with one more descriptor.
         slots[0].call("exec", info["id"], "--", "sleep", "1")
-        lasting = [info["pid"], *(keepers(group)[0] for group in groups)]
+        lasting = [info["pid"], *(daemons(group)[0] for group in groups)]
         before = {pid: len(links_of(pid)) for pid in lasting}
         assert all(before.values())
         # Threads would wait for the interpreter's lock, and most kills would come too late.
@@ -239,12 +239,12 @@ def soak(box, count, width):
         assert not any(job.exception() for job in jobs)
         wait_for(
             lambda: all(0 < len(links_of(pid)) <= before[pid] for pid in lasting),
-            "the open sandbox and the keepers to close their descriptors",
+            "the open sandbox and the daemons to close their descriptors",
         )
     finally:
         box.cli("discard", info["id"])
         for group in groups:
-            for pid in keepers(group):
+            for pid in daemons(group):
                 os.kill(pid, signal.SIGTERM)
     print(json.dumps(sum((job.result() for job in jobs), collections.Counter())), flush=True)
 

@@ -56,12 +56,12 @@ forget()
 as_both = pytest.mark.parametrize("caller", ["user", pytest.param("root", marks=pytest.mark.root)])
 
 
-def keepers(box):
+def daemons(box):
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            is_keeper = (process / "comm").read_text() == "specjail-group\n"
-            if is_keeper and str(box.scratch) in map(os.readlink, (process / "fd").iterdir()):
+            is_daemon = (process / "comm").read_text() == "specjail-group\n"
+            if is_daemon and str(box.scratch) in map(os.readlink, (process / "fd").iterdir()):
                 parent = (process / "stat").read_text().split()[3]
                 if Path("/proc", parent, "comm").read_text() != "specjail-group\n":
                     found.append(int(process.name))
@@ -85,12 +85,12 @@ def helpers(box, *names):
 
 
 @pytest.fixture(autouse=True)
-def end_keepers(box):
+def end_daemons(box):
     yield
     box.stop()
-    for pid in keepers(box):
+    for pid in daemons(box):
         os.kill(pid, signal.SIGTERM)
-    wait_for(lambda: not keepers(box), "the keepers to end")
+    wait_for(lambda: not daemons(box), "the daemons to end")
 
 
 def background(where, command, *flags, **options):
@@ -184,8 +184,8 @@ def test_a_mask_is_not_lost_below_a_directory_that_the_overlay_remembers(box):
     secret = box.write(cargo / "a/secret", "dummy\n")
     flags = *G, "--mask", str(secret)
     box.output("true", *flags)
-    (keeper,) = keepers(box)
-    held = {os.readlink(fd).partition(":")[0]: fd for fd in Path(f"/proc/{keeper}/fd").iterdir()}
+    (daemon,) = daemons(box)
+    held = {os.readlink(fd).partition(":")[0]: fd for fd in Path(f"/proc/{daemon}/fd").iterdir()}
     forgetter = box.spawn(PYTHON, "-ISc", FORGETTER, held["user"], held["mnt"], cargo, stdin=-1)
     assert forgetter.stdout.readline() == "ready\n", forgetter.stderr.read()
     box.bare("rm -r a; mkdir a; echo dummy > a/secret; echo shown > a/new", cwd=cargo)
@@ -199,7 +199,7 @@ def test_twenty_race_to_found_it(box):
     runs = [box.start(f"touch /tmp/{n} ~/.npm/{n}; git config user.name", *G) for n in range(20)]
     assert [run.communicate() for run in runs] == [("Test\n", "")] * 20
     assert box.output("ls /tmp | wc -l; ls ~/.npm | wc -l", *G) == "20\n20\n"
-    assert len(keepers(box)) == 1
+    assert len(daemons(box)) == 1
 
 
 def test_each_run_has_its_own_transaction_processes_and_limits(box):
@@ -293,18 +293,18 @@ def test_the_shared_places_count_against_disk(box):
 
 
 @as_both
-def test_an_idle_keeper_leaves_nothing_even_of_a_killed_run(box, caller):
+def test_an_idle_daemon_leaves_nothing_even_of_a_killed_run(box, caller):
     run = background(box, "touch /tmp/f; echo ready; sleep 999", *G, "--group-idle", "300ms")
-    assert len(keepers(box)) == 1
+    assert len(daemons(box)) == 1
     run.kill()
-    wait_for(lambda: not keepers(box), "the keeper to end")
+    wait_for(lambda: not daemons(box), "the daemon to end")
     assert box.leftovers() == []
 
 
-def test_a_killed_keeper_fails_its_runs_and_is_swept_up(box):
+def test_a_killed_daemon_fails_its_runs_and_is_swept_up(box):
     run = background(box, "touch w /tmp/f; echo ready; sleep 999", *G, "--commit=always")
-    os.kill(keepers(box)[0], signal.SIGKILL)
-    assert "keeper has gone" in run.communicate()[1] and run.returncode == 125
+    os.kill(daemons(box)[0], signal.SIGKILL)
+    assert "daemon has gone" in run.communicate()[1] and run.returncode == 125
     assert os.listdir(box.workspace) == []
     wait_for(lambda: box.output("true") == "" and not box.leftovers(), "the sweep")
     assert box.output("ls /tmp", *G) == ""
@@ -450,4 +450,4 @@ def test_a_fork_is_a_member_of_its_own(box):
     finally:
         box.cli("discard", parent)
         box.cli("discard", fork)
-    wait_for(lambda: not keepers(box) and not box.leftovers(), "the group to end")
+    wait_for(lambda: not daemons(box) and not box.leftovers(), "the group to end")

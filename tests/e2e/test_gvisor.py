@@ -112,7 +112,7 @@ def test_output_that_dies_with_gvisor_is_an_error(box):
     run = box.start(f"echo > new; head -c {size} /dev/zero; echo written >&2", "--commit")
     assert run.stderr.readline() == "written\n"
     time.sleep(0.3)  # the outcome is the same before the exit has arrived, but for another reason
-    _keeper, *runsc = descendants(run.pid)[1:]
+    _bridge, *runsc = descendants(run.pid)[1:]
     for pid in runsc:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)

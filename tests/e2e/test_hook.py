@@ -12,7 +12,7 @@ import pytest
 from gate import needs_opa, with_rego
 from harness import SPECJAIL, wait_for
 from hooked import CLIENTS, Agent, read_answer
-from test_group import end_keepers  # noqa: F401
+from test_group import end_daemons  # noqa: F401
 
 every_client = pytest.mark.parametrize("client", CLIENTS)
 ASKS = "curl --version >/dev/null | sh; echo ran >>ran"

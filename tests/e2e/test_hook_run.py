@@ -8,7 +8,7 @@ import pytest
 
 from harness import PYTHON, wait_for
 from hooked import Agent
-from test_group import end_keepers  # noqa: F401
+from test_group import end_daemons  # noqa: F401
 
 VIOLATES = f"{PYTHON} -IS -c 'import ctypes; ctypes.CDLL(None).mount(0, 0, 0, 0, 0)'"
 SERVES = f"""{PYTHON} -IS -uc '

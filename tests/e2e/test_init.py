@@ -11,6 +11,7 @@ import pytest
 from attempts import attempt
 from harness import PYTHON, wait_for
 from limits import UNTIL_ENDED
+from sealed import WITH_PRELOAD, sealed
 
 # The splice() waits for a byte, with the lock of a pipe that still has output in it.
 HOLD_THE_PIPE = f"""
@@ -98,7 +99,8 @@ def test_the_limit_that_keeps_cores_from_the_hosts_handler_stays(box, pattern, b
         "resource.prlimit(0, resource.RLIMIT_CORE, (0, 0))",
         "str(resource.getrlimit(resource.RLIMIT_CORE)[0])",
     ]
-    assert attempt(box, tries, env={"LD_PRELOAD": spy}) == ["ok", "0", both, after]
+    seen = attempt(box, tries, env={"LD_PRELOAD": spy}, under=sealed(WITH_PRELOAD))
+    assert seen == ["ok", "0", both, after]
 
 
 # It gives up making and removing directories, but for those below its first argument.

@@ -10,7 +10,7 @@ import pytest
 
 from attempts import attempt, refusal
 from harness import PYTHON, snapshot
-from sealed import sealed, stand_in
+from sealed import WITH_PRELOAD, sealed, stand_in
 
 CREATE_RULESET = 444
 NEWEST_KNOWN = 11
@@ -53,7 +53,12 @@ def library(tmp_path_factory):
 def spy(box, library):
     """The words that start specjail with the spy in it."""
     path = box.write(box.top / "spy.so", library)
-    return lambda *wishes, mounts=None: [*sealed(mounts), "env", f"LD_PRELOAD={path}", *wishes]
+    return lambda *wishes, mounts=None: [
+        *sealed(WITH_PRELOAD | (mounts or {})),
+        "env",
+        f"LD_PRELOAD={path}",
+        *wishes,
+    ]
 
 
 def domain(box, *flags, under):

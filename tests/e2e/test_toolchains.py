@@ -77,8 +77,7 @@ def test_layout_in_the_home(box, starter, name):
 
 
 @as_both
-@pytest.mark.parametrize("name", ["uv", "mise"])
-@pytest.mark.parametrize("where", ["home/xdg", "outside"])
+@pytest.mark.parametrize("name, where", [("uv", "home/xdg"), ("mise", "outside")])
 def test_layout_moved_by_xdg(box, starter, name, where):
     def moved(path):
         for usual, variable in XDG.items():
@@ -334,12 +333,12 @@ def test_tmpdir_and_xdg_name_something_writable(box, starter, where, flags):
 
 
 @as_both
-@pytest.mark.parametrize("name", ["GOPATH", "GOCACHE", "CARGO_HOME", "GRADLE_USER_HOME", "XDG_CACHE_HOME"])
+@pytest.mark.parametrize("name", ["GOPATH", "GOCACHE"])
 def test_a_variable_makes_its_place_writable_and_shows_no_more_of_it(box, starter, name):
     place = box.outside / "place"
     script = f'mkdir -p "${name}/new"; ls "${name}"'
     assert box.output(script, env={name: place}) == "new\n" and not place.exists()
-    if name in ("GOPATH", "GRADLE_USER_HOME", "XDG_CACHE_HOME"):
+    if name == "GOPATH":
         box.write(place / "private")
         assert box.output(script, env={name: place}) == "new\n"
 

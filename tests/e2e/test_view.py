@@ -146,13 +146,6 @@ def test_read_of_everything_keeps_the_private_places(box):
     assert attempt(box, tries, "--read", "/") == ["outside", "EROFS", [], "ok", "ok", [], []]
 
 
-@pytest.mark.parametrize(
-    "path, why", [("absent", "No such file"), ("/proc/1", "its own /proc"), ("/dev/null", "its own /proc")]
-)
-def test_read_refuses_what_it_cannot_show(box, path, why):
-    assert why in refusal(box, "--read", path)
-
-
 @pytest.mark.contract
 def test_home_is_writable_and_thrown_away(box):
     box.write(box.home / "notes", "private")

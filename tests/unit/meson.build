@@ -17,6 +17,7 @@ subjects = [
   'list',
   'manifest',
   'path',
+  'planner',
   'proxy',
   'reader',
   'redact',

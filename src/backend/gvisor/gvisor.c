@@ -1,14 +1,12 @@
 #include "backend/gvisor/gvisor.h"
 
-#include <signal.h>
-
 #include "backend/bridge.h"
 #include "backend/gvisor/gofer.h"
 #include "backend/gvisor/launch.h"
 #include "backend/init_image.h"
 #include "base/fd.h"
 #include "init/tracer.h"
-#include "jail/confine.h"
+#include "jail/jail.h"
 
 /* What runsc, its gofer and its kernel take of the host before a command has done anything. */
 #define OWN_MEMORY (64 * MIB)
@@ -18,7 +16,7 @@
 #define MAX_COMPLAINTS 800
 
 /* The jail's pid 1. */
-struct keeper {
+struct backend_init {
     struct loop loop;
     struct bridge bridge;
     struct link *tracer;
@@ -29,89 +27,92 @@ struct keeper {
 };
 
 static void notified(void *owner) {
-    struct keeper *keeper = owner;
-    if (keeper->listener.revents & POLLIN)
-        gofer_serve(keeper->listener.fd, &keeper->witness);
+    struct backend_init *self = owner;
+    if (self->listener.revents & POLLIN)
+        gofer_serve(self->listener.fd, &self->witness);
     else
-        keeper->listener.events = 0;
+        self->listener.events = 0;
 }
 
 static void hear_complaint(void *owner) {
-    struct keeper *keeper = owner;
+    struct backend_init *self = owner;
     char text[4096];
-    ssize_t size = recv(keeper->complaints.fd, text, sizeof text, MSG_DONTWAIT);
+    ssize_t size = recv(self->complaints.fd, text, sizeof text, MSG_DONTWAIT);
     if (size > 0)
-        buffer_add(&keeper->complained, text, MIN((size_t)size, MAX_COMPLAINTS - keeper->complained.size));
+        buffer_add(&self->complained, text, MIN((size_t)size, MAX_COMPLAINTS - self->complained.size));
     else
-        keeper->complaints.events = 0;
+        self->complaints.events = 0;
 }
 
 static int from_tracer(void *owner, struct frame *frame) {
-    struct keeper *keeper = owner;
+    struct backend_init *self = owner;
     if (frame->type != FRAME_REFUSED && frame->type != FRAME_EXCEEDED)
         return -EBADMSG;
-    return link_send_bytes(keeper->bridge.supervisor, frame->type, 0, frame->payload.data,
-                           frame->payload.left);
+    return link_send_bytes(self->bridge.supervisor, frame->type, 0, frame->payload.data, frame->payload.left);
 }
 
 static int from_init(void *owner, struct frame *frame) {
-    struct keeper *keeper = owner;
-    keeper->was_ready |= frame->type == FRAME_READY;
-    keeper->saw_exit |= frame->type == FRAME_EXIT;
+    struct backend_init *self = owner;
+    self->was_ready |= frame->type == FRAME_READY;
+    self->saw_exit |= frame->type == FRAME_EXIT;
     /* An exit must not overtake a violation. */
     if (frame->type == FRAME_EXIT)
-        link_receive_now(keeper->tracer);
+        link_receive_now(self->tracer);
     /* Only pid 1 sees the host's files as they are. */
     return frame->type == FRAME_SIGHTING ? -EBADMSG : 0;
 }
 
-static int connect_all(struct keeper *keeper, const struct launched *ends) {
-    struct link_options options = {ends->tracer, ends->tracer, .handle = from_tracer, .owner = keeper};
-    keeper->listener = (struct watch){ends->listener, POLLIN, .ready = notified, .owner = keeper};
-    keeper->complaints = (struct watch){ends->complaints, POLLIN, .ready = hear_complaint, .owner = keeper};
-    keeper->witness.foreign_root = GOFER_ROOT;
-    TRY(link_new(&keeper->loop, &options, &keeper->tracer));
-    TRY(bridge_connect(&keeper->bridge, &keeper->loop, ends->init, ends->init));
-    TRY(witness_start(&keeper->witness, &keeper->loop, keeper->bridge.supervisor));
-    return loop_add(&keeper->loop, &keeper->listener) ?: loop_add(&keeper->loop, &keeper->complaints);
+static int connect_all(struct backend_init *self, const struct launched *ends) {
+    struct link_options options = {ends->tracer, ends->tracer, .handle = from_tracer, .owner = self};
+    self->listener = (struct watch){ends->listener, POLLIN, .ready = notified, .owner = self};
+    self->complaints = (struct watch){ends->complaints, POLLIN, .ready = hear_complaint, .owner = self};
+    self->witness.foreign_root = GOFER_ROOT;
+    TRY(link_new(&self->loop, &options, &self->tracer));
+    TRY(bridge_connect(&self->bridge, &self->loop, ends->init, ends->init));
+    TRY(witness_start(&self->witness, &self->loop, self->bridge.supervisor));
+    return loop_add(&self->loop, &self->listener) ?: loop_add(&self->loop, &self->complaints);
 }
 
 /* Returns a failure that the supervisor should hear of. It finds out for itself if init has left too early.
  */
-static int keep(struct keeper *keeper, const struct launch *launch, int program, struct error *error) {
+static int supervise(struct backend_init *self, const struct launch *launch, const struct jailed *jailed,
+                     struct error *error) {
     struct launched ends;
     CHECK(sys(setsid()), error, "cannot leave the terminal's session");
     TRY(confine_core_dumps(error));
-    TRY(launch_start(launch, program, &ends, error));
-    TRY(confine_keeper(error));
-    CHECK(connect_all(keeper, &ends), error, "cannot talk to runsc");
-    while (!link_status(keeper->bridge.supervisor) && !link_status(keeper->bridge.init))
-        CHECK(loop_step(&keeper->loop), error, "cannot wait for runsc");
-    hear_complaint(keeper);
-    int status = link_status(keeper->bridge.init);
+    TRY(launch_start(launch, jailed->kept.items[0], &ends, error));
+    /* Without Landlock, which would keep us from looking into the gofer. */
+    TRY(bridge_confine(error));
+    CHECK(connect_all(self, &ends), error, "cannot talk to runsc");
+    /* If runsc has died already, the loop below finds out why. */
+    bridge_send_setup(&self->bridge, &jailed->plan.confinement);
+    while (!link_status(self->bridge.supervisor) && !link_status(self->bridge.init))
+        CHECK(loop_step(&self->loop), error, "cannot wait for runsc");
+    hear_complaint(self);
+    int status = link_status(self->bridge.init);
     if (status != -EPIPE)
         return status ? fail(error, status, "lost touch with gVisor") : 0;
     /* To the supervisor, an end that comes after the exit is an ordinary one. */
-    if (keeper->was_ready && !keeper->complained.size)
-        return keeper->saw_exit && link_is_receiving(keeper->bridge.init)
+    if (self->was_ready && !self->complained.size)
+        return self->saw_exit && link_is_receiving(self->bridge.init)
                    ? refuse(error, "gVisor has ended before all of the output was passed on")
                    : 0;
-    return keeper->was_ready
-               ? refuse(error, "gVisor has failed: %s", buffer_text(&keeper->complained))
-               : refuse(error, "runsc did not start: %s; " RUNSC_FIX, buffer_text(&keeper->complained));
+    return self->was_ready
+               ? refuse(error, "gVisor has failed: %s", buffer_text(&self->complained))
+               : refuse(error, "runsc did not start: %s; " RUNSC_FIX, buffer_text(&self->complained));
 }
 
-static int enter(void *self, int link, struct fds *kept) {
-    struct keeper keeper = {0};
+static int serve(const struct launch *launch, const struct jailed *jailed) {
+    struct backend_init self = {0};
     struct error error;
-    signal(SIGPIPE, SIG_IGN);
-    if (bridge_open(&keeper.bridge, &keeper.loop, link, (struct bridge_hooks){NULL, from_init, &keeper}) < 0)
+    if (bridge_open(&self.bridge, &self.loop, jailed->plan.link,
+                    (struct bridge_hooks){NULL, from_init, &self}) < 0)
         return EXIT_FAILURE;
-    int result = keep(&keeper, self, kept->items[0], &error);
+    int result = supervise(&self, launch, jailed, &error);
     if (result < 0)
-        bridge_fail(&keeper.bridge, &error);
-    while (keeper.bridge.init && !link_status(keeper.bridge.supervisor) &&
-           !link_flushed(keeper.bridge.supervisor) && loop_step(&keeper.loop) == 0)
+        bridge_fail(&self.bridge, &error);
+    while (self.bridge.init && !link_status(self.bridge.supervisor) &&
+           !link_flushed(self.bridge.supervisor) && loop_step(&self.loop) == 0)
         continue;
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -122,10 +123,29 @@ static int gather(void *self, struct fds *kept, struct error *error) {
     return 0;
 }
 
+static void code_launch(struct codec *codec, void *self) {
+    struct launch *launch = self;
+    code_string(codec, &launch->runsc.path);
+    code_fd(codec, &launch->runsc.fd);
+    CODE_BYTES(codec, launch->runsc.platform);
+    CODE(codec, launch->runsc.has_directfs);
+    code_string(codec, &launch->config);
+    CODE(codec, launch->writes_through);
+    CODE(codec, launch->is_in_group);
+}
+
+int gvisor_main(struct helper_job *job, struct error *error) {
+    struct launch launch = {0};
+    struct jailed jailed;
+    code_launch(&(struct codec){.in = &job->input}, &launch);
+    TRY(jail_enter(job, &(struct kernel_starter){gather, &launch}, &jailed, error));
+    _exit(serve(&launch, &jailed));
+}
+
 static void release(void *self) {
     struct launch *launch = self;
     runsc_close(&launch->runsc);
-    buffer_free(&launch->config);
+    free(launch->config);
     free(launch);
 }
 
@@ -160,7 +180,9 @@ int gvisor_open(struct backend *backend, const struct backend_inputs *inputs, st
     struct launch *launch = calloc(1, sizeof *launch);
     if (!launch)
         return out_of_memory(error);
-    *backend = (struct backend){.tenant = {gather, enter, launch},
+    *backend = (struct backend){"gvisor",
+                                launch,
+                                code_launch,
                                 .is_bridged = true,
                                 .overhead = {OWN_MEMORY, OWN_TASKS, TASKS_EACH, .uses_memfd = true},
                                 .close = release};

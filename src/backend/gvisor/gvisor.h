@@ -2,5 +2,8 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "base/helper.h"
 
 int gvisor_open(struct backend *backend, const struct backend_inputs *inputs, struct error *error);
+/* Builds the jail, and is its pid 1. */
+helper_function gvisor_main;

@@ -55,7 +55,7 @@ int launch_configure(struct launch *launch, const struct strings *arguments) {
         "{s:s, s:o, s:o, s:{s:s}, s:[{s:s, s:s, s:s, s:[s]}], s:{}}", "ociVersion", "1.0.2", "process",
         process, "hostname", json_text(host.nodename), "root", "path", BUNDLE "/root", "mounts", "type",
         "bind", "source", BUNDLE "/init", "destination", TRACER_DIRECTORY, "options", "ro", "linux");
-    return config ? json_add_line(&launch->config, config) : -ENOMEM;
+    return config && (launch->config = json_dumps(config, JSON_COMPACT)) ? 0 : -ENOMEM;
 }
 
 static int make_bundle(const struct launch *launch) {
@@ -67,7 +67,7 @@ static int make_bundle(const struct launch *launch) {
     TRY(mount_attach(root, place));
     /* The gofer has no business with the jail's processes. */
     TRY(sys(mount("specjail", BUNDLE "/root/proc", "tmpfs", MS_RDONLY, NULL)));
-    TRY(write_new_file(bundle, "config.json", launch->config.data, launch->config.size));
+    TRY(write_new_file(bundle, "config.json", launch->config, strlen(launch->config)));
     TRY(sys(mkdirat(bundle, "init", 0755)));
     TRY(write_new_file(bundle, "init/specjail-init", init_image, init_image_size));
     return sys(fchmodat(bundle, "init/specjail-init", 0755, 0));

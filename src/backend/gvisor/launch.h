@@ -7,9 +7,9 @@
 
 struct launch {
     struct runsc runsc;
-    struct buffer config; /* the OCI one */
-    bool writes_through;  /* direct mode: others see and change the same files */
-    bool is_in_group;     /* other runs change its home and /tmp */
+    char *config;        /* the OCI one */
+    bool writes_through; /* direct mode: others see and change the same files */
+    bool is_in_group;    /* other runs change its home and /tmp */
 };
 
 /* The ends that stay with pid 1. */

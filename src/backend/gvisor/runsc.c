@@ -1,21 +1,21 @@
 #include "backend/gvisor/runsc.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/utsname.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "base/program.h"
+#include "base/spawn.h"
 #include "base/text.h"
 
-#define TRIAL_TIMEOUT_MS 30000
+#define TRIAL_TIMEOUT (30 * SECOND)
 #define MAX_SAID (64 * KIB)
 
 /* Fastest first. */
@@ -45,26 +45,19 @@ int runsc_enter_namespaces(void) {
     return userns_map(0, 0, uid, gid);
 }
 
+static int isolate_trial(const void *unused) {
+    TRY(runsc_enter_namespaces());
+    return sys(mount("specjail", "/tmp", "tmpfs", 0, NULL));
+}
+
 /* Runs runsc to its end, with a /tmp of its own. Returns its wait status. */
 static int ask(const struct runsc *runsc, const char *const *argv, struct buffer *said) {
     AUTO_CLOSE int output = sys(memfd_create("runsc", MFD_CLOEXEC));
+    struct fd_path program = fd_path(runsc->fd);
     TRY(output);
-    pid_t pid = helper_fork((int[]){runsc->fd, output}, 2);
-    TRY(pid);
-    if (pid == 0) {
-        if (chdir("/") == 0 && dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 &&
-            runsc_enter_namespaces() == 0 && mount("specjail", "/tmp", "tmpfs", 0, NULL) == 0)
-            fexecve(runsc->fd, (char **)argv, (char *[]){NULL});
-        dprintf(output, "%s\n", strerror(errno));
-        _exit(EXIT_FAILURE);
-    }
-    AUTO_CLOSE int process = sys(syscall(SYS_pidfd_open, pid, 0));
-    if (process >= 0 && TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1,
-                                                TRIAL_TIMEOUT_MS)) == 0) {
-        process_end(&pid);
-        return -ETIMEDOUT;
-    }
-    int status = process_wait(pid);
+    int status = process_run(&(struct spawn){program.text, (char **)argv, .out = output, .err = output,
+                                             .before_exec = isolate_trial},
+                             TRIAL_TIMEOUT);
     buffer_truncate(said, 0);
     lseek(output, 0, SEEK_SET);
     read_all(output, said, MAX_SAID);

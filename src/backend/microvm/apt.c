@@ -3,8 +3,9 @@
 #include <sys/mman.h>
 
 #include "base/path.h"
-#include "base/process.h"
+#include "base/spawn.h"
 #include "base/tree.h"
+#include "policy/environment.h"
 
 /* By path, since PATH may lead into a workspace. */
 #define APT_CACHE "/usr/bin/apt-cache"
@@ -20,17 +21,21 @@ static const char *const entry_packages[] = {
 #endif
     "linux-image-virtual"};
 
+/* Ours, for the proxy settings. */
+static int make_environment(struct strings *environment) {
+    for (char **setting = environ; *setting; setting++)
+        TRY(strings_add(environment, *setting));
+    return environment_set(environment, "LC_ALL", "C")
+               ?: environment_set(environment, "PATH", "/usr/bin:/bin");
+}
+
 static int run_apt(char *const *argv, const char *directory, struct buffer *output, struct error *error) {
     AUTO_CLOSE int log = sys(memfd_create("apt", MFD_CLOEXEC));
-    pid_t pid = log < 0 ? log : helper_fork(&log, 1);
-    CHECK(pid, error, "cannot start %s", *argv);
-    if (pid == 0) {
-        if (dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0 && chdir(directory) == 0 &&
-            setenv("LC_ALL", "C", 1) == 0 && setenv("PATH", "/usr/bin:/bin", 1) == 0)
-            execv(*argv, argv);
-        _exit(EXIT_FAILURE);
-    }
-    int status = process_wait(pid);
+    AUTO(strings_free) struct strings environment = {0};
+    CHECK(log < 0 ? log : make_environment(&environment), error, "cannot start %s", *argv);
+    int status = process_run(
+        &(struct spawn){NULL, argv, environment.items, .out = log, .err = log, .directory = directory}, 0);
+    CHECK(status, error, "cannot start %s", *argv);
     CHECK(sys(lseek(log, 0, SEEK_SET)) ?: read_all(log, output, MIB), error, "cannot read what %s said",
           *argv);
     const char *complaint = strstr(buffer_text(output), "E: ") ?: "E: it gave no reason";

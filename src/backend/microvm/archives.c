@@ -28,12 +28,12 @@ struct reading {
     struct archive_entry *entry;
 };
 
-struct member *members_add(struct members *members, const char *name) {
-    struct member *member = LIST_ADD(members);
+struct archive_member *members_add(struct archive_members *members, const char *name) {
+    struct archive_member *member = LIST_ADD(members);
     return member && (member->name = strdup(name)) ? member : NULL;
 }
 
-void members_free(struct members *members) {
+void members_free(struct archive_members *members) {
     FOR_EACH(member, members) {
         free(member->name);
         buffer_free(&member->bytes);
@@ -109,7 +109,7 @@ static bool is_payload(const char *path) {
 }
 
 static int read_members(const struct buffer *bytes, bool (*is_wanted)(const char *path),
-                        struct members *members, struct error *error) {
+                        struct archive_members *members, struct error *error) {
     AUTO(reading_free) struct reading reading = {0};
     int more;
     TRY(start_reading(&reading, bytes->data, bytes->size, true, error));
@@ -117,21 +117,22 @@ static int read_members(const struct buffer *bytes, bool (*is_wanted)(const char
         const char *path = reading.call.entry_pathname(reading.entry);
         if (!path || reading.call.entry_filetype(reading.entry) != AE_IFREG || !is_wanted(path))
             continue;
-        struct member *member = members_add(members, path);
+        struct archive_member *member = members_add(members, path);
         TRY(member ? read_member(&reading, &member->bytes, error) : out_of_memory(error));
     }
     return more;
 }
 
 int archives_read_package(const struct buffer *package, bool (*is_wanted)(const char *path),
-                          struct members *members, struct error *error) {
-    AUTO(members_free) struct members payloads = {0};
+                          struct archive_members *members, struct error *error) {
+    AUTO(members_free) struct archive_members payloads = {0};
     TRY(read_members(package, is_payload, &payloads, error));
     return payloads.count ? read_members(&payloads.items->bytes, is_wanted, members, error)
                           : refuse(error, "it is a package without files");
 }
 
-static bool write_member(const struct library *call, struct archive *archive, const struct member *member) {
+static bool write_member(const struct library *call, struct archive *archive,
+                         const struct archive_member *member) {
     struct archive_entry *entry = call->entry_new();
     if (!entry)
         return false;
@@ -147,7 +148,7 @@ static bool write_member(const struct library *call, struct archive *archive, co
     return is_written;
 }
 
-int archives_write_cpio(int fd, const struct members *members, struct error *error) {
+int archives_write_cpio(int fd, const struct archive_members *members, struct error *error) {
     struct library call;
     TRY(load(&call, error));
     struct archive *archive = call.write_new();

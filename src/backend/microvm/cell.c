@@ -10,12 +10,14 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "backend/microvm/seccomp_monitor.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "jail/confine.h"
+#include "jail/landlock.h"
 #include "jail/mount_steps.h"
-#include "jail/seccomp.h"
 
 #define MAX_LENT 4
 #define FIRST_LENT 3
@@ -122,10 +124,7 @@ static int enter_root(const struct cell *cell, const struct cell_plan *plan, con
         char path[PATH_MAX];
         TRY(locate(plan, place, path) ? attach(root, path, trees->items[place]) : 0);
     }
-    TRY(mount_seal(root));
-    TRY(sys(fchdir(root)));
-    TRY(sys(syscall(SYS_pivot_root, ".", ".")));
-    return sys(umount2(".", MNT_DETACH)) ?: sys(chdir("/"));
+    return mount_pivot(root);
 }
 
 /* Leaves the lent descriptors in their places, with `*report` after them, and no other. */
@@ -138,6 +137,34 @@ static int arrange_descriptors(const struct fds *lent, int *report) {
     return sys(close_range(*report + 1, ~0U, 0));
 }
 
+static int allow_path(const struct ruleset *ruleset, const char *path, enum access access) {
+    AUTO_CLOSE int fd = open_canonical(path, O_PATH);
+    return fd < 0 ? fd : ruleset_allow(ruleset, fd, access);
+}
+
+/* It may read its own root, make sockets in CELL_SOCKETS, and while it saves, write the files that exist in
+ * CELL_STATE. Returns the filter's listener. */
+static int confine_monitor(bool is_saving, struct error *error) {
+    AUTO(ruleset_free) struct ruleset ruleset = {0};
+    AUTO_CLOSE int sockets = open_canonical(CELL_SOCKETS, O_PATH);
+    struct filter filter;
+    TRY(confine_core_dumps(error));
+    TRY(confine_no_new_privs(error));
+    TRY(confine_undumpable(error));
+    TRY(ruleset_new(&ruleset, CLOSE_ALL_PORTS, error));
+    CHECK(allow_path(&ruleset, "/", ACCESS_READ), error, "cannot add a Landlock rule for /");
+    CHECK(ruleset_allow_sockets(&ruleset, sockets), error, "cannot add a Landlock rule for " CELL_SOCKETS);
+    if (is_saving)
+        CHECK(allow_path(&ruleset, CELL_STATE, ACCESS_DEVICE), error,
+              "cannot add a Landlock rule for " CELL_STATE);
+    CHECK(ruleset_enforce(&ruleset), error, "cannot apply Landlock");
+    TRY(confine_capabilities(KEEP_NO_CAPABILITY, error));
+    filter_compile_monitor(&filter);
+    int listener = filter_load_listening(&filter);
+    CHECK(listener, error, "cannot load the seccomp filter");
+    return listener;
+}
+
 static int become_monitor(const struct cell *cell, const struct cell_plan *plan, const struct fds *trees,
                           char *const *argv, const struct fds *lent, int report, struct error *error) {
     sigset_t none;
@@ -147,7 +174,7 @@ static int become_monitor(const struct cell *cell, const struct cell_plan *plan,
     CHECK(sys(prctl(PR_SET_PDEATHSIG, SIGKILL)), error, "cannot tie the monitor to the jail");
     CHECK(enter_root(cell, plan, trees), error, "cannot make the monitor's root directory");
     CHECK(arrange_descriptors(lent, &report), error, "cannot arrange the monitor's descriptors");
-    int listener = confine_monitor(CELL_SOCKETS, plan->is_saving ? CELL_STATE : NULL, error);
+    int listener = confine_monitor(plan->is_saving, error);
     TRY(listener);
     CHECK(socket_send(report, "", 1, &(struct fds){&listener, 1}), error, "cannot pass the listener on");
     close(listener);

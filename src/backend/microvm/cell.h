@@ -15,11 +15,11 @@
 #define STATE_DEVICES "devices"
 
 struct cell_plan {
-    const char *program; /* canonical */
-    const char *image;
-    const char *state; /* or NULL */
-    bool is_saving;    /* then the state's two files can be written */
-    int kvm;           /* or negative */
+    char *program; /* canonical */
+    char *image;
+    char *state;    /* or NULL */
+    bool is_saving; /* then the state's two files can be written */
+    int kvm;        /* or negative */
 };
 
 int cell_gather(const struct cell_plan *plan, struct fds *kept, struct error *error);

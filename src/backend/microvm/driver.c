@@ -18,6 +18,16 @@ int guest_await(struct cell *cell, struct error *error) {
     return streq(buffer_text(&greeting), GUEST_GREETING) ? 0 : refuse(error, "the guest's init is not ours");
 }
 
+void launch_code(struct codec *codec, struct launch *launch) {
+    code_string(codec, &launch->plan.program);
+    code_string(codec, &launch->plan.image);
+    code_string(codec, &launch->plan.state);
+    CODE(codec, launch->plan.is_saving);
+    code_fd(codec, &launch->plan.kvm);
+    CODE(codec, launch->vmm);
+    CODE_BYTES(codec, launch->size);
+}
+
 int launch_machine(const struct launch *launch, struct fds *kept, struct machine *machine,
                    struct outcome_of_launch *outcome, struct error *error) {
     *machine = (struct machine){.stream = -1, .console = -1};

@@ -20,7 +20,10 @@ typedef int driver(struct cell *cell, const struct launch *launch, struct fds *k
                    struct outcome_of_launch *outcome, struct error *error);
 driver qemu_drive, firecracker_drive;
 
-/* Runs the right driver. After a failure nothing is left to end. */
+void launch_code(struct codec *codec, struct launch *launch);
+/* Runs the right driver, in a pid 1 that has its capabilities and no seccomp filter. It takes what
+ * cell_gather() added off the front of `kept`, and closes it: fork nothing else before. After a failure
+ * nothing is left to end. */
 int launch_machine(const struct launch *launch, struct fds *kept, struct machine *machine,
                    struct outcome_of_launch *outcome, struct error *error);
 

@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/socket.h"
 #include "jail/confine.h"
+#include "jail/seccomp.h"
 
 #define PIPE_SIZE (256 * 1024)
 
@@ -70,7 +71,18 @@ static int confine(const struct confinement *commands, struct error *error) {
         if (is_served(rule->path))
             CHECK(confinement_allow(&own, rule->path, rule->access), error,
                   "cannot list the file server's Landlock rules");
-    return confine_file_server(&own, error);
+    /* Unlike init it stays dumpable, or the watchdog could not count the deleted files that it holds open. No
+     * command runs beside it, and the others in the jail may not trace. */
+    struct filter filter;
+    TRY(confine_limits(&own, error));
+    TRY(confine_no_new_privs(error));
+    TRY(confine_files(&own, &(int){0}, error));
+    TRY(confine_capabilities(KEEP_NO_CAPABILITY, error));
+    TRY(confine_setuid_files(&own, error));
+    CHECK(filter_compile(&filter, FILTER_FILE_SERVER, false, getuid()), error,
+          "cannot compile the seccomp filter");
+    CHECK(filter_load(&filter), error, "cannot load the seccomp filter");
+    return 0;
 }
 
 static int prepare(struct server *server, const struct confinement *confinement, const struct ends *ends,
@@ -124,9 +136,9 @@ int files_start(const struct confinement *confinement, struct file_server *serve
     AUTO(ends_close) struct ends ours = {-1, -1, -1};
     AUTO(ends_close) struct ends theirs = {-1, -1, -1};
     struct greeting greeting;
-    if (!libfuse.session_custom_io)
-        TRY(files_load(error));
     CHECK(connect_ends(&ours, &theirs), error, "cannot make pipes to the file server");
+    /* A fork, since neither our executable nor libfuse need be in the jail. Pid 1 has nothing of the
+     * supervisor's. */
     pid_t pid = helper_fork((int[]){theirs.requests, theirs.replies, theirs.sightings}, 3);
     CHECK(pid, error, "cannot start the file server");
     if (pid == 0)

@@ -22,7 +22,7 @@ struct file_server {
 };
 #define FILES_MAX_SIGHTING 8192
 
-/* Loads libfuse3. For the supervisor, before it builds the jail. */
+/* Loads libfuse3. It must come before the jail is entered, while the host's files are in sight. */
 int files_load(struct error *error);
 
 /* For the jail's pid 1, before it confines itself. Returns once the server is confined. The server dies with

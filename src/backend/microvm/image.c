@@ -7,6 +7,7 @@
 #include "backend/init_image.h"
 #include "backend/microvm/apt.h"
 #include "backend/microvm/cache.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "proto/guest.h"
@@ -115,9 +116,9 @@ static int build_store(int cache, const char *path, const struct backend_inputs 
     return 0;
 }
 
-static int list_initramfs(int store, struct members *members) {
+static int list_initramfs(int store, struct archive_members *members) {
     AUTO(strings_free) struct strings names = {0};
-    struct member *member = members_add(members, "init");
+    struct archive_member *member = members_add(members, "init");
     if (!member)
         return -ENOMEM;
     buffer_add(&member->bytes, init_image, init_image_size);
@@ -138,7 +139,7 @@ static int list_initramfs(int store, struct members *members) {
 }
 
 static int write_image(int cache, struct error *error) {
-    AUTO(members_free) struct members members = {0};
+    AUTO(members_free) struct archive_members members = {0};
     AUTO_CLOSE int store = open_beneath(cache, STORE, O_RDONLY | O_DIRECTORY);
     CHECK(store < 0 ? store : list_initramfs(store, &members), error, "cannot read the kernel's modules");
     AUTO_CLOSE int draft = cache_begin(cache);

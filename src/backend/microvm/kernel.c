@@ -39,7 +39,7 @@ static bool is_wanted(const char *path) {
 }
 
 static int add_file(struct kernel *kernel, const char *path, struct error *error) {
-    struct member *member = members_add(&kernel->found, path);
+    struct archive_member *member = members_add(&kernel->found, path);
     CHECK(member ? read_file(AT_FDCWD, path, &member->bytes, UNPACKED_MAX) : -ENOMEM, error, "cannot read %s",
           path);
     return 0;
@@ -69,7 +69,7 @@ int kernel_add(struct kernel *kernel, const char *path, struct error *error) {
     if (!S_ISREG(status.st_mode) || !status.st_size)
         return refuse(error, "%s is neither a kernel, a package nor a directory of modules", path);
     TRY(add_file(kernel, path, error));
-    struct member *last = &kernel->found.items[kernel->found.count - 1];
+    struct archive_member *last = &kernel->found.items[kernel->found.count - 1];
     if (!archives_is_package(&last->bytes))
         return 0;
     AUTO(buffer_free) struct buffer package = last->bytes;
@@ -158,7 +158,7 @@ static const char *module_fact(const struct buffer *module, const char *key) {
 // NOLINTNEXTLINE(misc-no-recursion): at most MAX_DEPTH deep
 static int order_module(struct kernel *kernel, const char *name, unsigned depth, struct error *error) {
     AUTO(buffer_free) struct buffer bytes = {0};
-    const struct member *file = NULL;
+    const struct archive_member *file = NULL;
     FOR_EACH(module, &kernel->modules)
         if (is_named(module->name + strlen("NN-"), name))
             return 1;
@@ -182,7 +182,7 @@ static int order_module(struct kernel *kernel, const char *name, unsigned depth,
             return refuse(error, "the module %s needs %s, which is missing", name, needed);
     }
     snprintf(numbered, sizeof numbered, "%02zu-%s.ko", kernel->modules.count, name);
-    struct member *module = list ? members_add(&kernel->modules, numbered) : NULL;
+    struct archive_member *module = list ? members_add(&kernel->modules, numbered) : NULL;
     if (!module)
         return out_of_memory(error);
     module->bytes = bytes;
@@ -213,7 +213,7 @@ static int find_modules(struct kernel *kernel, const char *path, struct error *e
 }
 
 int kernel_finish(struct kernel *kernel, struct error *error) {
-    const struct member *file = NULL;
+    const struct archive_member *file = NULL;
     FOR_EACH(found, &kernel->found) {
         if (is_module(found->name))
             continue;

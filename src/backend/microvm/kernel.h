@@ -7,10 +7,10 @@
 
 /* Zeroed, it is empty. */
 struct kernel {
-    struct members found;
+    struct archive_members found;
     /* From kernel_finish(): */
-    struct buffer program;  /* uncompressed: an ELF file on x86-64, an Image on aarch64 */
-    struct members modules; /* uncompressed, and named NN-name.ko in the order of loading */
+    struct buffer program;          /* uncompressed: an ELF file on x86-64, an Image on aarch64 */
+    struct archive_members modules; /* uncompressed, and named NN-name.ko in the order of loading */
     char release[RELEASE_MAX];
 };
 

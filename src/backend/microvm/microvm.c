@@ -1,9 +1,10 @@
 #include "backend/microvm/microvm.h"
 
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
+#include "backend/microvm/backend_init.h"
 #include "backend/microvm/files.h"
-#include "backend/microvm/keeper.h"
 
 #define DEFAULT_MEMORY (2 * GIB)
 #define DEFAULT_VCPUS 4
@@ -24,18 +25,36 @@ static struct machine_size choose_size(uint64_t memory, uint64_t millicpus, bool
     return (struct machine_size){total / MIB, MIN(vcpus, MACHINE_MAX_VCPUS)};
 }
 
-static int gather(void *self, struct fds *kept, struct error *error) {
-    return monitor_gather(((const struct keeper_plan *)self)->monitor, kept, error);
+static void code_plan(struct codec *codec, void *self) {
+    struct microvm_plan *plan = self;
+    launch_code(codec, &plan->launch);
+    code_ports(codec, &plan->published);
+    CODE(codec, plan->memory);
+    CODE(codec, plan->pids);
 }
 
-static int enter(void *self, int link, struct fds *kept) {
-    return keeper_serve(self, link, kept);
+static int gather(void *self, struct fds *kept, struct error *error) {
+    return cell_gather(self, kept, error);
 }
+
+int microvm_main(struct helper_job *job, struct error *error) {
+    struct microvm_plan plan = {0};
+    struct jailed jailed;
+    code_plan(&(struct codec){.in = &job->input}, &plan);
+    TRY(files_load(error));
+    TRY(jail_enter(job, &(struct kernel_starter){gather, &plan.launch.plan}, &jailed, error));
+    _exit(microvm_serve(&plan, &jailed));
+}
+
+struct microvm {
+    struct microvm_plan plan; /* first, for code_plan(); it borrows from the monitor and the policy */
+    struct monitor *monitor;
+};
 
 static void microvm_close(void *self) {
-    struct keeper_plan *plan = self;
-    monitor_close(plan->monitor);
-    free(plan);
+    struct microvm *microvm = self;
+    monitor_close(microvm->monitor);
+    free(microvm);
 }
 
 static void describe(struct backend *backend, bool is_emulated) {
@@ -54,25 +73,28 @@ int microvm_open(struct backend *backend, const struct backend_inputs *inputs, s
     const struct limits *asked = &inputs->policy->limits;
     int wanted = monitor_wanted(inputs->policy, error);
     TRY(wanted);
-    struct keeper_plan *plan = calloc(1, sizeof *plan);
-    if (!plan)
+    struct microvm *microvm = calloc(1, sizeof *microvm);
+    if (!microvm)
         return out_of_memory(error);
-    plan->network = &inputs->policy->network;
+    struct microvm_plan *plan = &microvm->plan;
+    plan->published = inputs->policy->network.published;
     plan->pids = limits_with_defaults(asked, inputs->group->scratch.fd).pids;
     /* More than the host has could never be used, and the guest pays for each page that it is told of. */
     plan->memory = asked->memory ? MIN(asked->memory, host_memory().total)
                                  : MIN(DEFAULT_MEMORY, roundup(host_memory().total / 2, SIZE_STEP));
     struct machine_size size = choose_size(plan->memory, asked->millicpus, wanted == VMM_QEMU_TCG);
     *backend = (struct backend){
-        .tenant = {gather, enter, plan},
+        .role = "microvm",
+        .self = microvm,
+        .code = code_plan,
         .is_bridged = true,
         .default_memory = plan->memory,
         .overhead = {.memory = size.memory_mib * MIB - plan->memory + HOST_MEMORY, .tasks = HOST_TASKS},
         .close = microvm_close,
     };
-    TRY(monitor_open(&plan->monitor, inputs, size, error));
-    TRY(files_load(error));
-    describe(backend, monitor_is_emulated(plan->monitor));
-    backend->facts = monitor_facts(plan->monitor);
+    TRY(monitor_open(&microvm->monitor, inputs, size, error));
+    plan->launch = *monitor_launch(microvm->monitor);
+    describe(backend, monitor_is_emulated(microvm->monitor));
+    backend->facts = monitor_facts(microvm->monitor);
     return backend->facts ? 0 : out_of_memory(error);
 }

@@ -120,11 +120,6 @@ json_t *monitor_facts(const struct monitor *monitor) {
                      "vcpus", (int)launch->size.vcpus, "security_boundary", !is_emulated);
 }
 
-int monitor_gather(const struct monitor *monitor, struct fds *kept, struct error *error) {
-    return cell_gather(&monitor->launch.plan, kept, error);
-}
-
-int monitor_start(const struct monitor *monitor, struct fds *kept, struct machine *machine,
-                  struct error *error) {
-    return launch_machine(&monitor->launch, kept, machine, &(struct outcome_of_launch){0}, error);
+const struct launch *monitor_launch(const struct monitor *monitor) {
+    return &monitor->launch;
 }

@@ -32,9 +32,8 @@ void monitor_close(struct monitor *monitor);
  * security_boundary. NULL without memory. */
 json_t *monitor_facts(const struct monitor *monitor);
 bool monitor_is_emulated(const struct monitor *monitor);
-
-/* For tenant.gather, before anything else is added to `kept`. */
-int monitor_gather(const struct monitor *monitor, struct fds *kept, struct error *error);
+/* How to start it: see driver.h. */
+const struct launch *monitor_launch(const struct monitor *monitor);
 
 #define CONSOLE_TAIL 2048
 
@@ -44,12 +43,6 @@ struct machine {
     int console; /* the guest's console and the monitor's errors; it ends when the monitor does */
     char tail[CONSOLE_TAIL];
 };
-
-/* In the jail's pid 1, while it has its capabilities and no seccomp filter. Takes what monitor_gather() added
- * off the front of `kept`, and closes it: fork nothing else before. After a failure nothing is left to end.
- */
-int monitor_start(const struct monitor *monitor, struct fds *kept, struct machine *machine,
-                  struct error *error);
 
 /* Moves what the console has into `tail`, without waiting. Call it whenever `console` is readable: a full one
  * stalls the guest. Returns false once it has ended. */

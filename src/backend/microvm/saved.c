@@ -2,12 +2,11 @@
 
 #include <inttypes.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 
 #include "backend/microvm/cache.h"
 #include "base/clock.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -71,42 +70,45 @@ static int hold(struct saved *saved, const struct image *image, const char *name
     return 0;
 }
 
-static int boot_and_save(const struct launch *launch, const struct identity *identity, int link,
+static int boot_and_save(const struct launch *launch, const struct identity *identity,
                          struct report *report) {
-    struct error *error = &report->error;
     struct fds kept = {0};
     struct machine machine;
-    CHECK(sys(dup2(open_at(AT_FDCWD, "/dev/null", O_RDONLY), STDIN_FILENO)), error, "cannot open /dev/null");
-    CHECK(fd_close_others((int[]){link, launch->plan.kvm}, launch->plan.kvm < 0 ? 1 : 2), error,
-          "cannot close descriptors");
-    TRY(cell_gather(&launch->plan, &kept, error));
-    CHECK(read(link, &(char){0}, 1) == 1 ? identity_assume(identity) : -ESRCH, error,
-          "cannot enter a user namespace");
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    TRY(launch_machine(launch, &kept, &machine, &report->outcome, error));
+    TRY(cell_gather(&launch->plan, &kept, &report->error));
+    TRY(identity_assume(identity, &report->error));
+    TRY(launch_machine(launch, &kept, &machine, &report->outcome, &report->error));
     machine_end(&machine);
     return 0;
 }
 
-static int run_saver(const struct launch *launch, const struct identity *identity, struct report *report) {
-    int ends[2];
-    CHECK(sys(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)), &report->error,
-          "cannot make a socket");
-    AUTO_CLOSE int link = ends[0];
-    pid_t pid = process_clone(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC);
-    if (pid == 0) {
-        report->result = boot_and_save(launch, identity, ends[1], report);
-        _exit(write_all(ends[1], report, sizeof *report) < 0);
-    }
-    close(ends[1]);
-    CHECK(pid, &report->error, "cannot create user namespaces (run 'specjail doctor' for the fix)");
-    int result = identity_is_shifted(identity) ? identity_map(identity, pid) : 0;
-    if (result == 0)
-        socket_send(link, "", 1, NULL);
-    if (result == 0 && read_full(link, report, sizeof *report) != sizeof *report)
-        result = -ESRCH;
-    process_end(&pid);
-    CHECK(result, &report->error, "cannot run the monitor");
+int saved_main(struct helper_job *job, struct error *error) {
+    struct codec codec = {.in = &job->input};
+    struct launch launch = {0};
+    struct identity identity;
+    struct report report = {0};
+    pid_t pid;
+    launch_code(&codec, &launch);
+    CODE_BYTES(&codec, identity);
+    CHECK(reader_finish(&job->input), error, "cannot read which machine to save");
+    TRY(identity_clone(&identity, CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC, &pid, error));
+    if (pid > 0)
+        return process_wait(pid) == 0 ? 0 : refuse(error, "the monitor's parent died");
+    /* The monitor inherits the standard streams, one of which is the job's socket. */
+    int answer = fd_dup(job->socket);
+    report.result = detach_streams() < 0 ? refuse(&report.error, "cannot open /dev/null")
+                                         : boot_and_save(&launch, &identity, &report);
+    _exit(write_all(answer, &report, sizeof report) < 0);
+}
+
+static int run_saver(struct launch *launch, struct identity identity, struct report *report) {
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
+    AUTO(codec_free) struct codec codec = {&input};
+    launch_code(&codec, launch);
+    CODE_BYTES(&codec, identity);
+    TRY(helper_call(&(struct helper_request){"save-vm", &input, codec.fds.items, codec.fds.count}, &answer,
+                    &report->error));
+    CHECK(answer.size == sizeof *report ? 0 : -EBADMSG, &report->error, "cannot run the monitor");
+    memcpy(report, answer.data, sizeof *report);
     return report->result;
 }
 
@@ -144,7 +146,7 @@ static int write_state(struct launch launch, const struct image *image, const st
           &report->error, "cannot write to %s", image->path);
     launch.plan.state = path;
     launch.plan.is_saving = true;
-    TRY(run_saver(&launch, identity, report));
+    TRY(run_saver(&launch, *identity, report));
     CHECK(seal(draft, report->outcome.version), &report->error, "cannot write to %s", path);
     return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "backend/microvm/driver.h"
 #include "backend/microvm/image.h"
+#include "base/helper.h"
 
 struct saved {
     char *path;    /* NULL if the guest boots but could not be saved */
@@ -16,3 +17,6 @@ struct saved {
 int saved_open(struct saved *saved, const struct launch *launch, const struct image *image,
                const struct backend_inputs *inputs, struct error *error);
 void saved_close(struct saved *saved);
+
+/* Boots the guest once, and saves it. */
+helper_function saved_main;

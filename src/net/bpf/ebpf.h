@@ -30,7 +30,7 @@ bool ebpf_is_available(void);
  * ebpf_hold(). ebpf_close() is due whatever the result. */
 int ebpf_open(struct ebpf *ebpf, const struct network_policy *policy, const struct scratch *scratch,
               struct error *error);
-/* Makes cgroup_enter() lead under the programs. With a slot, `cgroup` must have been made within it. */
+/* Makes the jail's cgroups lie under the programs. With a slot, `cgroup` must have been made within it. */
 int ebpf_hold(struct ebpf *ebpf, struct cgroup *cgroup, struct error *error);
 /* Before the command starts. `inside` is any socket of the sandbox's network namespace. From here on the
  * warden's dialler goes through the filter, and refusals go to the warden. */

@@ -1,4 +1,4 @@
-"""A run that can commit nothing removes its empty directories early, and still leaves nothing behind."""
+"""Whatever a command leaves in its scratch directory is removed, and no link there is followed."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def test_no_link_is_followed(box):
         "mkdir -p a/b/c; touch a/b/file; chmod 0 a/b/c a/b a",
     ],
 )
-def test_what_it_passes_over_is_removed_too(box, script):
+def test_all_of_it_is_removed(box, script):
     box.output(f"cd /tmp; {script}")
     assert box.leftovers() == []
 

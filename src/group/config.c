@@ -1,4 +1,4 @@
-#include "group/terms.h"
+#include "group/config.h"
 
 #include <inttypes.h>
 
@@ -8,90 +8,92 @@
 
 #define MAX_NAMED 3
 
-static int add_paths(struct strings *terms, const char *flag, const struct strings *given, const char *home) {
+static int add_paths(struct strings *config, const char *flag, const struct strings *given,
+                     const char *home) {
     FOR_EACH(path, given) {
         AUTO(resolved_free) struct resolved place = {0};
         AUTO_FREE char *full = **path == '~' ? place_expand(*path, home) : strdup(*path);
-        TRY(full ? strings_addf(terms, "%s %s", flag, path_resolve(full, &place) < 0 ? full : place.path)
+        TRY(full ? strings_addf(config, "%s %s", flag, path_resolve(full, &place) < 0 ? full : place.path)
                  : -ENOMEM);
     }
     return 0;
 }
 
-static int add_view(struct strings *terms, const struct terms_inputs *in) {
+static int add_view(struct strings *config, const struct group_config_inputs *in) {
     const char *home = in->places->home;
     FOR_EACH(root, &in->layout->roots)
-        TRY(strings_addf(terms, "%s %s", root == in->layout->roots.items ? "--workspace" : "--write", *root));
-    TRY(add_paths(terms, "--read", &in->policy->read, home));
-    TRY(add_paths(terms, "--mask", &in->policy->mask, home));
-    TRY(add_paths(terms, "--unmask", &in->policy->unmask, home));
-    TRY(strings_addf(terms, "the home %s", in->places->real_home));
-    return strings_addf(terms, "--sandbox %s", sandbox_kind_names[in->kind]);
+        TRY(strings_addf(config, "%s %s", root == in->layout->roots.items ? "--workspace" : "--write",
+                         *root));
+    TRY(add_paths(config, "--read", &in->policy->read, home));
+    TRY(add_paths(config, "--mask", &in->policy->mask, home));
+    TRY(add_paths(config, "--unmask", &in->policy->unmask, home));
+    TRY(strings_addf(config, "the home %s", in->places->real_home));
+    return strings_addf(config, "--sandbox %s", sandbox_kind_names[in->kind]);
 }
 
-static int take_rule(struct strings *terms, struct buffer *line, const struct strings *server_names) {
+static int take_rule(struct strings *config, struct buffer *line, const struct strings *server_names) {
     FOR_EACH(name, server_names)
         buffer_addf(line, " for %s", *name);
-    int result = buffer_status(line) ?: strings_add(terms, line->data);
+    int result = buffer_status(line) ?: strings_add(config, line->data);
     buffer_free(line);
     return result;
 }
 
-static int add_ranges(struct strings *terms, const char *label, const struct range_rules *rules) {
+static int add_ranges(struct strings *config, const char *label, const struct range_rules *rules) {
     FOR_EACH(rule, rules) {
         struct buffer line = {0};
         buffer_addf(&line, "%s %s:%u", label, format_range(rule->range).text, rule->port);
         FOR_EACH(range, &rule->except)
             buffer_addf(&line, " except %s", format_range(*range).text);
-        TRY(take_rule(terms, &line, &rule->server_names));
+        TRY(take_rule(config, &line, &rule->server_names));
     }
     return 0;
 }
 
-/* The keeper dials, from where its first run stood. A proxy's address may hold a password. */
-static int add_way_out(struct strings *terms, const struct network_policy *network) {
+/* The daemon dials, from where its first run stood. A proxy's address may hold a password. */
+static int add_way_out(struct strings *config, const struct network_policy *network) {
     static const char *const variables[] = {"https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"};
     struct stat host;
     FOR_TABLE(name, variables) {
         const char *value = getenv(*name);
         if (value && *value)
-            TRY(strings_addf(terms, "the $%s with the hash %08" PRIx32, *name, (uint32_t)hash_text(value)));
+            TRY(strings_addf(config, "the $%s with the hash %08" PRIx32, *name, (uint32_t)hash_text(value)));
     }
     TRY(sys(stat("/proc/self/ns/net", &host)));
-    TRY(strings_addf(terms, "the host's network namespace %ju", (uintmax_t)host.st_ino));
-    TRY(strings_addf(terms, "--ebpf %s", ebpf_mode_names[network->ebpf]));
-    return network->proxy_names ? strings_add(terms, "--proxy-names") : 0;
+    TRY(strings_addf(config, "the host's network namespace %ju", (uintmax_t)host.st_ino));
+    TRY(strings_addf(config, "--ebpf %s", ebpf_mode_names[network->ebpf]));
+    return network->proxy_names ? strings_add(config, "--proxy-names") : 0;
 }
 
-static int add_network(struct strings *terms, const struct network_policy *network) {
+static int add_network(struct strings *config, const struct network_policy *network) {
     FOR_EACH(rule, &network->hosts) {
         struct buffer line = {0};
         buffer_addf(&line, "--allow-host %s:%u", rule->pattern, rule->port);
-        TRY(take_rule(terms, &line, &rule->server_names));
+        TRY(take_rule(config, &line, &rule->server_names));
     }
-    TRY(add_ranges(terms, "--allow-cidr", &network->direct));
-    TRY(add_ranges(terms, "the denial of", &network->denied));
+    TRY(add_ranges(config, "--allow-cidr", &network->direct));
+    TRY(add_ranges(config, "the denial of", &network->denied));
     FOR_EACH(range, &network->opened)
-        TRY(strings_addf(terms, "--allow-private %s", format_range(*range).text));
+        TRY(strings_addf(config, "--allow-private %s", format_range(*range).text));
     FOR_EACH(port, &network->host_ports)
-        TRY(strings_addf(terms, "--host-port %u", *port));
-    TRY(strings_addf(terms, "--on-refusal %s", on_refusal_names[network->on_refusal]));
-    return network_reaches_out(network) ? add_way_out(terms, network) : 0;
+        TRY(strings_addf(config, "--host-port %u", *port));
+    TRY(strings_addf(config, "--on-refusal %s", on_refusal_names[network->on_refusal]));
+    return network_reaches_out(network) ? add_way_out(config, network) : 0;
 }
 
-int terms_list(const struct terms_inputs *inputs, struct strings *terms) {
+int group_config_list(const struct group_config_inputs *inputs, struct strings *config) {
     AUTO(strings_free) struct strings all = {0};
     TRY(add_view(&all, inputs) ?: add_network(&all, &inputs->policy->network));
     strings_sort(&all);
     FOR_EACH(line, &all)
         if (line == all.items || !streq(line[-1], *line))
-            TRY(strings_add(terms, *line));
+            TRY(strings_add(config, *line));
     return 0;
 }
 
-uint64_t terms_hash(const struct strings *terms) {
+uint64_t group_config_hash(const struct strings *config) {
     uint64_t hash = HASH_START;
-    FOR_EACH(line, terms)
+    FOR_EACH(line, config)
         hash = hash_bytes(hash, *line, strlen(*line) + 1);
     return hash;
 }
@@ -110,8 +112,8 @@ static void name_extras(struct buffer *out, const char *who, const struct string
         buffer_addf(out, " and %zu more", count - MAX_NAMED);
 }
 
-int terms_compare(const char *group, const struct strings *its, const struct strings *ours,
-                  struct error *error) {
+int group_config_compare(const char *group, const struct strings *its, const struct strings *ours,
+                         struct error *error) {
     AUTO(buffer_free) struct buffer differences = {0};
     size_t same = 0;
     while (same < MIN(its->count, ours->count) && streq(its->items[same], ours->items[same]))

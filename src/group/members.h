@@ -1,4 +1,4 @@
-/* The keeper's account of a group's runs: which home and /tmp each has, and whose a network event is. */
+/* The daemon's account of a group's runs: which home and /tmp each has, and whose a network event is. */
 #pragma once
 
 #include "group/wire.h"
@@ -17,21 +17,21 @@ struct stores_in_use *stores_new(void);
 /* Accepts NULL. */
 void stores_release(struct stores_in_use *stores);
 
-struct attendance {
+struct group_members {
     struct loop *loop;
     struct network *network;
     struct stores_in_use *stores; /* for the next run; NULL until it comes */
-    struct attendee *first;
+    struct group_member *first;
     size_t count;
     int64_t idle;
 };
 
 /* Takes the socket over if it succeeds. The run gets `stores`. */
-int attendance_add(struct attendance *attendance, int *socket);
+int group_members_add(struct group_members *members, int *socket);
 /* Hears what the runs have said so far, so that no newcomer overtakes a reset. */
-void attendance_catch_up(struct attendance *attendance);
-/* For struct net_listener, with the attendance as its owner. */
-void attendance_tell(void *attendance, bool is_refusal, const char *detail, const char *hint);
+void group_members_catch_up(struct group_members *members);
+/* For struct net_listener, with the members as its owner. */
+void group_members_tell(void *members, bool is_refusal, const char *detail, const char *hint);
 /* After each step of the loop. */
-void attendance_tend(struct attendance *attendance);
-void attendance_free(struct attendance *attendance);
+void group_members_tend(struct group_members *members);
+void group_members_free(struct group_members *members);

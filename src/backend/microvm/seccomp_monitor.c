@@ -1,4 +1,4 @@
-#include "jail/seccomp_monitor.h"
+#include "backend/microvm/seccomp_monitor.h"
 
 #include <fcntl.h>
 #include <sched.h>

@@ -4,16 +4,16 @@
 
 #include "policy/layout.h"
 
-struct terms_inputs {
+struct group_config_inputs {
     const struct policy *policy;
     const struct places *places;
     const struct layout *layout;
     enum sandbox_kind kind; /* the back end that runs, which the gate may have chosen */
 };
 
-int terms_list(const struct terms_inputs *inputs, struct strings *terms);
-/* Names a set of terms. Whoever joins by it still compares them. */
-uint64_t terms_hash(const struct strings *terms);
+int group_config_list(const struct group_config_inputs *inputs, struct strings *config);
+/* Names a set of config. Whoever joins by it still compares them. */
+uint64_t group_config_hash(const struct strings *config);
 /* -EINVAL, with the differences, unless both are the same. */
-int terms_compare(const char *group, const struct strings *its, const struct strings *ours,
-                  struct error *error);
+int group_config_compare(const char *group, const struct strings *its, const struct strings *ours,
+                         struct error *error);

@@ -1,0 +1,54 @@
+#include "base/codec.h"
+
+void codec_free(struct codec *codec) {
+    free(codec->fds.items);
+}
+
+uint64_t code_number(struct codec *codec, uint64_t value) {
+    if (!codec->out)
+        return read_u64(codec->in);
+    buffer_put_u64(codec->out, value);
+    return value;
+}
+
+void code_bytes(struct codec *codec, void *data, size_t size) {
+    const char *given = codec->out ? NULL : read_bytes(codec->in, size);
+    if (codec->out)
+        buffer_add(codec->out, data, size);
+    else if (given)
+        memcpy(data, given, size);
+}
+
+void code_string(struct codec *codec, char **text) {
+    if (!code_number(codec, *text != NULL))
+        return;
+    if (codec->out)
+        buffer_put_string(codec->out, *text);
+    else
+        *text = read_string(codec->in);
+}
+
+void code_strings(struct codec *codec, struct strings *strings) {
+    if (codec->out)
+        buffer_put_strings(codec->out, strings);
+    else
+        read_strings(codec->in, strings);
+}
+
+void code_fd(struct codec *codec, int *fd) {
+    CODE(codec, *fd);
+    if (!codec->out || *fd < 0)
+        return;
+    int *slot = LIST_ADD(&codec->fds);
+    if (slot)
+        *slot = *fd;
+    else
+        codec->out->failed = true;
+}
+
+void code_length(struct codec *codec, void *items, size_t *count, size_t size) {
+    uint64_t wanted = code_number(codec, *count);
+    /* Each element takes at least a byte, which bounds what a damaged length can allocate. */
+    while (!codec->out && *count < wanted && !codec->in->failed)
+        codec->in->failed = wanted > codec->in->left || !list_grow(items, count, size);
+}

@@ -1,0 +1,21 @@
+/* A group's daemon: a trusted process outside every jail that holds what the group's runs have in common, and
+ * is the supervisor of their network. It ends when it has had no run for the idle time. */
+#pragma once
+
+#include "base/helper.h"
+#include "policy/policy.h"
+
+#define GROUP_MAX_MEMBERS 256
+
+/* Where members find it: a directory in the scratch base, which it holds locked, with its socket. */
+struct group_address {
+    int base, directory, listener;
+    char *name;
+};
+
+/* Starts it, and does not wait. It tells a failure to those
+ * who connect. */
+int group_daemon_start(const struct group_address *place, const struct policy *policy,
+                       const struct strings *config);
+
+helper_function group_daemon_main;

@@ -1,0 +1,31 @@
+/* From a policy and facts about the host to the plan of a jail. It changes nothing, and makes no system call
+ * but the lookups of host/facts.h. The variables that move toolchains and credentials come from getenv(). */
+#pragma once
+
+#include "limits/cgroup.h"
+#include "plan/jail_plan.h"
+#include "plan/view.h"
+
+/* What the runs of a named group have in common, as its daemon hands it to each. The user namespace only owns
+ * the other two: each run still makes one of its own, and with it its own count of processes. */
+struct group_fds {
+    int user, net;
+    int mounts;       /* a mount namespace that holds the overlays on the toolchains */
+    int store;        /* the directory behind the home, /tmp and those overlays */
+    char *store_path; /* canonical; NULL for a run that is in no group */
+};
+
+struct planner_inputs {
+    struct view_inputs view;
+    const struct sandbox_group *storage;
+    bool scratch_holds_layers;
+    const struct group_fds *group; /* or NULL */
+    const struct cgroup *cgroup;
+    const struct limits *host_limits; /* with the back end's overhead */
+    uint64_t memory;                  /* the commands' own limit */
+};
+
+/* Also gives the view, which explains the plan to hints and reports. The caller frees both whatever the
+ * result, and fills in the plan's sockets. */
+int planner_plan(const struct planner_inputs *inputs, struct view *view, struct jail_plan *plan,
+                 struct error *error);
