@@ -293,6 +293,7 @@ core_sources = files(
   'rego/strings.c',
   'rego/transfer.c',
   'rego/value.c',
+  'sandbox/abandoned.c',
   'sandbox/archive.c',
   'sandbox/archive_load.c',
   'sandbox/archive_save.c',

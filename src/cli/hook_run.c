@@ -111,6 +111,7 @@ int hook_run_main(struct invocation *invocation, struct error *error) {
         output_needs_line_break();
     CHECK(notice_write(&run, hooked.client, followed ? NULL : hooked.given, &lines), error,
           "cannot describe the call's ending");
+    say_all(&run.recovered);
     say_all(&lines);
     return result_status(&run.result);
 }

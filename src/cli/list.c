@@ -2,6 +2,7 @@
 #include "changes/kept.h"
 #include "cli/live.h"
 #include "cli/output.h"
+#include "sandbox/abandoned.h"
 
 #define MAX_COMMAND 60
 
@@ -42,6 +43,9 @@ static void add_line(struct buffer *out, const json_t *run) {
 int list_main(struct invocation *invocation, struct error *error) {
     AUTO(strings_free) struct strings ids = {0};
     AUTO(buffer_free) struct buffer out = {0};
+    AUTO(strings_free) struct strings notes = {0};
+    abandoned_keep_all(&invocation->state, &notes);
+    say_all(&notes);
     CHECK(kept_list(&invocation->state, &ids), error, "cannot list the runs in %s", invocation->state.path);
     AUTO_JSON json_t *runs = describe_all(&invocation->state, &ids);
     if (invocation->arguments.json || !runs)

@@ -69,6 +69,7 @@ static void settle(struct run *run, const struct invocation *invocation, bool ma
     struct progress progress = meter_start(&meter);
     finish_run(run, decision, &progress);
     meter_clear(&meter);
+    say_all(&run->recovered);
     say_all(&run->commit.notes);
     if (run->result.outcome == OUTCOME_ERROR || run->result.commit_failed)
         say("%s", run->result.error.text);

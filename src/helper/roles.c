@@ -27,6 +27,7 @@
 #include "net/publish.h"
 #include "ops/doctor.h"
 #include "policy/document.h"
+#include "sandbox/abandoned.h"
 #include "sandbox/archive.h"
 #include "sandbox/hint_output.h"
 
@@ -53,6 +54,7 @@ static const struct role {
     {"summary", overview_main, CONFINE_READ, libgit2_load},
 
     {"checkpoint", archive_save_main, UNCONFINED},
+    {"keep-abandoned", abandoned_main, UNCONFINED},
     {"disk-usage", disk_usage_main, UNCONFINED},
     /* These confine themselves: see jail/jail.h. */
     {JAIL_ROLE, init_jail_main, UNCONFINED},

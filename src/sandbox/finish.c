@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "changes/kept.h"
+#include "sandbox/abandoned.h"
 #include "sandbox/audit.h"
 
 enum decision finish_decide(const struct run *run) {
@@ -36,13 +37,22 @@ static int add_policy_files(const struct run *run, json_t *description) {
     return paths.count ? json_set(description, "policy", json_texts(&paths)) : 0;
 }
 
-static int keep(struct run *run, const char *id, bool expires, struct result *result, struct error *error) {
+json_t *finish_describe(const struct run *run, const struct result *result, bool expires) {
     AUTO_JSON json_t *description = audit_describe(run, result);
     const char *violation = run->sandbox.violation;
     if (!description || add_policy_files(run, description) < 0 ||
         (expires && json_set(description, "expires", json_true()) < 0) ||
         (*violation && json_set_text(description, "violation", violation) < 0))
+        return NULL;
+    return TAKE(description);
+}
+
+static int keep(struct run *run, const char *id, bool expires, struct result *result, struct error *error) {
+    AUTO_JSON json_t *description = finish_describe(run, result, expires);
+    if (!description)
         return out_of_memory(error);
+    /* A client's SIGKILL often follows its SIGTERM, and must find the layers whole. */
+    run->changes.spares_layers |= abandoned_is_marked(run);
     TRY(kept_save(run->request.state, id, description, &run->changes, error));
     snprintf(result->kept, sizeof result->kept, "%s", id);
     result->disposition = result->disposition ?: DISPOSITION_KEPT;
@@ -94,8 +104,10 @@ static int land(struct run *run, const struct finish *finish, const char *id, st
 
 int finish_changes(struct run *run, const struct finish *finish, struct result *result, struct error *error) {
     const char *id = finish->id ?: run->group.scratch.id;
-    if (finish->decision == DECIDE_COMMIT)
+    if (finish->decision == DECIDE_COMMIT) {
+        abandoned_unmark(run);
         TRY(land(run, finish, id, result, error));
+    }
     if (finish->decision == DECIDE_DISCARD || result->disposition == DISPOSITION_COMMITTED || *result->kept)
         return 0;
     return keep(run, id, finish->decision != DECIDE_KEEP && !run->request.policy->keep, result, error);

@@ -32,5 +32,8 @@ int finish_changes(struct run *run, const struct finish *finish, struct result *
  */
 void finish_run(struct run *run, enum decision decision, const struct progress *progress);
 
+/* What a kept run says of itself. NULL without memory. */
+json_t *finish_describe(const struct run *run, const struct result *result, bool expires);
+
 /* Makes `result` that of a commit which is held because the run had this violation. */
 void finish_hold_violation(const char *violation, struct commit_result *result);

@@ -7,6 +7,7 @@
 #include "changes/survey.h"
 #include "host/container.h"
 #include "jail/landlock.h"
+#include "sandbox/abandoned.h"
 #include "sandbox/audit.h"
 #include "sandbox/hints.h"
 
@@ -23,6 +24,7 @@ int run_prepare(struct run *run, const struct run_request *request, struct error
                    .err.limit = request->reports_output ? RUN_MAX_OUTPUT : RUN_HINT_OUTPUT},
     };
     TRY(layout_find(request->policy, request->places, &run->layout, error));
+    abandoned_keep_all(request->state, &run->recovered);
     return request->state->path ? recover(request->state, &run->layout.roots, &run->commit.notes, error) : 0;
 }
 
@@ -164,6 +166,8 @@ static void conclude(struct run *run) {
     struct error error;
     result->ending = run->command.ending;
     sandbox_settle(&run->sandbox);
+    if (*run->sandbox.violation && abandoned_is_marked(run))
+        abandoned_mark(run);
     explain_failure(run);
     result_conclude(result, &run->sandbox);
     /* Such a SIGPIPE is our doing, and would hide the cause. */
@@ -196,6 +200,8 @@ void run_execute(struct run *run) {
         container_advise(&run->group.identity, &error);
     else if (keeps_faulted(run))
         defer_signals(run);
+    if (status == 0 && run->request.keeps_stopped && run->request.may_commit)
+        abandoned_mark(run);
     if (status < 0 || foreground_run(&run->sandbox, &run->command, &error) < 0) {
         result_fail(&run->result, &error);
         return;
@@ -218,6 +224,7 @@ bool run_can_commit(const struct run *run) {
 }
 
 void run_dismantle(struct run *run) {
+    abandoned_unmark(run);
     changes_free(&run->changes);
     sandbox_close(&run->sandbox);
     backend_close(&run->backend);
@@ -228,6 +235,7 @@ void run_close(struct run *run) {
     run_dismantle(run);
     commit_result_free(&run->commit);
     result_free(&run->result);
+    strings_free(&run->recovered);
     loop_free(&run->loop);
     layout_free(&run->layout);
     capture_free(&run->patch);

@@ -44,6 +44,7 @@ struct run {
     struct changes changes;
     struct capture patch;
     bool patch_is_partial;
+    struct strings recovered;    /* lines for the user, about earlier calls that were killed */
     struct commit_result commit; /* its notes are for the user whether or not there was a commit */
 
     /* Of the request's own command. For an open sandbox that is `specjail open`. */

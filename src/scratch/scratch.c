@@ -20,6 +20,7 @@
 /* statfs() need not reach 0: ext4 and XFS refuse a write that lacks room for its metadata or a whole folio.
  */
 #define FULL_MARGIN (4 * MIB)
+#define KEEP_NOTE_LIFETIME (SECOND * 3600 * 24 * 7)
 
 static const char id_digits[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
@@ -86,7 +87,7 @@ static int claim(struct scratch *scratch) {
     return 0;
 }
 
-static int scratch_locate(struct scratch *scratch, struct error *error) {
+int scratch_locate(struct scratch *scratch, struct error *error) {
     AUTO_CLOSE int base = open_base(error);
     TRY(base);
     CHECK(read_link(AT_FDCWD, fd_path(base).text, &scratch->base_path), error, "cannot work without /proc");
@@ -137,7 +138,10 @@ static void sweep_one(int base, const char *name, int (*remove_cgroup)(const cha
     bool is_busy = false;
     for (size_t at = 0; at < cgroups.size; at += strlen(cgroups.data + at) + 1)
         is_busy |= remove_cgroup(cgroups.data + at) == -EBUSY;
-    if (!is_busy)
+    struct stat note;
+    bool is_wanted = fstatat(lock, SCRATCH_KEEP_NOTE, &note, 0) == 0 &&
+                     clock_read(CLOCK_REALTIME) - nanoseconds(note.st_mtim) < KEEP_NOTE_LIFETIME;
+    if (!is_busy && !is_wanted)
         dispose(base, name, lock);
 }
 

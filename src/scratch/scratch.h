@@ -11,6 +11,8 @@
 
 /* In a scratch directory: the files that faults have rolled back. They do not count against --disk. */
 #define SCRATCH_RESCUED "rescued"
+/* In one whose changes are to be kept even if its supervisor is killed. A sweep spares it for a week. */
+#define SCRATCH_KEEP_NOTE "keep-note"
 
 struct scratch {
     char id[ID_LENGTH + 1]; /* the execution id; "" if there is no directory */
@@ -22,6 +24,8 @@ struct scratch {
 bool id_is_valid(const char *text);
 int id_make(char id[ID_LENGTH + 1]);
 
+/* Only opens the base. */
+int scratch_locate(struct scratch *scratch, struct error *error);
 int scratch_create(struct scratch *scratch, struct error *error);
 /* A large one is renamed at once, and removed by a process of its own. */
 void scratch_remove(struct scratch *scratch);

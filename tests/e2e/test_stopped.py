@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from daemons import opened_fixture, wait_until_gone  # noqa: F401
+from daemons import descendants, opened_fixture, wait_until_gone  # noqa: F401
 from harness import PATIENCE, PYTHON, SPECJAIL, wait_for
 from hooked import Agent
 
@@ -72,6 +72,28 @@ def test_a_hooked_call_is_kept_however_often_its_client_signals(box, number):
     )
     wait_for(lambda: call.send_signal(number) or call.poll() is not None, "the call to end")
     commit_kept(box, kept_runs(box)[0]["id"], False)
+
+
+@pytest.mark.parametrize("finder", ["call", "run", "list"])
+def test_a_hooked_call_that_is_killed_is_kept_by_the_next(box, either_user, finder):
+    box.write("old")
+    agent = Agent(box, "claude", "--group-idle", "1ms")
+    call = agent.start("trap '' TERM; rm old; echo done > work; mkdir -m 0 shut; echo ready; sleep 600")
+    call.terminate()
+    processes = descendants(call.pid)
+    call.kill()
+    wait_until_gone(processes)
+    done = {
+        "call": lambda: agent.call("true"),
+        "run": lambda: box.stream("true"),
+        "list": lambda: box.cli("list"),
+    }
+    said = done[finder]().stderr
+    (run,) = kept_runs(box)
+    assert f"specjail commit {run['id']}" in said and run["expires"] and run["exit_code"] == 137
+    commit_kept(box, run["id"], False)
+    assert sorted(os.listdir(box.workspace)) == ["shut", "work"]
+    assert agent.output("true") == "" and run["id"] not in box.leftovers()
 
 
 @pytest.mark.parametrize(("flags", "command"), [([], "true"), (["--discard"], "touch work")])

@@ -1,0 +1,148 @@
+#include "sandbox/abandoned.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/dispose.h"
+#include "changes/kept.h"
+#include "changes/scan.h"
+#include "sandbox/audit.h"
+#include "sandbox/finish.h"
+
+#define NOTE_VERSION 1
+#define MAX_NOTE (64 * MIB)
+#define DRAFT SCRATCH_KEEP_NOTE ".new"
+
+/* The overlay is mounted `volatile`, so after a crash its files may have lost any part. */
+static void put_header(struct buffer *out, const struct state *state) {
+    char boot[64] = "";
+    read_small(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof boot);
+    buffer_put_u32(out, NOTE_VERSION);
+    buffer_put_string(out, boot);
+    buffer_put_string(out, state->path);
+}
+
+void abandoned_mark(const struct run *run) {
+    const struct sandbox *sandbox = &run->sandbox;
+    struct result killed = {run->result.argv, .ending.signal = SIGKILL, .outcome = OUTCOME_SIGNALED};
+    AUTO(buffer_free) struct buffer note = {0};
+    AUTO_JSON json_t *description = finish_describe(run, &killed, !run->request.policy->keep);
+    AUTO_FREE char *text = json_dumps(description, JSON_COMPACT);
+    int scratch = run->group.scratch.fd;
+    if (!text)
+        return;
+    put_header(&note, run->request.state);
+    buffer_put_string(&note, text);
+    buffer_put_u64(&note, sandbox->started);
+    buffer_put_strings(&note, &sandbox->view.masked);
+    FOR_EACH(root, &sandbox->roots) {
+        if (root->mode != WORKSPACE_OVERLAY)
+            return;
+        buffer_put_string(&note, root->path);
+        buffer_add(&note, &root->status, sizeof root->status);
+    }
+    /* Without fsync(): it only has to outlast this process. */
+    if (!note.failed && write_new_file(scratch, DRAFT, note.data, note.size) == 0)
+        renameat(scratch, DRAFT, scratch, SCRATCH_KEEP_NOTE);
+}
+
+void abandoned_unmark(const struct run *run) {
+    if (run->request.keeps_stopped && *run->group.scratch.id)
+        unlinkat(run->group.scratch.fd, SCRATCH_KEEP_NOTE, 0);
+}
+
+bool abandoned_is_marked(const struct run *run) {
+    return run->request.keeps_stopped && faccessat(run->group.scratch.fd, SCRATCH_KEEP_NOTE, F_OK, 0) == 0;
+}
+
+static int read_roots(struct reader *in, struct roots *roots, struct error *error) {
+    while (in->left && roots->count < MAX_ROOTS) {
+        struct root *root = &roots->items[roots->count++];
+        *root = (struct root){read_string(in), WORKSPACE_OVERLAY, .tree = -EBADF};
+        const void *status = read_bytes(in, sizeof root->status);
+        if (!root->path || !status)
+            break;
+        memcpy(&root->status, status, sizeof root->status);
+        CHECK(root->fd = open_canonical(root->path, O_RDONLY | O_DIRECTORY), error, "cannot open %s",
+              root->path);
+    }
+    CHECK(reader_finish(in), error, "cannot read its note");
+    return 0;
+}
+
+/* Its input is the run's id, the state directory's path and the rest of the note. It answers with the number
+ * of changes. The process ends right after, so nothing is freed. */
+int abandoned_main(struct helper_job *job, struct error *error) {
+    static struct root each[MAX_ROOTS];
+    static struct roots roots = {each};
+    static struct strings masked;
+    static struct changes changes;
+    struct reader *in = &job->input;
+    AUTO_FREE char *id = read_string(in), *path = read_string(in), *text = read_string(in);
+    struct state state = {path, job->fds.items[0]};
+    struct scan_inputs inputs = {.roots = &roots,
+                                 .scratch = job->fds.items[1],
+                                 .masked = &masked,
+                                 .started = (int64_t)read_u64(in),
+                                 .git_index = -EBADF,
+                                 .may_commit = true,
+                                 .sightings = &(struct buffer){0}};
+    read_strings(in, &masked);
+    TRY(read_roots(in, &roots, error));
+    AUTO_JSON json_t *description = json_loads(text, 0, NULL);
+    AUTO_JSON json_t *kept_already = kept_describe(&state, id);
+    TRY(changes_scan(&changes, &inputs, error));
+    size_t count = manifest_count_changes(&changes.manifest);
+    /* This helper may be killed too. */
+    changes.spares_layers = true;
+    if (count && !kept_already) {
+        TRY(kept_save(&state, id, description, &changes, error));
+        audit_action(&state, "keep", id, roots.items[0].path, "kept", count);
+    }
+    buffer_put_u64(&job->answer, count);
+    return 0;
+}
+
+static void keep_one(const struct state *state, int base, const char *id, struct strings *notes) {
+    AUTO(buffer_free) struct buffer header = {0}, note = {0}, input = {0}, answer = {0};
+    /* A living supervisor holds this lock. */
+    AUTO_CLOSE int scratch = lock_directory(base, id);
+    struct error error;
+    if (scratch < 0 || read_file(scratch, SCRATCH_KEEP_NOTE, &note, MAX_NOTE) < 0)
+        return;
+    put_header(&header, state);
+    if (header.failed || note.size < header.size || memcmp(note.data, header.data, header.size) != 0)
+        return;
+    buffer_put_string(&input, id);
+    buffer_put_string(&input, state->path);
+    buffer_add(&input, note.data + header.size, note.size - header.size);
+    int fds[] = {state->fd, scratch};
+    int result =
+        helper_call(&(struct helper_request){"keep-abandoned", &input, fds, COUNT(fds)}, &answer, &error);
+    struct reader in = reader_of(answer.data, answer.size);
+    if (result < 0)
+        strings_addf(notes, "the changes of the killed call %s cannot be kept: %s", id, error.text);
+    else if (read_u64(&in))
+        strings_addf(
+            notes,
+            "an earlier call was killed, and the files are unchanged; what it had done is kept as %s, and "
+            "the user can have it with: specjail commit %s",
+            id, id);
+    if (result != -ENOSPC && result != -EDQUOT)
+        unlinkat(scratch, SCRATCH_KEEP_NOTE, 0);
+}
+
+void abandoned_keep_all(const struct state *state, struct strings *notes) {
+    AUTO(scratch_remove) struct scratch place = {0};
+    AUTO(strings_free) struct strings names = {0};
+    struct error ignored;
+    if (!state->path || scratch_locate(&place, &ignored) < 0)
+        return;
+    directory_list(place.base, &names);
+    FOR_EACH(name, &names) {
+        char note[ID_LENGTH + sizeof "/" SCRATCH_KEEP_NOTE];
+        snprintf(note, sizeof note, "%s/" SCRATCH_KEEP_NOTE, *name);
+        if (id_is_valid(*name) && faccessat(place.base, note, F_OK, 0) == 0)
+            keep_one(state, place.base, *name, notes);
+    }
+}
