@@ -1,8 +1,11 @@
 """A throw-away home and workspace, and ways to run the real specjail on them."""
 
+import contextlib
 import hashlib
 import json
 import os
+import select
+import signal
 import stat
 import subprocess
 import time
@@ -137,6 +140,34 @@ class Box:
         for process in self.started:
             with process:
                 process.kill()
+        for pid in self.daemons():
+            end_process(pid)
+
+    def daemons(self):
+        """The processes of specjail's that hold something in this box open, such as a group's daemon."""
+        found = []
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/comm").read_text().startswith("specjail") and any(
+                    path.startswith(f"{self.top}/") for path in open_paths(pid)
+                ):
+                    found.append(int(pid))
+        return found
+
+
+def open_paths(pid):
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            yield os.readlink(f"/proc/{pid}/fd/{fd}")
+
+
+def end_process(pid):
+    """SIGTERM first, on which a daemon removes its cgroups and scratch directory."""
+    with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid)) as process:
+        for number in signal.SIGTERM, signal.SIGKILL:
+            signal.pidfd_send_signal(process.fileno(), number)
+            if select.select([process], [], [], 2)[0]:
+                return
 
 
 def snapshot(top, times=False):
