@@ -63,7 +63,7 @@ static int welcome(struct group_daemon *daemon, int *socket, struct error *error
         [WELCOME_NET] = daemon->fds.net,
         [WELCOME_MOUNTS] = stores->mounts,
         [WELCOME_STORE] = stores->group.scratch.fd,
-        [WELCOME_INLET] = daemon->network.inlets.fds.items[0],
+        [WELCOME_LISTEN_SOCKET] = daemon->network.listening.fds.items[0],
     };
     buffer_put_string(&payload, stores->group.scratch.path);
     CHECK(group_send(*socket, GROUP_WELCOME, &payload, &(struct fds){fds, COUNT(fds)})
@@ -119,7 +119,8 @@ static int set_up(struct group_daemon *daemon, const struct strings *config, str
     /* For the dialler. Each run has a filter of its own for its commands. */
     TRY(ebpf_open(&daemon->ebpf, &daemon->rules, &daemon->own.scratch, error));
     TRY(network_begin(network, error));
-    return ebpf_begin(&daemon->ebpf, &daemon->loop, &network->warden, network->inlets.fds.items[0], error);
+    return ebpf_begin(&daemon->ebpf, &daemon->loop, &network->monitor, network->listening.fds.items[0],
+                      error);
 }
 
 /* Those who are left find their link closed, and end as failed. */

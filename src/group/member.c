@@ -92,7 +92,7 @@ static int take_welcome(struct member *member, struct group_packet *word, const 
     member->fds =
         (struct group_fds){fd_take(&given[WELCOME_USER]), fd_take(&given[WELCOME_NET]),
                            fd_take(&given[WELCOME_MOUNTS]), fd_take(&given[WELCOME_STORE]), TAKE(text)};
-    member->inlet = fd_take(&given[WELCOME_INLET]);
+    member->listener = fd_take(&given[WELCOME_LISTEN_SOCKET]);
     return 0;
 }
 
@@ -125,7 +125,7 @@ int member_join(struct member *member, const struct group_config_inputs *inputs,
 }
 
 static int take_event(struct member *member, struct reader *payload) {
-    const struct net_listener *listener = &member->warden->listener;
+    const struct net_listener *listener = &member->monitor->listener;
     bool is_refusal = read_u8(payload);
     AUTO_FREE char *detail = read_string(payload);
     AUTO_FREE char *hint = read_string(payload);
@@ -135,7 +135,7 @@ static int take_event(struct member *member, struct reader *payload) {
 }
 
 static int take_tally(struct member *member, struct reader *payload) {
-    struct traffic *traffic = &member->warden->traffic;
+    struct traffic *traffic = &member->monitor->traffic;
     AUTO_FREE char *destination = read_string(payload);
     AUTO_FREE char *address = read_string(payload);
     uint64_t connections = read_u64(payload), sent = read_u64(payload), received = read_u64(payload);
@@ -165,14 +165,14 @@ static void daemon_ready(void *owner) {
         member->daemon.events = 0;
 }
 
-int member_begin(struct member *member, struct loop *loop, struct warden *warden, int proc, int init) {
+int member_begin(struct member *member, struct loop *loop, struct net_monitor *monitor, int proc, int init) {
     AUTO(buffer_free) struct buffer idle = {0};
     if (!member_fds(member))
         return 0;
     buffer_put_u64(&idle, member->idle);
     member->daemon = (struct watch){member->daemon.fd, POLLIN, .ready = daemon_ready, .owner = member};
     member->loop = loop;
-    member->warden = warden;
+    member->monitor = monitor;
     return group_send(member->daemon.fd, GROUP_BEGIN, &idle, &(struct fds){(int[]){proc, init}, 2})
                ?: loop_add(loop, &member->daemon);
 }
@@ -198,7 +198,7 @@ void member_leave(struct member *member) {
         return;
     if (member->loop)
         loop_remove(member->loop, &member->daemon);
-    int *held[] = {&fds->user, &fds->net, &fds->mounts, &fds->store, &member->inlet, &member->daemon.fd};
+    int *held[] = {&fds->user, &fds->net, &fds->mounts, &fds->store, &member->listener, &member->daemon.fd};
     FOR_TABLE(fd, held)
         fd_close(*fd);
     free(fds->store_path);

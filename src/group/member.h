@@ -9,10 +9,10 @@
 
 struct member {
     struct group_fds fds;
-    int inlet; /* a socket of the group's network namespace */
+    int listener; /* a socket of the group's network namespace */
     struct watch daemon;
     struct loop *loop;
-    struct warden *warden;
+    struct net_monitor *monitor;
     uint64_t idle;
     bool is_settled;
     int failure; /* negative once the daemon has gone: refusals would then go unseen */
@@ -26,9 +26,9 @@ static inline const struct group_fds *member_fds(const struct member *member) {
  * where it is. member_leave() is due whatever the result. */
 int member_join(struct member *member, const struct group_config_inputs *inputs,
                 const struct scratch *scratch, struct error *error);
-/* Before the first command. The group's events and traffic go to the warden from here on. `proc` is the
- * jail's /proc and `init` the supervisor's end of its link; both stay the caller's. */
-int member_begin(struct member *member, struct loop *loop, struct warden *warden, int proc, int init);
+/* Before the first command. The group's events and traffic go to the network monitor from here on. `proc` is
+ * the jail's /proc and `init` the supervisor's end of its link; both stay the caller's. */
+int member_begin(struct member *member, struct loop *loop, struct net_monitor *monitor, int proc, int init);
 /* No later run gets this one's home and /tmp. */
 void member_reset(struct member *member);
 /* When the sandbox's processes have gone, and outside the loop's callbacks: takes in the last refusals. */

@@ -101,14 +101,14 @@ static size_t blame(struct group_members *members) {
     for (struct group_member *member = members->first; member; member = member->next)
         blamed += member->is_blamed =
             member->phase < MEMBER_SETTLED &&
-            (running == 1 || blame_holds(member->proc, &members->network->warden.asker));
+            (running == 1 || blame_holds(member->proc, &members->network->monitor.asker));
     return blamed;
 }
 
 void group_members_tell(void *owner, bool is_refusal, const char *detail, const char *hint) {
     struct group_members *members = owner;
     bool is_known = blame(members), is_told = false;
-    bool is_fatal = is_refusal && members->network->warden.policy->on_refusal == REFUSAL_ABORT;
+    bool is_fatal = is_refusal && members->network->monitor.policy->on_refusal == REFUSAL_ABORT;
     char text[2 * KIB];
     snprintf(text, sizeof text, "%s%s", detail, is_known ? "" : " (by this or another run of the group)");
     for (struct group_member *member = members->first; member; member = member->next) {
@@ -127,7 +127,7 @@ void group_members_tell(void *owner, bool is_refusal, const char *detail, const 
 }
 
 static void post_last_words(struct group_member *member) {
-    const struct traffic *traffic = &member->members->network->warden.traffic;
+    const struct traffic *traffic = &member->members->network->monitor.traffic;
     char detail[64];
     snprintf(detail, sizeof detail, "%ju more attempts", (uintmax_t)member->untold);
     if (member->untold)
@@ -154,9 +154,9 @@ static void post_last_words(struct group_member *member) {
 
 /* A command may send its ClientHello and leave. Only where a refusal is a violation is that worth a wait. */
 static bool awaits_ruling(const struct group_member *member) {
-    const struct warden *warden = &member->members->network->warden;
-    return warden->policy->on_refusal == REFUSAL_ABORT && member->watch.deadline &&
-           warden_is_dialling(warden);
+    const struct net_monitor *monitor = &member->members->network->monitor;
+    return monitor->policy->on_refusal == REFUSAL_ABORT && member->watch.deadline &&
+           net_monitor_is_dialling(monitor);
 }
 
 static void settle(struct group_member *member) {
@@ -227,7 +227,7 @@ static void member_free(struct group_member *member) {
 }
 
 static int note_traffic(struct group_member *member) {
-    FOR_EACH(row, &member->members->network->warden.traffic) {
+    FOR_EACH(row, &member->members->network->monitor.traffic) {
         struct tally *copy = LIST_ADD(&member->before);
         if (!copy)
             return -ENOMEM;

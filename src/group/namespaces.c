@@ -74,7 +74,7 @@ int group_network_main(struct helper_job *job, struct error *error) {
     if (pid > 0)
         _exit(process_wait(pid) == 0 ? EXIT_SUCCESS : EIO);
     TRY(identity_assume(&plan->identity, error));
-    TRY(jail_make_network(&plan->dialled, &plan->host_ports, plan->inlets, error));
+    TRY(jail_make_network(&plan->dialled, &plan->host_ports, plan->listening, error));
     CHECK(fds_add(&made, open_at(AT_FDCWD, "/proc/self/ns/user", O_RDONLY))
               ?: fds_add(&made, open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY)),
           error, "cannot keep the group's namespaces");
@@ -82,12 +82,12 @@ int group_network_main(struct helper_job *job, struct error *error) {
 }
 
 int group_make_network(struct group_fds *group, const struct identity *identity,
-                       const struct network_policy *policy, int inlets, struct error *error) {
+                       const struct network_policy *policy, int listening, struct error *error) {
     AUTO(fds_close) struct fds made = {0};
     struct request request = {{-1, -1, -1, -1}, jail_plan_empty(identity)};
     request.plan.dialled = policy->dialled;
     request.plan.host_ports = policy->host_ports;
-    request.plan.inlets = inlets;
+    request.plan.listening = listening;
     TRY(ask("netns", request, &made, error));
     *group = (struct group_fds){.mounts = -1, .store = -1};
     group->user = fds_shift(&made);

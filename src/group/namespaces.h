@@ -6,9 +6,9 @@
 #include "base/helper.h"
 #include "plan/planner.h"
 
-/* Makes `user` and `net`, and sends the inlets of `policy` to `inlets`. */
+/* Makes `user` and `net`, and sends the listening sockets of `policy` to `listening`. */
 int group_make_network(struct group_fds *group, const struct identity *identity,
-                       const struct network_policy *policy, int inlets, struct error *error);
+                       const struct network_policy *policy, int listening, struct error *error);
 /* Makes `mounts`, for the store that is there. */
 int group_make_mounts(struct group_fds *group, const struct identity *identity, struct error *error);
 /* Gives the plan the group's /sys, and its overlay for each PLAN_COW that can have one. `trees` owns them. */

@@ -29,7 +29,7 @@ enum welcome_fd {
     WELCOME_NET,
     WELCOME_MOUNTS,
     WELCOME_STORE,
-    WELCOME_INLET, /* a socket of the network namespace */
+    WELCOME_LISTEN_SOCKET, /* a socket of the network namespace */
     WELCOME_FDS
 };
 

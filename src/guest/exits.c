@@ -62,7 +62,7 @@ static bool has_arrived(struct guest_exits *exits) {
     if (is_sending && tunnels->delivered != exits->delivered)
         exits->patience.deadline = clock_now() + DELIVERY;
     exits->delivered = tunnels->delivered;
-    return !exits->patience.deadline || (!is_sending && inlets_are_idle(&exits->net->inlets));
+    return !exits->patience.deadline || (!is_sending && listen_sockets_are_idle(&exits->net->listening));
 }
 
 static int release(struct guest_exits *exits) {

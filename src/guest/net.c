@@ -30,33 +30,34 @@ int guest_net_answer(struct guest_net *net, const struct reader *datagram) {
     memcpy(&place, packet, sizeof place);
     const struct guest_lookup *lookup = &net->lookups[place % GUEST_MAX_LOOKUPS];
     memcpy(packet, &lookup->id, sizeof place);
-    sendto(net->inlets.fds.items[0], packet, datagram->left, 0, &lookup->client, sizeof lookup->client);
+    sendto(net->listening.fds.items[0], packet, datagram->left, 0, &lookup->client, sizeof lookup->client);
     return 0;
 }
 
-static void pass_refusal(struct guest_net *net, enum inlet kind, int fd) {
+static void pass_refusal(struct guest_net *net, enum listen_kind kind, int fd) {
     AUTO(buffer_free) struct buffer knock = {0};
     char packet[GUEST_MAX_DATAGRAM];
     union socket_address sender = {0};
     struct endpoint destination;
     ssize_t size = recvfrom(fd, packet, sizeof packet, 0, &sender.any, &(socklen_t){sizeof sender});
-    if (size < 0 || !inlet_parse_refusal(kind, packet, size, endpoint_of(&sender.any).address, &destination))
+    if (size < 0 ||
+        !listen_socket_parse_refusal(kind, packet, size, endpoint_of(&sender.any).address, &destination))
         return;
-    buffer_put_u8(&knock, kind >= INLET_ICMP_V4);
+    buffer_put_u8(&knock, kind >= LISTEN_ICMP_V4);
     put_endpoint(&knock, destination);
     link_send(net->tunnels.link, (enum frame_type)GUEST_KNOCK, 0, &knock, NULL);
 }
 
-static void serve_inlet(void *owner) {
-    struct guest_inlet *inlet = owner;
-    struct guest_net *net = inlet->net;
-    enum inlet kind = net->inlets.kinds[inlet - net->watches];
-    if (kind == INLET_LISTENER)
-        tunnels_accept(&net->tunnels, inlet->watch.fd);
-    else if (kind == INLET_DNS)
-        pass_query(net, inlet->watch.fd);
+static void serve_listen_socket(void *owner) {
+    struct guest_listen_socket *listener = owner;
+    struct guest_net *net = listener->net;
+    enum listen_kind kind = net->listening.kinds[listener - net->watches];
+    if (kind == LISTEN_TCP)
+        tunnels_accept(&net->tunnels, listener->watch.fd);
+    else if (kind == LISTEN_DNS)
+        pass_query(net, listener->watch.fd);
     else
-        pass_refusal(net, kind, inlet->watch.fd);
+        pass_refusal(net, kind, listener->watch.fd);
 }
 
 /* For a published port. */
@@ -68,7 +69,7 @@ int guest_net_prepare(struct guest_net *net) {
     AUTO_CLOSE int any = sys(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     TRY(any);
     TRY(sys(ioctl(any, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP})));
-    return inlets_open_common(&net->inlets);
+    return listen_sockets_open_common(&net->listening);
 }
 
 static int copy_ports(const struct numbers *numbers, struct ports *ports) {
@@ -85,13 +86,13 @@ int guest_net_begin(struct guest_net *net, struct loop *loop, struct link *host,
     struct network_policy policy = {.dialled.items = dialled, .host_ports.items = host_ports};
     TRY(copy_ports(&briefing->dialled, &policy.dialled)
             ?: copy_ports(&briefing->host_ports, &policy.host_ports));
-    TRY(inlets_open_allowed(&net->inlets, &policy));
+    TRY(listen_sockets_open_allowed(&net->listening, &policy));
     net->tunnels = (struct tunnels){loop, host, .next_id = 1, dial_command};
-    for (size_t i = 0; i < net->inlets.fds.count; i++) {
-        struct guest_inlet *inlet = &net->watches[i];
-        *inlet = (struct guest_inlet){
-            {net->inlets.fds.items[i], POLLIN, .ready = serve_inlet, .owner = inlet}, net};
-        TRY(loop_add(loop, &inlet->watch));
+    for (size_t i = 0; i < net->listening.fds.count; i++) {
+        struct guest_listen_socket *listener = &net->watches[i];
+        *listener = (struct guest_listen_socket){
+            {net->listening.fds.items[i], POLLIN, .ready = serve_listen_socket, .owner = listener}, net};
+        TRY(loop_add(loop, &listener->watch));
     }
     return 0;
 }

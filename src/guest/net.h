@@ -1,8 +1,9 @@
-/* The guest has the same routes and inlets as the jail (net/inlets.h). What arrives at one is passed to the
- * host, which does it again inside the jail, where the gateway sees it as it would a command's own. */
+/* The guest has the same routes and listening sockets as the jail (net/listen_sockets.h). What arrives at one
+ * is passed to the host, which does it again inside the jail, where the gateway sees it as it would a
+ * command's own. */
 #pragma once
 
-#include "net/inlets.h"
+#include "net/listen_sockets.h"
 #include "net/tunnel.h"
 #include "proto/guest.h"
 
@@ -10,8 +11,8 @@
 
 struct guest_net {
     struct tunnels tunnels;
-    struct inlets inlets;
-    struct guest_inlet {
+    struct listen_sockets listening;
+    struct guest_listen_socket {
         struct watch watch;
         struct guest_net *net;
     } watches[SOCKET_MAX_FDS];

@@ -12,7 +12,7 @@
 #include "jail/mount_steps.h"
 #include "jail/mounts.h"
 #include "limits/proc_usage.h"
-#include "net/inlets.h"
+#include "net/listen_sockets.h"
 
 #define NAMESPACES                                                                                           \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
@@ -47,7 +47,7 @@ static int raise_loopback(void) {
 int jail_make_network(const struct ports *dialled, const struct ports *host_ports, int socket,
                       struct error *error) {
     struct network_policy ports = {.dialled = *dialled, .host_ports = *host_ports};
-    int result = sys(unshare(CLONE_NEWNET)) ?: raise_loopback() ?: inlets_make(&ports, socket);
+    int result = sys(unshare(CLONE_NEWNET)) ?: raise_loopback() ?: listen_sockets_make(&ports, socket);
     if (result < 0)
         return refuse(error, "cannot create a network namespace: %s; run 'specjail doctor' for the fix",
                       result == -ENOSPC ? "a limit in /proc/sys/user is 0 or has been reached"
@@ -92,7 +92,7 @@ static int confine(struct jailed *jailed, const struct kernel_starter *starter, 
         TRY(starter->gather(starter->self, &jailed->kept, error));
     TRY(identity_assume(&plan->identity, error));
     if (plan->net_namespace < 0)
-        TRY(jail_make_network(&plan->dialled, &plan->host_ports, plan->inlets, error));
+        TRY(jail_make_network(&plan->dialled, &plan->host_ports, plan->listening, error));
 
     /* 3. Mounts. They follow the namespaces, because procfs and sysfs show the pid and network namespace of
      * whoever mounts them. They precede pivot_root(), because in a user namespace the kernel allows those two

@@ -40,6 +40,7 @@ struct jailed {
 int jail_enter(struct helper_job *job, const struct kernel_starter *starter, struct jailed *jailed,
                struct error *error);
 
-/* Moves the caller into a new network namespace with only loopback, and sends its inlets to `socket`. */
+/* Moves the caller into a new network namespace with only loopback, and sends its listening sockets to
+ * `socket`. */
 int jail_make_network(const struct ports *dialled, const struct ports *host_ports, int socket,
                       struct error *error);

@@ -10,7 +10,7 @@
 #include "net/sockets.h"
 
 #define BATCH 64
-/* Descriptors that are not the connections' own: inlets, pipes, and a few to spare. */
+/* Descriptors that are not the connections' own: listening sockets, pipes, and a few to spare. */
 #define OTHER_FDS (SOCKET_MAX_FDS + 2 * MAX_PIPES + 16)
 
 enum stage {

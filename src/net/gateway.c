@@ -3,18 +3,19 @@
 #include "base/fd.h"
 #include "net/connections.h"
 #include "net/dns.h"
-#include "net/inlets.h"
+#include "net/listen_sockets.h"
 
 #define MAX_LOOKUPS 256
 #define MAX_PACKET 1500
 #define BATCH 64
-/* More batches than an inlet's queue holds, so a steady flood cannot keep NET_SYNCED back for ever. */
+/* More batches than a listening socket's queue holds, so a steady flood cannot keep NET_SYNCED back for ever.
+ */
 #define MAX_SYNC_STEPS 256
 
-struct inlet_watch {
+struct socket_watch {
     struct watch watch;
     struct gateway *gateway;
-    enum inlet kind;
+    enum listen_kind kind;
 };
 
 struct lookup {
@@ -28,9 +29,9 @@ struct gateway {
     struct link *link;
     struct connections *connections;
     struct {
-        struct inlet_watch items[SOCKET_MAX_FDS];
+        struct socket_watch items[SOCKET_MAX_FDS];
         size_t count;
-    } inlets;
+    } listening;
     /* A ring: the supervisor answers them in order. */
     struct lookup lookups[MAX_LOOKUPS];
     uint32_t asked, answered;
@@ -43,7 +44,7 @@ static void answer(const struct gateway *gateway, const struct lookup *lookup, e
                    const struct address *address) {
     AUTO(buffer_free) struct buffer packet = {0};
     dns_answer(&lookup->query, code, address, &packet);
-    sendto(gateway->inlets.items[0].watch.fd, packet.data, packet.size, 0, &lookup->client,
+    sendto(gateway->listening.items[0].watch.fd, packet.data, packet.size, 0, &lookup->client,
            sizeof lookup->client);
 }
 
@@ -75,40 +76,43 @@ static bool take_query(struct gateway *gateway, int fd) {
     return net_send(gateway->link, NET_ASK_NAME, gateway->asked++, &question) == 0;
 }
 
-static bool take_refusal(struct gateway *gateway, const struct inlet_watch *inlet) {
+static bool take_refusal(struct gateway *gateway, const struct socket_watch *listener) {
     AUTO(buffer_free) struct buffer attempt = {0};
     char packet[MAX_PACKET];
     union socket_address sender = {0};
     struct endpoint destination;
     ssize_t size =
-        recvfrom(inlet->watch.fd, packet, sizeof packet, 0, &sender.any, &(socklen_t){sizeof sender});
-    if (size < 0 ||
-        !inlet_parse_refusal(inlet->kind, packet, size, endpoint_of(&sender.any).address, &destination))
+        recvfrom(listener->watch.fd, packet, sizeof packet, 0, &sender.any, &(socklen_t){sizeof sender});
+    if (size < 0 || !listen_socket_parse_refusal(listener->kind, packet, size,
+                                                 endpoint_of(&sender.any).address, &destination))
         return size >= 0;
-    buffer_put_u8(&attempt, inlet->kind >= INLET_ICMP_V4 ? ATTEMPT_UDP : ATTEMPT_TCP);
+    buffer_put_u8(&attempt, listener->kind >= LISTEN_ICMP_V4 ? ATTEMPT_UDP : ATTEMPT_TCP);
     put_endpoint(&attempt, destination);
     return net_send(gateway->link, NET_ATTEMPT, 0, &attempt) == 0;
 }
 
-static void serve_inlet(void *owner) {
-    struct inlet_watch *inlet = owner;
-    struct gateway *gateway = inlet->gateway;
-    if (inlet->kind == INLET_LISTENER) {
-        connections_accept(gateway->connections, inlet->watch.fd);
+static void serve_listen_socket(void *owner) {
+    struct socket_watch *listener = owner;
+    struct gateway *gateway = listener->gateway;
+    if (listener->kind == LISTEN_TCP) {
+        connections_accept(gateway->connections, listener->watch.fd);
         return;
     }
     for (int i = 0; i < BATCH; i++)
-        if (!(inlet->kind == INLET_DNS ? take_query(gateway, inlet->watch.fd) : take_refusal(gateway, inlet)))
+        if (!(listener->kind == LISTEN_DNS ? take_query(gateway, listener->watch.fd)
+                                           : take_refusal(gateway, listener)))
             return;
 }
 
-static int take_inlet(struct gateway *gateway, struct frame *frame) {
-    if (frame->streams.count != 1 || gateway->inlets.count == COUNT(gateway->inlets.items))
+static int take_listen_socket(struct gateway *gateway, struct frame *frame) {
+    if (frame->streams.count != 1 || gateway->listening.count == COUNT(gateway->listening.items))
         return -EBADMSG;
-    struct inlet_watch *inlet = &gateway->inlets.items[gateway->inlets.count++];
-    *inlet = (struct inlet_watch){
-        {fd_take(&frame->streams.fds[0]), .ready = serve_inlet, .owner = inlet}, gateway, frame->id};
-    return loop_add(&gateway->loop, &inlet->watch);
+    struct socket_watch *listener = &gateway->listening.items[gateway->listening.count++];
+    *listener = (struct socket_watch){
+        {fd_take(&frame->streams.fds[0]), .ready = serve_listen_socket, .owner = listener},
+        gateway,
+        frame->id};
+    return loop_add(&gateway->loop, &listener->watch);
 }
 
 static int take_address(struct gateway *gateway, struct frame *frame) {
@@ -125,8 +129,8 @@ static int take_address(struct gateway *gateway, struct frame *frame) {
 static int handle(void *owner, struct frame *frame) {
     struct gateway *gateway = owner;
     switch ((enum net_message)frame->type) {
-    case NET_INLET:
-        return take_inlet(gateway, frame);
+    case NET_LISTEN_SOCKET:
+        return take_listen_socket(gateway, frame);
     case NET_ADDRESS:
         return take_address(gateway, frame);
     case NET_SYNC:
@@ -148,16 +152,16 @@ static void do_nothing(void *owner) {
 /* While the supervisor is behind, what the sandbox sends waits in the kernel's bounded queues. */
 static int step(struct gateway *gateway) {
     bool is_keeping_up = gateway->connections && link_flushed(gateway->link);
-    FOR_EACH(inlet, &gateway->inlets) {
-        bool is_full = inlet->kind == INLET_DNS && gateway->asked - gateway->answered == MAX_LOOKUPS;
-        inlet->watch.events = is_keeping_up && !is_full ? POLLIN : 0;
+    FOR_EACH(listener, &gateway->listening) {
+        bool is_full = listener->kind == LISTEN_DNS && gateway->asked - gateway->answered == MAX_LOOKUPS;
+        listener->watch.events = is_keeping_up && !is_full ? POLLIN : 0;
     }
     return loop_step(&gateway->loop) ?: link_status(gateway->link);
 }
 
 static bool has_input(const struct gateway *gateway) {
-    FOR_EACH(inlet, &gateway->inlets)
-        if (poll(&(struct pollfd){inlet->watch.fd, POLLIN}, 1, 0) > 0)
+    FOR_EACH(listener, &gateway->listening)
+        if (poll(&(struct pollfd){listener->watch.fd, POLLIN}, 1, 0) > 0)
             return true;
     return false;
 }

@@ -23,14 +23,14 @@ enum net_message {
     NET_SERVED, /* as NET_CLOSED, for a NET_PAIR and with its id */
     NET_SYNCED,
     /* Supervisor to gateway. */
-    NET_INLET = 112, /* the id is an enum inlet; one socket */
-    NET_ADDRESS,     /* an endpoint, or nothing if there is no such name */
+    NET_LISTEN_SOCKET = 112, /* the id is an enum listen_kind; one socket */
+    NET_ADDRESS,             /* an endpoint, or nothing if there is no such name */
     NET_WANT_HELLO,
     NET_UPSTREAM, /* one connected socket */
     NET_REFUSE,
     NET_PAIR,   /* the id is a published port; two connected sockets, the sandbox's first */
     NET_FINISH, /* u32 milliseconds for delivering what the sandbox has sent */
-    NET_SYNC,   /* answered by NET_SYNCED, after the questions about all that waits in the inlets */
+    NET_SYNC, /* answered by NET_SYNCED, after the questions about all that waits in the listening sockets */
 };
 
 enum greeting {

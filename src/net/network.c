@@ -20,7 +20,7 @@ int network_open(struct network *network, struct loop *loop, const struct networ
             return refuse(error, "--publish %d: the command cannot listen on a port that is allowed outwards",
                           *port);
     TRY(publish_listen(&policy->published, &network->published, error));
-    return network_reaches_out(policy) ? dialler_new(loop, policy, &network->warden.dialler, error) : 0;
+    return network_reaches_out(policy) ? dialler_new(loop, policy, &network->monitor.dialler, error) : 0;
 }
 
 static int handle(void *owner, struct frame *frame) {
@@ -30,23 +30,23 @@ static int handle(void *owner, struct frame *frame) {
         return 0;
     }
     network->is_finished |= (enum net_message)frame->type == NET_FINISHED;
-    return network->is_finished ? 0 : warden_handle(&network->warden, frame);
+    return network->is_finished ? 0 : net_monitor_handle(&network->monitor, frame);
 }
 
 static int start_gateway(struct network *network) {
     int ends[2];
-    for (size_t i = 0; i < network->inlets.fds.count; i++)
+    for (size_t i = 0; i < network->listening.fds.count; i++)
         loop_remove(network->loop, &network->watches[i].watch);
     fd_set_limit(FD_LIMIT_MOST);
     TRY(sys(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)));
     AUTO_CLOSE int theirs = ends[1];
     struct link_options options = {ends[0], ends[0], .passes_fds = true, .handle = handle, .owner = network};
-    TRY(link_new(network->loop, &options, &network->warden.link));
+    TRY(link_new(network->loop, &options, &network->monitor.link));
     TRY(gateway_start(&network->gateway, theirs));
-    for (size_t i = 0; i < network->inlets.fds.count; i++) {
-        int copy = fd_dup(network->inlets.fds.items[i]);
+    for (size_t i = 0; i < network->listening.fds.count; i++) {
+        int copy = fd_dup(network->listening.fds.items[i]);
         TRY(copy);
-        TRY(net_send_sockets(network->warden.link, NET_INLET, network->inlets.kinds[i],
+        TRY(net_send_sockets(network->monitor.link, NET_LISTEN_SOCKET, network->listening.kinds[i],
                              (struct streams){{copy}, 1}));
     }
     return 0;
@@ -62,7 +62,7 @@ static void published_ready(void *owner) {
     struct network *network = listener->network;
     union socket_address local = {0};
     /* While the gateway is behind, the connection waits in the backlog. */
-    bool is_behind = !link_flushed(network->warden.link);
+    bool is_behind = !link_flushed(network->monitor.link);
     listener->watch.events = is_behind ? 0 : POLLIN;
     listener->watch.deadline = is_behind ? clock_now() + MILLISECOND : 0;
     AUTO(socket_reset)
@@ -72,33 +72,33 @@ static void published_ready(void *owner) {
     uint16_t port = endpoint_of(&local.any).port;
     int inside = publish_connect(&network->publisher, network->inside, port);
     if (inside >= 0)
-        net_send_sockets(network->warden.link, NET_PAIR, port,
+        net_send_sockets(network->monitor.link, NET_PAIR, port,
                          (struct streams){{inside, fd_take(&outside)}, 2});
 }
 
 static size_t count_watches(const struct network *network) {
-    return network->inlets.fds.count + network->published.count;
+    return network->listening.fds.count + network->published.count;
 }
 
 static int watch_sockets(struct network *network) {
-    size_t inlets = network->inlets.fds.count;
+    size_t listening = network->listening.fds.count;
     if (!(network->watches = calloc(count_watches(network), sizeof *network->watches)))
         return -ENOMEM;
     for (size_t i = 0; i < count_watches(network); i++) {
         struct network_watch *slot = &network->watches[i];
-        int fd = i < inlets ? network->inlets.fds.items[i] : network->published.items[i - inlets];
+        int fd = i < listening ? network->listening.fds.items[i] : network->published.items[i - listening];
         *slot = (struct network_watch){
-            {fd, POLLIN, .ready = i < inlets ? first_use : published_ready, .owner = slot}, network};
+            {fd, POLLIN, .ready = i < listening ? first_use : published_ready, .owner = slot}, network};
         TRY(loop_add(network->loop, &slot->watch));
     }
     return 0;
 }
 
 int network_begin(struct network *network, struct error *error) {
-    CHECK(inlets_receive(network->handover[0], &network->inlets) ?: watch_sockets(network), error,
+    CHECK(listen_sockets_receive(network->handover[0], &network->listening) ?: watch_sockets(network), error,
           "cannot watch the sandbox's network");
-    network->inside = network->inlets.fds.items[0];
-    if (network_reaches_out(network->warden.policy) || network->published.count)
+    network->inside = network->listening.fds.items[0];
+    if (network_reaches_out(network->monitor.policy) || network->published.count)
         CHECK(start_gateway(network), error, "cannot start the network gateway");
     return 0;
 }
@@ -111,14 +111,14 @@ int network_begin_within(struct network *network, int inside, struct error *erro
 }
 
 int network_status(const struct network *network) {
-    return network->failure ?: network->warden.link ? link_status(network->warden.link) : 0;
+    return network->failure ?: network->monitor.link ? link_status(network->monitor.link) : 0;
 }
 
 uint32_t network_sync(struct network *network) {
-    if (!network->warden.link && !network->failure && !inlets_are_idle(&network->inlets))
+    if (!network->monitor.link && !network->failure && !listen_sockets_are_idle(&network->listening))
         network->failure = start_gateway(network);
-    if (network->warden.link && !network->failure)
-        network->failure = net_send(network->warden.link, NET_SYNC, ++network->syncs_asked, NULL);
+    if (network->monitor.link && !network->failure)
+        network->failure = net_send(network->monitor.link, NET_SYNC, ++network->syncs_asked, NULL);
     return network->syncs_asked;
 }
 
@@ -130,11 +130,11 @@ static void stop(struct network *network) {
     for (size_t i = 0; network->watches && i < count_watches(network); i++)
         loop_remove(network->loop, &network->watches[i].watch);
     free(TAKE(network->watches));
-    warden_stop(&network->warden);
+    net_monitor_stop(&network->monitor);
     helper_stop(&network->gateway);
     helper_stop(&network->publisher);
-    link_free(TAKE(network->warden.link));
-    fds_close(&network->inlets.fds);
+    link_free(TAKE(network->monitor.link));
+    fds_close(&network->listening.fds);
     fds_close(&network->published);
 }
 
@@ -145,7 +145,7 @@ static void give_up(void *owner) {
 static int hear_out(struct network *network, uint32_t grace_ms) {
     struct watch patience = {
         .deadline = clock_now() + grace_ms * MILLISECOND + PATIENCE, .ready = give_up, .owner = network};
-    int result = link_send_u32(network->warden.link, (enum frame_type)NET_FINISH, 0, grace_ms)
+    int result = link_send_u32(network->monitor.link, (enum frame_type)NET_FINISH, 0, grace_ms)
                      ?: loop_add(network->loop, &patience);
     while (!result && !network->is_finished)
         result = loop_step(network->loop) ?: network_status(network);
@@ -154,9 +154,10 @@ static int hear_out(struct network *network, uint32_t grace_ms) {
 }
 
 void network_finish(struct network *network, bool delivers) {
-    if (network->watches && !network->warden.link && !network->failure && !inlets_are_idle(&network->inlets))
+    if (network->watches && !network->monitor.link && !network->failure &&
+        !listen_sockets_are_idle(&network->listening))
         network->failure = start_gateway(network);
-    if (network->warden.link && !network->failure)
+    if (network->monitor.link && !network->failure)
         network->failure = hear_out(network, delivers ? DELIVERY_MS : REPORTING_MS);
     stop(network);
 }
@@ -165,7 +166,7 @@ void network_close(struct network *network) {
     if (!network->loop)
         return;
     stop(network);
-    warden_free(&network->warden);
+    net_monitor_free(&network->monitor);
     FOR_TABLE(end, network->handover)
         fd_close(end);
     network->loop = NULL;

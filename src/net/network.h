@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/helper.h"
-#include "net/inlets.h"
-#include "net/warden.h"
+#include "net/listen_sockets.h"
+#include "net/monitor.h"
 
 struct network_watch {
     struct watch watch;
@@ -13,11 +13,12 @@ struct network_watch {
 
 struct network {
     struct loop *loop;
-    struct warden warden;
-    int handover[2]; /* the inlets come from the sandbox's namespace through this: ours, and the jail's */
-    struct inlets inlets;
+    struct net_monitor monitor;
+    int handover[2]; /* the listening sockets come from the sandbox's namespace through this: ours, and the
+                        jail's */
+    struct listen_sockets listening;
     struct fds published;
-    struct network_watch *watches; /* for the inlets, then the published ports */
+    struct network_watch *watches; /* for the listening sockets, then the published ports */
     struct helper gateway, publisher;
     int failure;
     bool is_finished;
@@ -30,9 +31,10 @@ int network_open(struct network *network, struct loop *loop, const struct networ
                  struct net_listener listener, struct error *error);
 /* Once the jail stands. */
 int network_begin(struct network *network, struct error *error);
-/* In place of that, where a group's daemon has the inlets: serves only the published ports. */
+/* In place of that, where a group's daemon has the listening sockets: serves only the published ports. */
 int network_begin_within(struct network *network, int inside, struct error *error);
-/* Once network_is_synced() holds for the result, all that has reached an inlet so far has been asked about.
+/* Once network_is_synced() holds for the result, all that has reached a listening socket so far has been
+ * asked about.
  */
 uint32_t network_sync(struct network *network);
 bool network_is_synced(const struct network *network, uint32_t ticket);

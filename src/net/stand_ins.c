@@ -1,6 +1,6 @@
 #include "net/stand_ins.h"
 
-#include "net/inlets.h"
+#include "net/listen_sockets.h"
 
 /* Below it is the sandbox's own address. */
 #define FIRST 0x100

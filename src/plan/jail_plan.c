@@ -4,7 +4,7 @@ struct jail_plan jail_plan_empty(const struct identity *identity) {
     return (struct jail_plan){.identity = *identity,
                               .user_namespace = -1,
                               .net_namespace = -1,
-                              .inlets = -1,
+                              .listening = -1,
                               .stores = {{NULL, -1, -1}, {NULL, -1, -1}},
                               .sysfs = -1,
                               .link = -1,
@@ -58,7 +58,7 @@ void jail_plan_code(struct codec *codec, struct jail_plan *plan) {
     code_fd(codec, &plan->net_namespace);
     code_ports(codec, &plan->dialled);
     code_ports(codec, &plan->host_ports);
-    code_fd(codec, &plan->inlets);
+    code_fd(codec, &plan->listening);
     FOR_TABLE(store, plan->stores)
         code_source(codec, store);
     CODE_EACH(codec, mount, &plan->mounts)

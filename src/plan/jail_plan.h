@@ -67,9 +67,9 @@ struct jail_plan {
 
     /* Namespaces to enter before the jail's own are made, or negative. */
     int user_namespace, net_namespace;
-    /* For a new network namespace: what net/inlets.h listens on, and where it sends the sockets. */
+    /* For a new network namespace: what net/listen_sockets.h listens on, and where it sends the sockets. */
     struct ports dialled, host_ports;
-    int inlets;
+    int listening;
 
     struct plan_source stores[STORE_MEMORY];
     struct {

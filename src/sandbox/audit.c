@@ -107,8 +107,8 @@ int audit_command(const struct run *run, const struct result *result, const char
     TRY(json_set(fields, "change_count", json_integer((json_int_t)manifest_count_changes(manifest))));
     TRY(json_set(fields, "changes", report_changes(manifest, MAX_CHANGE_BYTES, &cut)));
     TRY(json_set(fields, "events", events_json(&result->events)) ?: set_grants(fields, run, result));
-    if (run->sandbox.network.warden.traffic.count)
-        TRY(json_set(fields, "connections", traffic_json(&run->sandbox.network.warden.traffic)));
+    if (run->sandbox.network.monitor.traffic.count)
+        TRY(json_set(fields, "connections", traffic_json(&run->sandbox.network.monitor.traffic)));
     return append(run->request.state, action, run->group.scratch.id, fields);
 }
 

@@ -40,7 +40,7 @@ static struct layer network_layer(const struct sandbox *sandbox) {
     const struct network_policy *policy = &sandbox->in.policy->network;
     const char *forwards =
         policy->host_ports.count || policy->published.count ? "; loopback ports forwarded" : "";
-    const char *proxy = !dialler_has_proxy(sandbox->network.warden.dialler) ? ""
+    const char *proxy = !dialler_has_proxy(sandbox->network.monitor.dialler) ? ""
                         : policy->proxy_names
                             ? "; the host's proxy gets names, whose addresses are not judged"
                             : "; through the host's proxy, by address";

@@ -117,7 +117,7 @@ static int set_results(json_t *report, const struct run *run, const struct resul
     TRY(json_set_text(report, "disposition", disposition_names[result->disposition]));
     if (*result->kept)
         TRY(json_set_text(report, "kept", result->kept));
-    TRY(json_set(report, "connections", traffic_json(&run->sandbox.network.warden.traffic)));
+    TRY(json_set(report, "connections", traffic_json(&run->sandbox.network.monitor.traffic)));
     return json_set(report, "events", events_json(&result->events));
 }
 

@@ -77,7 +77,7 @@ static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reason
     if (group)
         TRY(group_borrow_mounts(group, &plan, &borrowed, error));
     else
-        plan.inlets = sandbox->network.handover[1];
+        plan.listening = sandbox->network.handover[1];
     return jail_start(&sandbox->jail, &plan, in->backend, error);
 }
 
@@ -180,9 +180,9 @@ static int begin_network(struct sandbox *sandbox, int proc, struct error *error)
     struct network *network = &sandbox->network;
     if (!member_fds(&sandbox->member))
         return network_begin(network, error);
-    CHECK(member_begin(&sandbox->member, sandbox->in.loop, &network->warden, proc, sandbox->link_fd), error,
+    CHECK(member_begin(&sandbox->member, sandbox->in.loop, &network->monitor, proc, sandbox->link_fd), error,
           "cannot reach the group's daemon");
-    return network_begin_within(network, sandbox->member.inlet, error);
+    return network_begin_within(network, sandbox->member.listener, error);
 }
 
 /* After NO_OVERLAY, `reasons` names more roots than before. */
@@ -206,7 +206,7 @@ static int build(struct sandbox *sandbox, const struct setup_callbacks *callback
     TRY(result);
     TRY(start_watchdog(sandbox, callbacks, probes, error));
     TRY(begin_network(sandbox, probes.proc, error));
-    return ebpf_begin(&sandbox->ebpf, sandbox->in.loop, &sandbox->network.warden, sandbox->network.inside,
+    return ebpf_begin(&sandbox->ebpf, sandbox->in.loop, &sandbox->network.monitor, sandbox->network.inside,
                       error);
 }
 

@@ -99,7 +99,7 @@ static void request(struct service *service, uint32_t opcode, uint64_t node, con
 }
 
 /* Gives the input nodes 2 to 6, and handles 1 and 2, to start from. */
-static void furnish(struct service *service, int root) {
+static void populate(struct service *service, int root) {
     require(mkdirat(root, "d", 0700) == 0 && write_new_file(root, "f", "text", 4) == 0 &&
             linkat(root, "f", root, "d/g", 0) == 0 && symlinkat("../canary", root, "l") == 0 &&
             symlinkat("..", root, "u") == 0 && mkfifoat(root, "p", 0600) == 0);
@@ -140,7 +140,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     require(fstatat(top, "canary", &before, 0) == 0);
     require(service && service_open(service, root, null) == 0);
     service->witness.socket = null;
-    furnish(service, root);
+    populate(service, root);
     for (size_t done = 0; size >= 3 && done < MAX_REQUESTS; done++) {
         const uint8_t *head = (const uint8_t *)data;
         size_t length = MIN(head[2], size - 3);

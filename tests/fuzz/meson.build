@@ -16,7 +16,7 @@ targets = {
   'rpc': [],
   'settings': [],
   'shell': [],
-  'warden': ['-Wl,--wrap=dial_start,--wrap=dial_cancel,--wrap=link_send'],
+  'net_monitor': ['-Wl,--wrap=dial_start,--wrap=dial_cancel,--wrap=link_send'],
 }
 replay = static_library('replay', 'replay.c', dependencies: core_dependency)
 foreach name, link_args : targets

@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "limits/cgroup.h"
-#include "net/inlets.h"
+#include "net/listen_sockets.h"
 #include "net/messages.h"
 #include "net/sockets.h"
 

@@ -128,7 +128,7 @@ int ebpf_hold(struct ebpf *ebpf, struct cgroup *cgroup, struct error *error) {
 }
 
 static void tell(const struct ebpf *ebpf, const char *detail, const char *hint) {
-    ebpf->warden->listener.event(ebpf->warden->listener.owner, true, detail, hint);
+    ebpf->monitor->listener.event(ebpf->monitor->listener.owner, true, detail, hint);
 }
 
 static void report(const struct ebpf *ebpf, const struct ebpf_refusal *refusal) {
@@ -136,7 +136,8 @@ static void report(const struct ebpf *ebpf, const struct ebpf_refusal *refusal) 
     char text[128];
     if (refusal->origin == ORIGIN_COMMAND) {
         snprintf(text, sizeof text, " by %.*s", (int)sizeof refusal->program, refusal->program);
-        warden_report_attempt(ebpf->warden, refusal->is_tcp ? ATTEMPT_TCP : ATTEMPT_UDP, destination, text);
+        net_monitor_report_attempt(ebpf->monitor, refusal->is_tcp ? ATTEMPT_TCP : ATTEMPT_UDP, destination,
+                                   text);
         return;
     }
     snprintf(text, sizeof text, "%s %s", format_endpoint(destination).text,
@@ -162,14 +163,15 @@ static int connect_validated(void *owner, struct endpoint peer, bool is_chosen) 
     return caller_connect(&ebpf->caller, peer);
 }
 
-int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct warden *warden, int inside, struct error *error) {
+int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct net_monitor *monitor, int inside,
+               struct error *error) {
     struct ebpf_state state = {0};
     if (!ebpf->is_enforced)
         return 0;
     ebpf->loop = loop;
-    ebpf->warden = warden;
+    ebpf->monitor = monitor;
     ebpf->watch = (struct watch){ebpf->maps.items[MAP_REFUSALS], POLLIN, .ready = ring_ready, .owner = ebpf};
-    dialler_set_connector(warden->dialler, (struct connector){connect_validated, ebpf});
+    dialler_set_connector(monitor->dialler, (struct connector){connect_validated, ebpf});
     CHECK(sys(getsockopt(inside, SOL_SOCKET, SO_NETNS_COOKIE, &state.sandbox_netns,
                          &(socklen_t){sizeof state.sandbox_netns}))
               ?: map_put(ebpf->maps.items[MAP_STATE], &only_entry, &state) ?: loop_add(loop, &ebpf->watch),
@@ -180,7 +182,7 @@ int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct warden *warden, int 
 void ebpf_finish(struct ebpf *ebpf) {
     struct ebpf_state state = {0};
     char detail[64];
-    if (!ebpf->warden)
+    if (!ebpf->monitor)
         return;
     take_refusals(ebpf, EBPF_RING_SIZE / sizeof(struct ebpf_refusal));
     map_get(ebpf->maps.items[MAP_STATE], &only_entry, &state);
@@ -188,7 +190,7 @@ void ebpf_finish(struct ebpf *ebpf) {
     if (state.lost)
         tell(ebpf, detail, "they came too fast to be listed");
     loop_remove(TAKE(ebpf->loop), &ebpf->watch);
-    ebpf->warden = NULL;
+    ebpf->monitor = NULL;
 }
 
 const char *ebpf_describe(const struct ebpf *ebpf) {
@@ -207,5 +209,5 @@ void ebpf_close(struct ebpf *ebpf) {
     fds_close(&ebpf->programs);
     fds_close(&ebpf->maps);
     slot_release(&ebpf->slot);
-    ebpf->warden = NULL;
+    ebpf->monitor = NULL;
 }

@@ -6,7 +6,7 @@
 #include "net/bpf/caller.h"
 #include "net/bpf/maps.h"
 #include "net/bpf/slots.h"
-#include "net/warden.h"
+#include "net/monitor.h"
 
 struct ebpf {
     bool is_enforced;
@@ -20,7 +20,7 @@ struct ebpf {
     struct caller caller;
     struct loop *loop;
     struct watch watch;
-    struct warden *warden;
+    struct net_monitor *monitor;
 };
 
 /* Whether this build and this user have what it takes. Only ebpf_open() finds out for sure. */
@@ -33,8 +33,9 @@ int ebpf_open(struct ebpf *ebpf, const struct network_policy *policy, const stru
 /* Makes the jail's cgroups lie under the programs. With a slot, `cgroup` must have been made within it. */
 int ebpf_hold(struct ebpf *ebpf, struct cgroup *cgroup, struct error *error);
 /* Before the command starts. `inside` is any socket of the sandbox's network namespace. From here on the
- * warden's dialler goes through the filter, and refusals go to the warden. */
-int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct warden *warden, int inside, struct error *error);
+ * network monitor's dialler goes through the filter, and refusals go to the network monitor. */
+int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct net_monitor *monitor, int inside,
+               struct error *error);
 /* Reports the last refusals, once the sandbox's processes have gone. */
 void ebpf_finish(struct ebpf *ebpf);
 /* What is in force, in words. */

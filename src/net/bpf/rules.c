@@ -3,7 +3,7 @@
 #include <ifaddrs.h>
 
 #include "net/bpf/maps.h"
-#include "net/inlets.h"
+#include "net/listen_sockets.h"
 
 static struct ebpf_rule head_for(enum ebpf_table table, struct range range, uint16_t port) {
     return (struct ebpf_rule){.table = table, .is_v4 = address_is_v4(range.first), .port = port};

@@ -19,7 +19,7 @@ struct asker {
     bool is_tcp;
 };
 
-struct warden {
+struct net_monitor {
     const struct network_policy *policy;
     struct net_listener listener;
     struct dialler *dialler; /* NULL if the policy reaches nothing */
@@ -31,13 +31,13 @@ struct warden {
 };
 
 /* A negative result means that the gateway has broken the rules of messages.h. */
-int warden_handle(struct warden *warden, struct frame *frame);
+int net_monitor_handle(struct net_monitor *monitor, struct frame *frame);
 /* Reports a connection or datagram that was stopped before it reached the gateway. `note` is added to the
  * destination, and may be "". */
-void warden_report_attempt(struct warden *warden, enum net_attempt attempt, struct endpoint dialled,
-                           const char *note);
+void net_monitor_report_attempt(struct net_monitor *monitor, enum net_attempt attempt,
+                                struct endpoint dialled, const char *note);
 /* Whether a connection may yet be refused for the address that its name resolves to. */
-bool warden_is_dialling(const struct warden *warden);
+bool net_monitor_is_dialling(const struct net_monitor *monitor);
 /* Gives up on what is being dialled. */
-void warden_stop(struct warden *warden);
-void warden_free(struct warden *warden);
+void net_monitor_stop(struct net_monitor *monitor);
+void net_monitor_free(struct net_monitor *monitor);

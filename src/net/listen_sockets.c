@@ -1,4 +1,4 @@
-#include "net/inlets.h"
+#include "net/listen_sockets.h"
 
 #include <linux/filter.h>
 #include <netinet/icmp6.h>
@@ -18,7 +18,7 @@
 /* The C library's resolver asks for a family only if the machine has an address of it beyond loopback. */
 static const struct address own_addresses[] = {ADDRESS_V4(198, 18, 0, 1), SANDBOX_ADDRESS_V6};
 
-bool inlets_stay_inside(struct address address) {
+bool listen_sockets_stay_inside(struct address address) {
     FOR_TABLE(own, own_addresses)
         if (memcmp(own, &address, sizeof address) == 0)
             return true;
@@ -32,9 +32,9 @@ static int unless_no_ipv6(int result) {
                : result;
 }
 
-static int add(struct inlets *inlets, enum inlet kind, int fd) {
-    inlets->kinds[inlets->fds.count] = kind;
-    return fds_add(&inlets->fds, fd);
+static int add(struct listen_sockets *listening, enum listen_kind kind, int fd) {
+    listening->kinds[listening->fds.count] = kind;
+    return fds_add(&listening->fds, fd);
 }
 
 static int open_filtered(int family, int protocol, struct sock_filter *code, size_t count) {
@@ -70,19 +70,19 @@ static int open_watcher(int family, bool for_tcp) {
     return open_filtered(family, protocol, code, COUNT(code));
 }
 
-static int add_listeners(struct inlets *inlets, const struct network_policy *policy) {
+static int add_listeners(struct listen_sockets *listening, const struct network_policy *policy) {
     FOR_EACH(port, &policy->dialled) {
         int fd = socket_listen((struct endpoint){{{0}}, *port});
         if (fd == -EAFNOSUPPORT)
             fd = socket_listen((struct endpoint){ADDRESS_V4(0, 0, 0, 0), *port});
-        TRY(add(inlets, INLET_LISTENER, fd));
+        TRY(add(listening, LISTEN_TCP, fd));
     }
     FOR_EACH(port, &policy->host_ports) {
         if (ports_hold(&policy->dialled, *port))
             continue;
-        TRY(add(inlets, INLET_LISTENER, socket_listen((struct endpoint){loopbacks[0], *port})));
+        TRY(add(listening, LISTEN_TCP, socket_listen((struct endpoint){loopbacks[0], *port})));
         TRY(unless_no_ipv6(
-            add(inlets, INLET_LISTENER, socket_listen((struct endpoint){loopbacks[1], *port}))));
+            add(listening, LISTEN_TCP, socket_listen((struct endpoint){loopbacks[1], *port}))));
     }
     return 0;
 }
@@ -101,43 +101,43 @@ static int add_own_addresses(void) {
     return unless_no_ipv6(routes_add_address(netlink, own_addresses[1]));
 }
 
-static void inlets_close(struct inlets *inlets) {
-    fds_close(&inlets->fds);
+static void listen_sockets_close(struct listen_sockets *listening) {
+    fds_close(&listening->fds);
 }
 
-int inlets_open_common(struct inlets *inlets) {
+int listen_sockets_open_common(struct listen_sockets *listening) {
     TRY(set_routes());
-    TRY(add(inlets, INLET_DNS, socket_bound(SOCK_DGRAM, (struct endpoint){loopbacks[0], DNS_PORT})));
-    TRY(add(inlets, INLET_RESETS_V4, open_watcher(AF_INET, true)));
-    TRY(add(inlets, INLET_ICMP_V4, open_watcher(AF_INET, false)));
-    TRY(unless_no_ipv6(add(inlets, INLET_RESETS_V6, open_watcher(AF_INET6, true))));
-    return unless_no_ipv6(add(inlets, INLET_ICMP_V6, open_watcher(AF_INET6, false)));
+    TRY(add(listening, LISTEN_DNS, socket_bound(SOCK_DGRAM, (struct endpoint){loopbacks[0], DNS_PORT})));
+    TRY(add(listening, LISTEN_RESETS_V4, open_watcher(AF_INET, true)));
+    TRY(add(listening, LISTEN_ICMP_V4, open_watcher(AF_INET, false)));
+    TRY(unless_no_ipv6(add(listening, LISTEN_RESETS_V6, open_watcher(AF_INET6, true))));
+    return unless_no_ipv6(add(listening, LISTEN_ICMP_V6, open_watcher(AF_INET6, false)));
 }
 
-int inlets_open_allowed(struct inlets *inlets, const struct network_policy *policy) {
+int listen_sockets_open_allowed(struct listen_sockets *listening, const struct network_policy *policy) {
     if (policy->dialled.count)
         TRY(add_own_addresses());
-    return add_listeners(inlets, policy);
+    return add_listeners(listening, policy);
 }
 
-int inlets_make(const struct network_policy *policy, int socket) {
-    _Static_assert(INLET_KINDS + 3 * NETWORK_MAX_PORTS <= SOCKET_MAX_FDS, "they travel in one message");
-    AUTO(inlets_close) struct inlets inlets = {0};
-    TRY(inlets_open_common(&inlets) ?: inlets_open_allowed(&inlets, policy));
-    return MIN(socket_send(socket, inlets.kinds, inlets.fds.count, &inlets.fds), 0);
+int listen_sockets_make(const struct network_policy *policy, int socket) {
+    _Static_assert(LISTEN_KINDS + 3 * NETWORK_MAX_PORTS <= SOCKET_MAX_FDS, "they travel in one message");
+    AUTO(listen_sockets_close) struct listen_sockets listening = {0};
+    TRY(listen_sockets_open_common(&listening) ?: listen_sockets_open_allowed(&listening, policy));
+    return MIN(socket_send(socket, listening.kinds, listening.fds.count, &listening.fds), 0);
 }
 
-int inlets_receive(int socket, struct inlets *inlets) {
-    int count = socket_receive(socket, inlets->kinds, sizeof inlets->kinds, &inlets->fds);
+int listen_sockets_receive(int socket, struct listen_sockets *listening) {
+    int count = socket_receive(socket, listening->kinds, sizeof listening->kinds, &listening->fds);
     TRY(count);
-    return count && (size_t)count == inlets->fds.count ? 0 : -EBADMSG;
+    return count && (size_t)count == listening->fds.count ? 0 : -EBADMSG;
 }
 
-bool inlets_are_idle(const struct inlets *inlets) {
+bool listen_sockets_are_idle(const struct listen_sockets *listening) {
     struct pollfd polled[SOCKET_MAX_FDS];
-    for (size_t i = 0; i < inlets->fds.count; i++)
-        polled[i] = (struct pollfd){inlets->fds.items[i], POLLIN};
-    return poll(polled, inlets->fds.count, 0) == 0;
+    for (size_t i = 0; i < listening->fds.count; i++)
+        polled[i] = (struct pollfd){listening->fds.items[i], POLLIN};
+    return poll(polled, listening->fds.count, 0) == 0;
 }
 
 /* Returns the header's destination, and leaves `in` after it. */
@@ -153,18 +153,18 @@ static struct address read_ip_header(struct reader *in, bool is_v4) {
     return destination;
 }
 
-bool inlet_parse_refusal(enum inlet kind, const char *data, size_t size, struct address sender,
-                         struct endpoint *destination) {
+bool listen_socket_parse_refusal(enum listen_kind kind, const char *data, size_t size, struct address sender,
+                                 struct endpoint *destination) {
     struct reader in = reader_of(data, size);
-    bool is_v4 = kind == INLET_RESETS_V4 || kind == INLET_ICMP_V4;
+    bool is_v4 = kind == LISTEN_RESETS_V4 || kind == LISTEN_ICMP_V4;
     destination->address = sender;
     if (is_v4)
         read_ip_header(&in, true);
-    if (kind == INLET_ICMP_V4 || kind == INLET_ICMP_V6) {
+    if (kind == LISTEN_ICMP_V4 || kind == LISTEN_ICMP_V6) {
         read_bytes(&in, sizeof(struct icmphdr));
         destination->address = read_ip_header(&in, is_v4);
         read_bytes(&in, sizeof(uint16_t)); /* the datagram's source port */
     }
     destination->port = read_big_endian(&in, sizeof(uint16_t));
-    return !in.failed && !inlets_stay_inside(destination->address);
+    return !in.failed && !listen_sockets_stay_inside(destination->address);
 }

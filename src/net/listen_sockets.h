@@ -16,35 +16,36 @@
         { 0x20, 0x01, 0, 2, [15] = 1 }                                                                       \
     }
 
-enum inlet {
-    INLET_DNS,
-    INLET_LISTENER,
-    INLET_RESETS_V4,
-    INLET_RESETS_V6,
-    INLET_ICMP_V4,
-    INLET_ICMP_V6,
-    INLET_KINDS
+enum listen_kind {
+    LISTEN_DNS,
+    LISTEN_TCP,
+    LISTEN_RESETS_V4,
+    LISTEN_RESETS_V6,
+    LISTEN_ICMP_V4,
+    LISTEN_ICMP_V6,
+    LISTEN_KINDS
 };
 
-struct inlets {
-    struct fds fds; /* the first is INLET_DNS; none blocks */
+struct listen_sockets {
+    struct fds fds; /* the first is LISTEN_DNS; none blocks */
     uint8_t kinds[SOCKET_MAX_FDS];
 };
 
-/* Within the new namespace, with its capabilities: sets the routes, and sends the inlets through `socket`. */
-int inlets_make(const struct network_policy *policy, int socket);
-int inlets_receive(int socket, struct inlets *inlets);
+/* Within the new namespace, with its capabilities: sets the routes, and sends the listening sockets through
+ * `socket`. */
+int listen_sockets_make(const struct network_policy *policy, int socket);
+int listen_sockets_receive(int socket, struct listen_sockets *listening);
 /* The two halves of making them, for a guest: what every policy has, and then what this one adds. */
-int inlets_open_common(struct inlets *inlets);
-int inlets_open_allowed(struct inlets *inlets, const struct network_policy *policy);
+int listen_sockets_open_common(struct listen_sockets *listening);
+int listen_sockets_open_allowed(struct listen_sockets *listening, const struct network_policy *policy);
 
 /* Whether nothing waits at any of them. */
-bool inlets_are_idle(const struct inlets *inlets);
+bool listen_sockets_are_idle(const struct listen_sockets *listening);
 
 /* Whether an address is the sandbox's own, where a refusal is the command's business. */
-bool inlets_stay_inside(struct address address);
+bool listen_sockets_stay_inside(struct address address);
 
-/* Where the refused packet was going that one of the raw inlets has reported. `sender` is the report's
- * source. False if it is no such report. */
-bool inlet_parse_refusal(enum inlet kind, const char *data, size_t size, struct address sender,
-                         struct endpoint *destination);
+/* Where the refused packet was going that one of the raw listening sockets has reported. `sender` is the
+ * report's source. False if it is no such report. */
+bool listen_socket_parse_refusal(enum listen_kind kind, const char *data, size_t size, struct address sender,
+                                 struct endpoint *destination);

@@ -2,7 +2,7 @@
  * so nothing is sent, and each dial is checked against the policy. */
 #include "base/fd.h"
 #include "fuzz.h"
-#include "net/warden.h"
+#include "net/monitor.h"
 
 #define HOST_PORT 80
 
@@ -86,7 +86,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
             network_add_private(&policy, "0.0.0.0/0", &error) == 0 &&
             network_add_host_port(&policy, "80", &error) == 0 &&
             network_add_published(&policy, "1", &error) == 0);
-    struct warden warden = {&policy, {check_event}, .dialler = (struct dialler *)pending};
+    struct net_monitor monitor = {&policy, {check_event}, .dialler = (struct dialler *)pending};
     struct reader in = reader_of(data, size);
     for (pending_count = 0; in.left && !in.failed && pending_count < COUNT(pending);) {
         AUTO(buffer_free) struct buffer payload = {0};
@@ -98,11 +98,11 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
         }
         for (int fields = step >> 4 & 3; fields; fields--)
             add_field(&payload, &in);
-        if (warden_handle(&warden, &(struct frame){NET_ASK_NAME + step % 16, id,
-                                                   reader_of(buffer_text(&payload), payload.size)}) < 0)
+        if (net_monitor_handle(&monitor, &(struct frame){NET_ASK_NAME + step % 16, id,
+                                                         reader_of(buffer_text(&payload), payload.size)}) < 0)
             break;
     }
-    warden.dialler = NULL;
-    warden_free(&warden);
+    monitor.dialler = NULL;
+    net_monitor_free(&monitor);
     return 0;
 }
