@@ -49,7 +49,7 @@ static int build(struct invocation *invocation, struct daemon *daemon, const str
     result = run_open(run, error);
     if (result < 0)
         container_advise(&run->group.identity, error);
-    return result ?: daemon_begin(daemon, error);
+    return result;
 }
 
 static int run_daemon(struct invocation *invocation, int socket, struct error *error) {
@@ -62,11 +62,7 @@ static int run_daemon(struct invocation *invocation, int socket, struct error *e
     fd_close_others((int[]){socket, invocation->state.path ? invocation->state.fd : socket}, 2);
     int result = build(invocation, &daemon, &name, error);
     leave_streams(STDERR_FILENO, STDERR_FILENO);
-    if (result < 0)
-        run_dismantle(&daemon.run);
-    daemon_greet(&daemon, socket, result < 0 ? error : NULL);
-    daemon_serve(&daemon);
-    daemon_close(&daemon);
+    daemon_run(&daemon, socket, result, error);
     return 0;
 }
 
@@ -119,6 +115,6 @@ void open_tell_owner(const struct arguments *arguments, const struct error *erro
     int fd = (int)MIN(arguments->owner_fd, INT_MAX);
     if (!fd || check_owner(fd, &ignored) < 0)
         return;
-    daemon_greet(&nobody, fd, error);
-    daemon_close(&nobody);
+    struct error failure = *error;
+    daemon_run(&nobody, fd, -EINVAL, &failure);
 }

@@ -1,8 +1,6 @@
 /* The methods that save a sandbox's files, and that put others in their place. */
 #include "daemon/daemon.h"
 
-#include "api/client.h"
-
 int method_checkpoint(void *owner, struct rpc_call *request, struct error *error) {
     struct daemon *daemon = owner;
     AUTO_FREE char *name = NULL;
@@ -59,11 +57,9 @@ static int fetch_files(struct daemon *daemon, const char *id, struct error *erro
     struct client *client;
     TRY(client_connect(&daemon->run.loop, id, &client, error));
     client_begin(client, &call, "hand_over", NULL);
-    while (!call.is_done && !daemon->is_ending)
-        sandbox_step(&daemon->run.sandbox);
-    int result = call.result ? 0 : -EIO;
-    error_set(error, 0, "cannot get the files of %s: %.900s", id,
-              call.is_done ? call.error.text : "the sandbox is ending");
+    int result = daemon_await(daemon, &call, error);
+    if (result < 0)
+        error_prefix(error, "cannot get the files of %s", id);
     client_call_free(&call);
     client_free(client);
     return result;

@@ -23,6 +23,15 @@ void daemon_step_until(struct sandbox *sandbox, bool (*holds)(const struct sandb
     loop_remove(sandbox->in.loop, &timer);
 }
 
+int daemon_await(struct daemon *daemon, const struct client_call *call, struct error *error) {
+    while (!call->is_done && !daemon->is_ending)
+        sandbox_step(&daemon->run.sandbox);
+    if (call->result)
+        return 0;
+    error_set(error, 0, "%s", call->is_done ? call->error.text : "the sandbox is ending");
+    return -EIO;
+}
+
 static int await_ready(struct sandbox *sandbox, struct error *error) {
     daemon_step_until(sandbox, is_ready, READY_TIMEOUT);
     if (sandbox->fault == OUTCOME_ERROR)
@@ -75,9 +84,8 @@ void daemon_release_mounts(struct daemon *daemon) {
     daemon->mounts.deadline = 0;
 }
 
-int daemon_begin(struct daemon *daemon, struct error *error) {
+static int begin(struct daemon *daemon, struct error *error) {
     struct run *run = &daemon->run;
-    keep_user_namespace();
     methods_install(daemon);
     fd_set_limit(FD_LIMIT_MOST);
     daemon->call = run_call(run);
@@ -94,7 +102,7 @@ int daemon_begin(struct daemon *daemon, struct error *error) {
     return 0;
 }
 
-void daemon_greet(struct daemon *daemon, int socket, const struct error *failure) {
+static void greet(struct daemon *daemon, int socket, const struct error *failure) {
     struct connection *owner = connections_add(daemon, socket);
     struct rpc_call *request = owner ? rpc_add_call(&daemon->rpc, &owner->peer, json_integer(0)) : NULL;
     daemon->is_ending |= failure || !request;
@@ -157,8 +165,10 @@ void daemon_end(struct daemon *daemon) {
     if (daemon->listener.ready)
         fd_close(&daemon->listener.fd);
     daemon->listener.events = 0;
-    if (!run->sandbox.in.loop)
+    if (!run->sandbox.in.loop) {
+        run_dismantle(run);
         return;
+    }
     /* What outlives the sandbox must not escape a fault by its end. */
     if (daemon->description && run->sandbox.link && (run->group.cache_path || run->request.policy->group))
         end_now(&run->sandbox);
@@ -173,7 +183,7 @@ void daemon_end(struct daemon *daemon) {
     jobs_answer(daemon);
 }
 
-void daemon_serve(struct daemon *daemon) {
+static void serve(struct daemon *daemon) {
     struct sandbox *sandbox = &daemon->run.sandbox;
     while (!daemon->is_ending) {
         if (!sandbox->fault)
@@ -197,9 +207,8 @@ void daemon_serve(struct daemon *daemon) {
     }
 }
 
-void daemon_close(struct daemon *daemon) {
+static void release(struct daemon *daemon) {
     daemon_end(daemon);
-    run_dismantle(&daemon->run);
     connections_close(daemon);
     drains_free(&daemon->drains);
     if (daemon->signals.ready)
@@ -211,4 +220,14 @@ void daemon_close(struct daemon *daemon) {
     json_decref(daemon->description);
     json_decref(daemon->last_changes);
     run_close(&daemon->run);
+}
+
+void daemon_run(struct daemon *daemon, int socket, int opened, struct error *error) {
+    int result = opened ?: begin(daemon, error);
+    /* Whoever hears of the failure must find nothing left. */
+    if (result < 0)
+        daemon_end(daemon);
+    greet(daemon, socket, result < 0 ? error : NULL);
+    serve(daemon);
+    release(daemon);
 }

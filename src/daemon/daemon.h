@@ -5,7 +5,7 @@
  * daemon never leaves its user namespace; what may need override_own_modes() is done by a worker. */
 #pragma once
 
-#include "api/control.h"
+#include "api/client.h"
 #include "api/rpc.h"
 #include "base/drain.h"
 #include "sandbox/checkpoints.h"
@@ -79,16 +79,13 @@ static inline bool daemon_has_jobs(const struct daemon *daemon) {
 
 /* daemon.c */
 
-/* For a daemon whose `run` has its sandbox open: waits until that is ready, and listens. */
-int daemon_begin(struct daemon *daemon, struct error *error);
-/* Answers `info`, or `failure` unless that is NULL, as call 0 on a socket, which it takes over. The sandbox
- * ends with that connection, unless it calls `detach`. */
-void daemon_greet(struct daemon *daemon, int socket, const struct error *failure);
-/* Returns when the sandbox has ended. */
-void daemon_serve(struct daemon *daemon);
-/* Due whatever has happened since run_prepare(). */
-void daemon_close(struct daemon *daemon);
+/* The rest of a daemon's life. `opened` is the result of opening its run's sandbox, and `error` says why that
+ * failed, if it did. It waits until the sandbox is ready, and answers `info` or the failure as call 0 on the
+ * socket, which it takes over. The sandbox ends with that connection, unless it calls `detach`. */
+void daemon_run(struct daemon *daemon, int socket, int opened, struct error *error);
 
+/* Waits for a call to another daemon, while this sandbox's limits stay watched. */
+int daemon_await(struct daemon *daemon, const struct client_call *call, struct error *error);
 /* Turns the loop until the condition holds, or for `patience` at most. */
 void daemon_step_until(struct sandbox *sandbox, bool (*holds)(const struct sandbox *), int64_t patience);
 /* Ends every process. A fault that init or the network has yet to tell of still counts. */
@@ -139,8 +136,6 @@ typedef int worker_function(struct daemon *daemon, void *context, json_t *result
  * comes back. */
 int worker_run(struct daemon *daemon, worker_function *work, void *context, json_t **result,
                struct error *error);
-/* Turns the loop until `fd` ends, or with `yields` until the daemon does. NULL unless what came is JSON. */
-json_t *daemon_read_json(struct daemon *daemon, int fd, bool yields);
 
 /* exec.c: a job is an exec, together with the call that waits for it. */
 

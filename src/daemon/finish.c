@@ -1,4 +1,4 @@
-/* What becomes of a long-lived sandbox's changes. */
+/* What becomes of an open sandbox's changes. */
 #include "daemon/daemon.h"
 
 #include <stdio.h>
@@ -77,18 +77,20 @@ int daemon_keep_unasked(struct daemon *daemon, const char *id, char kept[ID_LENG
     return 0;
 }
 
-/* The processes have gone, and the changes are still in the layers. */
+/* The processes have gone, and the changes are still in the layers. If they cannot be saved for the new jail,
+ * that is a fault, whose recovery has other ways to save them. */
 static int go_on_unchanged(struct daemon *daemon, struct error *error) {
     struct sandbox *sandbox = &daemon->run.sandbox;
     char name[ID_LENGTH + 1];
-    if (!sandbox_is_direct(sandbox)) {
-        CHECK(id_make(name), error, "cannot name a checkpoint");
-        /* The limits on checkpoints must not cost the sandbox its changes. */
-        if (checkpoints_take(&daemon->checkpoints, sandbox, name, error) < 0)
-            return checkpoints_hand_over(sandbox, daemon->run.group.scratch.fd, error)
-                       ?: checkpoints_adopt(sandbox, error);
-    }
-    return checkpoints_restore(&daemon->checkpoints, sandbox, NULL, error);
+    if (sandbox_is_direct(sandbox) ||
+        (id_make(name) == 0 && checkpoints_take(&daemon->checkpoints, sandbox, name, error) == 0))
+        return daemon_resume(daemon, checkpoints_restore(&daemon->checkpoints, sandbox, NULL, error), error);
+    /* The limits on checkpoints must not cost the sandbox its changes. */
+    if (checkpoints_hand_over(sandbox, daemon->run.group.scratch.fd, error) == 0)
+        return daemon_resume(daemon, checkpoints_adopt(sandbox, error), error);
+    sandbox->fault = OUTCOME_ERROR;
+    sandbox->error = *error;
+    return -EIO;
 }
 
 /* Nobody has seen the rollback of an untold fault, so the work to keep is what the sandbox had before it. */
@@ -115,13 +117,14 @@ void daemon_keep_before_end(struct daemon *daemon) {
         return;
     daemon->is_ending = daemon->is_idle = false;
     if (!daemon->run.sandbox.fault)
-        daemon_resume(daemon, go_on_unchanged(daemon, &error), &error);
+        go_on_unchanged(daemon, &error);
 }
 
 static int go_on(struct daemon *daemon, const json_t *result, struct error *error) {
     bool has_landed = streq(json_get_text(result, "disposition"), "committed");
     if (has_landed && !json_integer_value(json_object_get(result, "remaining")))
-        return checkpoints_rebase(&daemon->checkpoints, &daemon->run.sandbox, error);
+        return daemon_resume(daemon, checkpoints_rebase(&daemon->checkpoints, &daemon->run.sandbox, error),
+                             error);
     if (result)
         memcpy(daemon->kept_copy, json_get_text(result, "id"), sizeof daemon->kept_copy);
     return go_on_unchanged(daemon, error);
@@ -142,7 +145,7 @@ static int conclude(struct daemon *daemon, struct rpc_call *request, struct fini
         drop_kept_copy(daemon);
     /* After a failure the changes are nowhere else. */
     if (finishing->stays || result < 0) {
-        if (daemon_resume(daemon, go_on(daemon, request->result, &restart), &restart) < 0)
+        if (go_on(daemon, request->result, &restart) < 0)
             json_append(json_object_get(request->result, "notes"), json_text(restart.text));
         return result;
     }

@@ -14,16 +14,14 @@ struct fork_args {
     uint64_t free_bytes;
     bool has_files; /* else it begins at the start */
     int git_index;
-    int owner;  /* the owner's connection, or negative */
-    int report; /* takes the result of `info`, or {"failure"} */
+    int socket; /* its first connection, as for daemon_run() */
 };
 
 /* The scratch directory goes too, unless it has been given away. */
 static void fork_args_free(struct fork_args *args) {
     group_destroy(&args->group);
     fd_close(&args->git_index);
-    fd_close(&args->owner);
-    fd_close(&args->report);
+    fd_close(&args->socket);
 }
 
 static int build(struct daemon *daemon, struct fork_args *args, struct error *error) {
@@ -43,18 +41,13 @@ static int build(struct daemon *daemon, struct fork_args *args, struct error *er
     }
     if (sandbox->view.unmasked.count)
         CHECK(audit_unmask(run), error, "--unmask: cannot write to the audit log");
-    return daemon_begin(daemon, error);
+    return 0;
 }
 
 static int leave_parent(const struct fork_args *args, const struct state *state) {
     const struct scratch *scratch = &args->group.scratch;
-    int keep[] = {scratch->base,
-                  scratch->fd,
-                  scratch->marker,
-                  args->git_index,
-                  args->owner,
-                  args->report,
-                  state->path ? state->fd : -1};
+    int keep[] = {scratch->base,   scratch->fd,  scratch->marker,
+                  args->git_index, args->socket, state->path ? state->fd : -1};
     return sys(setsid()) < 0 ? last_error() : fd_close_others(keep, COUNT(keep));
 }
 
@@ -65,9 +58,7 @@ static _Noreturn void run_daemon(const struct daemon *parent, struct fork_args *
         .run = {old->request, old->layout, args->group, .patch.limit = old->patch.limit,
                 .result = {old->result.argv, old->result.settings,
                            .judgement.sandbox = old->request.policy->sandbox}},
-        .idle_timeout = parent->idle_timeout
-                            ?: args->owner < 0 ? DAEMON_IDLE_TIMEOUT
-                                               : 0,
+        .idle_timeout = parent->idle_timeout,
     };
     /* The host's ports are taken. */
     struct policy policy = *old->request.policy;
@@ -76,23 +67,8 @@ static _Noreturn void run_daemon(const struct daemon *parent, struct fork_args *
     keep_user_namespace();
     memcpy(daemon.parent, old->group.scratch.id, sizeof daemon.parent);
     int result = leave_parent(args, old->request.state) ?: build(&daemon, args, &error);
-    if (result == 0 && args->owner >= 0) {
-        struct connection *owner = connections_add(&daemon, fd_take(&args->owner));
-        if (owner)
-            owner->is_owner = true;
-        else
-            result = out_of_memory(&error);
-    }
-    if (result < 0)
-        daemon_end(&daemon);
-    json_t *report =
-        result < 0 ? json_pack("{so}", "failure", json_text(error.text)) : daemon_describe(&daemon);
-    daemon.is_ending |= json_dumpfd(report, args->report, JSON_COMPACT) < 0;
-    json_decref(report);
-    fd_close(&args->report);
     fd_close(&args->git_index);
-    daemon_serve(&daemon);
-    daemon_close(&daemon);
+    daemon_run(&daemon, args->socket, result, &error);
     _exit(EXIT_SUCCESS);
 }
 
@@ -120,16 +96,25 @@ static int spawn_daemon(const struct daemon *parent, struct fork_args *args) {
     return 0;
 }
 
-/* The parent's limits stay watched meanwhile. */
-static int await_report(struct daemon *daemon, int socket, json_t **info, struct error *error) {
-    AUTO_JSON json_t *report = daemon_read_json(daemon, socket, true);
-    if (!report || json_object_get(report, "failure")) {
-        error_set(error, 0, "cannot fork: %.900s",
-                  report ? json_get_text(report, "failure") : "the fork has ended");
-        return -EIO;
+/* A fork that nobody is to own is detached. Otherwise the caller gets this same connection. */
+static int await_greeting(struct daemon *daemon, int socket, bool is_owned, json_t **info,
+                          struct error *error) {
+    struct client_call greeting = {0}, detaching = {0};
+    struct client *client;
+    int copy = fd_dup(socket);
+    CHECK(copy < 0 ? copy : client_adopt(&daemon->run.loop, copy, &client), error, "cannot talk to the fork");
+    client_expect_greeting(client, &greeting);
+    int result = daemon_await(daemon, &greeting, error);
+    if (result == 0 && !is_owned) {
+        client_begin(client, &detaching, "detach", NULL);
+        result = daemon_await(daemon, &detaching, error);
     }
-    *info = TAKE(report);
-    return 0;
+    *info = TAKE(greeting.result);
+    client_free(client);
+    client_call_free(&detaching);
+    if (result < 0)
+        error_prefix(error, "cannot fork");
+    return result;
 }
 
 static int prepare(struct daemon *daemon, const char *name, struct fork_args *args, struct error *error) {
@@ -149,22 +134,19 @@ static int prepare(struct daemon *daemon, const char *name, struct fork_args *ar
 
 int method_fork(void *owner, struct rpc_call *request, struct error *error) {
     struct daemon *daemon = owner;
-    AUTO(fork_args_free) struct fork_args args = {.git_index = -1, .owner = -1, .report = -1};
+    AUTO(fork_args_free) struct fork_args args = {.git_index = -1, .socket = -1};
     AUTO_FREE char *name = NULL;
     AUTO_CLOSE int connection = -1;
-    AUTO_CLOSE int report = -1;
     bool is_owned = false;
     TRY(param_word(request->params, "name", &name, error)
             ?: param_flag(request->params, "owned", &is_owned, error));
     TRY(fault_tell(daemon, request, error));
     TRY(prepare(daemon, name, &args, error));
-    if (is_owned)
-        CHECK(socket_pair(SOCK_STREAM, &connection, &args.owner), error, "cannot fork");
-    CHECK(socket_pair(SOCK_STREAM, &report, &args.report), error, "cannot fork");
+    CHECK(socket_pair(SOCK_STREAM, &connection, &args.socket), error, "cannot fork");
     CHECK(strings_add(&daemon->forks, args.group.scratch.id) ?: spawn_daemon(daemon, &args), error,
           "cannot fork");
     fork_args_free(&args);
-    TRY(await_report(daemon, report, &request->result, error));
+    TRY(await_greeting(daemon, connection, is_owned, &request->result, error));
     if (is_owned)
         request->fd = fd_take(&connection);
     return 0;

@@ -1,3 +1,5 @@
+/* A worker is a fork, and not an executed helper: a commit needs the policy and the gate as `open` read them,
+ * and the worker is trusted as much as the daemon. It starts the confined helpers by execve(). */
 #include "daemon/daemon.h"
 
 #include <signal.h>
@@ -20,11 +22,12 @@ static void take_more(void *owner) {
         listening->watch.events = 0;
 }
 
-json_t *daemon_read_json(struct daemon *daemon, int fd, bool yields) {
+/* NULL unless what came is JSON. */
+static json_t *read_answer(struct daemon *daemon, int fd) {
     struct run *run = &daemon->run;
     struct listening listening = {{fd, POLLIN, .ready = take_more, .owner = &listening}};
     if (loop_add(&run->loop, &listening.watch) == 0)
-        while (listening.watch.events && !(yields && daemon->is_ending))
+        while (listening.watch.events)
             sandbox_step(&run->sandbox);
     loop_remove(&run->loop, &listening.watch);
     json_t *heard = json_loadb(buffer_text(&listening.text), listening.text.size, JSON_ALLOW_NUL, NULL);
@@ -53,7 +56,7 @@ int worker_run(struct daemon *daemon, worker_function *work, void *context, json
         run_worker(daemon, work, context, ends[1]);
     close(ends[1]);
     int failure = MIN(pid, 0);
-    AUTO_JSON json_t *object = failure ? NULL : daemon_read_json(daemon, ends[0], false);
+    AUTO_JSON json_t *object = failure ? NULL : read_answer(daemon, ends[0]);
     close(ends[0]);
     process_end(&pid);
     CHECK(failure, error, "cannot start the sandbox's worker");

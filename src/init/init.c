@@ -20,9 +20,9 @@
 #define MAX_COMMANDS 256
 /* A debugged program may be refused the same call for ever. */
 #define MAX_REFUSALS 64
-#define MAX_MISSED_PULSES 6
+#define MAX_MISSED_HEARTBEATS 6
 /* Nothing tells us that a command has changed its pty's modes. */
-#define GLANCE (50 * MILLISECOND)
+#define MODES_POLL (50 * MILLISECOND)
 
 struct command {
     uint32_t id;
@@ -37,7 +37,7 @@ struct command {
 struct init {
     struct loop loop;
     struct link *link;
-    struct watch children, listener, pulse, glance;
+    struct watch children, listener, heartbeat, modes_poll;
     struct witness witness;
     struct freezer freezer;
     struct recent_exits exits;
@@ -46,7 +46,7 @@ struct init {
         struct command *items;
         size_t count;
     } commands;
-    unsigned refusals, missed_pulses;
+    unsigned refusals, missed_heartbeats;
     bool is_traced, is_guest;
     bool confined;
     bool closing;
@@ -70,25 +70,26 @@ static void notified(void *owner) {
 /* A splice() that waits holds its pipe's lock, and a supervisor that touches that pipe then sleeps beyond the
  * reach of any signal, with no limit watched. Stopping the command ends that splice(). Periods are counted,
  * and not time, so that a machine that was frozen as a whole misses only one. */
-static void miss_pulse(void *owner) {
+static void miss_heartbeat(void *owner) {
     struct init *init = owner;
-    init->missed_pulses = MIN(init->missed_pulses + 1, MAX_MISSED_PULSES);
-    if (init->missed_pulses == MAX_MISSED_PULSES)
+    init->missed_heartbeats = MIN(init->missed_heartbeats + 1, MAX_MISSED_HEARTBEATS);
+    if (init->missed_heartbeats == MAX_MISSED_HEARTBEATS)
         kill(-1, SIGSTOP);
-    init->pulse.deadline = clock_now() + PULSE_PERIOD;
+    init->heartbeat.deadline = clock_now() + HEARTBEAT_PERIOD;
 }
 
-static int expect_pulses(struct init *init) {
-    if (init->pulse.ready)
+static int expect_heartbeats(struct init *init) {
+    if (init->heartbeat.ready)
         return 0;
-    init->pulse = (struct watch){.deadline = clock_now() + PULSE_PERIOD, .ready = miss_pulse, .owner = init};
-    return loop_add(&init->loop, &init->pulse);
+    init->heartbeat =
+        (struct watch){.deadline = clock_now() + HEARTBEAT_PERIOD, .ready = miss_heartbeat, .owner = init};
+    return loop_add(&init->loop, &init->heartbeat);
 }
 
-static void take_pulse(struct init *init) {
-    if (init->missed_pulses == MAX_MISSED_PULSES)
+static void take_heartbeat(struct init *init) {
+    if (init->missed_heartbeats == MAX_MISSED_HEARTBEATS)
         kill(-1, SIGCONT);
-    init->missed_pulses = 0;
+    init->missed_heartbeats = 0;
 }
 
 static struct command *find_command(struct init *init, uint32_t id, pid_t pid) {
@@ -176,7 +177,7 @@ static void tell_modes(void *owner) {
         struct termios modes;
         if (!command->tells_modes || tcgetattr(command->terminal, &modes) < 0)
             continue;
-        init->glance.deadline = clock_now() + GLANCE;
+        init->modes_poll.deadline = clock_now() + MODES_POLL;
         if (modes.c_iflag == command->input_modes && modes.c_lflag == command->local_modes)
             continue;
         buffer_put_u32(&payload, command->input_modes = modes.c_iflag);
@@ -232,7 +233,7 @@ static int start(struct init *init, uint32_t id, struct reader *payload, struct 
     if (!id || find_command(init, id, 0))
         return refuse(error, "each command needs an id of its own, and %u is taken", id);
     if (request.flags & START_WATCHED)
-        CHECK(expect_pulses(init), error, "init cannot watch its supervisor");
+        CHECK(expect_heartbeats(init), error, "init cannot watch its supervisor");
     /* The jail may have been built long before its only command. */
     if (id == 1 && request.flags & START_LAST)
         init->witness.since = clock_read(CLOCK_REALTIME);
@@ -247,7 +248,7 @@ static int start(struct init *init, uint32_t id, struct reader *payload, struct 
     command->tells_modes = (command->channels.count || init->is_guest) && request.terminal & 1 &&
                            request.flags & START_RAW_OUTPUT;
     if (command->tells_modes)
-        init->glance.deadline = clock_now();
+        init->modes_poll.deadline = clock_now();
     CHECK(link_send(init->link, FRAME_STARTED, id, &mask, &spawned.streams), error, "init cannot answer");
     if (spawned.exec_error)
         finish(init, find_command(init, id, 0), (struct ending){.exec_error = spawned.exec_error});
@@ -294,9 +295,9 @@ static int serve(struct init *init, struct frame *frame, struct error *error) {
         return refuse(error, "init runs nothing before it is confined");
     if (frame->type == FRAME_START)
         return start(init, frame->id, &frame->payload, error);
-    if (frame->type == FRAME_PULSE) {
-        CHECK(reader_finish(&frame->payload), error, "init cannot read a pulse");
-        take_pulse(init);
+    if (frame->type == FRAME_HEARTBEAT) {
+        CHECK(reader_finish(&frame->payload), error, "init cannot read a heartbeat");
+        take_heartbeat(init);
         return 0;
     }
 
@@ -380,8 +381,8 @@ static int run(int in, int out, bool passes_fds, const struct confined *confined
     struct link_options options = {in, out, passes_fds, .is_init = true, .handle = handle, .owner = &init};
     options.takes_key = init.is_traced ? takes_key : NULL;
     options.before_data = tell_modes;
-    init.glance = (struct watch){.ready = tell_modes, .owner = &init};
-    int result = watch_children(&init) ?: loop_add(&init.loop, &init.glance) ?: link_new(&init.loop, &options, &init.link);
+    init.modes_poll = (struct watch){.ready = tell_modes, .owner = &init};
+    int result = watch_children(&init) ?: loop_add(&init.loop, &init.modes_poll) ?: link_new(&init.loop, &options, &init.link);
     struct error error;
     if (!result && confined && (result = announce(&init, confined, &error)) < 0)
         link_send_failure(init.link, 0, error.text);

@@ -64,18 +64,21 @@ struct round {
     size_t found, alive;
 };
 
-/* gVisor gives every process the same start time. */
+/* Start times have a resolution of 10 ms. */
 static bool is_younger(const struct process *process, const struct process *other) {
     return process->started == other->started ? process->pid > other->pid : process->started > other->started;
 }
 
-/* An orphan without a mark is taken for the command's if it is younger than that. */
-static int kill_round(uint32_t id, pid_t first, struct round *round) {
+/* An orphan without a mark is taken for the command's if it is younger than `leader`, its first
+ * process. That is filled in by the first round, since gVisor forgets the start time of a zombie. */
+static int kill_round(uint32_t id, struct process *leader, struct round *round) {
     AUTO(processes_free) struct processes processes = {0};
-    TRY(list_with_commands(&processes, id, first));
-    const struct process *leader = find_process(&processes, first);
+    TRY(list_with_commands(&processes, id, leader->pid));
+    const struct process *found = find_process(&processes, leader->pid);
+    if (found && !leader->started)
+        *leader = *found;
     FOR_EACH(process, &processes) {
-        if (!process->command && leader && process->group && is_younger(process, leader))
+        if (!process->command && leader->started && process->group && is_younger(process, leader))
             process->command = id;
         round->found += process->command == id;
         round->alive += process->command == id && process->state != GONE;
@@ -93,10 +96,11 @@ static int kill_round(uint32_t id, pid_t first, struct round *round) {
 /* Init reaps nothing meanwhile. So a process that forks and exits between two rounds leaves a zombie, and
  * the count shows it. */
 void lineage_kill(uint32_t id, pid_t first) {
+    struct process leader = {first};
     int64_t deadline = clock_now() + KILL_PATIENCE;
     for (size_t before = SIZE_MAX;;) {
         struct round round = {0};
-        int result = kill_round(id, first, &round);
+        int result = kill_round(id, &leader, &round);
         bool is_growing = result < 0 || round.found > before;
         if (!is_growing && !round.alive && before != SIZE_MAX)
             return;

@@ -9,7 +9,7 @@
 #include "base/sighting.h"
 
 #define PROTOCOL_VERSION 1
-#define PULSE_PERIOD (500 * MILLISECOND)
+#define HEARTBEAT_PERIOD (500 * MILLISECOND)
 
 enum frame_type {
     /* Supervisor to init. */
@@ -18,7 +18,7 @@ enum frame_type {
     FRAME_SIGNAL,     /* u32 signal, for the exec's process group */
     FRAME_RESIZE,     /* struct window */
     FRAME_SIGNAL_ALL, /* u32 signal, for every process but init */
-    FRAME_PULSE,      /* nothing; the supervisor is still watching */
+    FRAME_HEARTBEAT,  /* nothing; the supervisor is still watching */
     FRAME_FREEZE,     /* nothing; stop every process, write out what they wrote, and answer under this id */
     FRAME_THAW,       /* nothing; continue those that FRAME_FREEZE stopped */
     FRAME_KILL,       /* nothing; kill every process that stems from the exec */
@@ -55,7 +55,7 @@ enum {
     START_RAW_OUTPUT = 4,       /* a terminal outside processes the pty's output, and edits its input */
     START_BACKSPACE = 8,        /* Ctrl-H erases, in place of DEL */
     START_NO_FLOW_CONTROL = 16, /* Ctrl-S and Ctrl-Q are ordinary keys */
-    START_WATCHED = 32,         /* from now on, the sandbox is stopped whenever the pulses cease */
+    START_WATCHED = 32,         /* from now on, the sandbox is stopped whenever the heartbeats cease */
 };
 
 struct start {

@@ -13,10 +13,10 @@ void sandbox_poll(struct sandbox *sandbox) {
 }
 
 bool sandbox_await(struct sandbox *sandbox, int fd) {
-    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, PULSE_PERIOD / MILLISECOND) > 0)
+    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, HEARTBEAT_PERIOD / MILLISECOND) > 0)
         return true;
-    if (sandbox->link && sandbox->pulse.deadline)
-        link_send(sandbox->link, FRAME_PULSE, 0, NULL, NULL);
+    if (sandbox->link && sandbox->heartbeat.deadline)
+        link_send(sandbox->link, FRAME_HEARTBEAT, 0, NULL, NULL);
     /* A stopped process can wake itself with a timer. */
     sandbox_poll(sandbox);
     return false;

@@ -9,7 +9,8 @@
 int sandbox_freeze(struct sandbox *sandbox, struct error *error);
 /* What was stopped before stays so. Accepts a sandbox that is not frozen. */
 void sandbox_thaw(struct sandbox *sandbox);
-/* Waits for input, or for a pulse's period, and tells init that we are still here. True if there is input. */
+/* Waits for input, or for a heartbeat's period, and tells init that we are still here. True if there is
+ * input. */
 bool sandbox_await(struct sandbox *sandbox, int fd);
 /* Takes in what init has said, and checks the memory and pids limits, without turning the loop. */
 void sandbox_poll(struct sandbox *sandbox);

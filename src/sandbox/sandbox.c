@@ -54,10 +54,10 @@ static void deadline_passed(void *owner) {
         sandbox_time_out(sandbox, NULL, sandbox->limits.timeout);
 }
 
-static void send_pulse(void *owner) {
+static void send_heartbeat(void *owner) {
     struct sandbox *sandbox = owner;
-    if (sandbox->link && link_send(sandbox->link, FRAME_PULSE, 0, NULL, NULL) == 0)
-        sandbox->pulse.deadline = clock_now() + PULSE_PERIOD;
+    if (sandbox->link && link_send(sandbox->link, FRAME_HEARTBEAT, 0, NULL, NULL) == 0)
+        sandbox->heartbeat.deadline = clock_now() + HEARTBEAT_PERIOD;
 }
 
 void sandbox_exceed(struct sandbox *sandbox, enum resource resource) {
@@ -206,11 +206,11 @@ int sandbox_open(struct sandbox *sandbox, const struct sandbox_inputs *inputs, s
     *sandbox = (struct sandbox){
         .in = *inputs,
         .deadline = {.ready = deadline_passed, .owner = sandbox},
-        .pulse = {.ready = send_pulse, .owner = sandbox},
+        .heartbeat = {.ready = send_heartbeat, .owner = sandbox},
         .launched = clock_read(CLOCK_REALTIME),
         .git_index = -1,
     };
-    CHECK(loop_add(inputs->loop, &sandbox->deadline) ?: loop_add(inputs->loop, &sandbox->pulse), error,
+    CHECK(loop_add(inputs->loop, &sandbox->deadline) ?: loop_add(inputs->loop, &sandbox->heartbeat), error,
           "cannot set the sandbox's timers");
     return setup_build(sandbox, &callbacks, error);
 }
@@ -228,7 +228,7 @@ int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *erro
         roots_tidy(&sandbox->roots, sandbox->in.group);
     exec->next = sandbox->execs;
     sandbox->execs = exec;
-    sandbox->pulse.deadline = sandbox->pulse.deadline ?: clock_now() + PULSE_PERIOD;
+    sandbox->heartbeat.deadline = sandbox->heartbeat.deadline ?: clock_now() + HEARTBEAT_PERIOD;
     if (sandbox->watchdog)
         watchdog_set_idle(sandbox->watchdog, false);
     if (sandbox->limits.timeout && !sandbox->deadline.deadline && !sandbox->in.is_open)
@@ -314,7 +314,7 @@ void sandbox_close(struct sandbox *sandbox) {
         return;
     setup_destroy(sandbox);
     loop_remove(sandbox->in.loop, &sandbox->deadline);
-    loop_remove(sandbox->in.loop, &sandbox->pulse);
+    loop_remove(sandbox->in.loop, &sandbox->heartbeat);
     events_free(&sandbox->events);
     sandbox->in.loop = NULL;
 }

@@ -52,7 +52,7 @@ struct sandbox {
     struct link *link;
     struct watchdog *watchdog;
     struct watch deadline; /* the time-out, and after a fault the wait for init's last word */
-    struct watch pulse;
+    struct watch heartbeat;
     struct strings environment;
     struct strings frozen;   /* in direct mode: the held paths that were there at the start */
     struct buffer sightings; /* encoded, in the order in which init sent them */

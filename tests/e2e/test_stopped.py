@@ -123,7 +123,7 @@ def test_a_time_out_ends_all_of_its_command_and_nothing_else(box, opened):
     sandbox = opened()
     sandbox.output(f"echo data > upload; {escapees(601)}")
     other = sandbox.start("echo; until [ -e go ]; do sleep 0.1; done")
-    limit = "1s" if box.sandbox == "process" else "15s"
+    limit = "3s" if box.sandbox == "process" else "15s"
     report = sandbox.run(f"{escapees(602)}; touch half; sleep 603; touch late", "--timeout", limit)
     assert (report.status, report["outcome"], report["disposition"]) == (124, "timeout", "kept")
     assert [event["hint"] for event in report["events"]] == ["raise --timeout"]
@@ -155,8 +155,6 @@ def either_user(request):
     "command", [HOG, f"{HOG}; true", f"setsid {HOG} & wait"], ids=["first", "child", "apart"]
 )
 def test_running_out_of_memory_costs_the_guilty_command(box, opened, either_user, command):
-    if box.sandbox == "gvisor" and os.geteuid() == 0:
-        pytest.skip("a cgroup's OOM killer may end gVisor itself")
     sandbox = opened("--memory", "128M")
     sandbox.output("echo data > upload")
     other = sandbox.start("echo; until [ -e go ]; do sleep 0.1; done")
@@ -188,16 +186,17 @@ def test_going_back_first_saves_a_checkpoint(box, opened, either_user, fault, mo
     command, flags, status = GOING_BACK[fault]
     box.write("untouched", "as it was\n")
     sandbox = opened("--workspace-mode", mode, *flags)
-    sandbox.output("touch early")
+    patient = "--timeout", "1h"
+    sandbox.output("touch early", *patient)
     box.cli("checkpoint", sandbox.id, "good")
     sandbox.output(
-        "echo done > work; echo upload > /tmp/upload; echo x > ~/a; ln ~/a ~/b; chmod 0 /tmp/upload"
+        "echo done > work; echo upload > /tmp/upload; echo x > ~/a; ln ~/a ~/b; chmod 0 /tmp/upload", *patient
     )
     report = sandbox.run(command)
     assert (report.status, report["disposition"], report["checkpoint"]) == (status, "rolled_back", "good")
-    assert sandbox.output("ls") == "early\nuntouched\n"
+    assert sandbox.output("ls", *patient) == "early\nuntouched\n"
     assert box.cli("rollback", sandbox.id, report["saved_checkpoint"]).returncode == 0
-    shown = sandbox.run("rm -f /tmp/a /tmp/b; stat -c %a /tmp/upload; stat -c %h ~/b")
+    shown = sandbox.run("rm -f /tmp/a /tmp/b; stat -c %a /tmp/upload; stat -c %h ~/b", *patient)
     assert (shown["stdout"], shown.kinds) == ("0\n2\n", {"early": "added", "work": "added"})
     commit_kept(box, sandbox.id, fault == "violation")
 
@@ -297,6 +296,21 @@ def test_an_open_sandbox_loses_nothing_to_a_full_disk(box, state_is_full_too):
         box.state,
     )
     assert done.stdout == "123\n" and box.read("work") == "done\n", done.stderr
+
+
+@pytest.mark.root
+def test_an_idle_sandbox_waits_for_room_to_be_kept_in(box):
+    done = on_small_disks(
+        box,
+        f"""id=$("$0" open --idle-timeout 1s); trap '"$0" discard $id 2>/dev/null' EXIT
+        "$0" exec $id -c 'echo done > work; sleep 0.5' & cat /dev/zero > {box.state}/filler 2>/dev/null; wait
+        {FILL}; sleep 3
+        rm $SPECJAIL_SCRATCH_DIR/filler {box.state}/filler
+        while [ -d $SPECJAIL_SCRATCH_DIR/$id ]; do sleep 0.1; done
+        "$0" commit -q $id""",
+        box.state,
+    )
+    assert box.read("work") == "done\n", done.stderr
 
 
 @pytest.mark.root

@@ -10,7 +10,7 @@
 #include "jail/landlock.h"
 
 /* Periods are counted, and not time, so that a host that was frozen as a whole misses only one. */
-#define MAX_MISSED_PULSES 6
+#define MAX_MISSED_HEARTBEATS 6
 #define MAX_SILENT_PERIODS 60
 
 struct backend_init {
@@ -21,8 +21,8 @@ struct backend_init {
     struct machine machine;
     struct services services;
     struct watch console, clock;
-    unsigned missed_pulses, silent_periods;
-    bool is_watched;   /* pulses are due */
+    unsigned missed_heartbeats, silent_periods;
+    bool is_watched;   /* heartbeats are due */
     bool is_held;      /* the supervisor has stopped the sandbox */
     bool is_frozen;    /* the monitor is stopped */
     bool monitor_left; /* its console has ended */
@@ -30,7 +30,7 @@ struct backend_init {
 
 /* Stopping the monitor needs no help from the guest, and saves the time that an idle one costs. */
 static void freeze_or_thaw(struct backend_init *self) {
-    bool freezes = self->is_held || self->missed_pulses == MAX_MISSED_PULSES;
+    bool freezes = self->is_held || self->missed_heartbeats == MAX_MISSED_HEARTBEATS;
     if (freezes != self->is_frozen)
         kill(self->machine.pid, freezes ? SIGSTOP : SIGCONT);
     self->is_frozen = freezes;
@@ -44,9 +44,9 @@ static void ping(struct backend_init *self) {
 
 static void tick(void *owner) {
     struct backend_init *self = owner;
-    self->clock.deadline = clock_now() + PULSE_PERIOD;
+    self->clock.deadline = clock_now() + HEARTBEAT_PERIOD;
     if (self->is_watched)
-        self->missed_pulses = MIN(self->missed_pulses + 1, MAX_MISSED_PULSES);
+        self->missed_heartbeats = MIN(self->missed_heartbeats + 1, MAX_MISSED_HEARTBEATS);
     freeze_or_thaw(self);
     if (self->is_frozen)
         return;
@@ -123,7 +123,7 @@ static int set_up(struct backend_init *self, struct confinement confinement, str
     return 0;
 }
 
-/* Pulses end here. In the guest they would be late whenever the machine is slow. */
+/* Heartbeats end here. In the guest they would be late whenever the machine is slow. */
 static int start(struct backend_init *self, struct frame *frame) {
     AUTO(start_free) struct start request = {0};
     AUTO(buffer_free) struct buffer changed = {0};
@@ -149,9 +149,9 @@ static int from_supervisor(void *owner, struct frame *frame) {
         return start(self, frame);
     if (frame->type == FRAME_SIGNAL_ALL)
         return signal_all(self, (int)read_u32(&frame->payload));
-    if (frame->type != FRAME_PULSE)
+    if (frame->type != FRAME_HEARTBEAT)
         return 0;
-    self->missed_pulses = 0;
+    self->missed_heartbeats = 0;
     freeze_or_thaw(self);
     return BRIDGE_TAKEN;
 }
@@ -173,7 +173,7 @@ static int begin(struct backend_init *self, struct error *error) {
     int stream = fd_take(&machine->stream);
     CHECK(bridge_connect(&self->bridge, &self->loop, stream, stream), error, "cannot talk to the guest");
     self->console = (struct watch){machine->console, POLLIN, .ready = read_console, .owner = self};
-    self->clock = (struct watch){.deadline = clock_now() + PULSE_PERIOD, .ready = tick, .owner = self};
+    self->clock = (struct watch){.deadline = clock_now() + HEARTBEAT_PERIOD, .ready = tick, .owner = self};
     CHECK(loop_add(&self->loop, &self->console) ?: loop_add(&self->loop, &self->clock), error,
           "cannot watch the guest");
     return set_up(self, self->jailed->plan.confinement, error);
@@ -189,7 +189,7 @@ static int check(struct backend_init *self, struct error *error) {
         error_set(error, 0, "the virtual machine has ended");
     else if (self->silent_periods > MAX_SILENT_PERIODS)
         error_set(error, 0, "the guest has not answered for %d s",
-                  (int)(MAX_SILENT_PERIODS * PULSE_PERIOD / SECOND));
+                  (int)(MAX_SILENT_PERIODS * HEARTBEAT_PERIOD / SECOND));
     else
         return 0;
     machine_explain(&self->machine, error);
