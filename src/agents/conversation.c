@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "policy/resolve.h"
 
-/* People think for longer between two prompts than a group lasts by default. */
+/* A user may pause between two prompts for longer than a group's default idle time. */
 #define CONVERSATION_IDLE (3600 * SECOND)
 /* The kernel takes no longer argument than 128 KiB. */
 #define MAX_ARGUMENT (120 * KIB)
@@ -102,8 +102,8 @@ static bool is_open(const struct policy *policy, const char *key) {
 int conversation_adapt(const struct wrapped *call, struct policy *policy, struct error *error) {
     if (is_open(policy, "changes.commit") && !policy->keep && !policy->discard)
         policy->commit = COMMIT_ALWAYS;
-    /* A mode that the policy names may be a workspace's tightening, and a discard is not to be written
-     * through. */
+    /* Direct mode is not chosen if the policy names a mode, which a workspace may have tightened, or discards
+     * the changes. */
     if (call->kind == CALL_BACKGROUND && policy->background_mode == BACKGROUND_DIRECT && policy->commit &&
         is_open(policy, "workspace.mode"))
         policy->workspace_mode = WORKSPACE_DIRECT;
@@ -182,7 +182,7 @@ bool conversation_follow(const struct run *run, const struct wrapped *call, cons
     if (fd < 0 || read_all(fd, &last, PATH_MAX) < 0 || !last.size)
         return true;
     buffer_truncate(&last, last.size - 1);
-    /* A parallel call may have moved on meanwhile, and one that stayed has nothing to say. */
+    /* A call that did not change its directory records nothing, or it would undo a parallel call's `cd`. */
     if (streq(last.data, start))
         return true;
     bool is_valid = is_root_directory(&run->layout, last.data);

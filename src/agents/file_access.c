@@ -127,7 +127,7 @@ static int refuse_masked(struct file_access *access, const char *path) {
     return refuse_with_flag(access, path, "is masked", "unmask", path);
 }
 
-/* Root's commands run as a stranger, and the client as root. */
+/* Under root, commands run with an unmapped uid, but the client's file tools run as root. */
 static bool is_for_root_only(const struct file_access *access, const char *path) {
     const struct view_entry *cover = view_cover(&access->view, path);
     struct stat status;

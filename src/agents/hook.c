@@ -32,7 +32,7 @@ static int reply(const struct hook *hook, const struct answer *answer, struct bu
     return 0;
 }
 
-/* What the model can rewrite must not decide what it may do. */
+/* A --policy file inside the workspace is refused, since the model could rewrite it. */
 static int check_policy_files(const struct hook *hook, struct error *error) {
     FOR_EACH(file, &hook->policy->sources.files) {
         AUTO(resolved_free) struct resolved place = {0};
@@ -168,7 +168,7 @@ static int settle(const struct shell_call *shell, struct buffer *out, struct err
 }
 
 static enum call_kind kind_of(const struct hook *hook) {
-    /* A subagent's calls carry its parent's session, and must not move its parent. */
+    /* A subagent's calls carry its parent's session id. Its `cd` must not change the parent's directory. */
     bool follows = hook->client->keeps_directory && !*json_get_text(hook->call->document, "agent_id");
     return hook->call->in_background ? CALL_BACKGROUND : follows ? CALL_FOLLOWING : CALL_PLAIN;
 }

@@ -101,7 +101,7 @@ int install_add(const struct agent *client, struct jsonc *document, json_t *grou
                      : nest.values[LEVEL_SECTION] ? LEVEL_SECTION
                                                   : LEVEL_ROOT;
     *footprint = (struct footprint){.containers = had_root ? level : LEVELS};
-    /* Last: Codex keeps its trust by position. */
+    /* It is appended, since Codex records its trust in each hook by that hook's index. */
     TRY(jsonc_append(document, nest.spans[level], keys[level], values[level], &footprint->unfolded, error));
     return sweep.found;
 }

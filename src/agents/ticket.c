@@ -10,7 +10,8 @@ static void put_policy(struct buffer *out, const struct policy_sources *sources)
         buffer_put_u64(out, (*file)->bytes.size);
         buffer_add(out, buffer_text(&(*file)->bytes), (*file)->bytes.size);
     }
-    /* The workspace is among the roots, and its flag moves on the way to the run. */
+    /* --workspace is left out: the roots hold its path already, and the hook and the run give the flag in
+     * different places. */
     FOR_EACH(statement, &sources->statements) {
         if (statement->file || streq(statement->setting->key, "workspace.path"))
             continue;

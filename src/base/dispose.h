@@ -16,12 +16,12 @@ int lock_directory(int parent, const char *name);
  * `lock` and ends by itself. If that does not finish, the directory is left unlocked for a later call. */
 void dispose(int parent, const char *name, int lock);
 
-/* Unmounting an overlay takes as long as it has files cached, and falls to whoever lets go of it last. This
- * descriptor keeps the one at `path` in a jail, so that the end of `init` does not have to wait for that. It
+/* The last reference to an overlay unmounts it, which blocks while the kernel frees each cached inode. This
+ * descriptor holds the overlay at `path` in a jail, so that the exit of `init` does not block on that. It
  * needs a child of init to be running, since init itself cannot be inspected. */
 int dispose_hold_mounts(pid_t init, const char *path);
 /* Closes `*mounts`. If the tree `layers` is large, they are unmounted only once this process has ended, by
- * another that then ends by itself. */
+ * the `unmount` helper, which holds the last reference. */
 void dispose_mounts(int *mounts, int layers);
 
 /* Gives the name TRASH_SUFFIX first, so that the directory goes as a whole even in a crash. */

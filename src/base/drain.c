@@ -2,7 +2,8 @@
 
 #include "base/fd.h"
 
-/* Between two reads. The reader's time counts against no limit of the writer's. */
+/* The pause between two reads. The supervisor's processor time does not count against the sandbox's limits.
+ */
 #define PAUSE (2 * MILLISECOND)
 
 struct drain {

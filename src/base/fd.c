@@ -278,7 +278,8 @@ int same_contents(int a, int b) {
     TRY(sys(fstat(b, &right)));
     if (left.st_size != right.st_size)
         return 0;
-    /* Holes are skipped, or a terabyte of nothing would take an hour. */
+    /* Holes are skipped with SEEK_DATA: a command can make a sparse file of any size, and reading it would
+     * take hours. */
     int same = same_where_data(a, b);
     if (same <= 0 || !left.st_size || lseek(a, 0, SEEK_HOLE) >= left.st_size)
         return same;

@@ -9,7 +9,7 @@ int loop_add(struct loop *loop, struct watch *watch) {
 }
 
 void loop_remove(struct loop *loop, struct watch *watch) {
-    /* Only blanked, since a step may be going through the list. */
+    /* The slot is set to NULL and not removed, since loop_step() may be iterating over the list. */
     FOR_EACH(slot, loop)
         if (*slot == watch)
             *slot = NULL;

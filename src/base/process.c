@@ -24,7 +24,8 @@ pid_t process_clone(int flags) {
 }
 
 pid_t helper_fork(const int *keep, size_t count) {
-    /* This closes nothing. The child would have nobody to tell that the call is missing. */
+    /* This closes nothing. It finds out whether close_range() exists while a failure can still be returned.
+     */
     TRY(sys(close_range(INT_MAX, INT_MAX, 0)));
     pid_t parent = getpid(), pid = sys(fork());
     if (pid)

@@ -1,12 +1,13 @@
-/* Helper processes, and the user namespaces that let an ordinary user act on all of its own files. */
+/* Child processes, and the user namespaces that let an ordinary user act on all of its own files. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/macros.h"
 
-/* Forks a helper that dies with its parent and holds only the listed descriptors; its standard streams are
- * /dev/null. Returns 0 in the helper. */
+/* Forks a child that dies with its parent and holds only the listed descriptors; its standard streams are
+ * /dev/null. Returns 0 in the child. It has all of the caller's memory, so this is only for where
+ * base/helper.h cannot execute specjail, as inside a jail or a guest. */
 pid_t helper_fork(const int *keep, size_t count);
 
 /* As fork(), with these CLONE_ flags. The C library is not told of the child. */
@@ -41,8 +42,8 @@ int userns_map_self(uid_t uid, gid_t gid);
  * user could with chmod, but without changing them. Returns true if that is new, so a retry may succeed. */
 bool override_own_modes(void);
 
-/* From now on that fails in this process, although not in its children. It would cost a supervisor the sight
- * of its running sandbox, and of who its clients are. */
+/* From now on that fails in this process, although not in its children. From a new user namespace, a
+ * supervisor could neither read its sandbox's /proc/PID nor get its clients' real ids from SO_PEERCRED. */
 void keep_user_namespace(void);
 
 /* Runs `call`, which gives a negative errno, again if the modes of the user's own files may be what stopped

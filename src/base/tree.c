@@ -94,7 +94,7 @@ int tree_remove(int directory, const char *name) {
     return tree_remove_small(directory, name, SIZE_MAX);
 }
 
-/* A directory with two links has no other below it, so its names need not be looked at one by one. */
+/* A directory whose st_nlink is 2 has no subdirectory, so its entries need no stat(). */
 static int count_name(void *context, int directory, const char *name) {
     AUTO(strings_free) struct strings leaves = {0};
     AUTO_CLOSE int fd = open_beneath(directory, name, O_PATH | O_DIRECTORY);

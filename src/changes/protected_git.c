@@ -328,7 +328,8 @@ static bool is_git_directory(const struct future *future, uint32_t index, child_
             (has_head || find(future, index, "worktrees")));
 }
 
-/* Settings, hooks or links that an earlier commit planted, while they meant nothing, would come to life. */
+/* A directory that becomes a git directory makes git use the config, hooks and links that are in it already,
+ * which an earlier commit could add without being held. */
 static bool wakes_planted_files(const struct future *future, uint32_t index) {
     return !is_git_directory(future, index, present_child) && present_has_children(future, index);
 }

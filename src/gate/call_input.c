@@ -155,7 +155,7 @@ static const struct rego_value *describe_files(struct rego_arena *arena, const s
     return object;
 }
 
-/* Without one of the first three, no command runs at all. */
+/* The first three are always true: without one of them specjail refuses to run the command. */
 static const struct rego_value *describe_layers(struct rego_arena *arena, const struct call *call) {
     struct rego_value *object = rego_object(arena);
     rego_put(arena, object, "namespaces", rego_boolean(arena, true));

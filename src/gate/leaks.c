@@ -7,7 +7,7 @@
 
 #define TIMEOUT (300 * SECOND)
 #define BINARY_PROBE 8000 /* git's own */
-/* So few are read sooner than libgit2 is loaded to tell which of them are ignored. */
+/* Up to this many, searching them all is faster than loading libgit2 to skip the ignored ones. */
 #define FEW_FILES 200
 /* Each is looked for in the old version, which a file full of them could make slow. */
 #define MAX_COMPARED 1000

@@ -64,7 +64,8 @@ static const char *skip_breaks(const char *at, const char *end) {
     return at;
 }
 
-/* Programs that read keys hold the opening line too, so it takes a body. Returns the key's end, or NULL. */
+/* Source code that parses keys has the BEGIN line too, so a match also needs base64 after it. Returns the
+ * key's end, or NULL. */
 static const char *end_of_key(const char *at, const char *end) {
     const char *label_end = at + run_of(at, end, UPPER " ");
     const char *after = skip(label_end, end, "-----");
@@ -90,7 +91,7 @@ static const char *end_of_secret(const struct format *format, const char *at, co
                                                                                               : at + size;
 }
 
-/* In the midst of a word or of base64, such a prefix is chance. */
+/* A prefix inside a longer word or base64 text is a coincidence, not a token. */
 static bool starts_word(const char *data, const char *at) {
     return at == data || !is_one_of(at[-1], ALNUM "+") || (at - data >= 2 && at[-2] == '\\');
 }

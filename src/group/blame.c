@@ -18,13 +18,13 @@ static void spell_local(struct buffer *out, struct endpoint endpoint, bool as_v6
     buffer_addf(out, ":%04X", endpoint.port);
 }
 
-static void find_sockets(int proc, const struct asker *asker, bool as_v6, struct strings *sockets) {
+static void find_sockets(int proc, const struct client_socket *client, bool as_v6, struct strings *sockets) {
     AUTO(buffer_free) struct buffer table = {0};
     AUTO(buffer_free) struct buffer local = {0};
     char path[32], port[8];
-    snprintf(path, sizeof path, "1/net/%s%s", asker->is_tcp ? "tcp" : "udp", as_v6 ? "6" : "");
-    snprintf(port, sizeof port, ":%04X", asker->to_port);
-    spell_local(&local, asker->from, as_v6);
+    snprintf(path, sizeof path, "1/net/%s%s", client->is_tcp ? "tcp" : "udp", as_v6 ? "6" : "");
+    snprintf(port, sizeof port, ":%04X", client->to_port);
+    spell_local(&local, client->from, as_v6);
     char *rest = read_file(proc, path, &table, MAX_TABLE) < 0 ? NULL : table.data;
     for (char *line; (line = strsep(&rest, "\n"));) {
         char *columns[INODE_COLUMN + 1] = {0}, *state;
@@ -49,15 +49,15 @@ static bool process_holds(int proc, const char *pid, const struct strings *socke
     return false;
 }
 
-bool blame_holds(int proc, const struct asker *asker) {
+bool blame_holds(int proc, const struct client_socket *client) {
     AUTO(strings_free) struct strings sockets = {0};
     AUTO(strings_free) struct strings pids = {0};
-    if (proc < 0 || !asker->from.port)
+    if (proc < 0 || !client->from.port)
         return false;
-    if (address_is_v4(asker->from.address))
-        find_sockets(proc, asker, false, &sockets);
+    if (address_is_v4(client->from.address))
+        find_sockets(proc, client, false, &sockets);
     if (!sockets.count)
-        find_sockets(proc, asker, true, &sockets);
+        find_sockets(proc, client, true, &sockets);
     if (sockets.count)
         directory_list(proc, &pids);
     FOR_EACH(pid, &pids)

@@ -4,4 +4,4 @@
 #include "net/monitor.h"
 
 /* Whether a process of the jail whose /proc that is holds the socket that asks. */
-bool blame_holds(int proc, const struct asker *asker);
+bool blame_holds(int proc, const struct client_socket *client);

@@ -25,7 +25,7 @@ struct group_member {
     } outbox; /* payloads, each with its type in front */
     uint64_t untold;
     struct {
-        struct tally *items; /* without their texts */
+        struct traffic_row *items; /* without their texts */
         size_t count;
     } before;
     enum {
@@ -101,7 +101,7 @@ static size_t blame(struct group_members *members) {
     for (struct group_member *member = members->first; member; member = member->next)
         blamed += member->is_blamed =
             member->phase < MEMBER_SETTLED &&
-            (running == 1 || blame_holds(member->proc, &members->network->monitor.asker));
+            (running == 1 || blame_holds(member->proc, &members->network->monitor.client));
     return blamed;
 }
 
@@ -133,8 +133,9 @@ static void post_last_words(struct group_member *member) {
     if (member->untold)
         post_event(member, true, detail, "they came too fast to be listed");
     for (size_t i = 0; i < traffic->count; i++) {
-        struct tally now = traffic->items[i];
-        struct tally then = i < member->before.count ? member->before.items[i] : (struct tally){0};
+        struct traffic_row now = traffic->items[i];
+        struct traffic_row then =
+            i < member->before.count ? member->before.items[i] : (struct traffic_row){0};
         struct buffer packet = {0};
         if (now.connections == then.connections)
             continue;
@@ -228,10 +229,10 @@ static void member_free(struct group_member *member) {
 
 static int note_traffic(struct group_member *member) {
     FOR_EACH(row, &member->members->network->monitor.traffic) {
-        struct tally *copy = LIST_ADD(&member->before);
+        struct traffic_row *copy = LIST_ADD(&member->before);
         if (!copy)
             return -ENOMEM;
-        *copy = (struct tally){NULL, NULL, row->connections, row->sent, row->received};
+        *copy = (struct traffic_row){NULL, NULL, row->connections, row->sent, row->received};
     }
     return 0;
 }

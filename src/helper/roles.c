@@ -22,7 +22,7 @@
 #include "init/init.h"
 #include "jail/jail.h"
 #include "limits/watchdog.h"
-#include "net/bpf/caller.h"
+#include "net/bpf/dial_helper.h"
 #include "net/gateway.h"
 #include "net/publish.h"
 #include "ops/doctor.h"
@@ -67,7 +67,7 @@ static const struct role {
     {"mntns", group_mounts_main, UNCONFINED},
     {"borrow", group_borrow_main, UNCONFINED},
 
-    {"dial", caller_main, UNCONFINED},
+    {"dial", dial_helper_main, UNCONFINED},
     {"publish", publish_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},
     {"reaper", reaper_main, UNCONFINED, .is_daemon = true},

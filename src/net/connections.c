@@ -63,7 +63,7 @@ static void end(struct connections *all, struct connection *connection, bool is_
     connection->stage = STAGE_FREE;
 }
 
-/* Edge-triggered. Doing it again reports the socket once more if it is still ready. */
+/* epoll is edge-triggered here. EPOLL_CTL_MOD reports a socket again if it is still ready. */
 static int watch(struct connections *all, struct connection *connection, int operation, int fd) {
     struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.u32 = id_of(all, connection)}};
     return sys(epoll_ctl(all->ready.fd, operation, fd, &event));
@@ -98,7 +98,7 @@ static void ask(struct connections *all, struct connection *connection, enum net
     all->queued++;
 }
 
-/* Going on from the one that was answered takes them in turns. */
+/* The search starts after the connection that was just answered, so none starves. */
 static void ask_next(struct connections *all, size_t after) {
     while (all->queued && all->asked < GATEWAY_MAX_ASKED) {
         struct connection *next = &all->items[++after % all->count];
@@ -116,8 +116,8 @@ static void ask_about_hello(struct connections *all, struct connection *connecti
     ask(all, connection, NET_ASK_HELLO);
 }
 
-/* The hello is copied, and the copy is what goes out. Bytes that are only peeked at may lie in pages that the
- * sender can still change. */
+/* The ClientHello is read into our memory, and that copy is sent. After vmsplice(), bytes seen with MSG_PEEK
+ * still lie in the sender's pages, where it could change the SNI before splice() sends them. */
 static void read_hello(struct connections *all, struct connection *connection) {
     struct buffer *head = &connection->out.head;
     for (;;) {
@@ -181,15 +181,16 @@ static struct connection *admit(struct connections *all, int *inside) {
 
 void connections_accept(struct connections *all, int listener) {
     for (int i = 0; i < BATCH; i++) {
-        union socket_address dialled = {0}, asker = {0};
+        union socket_address dialled = {0}, client = {0};
         AUTO(socket_reset)
-        int fd = sys(accept4(listener, &asker.any, &(socklen_t){sizeof asker}, SOCK_NONBLOCK | SOCK_CLOEXEC));
+        int fd =
+            sys(accept4(listener, &client.any, &(socklen_t){sizeof client}, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (fd < 0 || getsockname(fd, &dialled.any, &(socklen_t){sizeof dialled}) < 0)
             return;
         struct connection *connection = admit(all, &fd);
         if (connection) {
             put_endpoint(&connection->question, endpoint_of(&dialled.any));
-            put_endpoint(&connection->question, endpoint_of(&asker.any));
+            put_endpoint(&connection->question, endpoint_of(&client.any));
             ask(all, connection, NET_ASK_CONNECTION);
             continue;
         }

@@ -173,7 +173,8 @@ struct destination destination_on_host(int netlink, struct destination destinati
     return destination;
 }
 
-/* The judgement of the address that is then dialled. Returns whether it is allowed. */
+/* Judges the very address that connect() then gets, so a name cannot be rebound in between. Returns whether
+ * it is allowed. */
 static bool add_if_allowed(struct dial *dial, struct address address) {
     const struct dialler *dialler = dial->dialler;
     struct destination destination = dial->request.destination;

@@ -38,7 +38,7 @@ static bool read_body(struct reader body, struct hostname *name) {
     while (extensions.left && !extensions.failed) {
         uint32_t type = read_big_endian(&extensions, 2);
         struct reader extension = read_vector(&extensions, 2);
-        /* Of two names, the server might heed the one that we did not. */
+        /* A second server name is refused: the server might use another one than we checked. */
         if (type == EXTENSION_SERVER_NAME && (*name->text || !read_server_name(extension, name)))
             return false;
     }

@@ -14,8 +14,8 @@
 enum net_message {
     /* Gateway to supervisor. */
     NET_ASK_NAME =
-        96, /* name or "", u8 whether it is a new lookup, the asker's endpoint; answered by NET_ADDRESS */
-    NET_ASK_CONNECTION, /* endpoint, the asker's; answered by NET_WANT_HELLO, NET_UPSTREAM or NET_REFUSE */
+        96, /* name or "", u8 whether it is a new lookup, the client's endpoint; answered by NET_ADDRESS */
+    NET_ASK_CONNECTION, /* endpoint, the client's; answered by NET_WANT_HELLO, NET_UPSTREAM or NET_REFUSE */
     NET_ASK_HELLO,      /* u8 enum greeting, name; answered by NET_UPSTREAM or NET_REFUSE */
     NET_CLOSED,         /* u64 bytes sent, u64 received; for each connection that was not refused */
     NET_ATTEMPT,        /* u8 enum net_attempt, endpoint */

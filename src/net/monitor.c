@@ -12,18 +12,18 @@
 #include "net/stand_ins.h"
 
 /* One connection. */
-struct passage {
+struct connection_state {
     enum {
-        PASSAGE_NONE,
-        PASSAGE_AWAITS_HELLO,
-        PASSAGE_DIALLING,
-        PASSAGE_OPEN
+        CONNECTION_NONE,
+        CONNECTION_AWAITS_HELLO,
+        CONNECTION_DIALLING,
+        CONNECTION_OPEN
     } phase;
     struct net_monitor *monitor;
     struct destination destination;
-    struct asker asker;
+    struct client_socket client;
     struct dial *dial;
-    int tally;
+    int row;
 };
 
 static void report(struct net_monitor *monitor, bool is_refusal, const struct destination *destination,
@@ -70,11 +70,11 @@ static bool find_address(struct net_monitor *monitor, const char *name, bool is_
 }
 
 /* A question may leave it out. */
-static struct asker read_asker(struct reader *payload, uint16_t to_port, bool is_tcp) {
-    struct asker asker = {.to_port = to_port, .is_tcp = is_tcp};
+static struct client_socket read_client(struct reader *payload, uint16_t to_port, bool is_tcp) {
+    struct client_socket client = {.to_port = to_port, .is_tcp = is_tcp};
     if (payload->left)
-        asker.from = read_endpoint(payload);
-    return asker;
+        client.from = read_endpoint(payload);
+    return client;
 }
 
 static int answer_name(struct net_monitor *monitor, struct frame *frame) {
@@ -82,7 +82,7 @@ static int answer_name(struct net_monitor *monitor, struct frame *frame) {
     struct hostname name = read_hostname(&frame->payload);
     bool is_new = read_u8(&frame->payload);
     struct endpoint found = {0};
-    monitor->asker = read_asker(&frame->payload, DNS_PORT, false);
+    monitor->client = read_client(&frame->payload, DNS_PORT, false);
     TRY(reader_finish(&frame->payload));
     if (*name.text && find_address(monitor, name.text, is_new, &found.address))
         put_endpoint(&answer, found);
@@ -118,94 +118,96 @@ void net_monitor_report_attempt(struct net_monitor *monitor, enum net_attempt at
         report_ruling(monitor, &destination, ruling, note);
 }
 
-static int answer(struct passage *passage, enum net_message type) {
-    passage->phase = type == NET_WANT_HELLO ? PASSAGE_AWAITS_HELLO : PASSAGE_NONE;
-    return net_send(passage->monitor->link, type, passage - passage->monitor->passages, NULL);
+static int answer(struct connection_state *connection, enum net_message type) {
+    connection->phase = type == NET_WANT_HELLO ? CONNECTION_AWAITS_HELLO : CONNECTION_NONE;
+    return net_send(connection->monitor->link, type, connection - connection->monitor->connections, NULL);
 }
 
 static void dialled(void *owner, struct dial_result *result) {
-    struct passage *passage = owner;
-    struct net_monitor *monitor = passage->monitor;
+    struct connection_state *connection = owner;
+    struct net_monitor *monitor = connection->monitor;
     const struct destination *reached = &result->destination;
     char note[sizeof result->failure + 32];
-    monitor->asker = passage->asker;
+    monitor->client = connection->client;
     snprintf(note, sizeof note, " is allowed, but failed: %s", result->failure);
     if (result->ruling != RULING_ALLOWED)
         report_ruling(monitor, reached, result->ruling, "");
     else if (result->socket < 0)
-        report(monitor, false, &passage->destination, note, NULL);
-    monitor->asker = (struct asker){0};
-    /* What cannot be accounted for does not pass. */
-    if (result->socket < 0 || (passage->tally = traffic_open(
-                                   &monitor->traffic, format_destination(&passage->destination).text,
+        report(monitor, false, &connection->destination, note, NULL);
+    monitor->client = (struct client_socket){0};
+    /* A connection that cannot be counted in the report is refused. */
+    if (result->socket < 0 || (connection->row = traffic_open(
+                                   &monitor->traffic, format_destination(&connection->destination).text,
                                    result->has_address ? format_address(reached->address).text : "")) < 0) {
-        answer(passage, NET_REFUSE);
+        answer(connection, NET_REFUSE);
         return;
     }
-    passage->phase = PASSAGE_OPEN;
-    net_send_sockets(monitor->link, NET_UPSTREAM, passage - monitor->passages,
+    connection->phase = CONNECTION_OPEN;
+    net_send_sockets(monitor->link, NET_UPSTREAM, connection - monitor->connections,
                      (struct streams){{fd_take(&result->socket)}, 1});
 }
 
-static int dial(struct passage *passage, bool is_host_port) {
-    passage->phase = PASSAGE_DIALLING;
-    dial_start(passage->monitor->dialler,
-               &(struct dial_request){passage->destination, is_host_port, dialled, passage}, &passage->dial);
+static int dial(struct connection_state *connection, bool is_host_port) {
+    connection->phase = CONNECTION_DIALLING;
+    dial_start(connection->monitor->dialler,
+               &(struct dial_request){connection->destination, is_host_port, dialled, connection},
+               &connection->dial);
     return 0;
 }
 
-static int answer_connection(struct passage *passage, struct reader *payload) {
-    struct net_monitor *monitor = passage->monitor;
-    struct destination *destination = &passage->destination;
+static int answer_connection(struct connection_state *connection, struct reader *payload) {
+    struct net_monitor *monitor = connection->monitor;
+    struct destination *destination = &connection->destination;
     *destination = identify(monitor, read_endpoint(payload));
-    monitor->asker = passage->asker = read_asker(payload, destination->port, true);
+    monitor->client = connection->client = read_client(payload, destination->port, true);
     TRY(reader_finish(payload));
     /* It is the sandbox's own loopback, where the command may only be looking for a server of its own. */
     if (listen_sockets_stay_inside(destination->address))
-        return ports_hold(&monitor->policy->host_ports, destination->port) ? dial(passage, true)
-                                                                           : answer(passage, NET_REFUSE);
+        return ports_hold(&monitor->policy->host_ports, destination->port) ? dial(connection, true)
+                                                                           : answer(connection, NET_REFUSE);
     enum ruling ruling = judge(monitor, destination, NULL);
     if (ruling != RULING_ALLOWED)
         report_ruling(monitor, destination, ruling, "");
-    return answer(passage, ruling == RULING_ALLOWED ? NET_WANT_HELLO : NET_REFUSE);
+    return answer(connection, ruling == RULING_ALLOWED ? NET_WANT_HELLO : NET_REFUSE);
 }
 
 /* Reports why not, if it does not pass. */
-static bool hello_passes(struct passage *passage, enum greeting greeting, const char *sni) {
-    const struct destination *destination = &passage->destination;
-    enum ruling ruling = judge(passage->monitor, destination, sni);
+static bool hello_passes(struct connection_state *connection, enum greeting greeting, const char *sni) {
+    const struct destination *destination = &connection->destination;
+    enum ruling ruling = judge(connection->monitor, destination, sni);
     char note[KIB];
     snprintf(note, sizeof note, *sni ? " with SNI %s" : " without SNI", sni);
     if (greeting != GREETING_TLS)
-        report(passage->monitor, true, destination,
+        report(connection->monitor, true, destination,
                greeting == GREETING_LATE ? " with no ClientHello in time" : " without TLS",
                "only TLS passes; no flag allows other protocols");
     else if (destination->name && !streq(sni, destination->name))
-        report(passage->monitor, true, destination, note,
+        report(connection->monitor, true, destination, note,
                "the SNI must be the name that was looked up; no flag allows another");
     else if (ruling != RULING_ALLOWED)
-        report_ruling(passage->monitor, destination, ruling, note);
+        report_ruling(connection->monitor, destination, ruling, note);
     else
         return true;
     return false;
 }
 
-static int answer_hello(struct passage *passage, struct reader *payload) {
+static int answer_hello(struct connection_state *connection, struct reader *payload) {
     enum greeting greeting = read_u8(payload);
     struct hostname sni = read_hostname(payload);
-    passage->monitor->asker = passage->asker;
+    connection->monitor->client = connection->client;
     TRY(reader_finish(payload));
-    return hello_passes(passage, greeting, sni.text) ? dial(passage, false) : answer(passage, NET_REFUSE);
+    return hello_passes(connection, greeting, sni.text) ? dial(connection, false)
+                                                        : answer(connection, NET_REFUSE);
 }
 
-static int take_closing(struct passage *passage, struct reader *payload) {
+static int take_closing(struct connection_state *connection, struct reader *payload) {
     uint64_t sent = read_u64(payload), received = read_u64(payload);
-    if (passage->phase == PASSAGE_OPEN) {
-        passage->monitor->traffic.items[passage->tally].sent += sent;
-        passage->monitor->traffic.items[passage->tally].received += received;
+    if (connection->phase == CONNECTION_OPEN) {
+        connection->monitor->traffic.items[connection->row].sent += sent;
+        connection->monitor->traffic.items[connection->row].received += received;
     }
-    dial_cancel(passage->dial);
-    passage->phase = PASSAGE_NONE;
+    dial_cancel(connection->dial);
+    connection->phase = CONNECTION_NONE;
     return reader_finish(payload);
 }
 
@@ -240,35 +242,35 @@ static int dispatch(struct net_monitor *monitor, struct frame *frame) {
         return take_served(monitor, frame->id, &frame->payload);
     if (frame->id >= GATEWAY_MAX_CONNECTIONS || !monitor->dialler)
         return -EBADMSG;
-    if (!monitor->passages &&
-        !(monitor->passages = calloc(GATEWAY_MAX_CONNECTIONS, sizeof *monitor->passages)))
+    if (!monitor->connections &&
+        !(monitor->connections = calloc(GATEWAY_MAX_CONNECTIONS, sizeof *monitor->connections)))
         return -ENOMEM;
-    struct passage *passage = &monitor->passages[frame->id];
-    passage->monitor = monitor;
-    if (type == NET_ASK_CONNECTION && passage->phase == PASSAGE_NONE)
-        return answer_connection(passage, &frame->payload);
-    if (type == NET_ASK_HELLO && passage->phase == PASSAGE_AWAITS_HELLO)
-        return answer_hello(passage, &frame->payload);
-    return type == NET_CLOSED ? take_closing(passage, &frame->payload) : -EBADMSG;
+    struct connection_state *connection = &monitor->connections[frame->id];
+    connection->monitor = monitor;
+    if (type == NET_ASK_CONNECTION && connection->phase == CONNECTION_NONE)
+        return answer_connection(connection, &frame->payload);
+    if (type == NET_ASK_HELLO && connection->phase == CONNECTION_AWAITS_HELLO)
+        return answer_hello(connection, &frame->payload);
+    return type == NET_CLOSED ? take_closing(connection, &frame->payload) : -EBADMSG;
 }
 
 int net_monitor_handle(struct net_monitor *monitor, struct frame *frame) {
     int result = dispatch(monitor, frame);
-    monitor->asker = (struct asker){0};
+    monitor->client = (struct client_socket){0};
     return result;
 }
 
 bool net_monitor_is_dialling(const struct net_monitor *monitor) {
-    for (size_t id = 0; monitor->passages && id < GATEWAY_MAX_CONNECTIONS; id++)
-        if (monitor->passages[id].phase == PASSAGE_DIALLING)
+    for (size_t id = 0; monitor->connections && id < GATEWAY_MAX_CONNECTIONS; id++)
+        if (monitor->connections[id].phase == CONNECTION_DIALLING)
             return true;
     return false;
 }
 
 void net_monitor_stop(struct net_monitor *monitor) {
-    for (size_t id = 0; monitor->passages && id < GATEWAY_MAX_CONNECTIONS; id++)
-        dial_cancel(monitor->passages[id].dial);
-    free(TAKE(monitor->passages));
+    for (size_t id = 0; monitor->connections && id < GATEWAY_MAX_CONNECTIONS; id++)
+        dial_cancel(monitor->connections[id].dial);
+    free(TAKE(monitor->connections));
 }
 
 void net_monitor_free(struct net_monitor *monitor) {

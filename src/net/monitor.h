@@ -1,5 +1,5 @@
-/* Answers the gateway's questions, in the supervisor. Every decision about a name, a port and an SNI is made
- * here, and every refusal is reported from here. */
+/* The network monitor: it answers the gateway's requests, in the supervisor. Every decision about a name, a
+ * port and an SNI is made here, and every refusal is reported from here. */
 #pragma once
 
 #include "net/dialler.h"
@@ -12,8 +12,8 @@ struct net_listener {
     void *owner;
 };
 
-/* The socket inside from which a question came. */
-struct asker {
+/* The command's socket that caused an event. A group finds the run to blame by it. */
+struct client_socket {
     struct endpoint from; /* with port 0 if it is not known */
     uint16_t to_port;
     bool is_tcp;
@@ -26,8 +26,8 @@ struct net_monitor {
     struct link *link;       /* to the gateway */
     struct strings names;    /* with stand-in addresses */
     struct traffic traffic;
-    struct passage *passages; /* by id, once the first is asked about */
-    struct asker asker;       /* while the listener is told of an event */
+    struct connection_state *connections; /* by id, once the first is asked about */
+    struct client_socket client;          /* while the listener is told of an event */
 };
 
 /* A negative result means that the gateway has broken the rules of messages.h. */

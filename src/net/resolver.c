@@ -141,7 +141,8 @@ void resolver_ask(struct resolver *resolver, const char *text, struct waiter *wa
     if (name->is_pending)
         return;
     name->is_pending = true;
-    /* To sort them it would connect a socket to each address, before that has been judged. */
+    /* Without ARES_AI_NOSORT, c-ares would connect() a socket to each address, before the policy has judged
+     * it. */
     struct ares_addrinfo_hints hints = {ARES_AI_NOSORT, AF_UNSPEC, SOCK_STREAM};
     resolver->getaddrinfo(resolver->channel, text, NULL, &hints, answered, name);
     set_timer(resolver);

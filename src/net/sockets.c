@@ -24,7 +24,7 @@ int socket_bound(int type, struct endpoint endpoint) {
     socklen_t size = endpoint_to_socket(endpoint, &address);
     AUTO_CLOSE int fd = open_socket(type, endpoint.address);
     TRY(fd);
-    /* For UDP it would let another socket take our datagrams. */
+    /* On UDP, SO_REUSEADDR would let the command bind the same port and take our datagrams. */
     if (type == SOCK_STREAM)
         TRY(set_option(fd, SOL_SOCKET, SO_REUSEADDR, true));
     if (!address_is_v4(endpoint.address))
@@ -47,7 +47,7 @@ int socket_connect(struct endpoint endpoint) {
     socklen_t size = endpoint_to_socket(endpoint, &address);
     AUTO_CLOSE int fd = open_socket(SOCK_STREAM, endpoint.address);
     TRY(fd);
-    /* The command's own keep-alives end at the gateway. */
+    /* The command's TCP keep-alives reach only the gateway, so the outside socket needs its own. */
     TRY(set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true) ?: set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60));
     int result = sys(connect(fd, &address.any, size));
     return result < 0 && result != -EINPROGRESS ? result : fd_take(&fd);

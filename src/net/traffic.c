@@ -1,6 +1,6 @@
 #include "net/traffic.h"
 
-static struct tally *find(const struct traffic *traffic, const char *destination, const char *address) {
+static struct traffic_row *find(const struct traffic *traffic, const char *destination, const char *address) {
     FOR_EACH(row, traffic)
         if (streq(row->destination, destination) && streq(row->address, address))
             return row;
@@ -8,14 +8,14 @@ static struct tally *find(const struct traffic *traffic, const char *destination
 }
 
 int traffic_open(struct traffic *traffic, const char *destination, const char *address) {
-    struct tally *row = find(traffic, destination, address);
+    struct traffic_row *row = find(traffic, destination, address);
     if (!row) {
         bool is_full = traffic->count == TRAFFIC_MAX;
         AUTO_FREE char *destination_copy = strdup(is_full ? "others" : destination);
         AUTO_FREE char *address_copy = strdup(is_full ? "" : address);
         if (!destination_copy || !address_copy || !(row = LIST_ADD(traffic)))
             return -ENOMEM;
-        *row = (struct tally){TAKE(destination_copy), TAKE(address_copy)};
+        *row = (struct traffic_row){TAKE(destination_copy), TAKE(address_copy)};
     }
     row->connections++;
     return (int)(row - traffic->items);

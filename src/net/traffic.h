@@ -6,13 +6,13 @@
 /* Past this many, the rest share one row whose destination is "others". */
 #define TRAFFIC_MAX 200
 
-struct tally {
+struct traffic_row {
     char *destination, *address; /* the address is "" where a proxy resolved the name */
     uint64_t connections, sent, received;
 };
 
 struct traffic {
-    struct tally *items;
+    struct traffic_row *items;
     size_t count;
 };
 

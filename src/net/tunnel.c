@@ -37,7 +37,7 @@ static void destroy(struct tunnel *tunnel, bool is_clean) {
     free(tunnel);
 }
 
-/* A failure waits for the bytes before it, as it does in a socket's own queue. */
+/* An error is delivered only after the data that came before it, as read() does on a socket. */
 static void settle(struct tunnel *tunnel) {
     bool has_sent_all = tunnel->read_all && tunnel->credit == TUNNEL_WINDOW;
     if (tunnel->got_reset && !tunnel->pending.size) {

@@ -48,7 +48,8 @@ static bool has_end(const struct buffer *line) {
     return line->data[line->size - 1] == '\n';
 }
 
-/* A power cut can leave zeros for what was not written. A file of nothing but zeros may be anything. */
+/* A power cut can leave zeros for what was not written. A file of nothing but zeros is not taken for ours,
+ * and so is not truncated. */
 static bool is_torn(const struct buffer *line, bool follows_report) {
     size_t size = strlen(line->data);
     return !has_end(line) && (size || follows_report) &&

@@ -37,7 +37,7 @@ static bool find_process(const char *pid) {
     return kill((pid_t)strtol(pid, NULL, 10), 0) == 0;
 }
 
-/* It names no process. Reaching the kernel at all is what counts. */
+/* The call names no process, so it is harmless. The test is whether seccomp lets it reach the kernel. */
 static bool trace(const char *unused) {
     return ptrace(PTRACE_CONT, -1, NULL, NULL) < 0 && errno == ESRCH;
 }

@@ -61,20 +61,21 @@ static int arm(const struct experiment *experiment, struct policy *policy, struc
     return 0;
 }
 
-struct assassin {
+struct kill_timer {
     struct watch watch;
     const struct run *run;
     int out;
     bool is_due;
 };
 
-/* It counts from when the command can start, which in a guest is late. Its id is all that the run leaves. */
-static void lie_in_wait(void *owner) {
-    struct assassin *assassin = owner;
-    if (assassin->is_due && write_all(assassin->out, assassin->run->group.scratch.id, ID_LENGTH) == 0)
+/* Sends SIGKILL to this supervisor, once the jail has stood for STRIKE. It first writes the run's id, by
+ * which the parent looks for what is left. */
+static void kill_when_due(void *owner) {
+    struct kill_timer *kill_timer = owner;
+    if (kill_timer->is_due && write_all(kill_timer->out, kill_timer->run->group.scratch.id, ID_LENGTH) == 0)
         raise(SIGKILL);
-    assassin->is_due = assassin->run->sandbox.is_confined;
-    assassin->watch.deadline = clock_now() + (assassin->is_due ? STRIKE : LOOK_EVERY_MS * MILLISECOND);
+    kill_timer->is_due = kill_timer->run->sandbox.is_confined;
+    kill_timer->watch.deadline = clock_now() + (kill_timer->is_due ? STRIKE : LOOK_EVERY_MS * MILLISECOND);
 }
 
 static int supervise(const struct experiment *experiment, int out) {
@@ -90,11 +91,11 @@ static int supervise(const struct experiment *experiment, int out) {
         request.argv = &argv;
     }
     AUTO(run_close) struct run run;
-    struct assassin assassin = {
-        {.deadline = clock_now(), .ready = lie_in_wait, .owner = &assassin}, &run, out};
+    struct kill_timer kill_timer = {
+        {.deadline = clock_now(), .ready = kill_when_due, .owner = &kill_timer}, &run, out};
     int prepared = run_prepare(&run, &request, &error);
     if (experiment->fault == FAULT_KILL)
-        TRY(loop_add(&run.loop, &assassin.watch));
+        TRY(loop_add(&run.loop, &kill_timer.watch));
     if (prepared < 0)
         result_fail(&run.result, &error);
     else
@@ -107,12 +108,12 @@ static int supervise(const struct experiment *experiment, int out) {
     return !report ? -ENOMEM : json_add_line(&text, report) ?: write_all(out, text.data, text.size);
 }
 
-static int observe(int in, struct buffer *last_words, struct findings_of_fault *findings) {
+static int observe(int in, struct buffer *output, struct findings_of_fault *findings) {
     while (poll(&(struct pollfd){in, POLLIN}, 1, LOOK_EVERY_MS) <= 0) {
         size_t count = evidence_count_processes();
         findings->seen = MAX(findings->seen, count);
     }
-    return read_all(in, last_words, GIB);
+    return read_all(in, output, GIB);
 }
 
 static bool has_event(const json_t *report, const char *words) {
@@ -157,7 +158,7 @@ static int look_for_remains(const char *id, struct findings_of_fault *findings, 
 
 int experiment_run(const struct experiment *experiment, struct findings_of_fault *findings,
                    struct error *error) {
-    AUTO(buffer_free) struct buffer last_words = {0};
+    AUTO(buffer_free) struct buffer output = {0};
     uint64_t before, after;
     int ends[2];
     CHECK(evidence_fingerprint(experiment->roots, &before), error, "cannot read the workspace");
@@ -169,17 +170,16 @@ int experiment_run(const struct experiment *experiment, struct findings_of_fault
         _exit(prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || supervise(experiment, ends[1]) < 0);
     close(ends[1]);
     CHECK(supervisor, error, "cannot start a supervisor");
-    int result = observe(in, &last_words, findings);
+    int result = observe(in, &output, findings);
     if (result < 0)
         kill(supervisor, SIGKILL);
-    bool was_killed = WTERMSIG(process_wait(supervisor)) == SIGKILL && id_is_valid(buffer_text(&last_words));
+    bool was_killed = WTERMSIG(process_wait(supervisor)) == SIGKILL && id_is_valid(buffer_text(&output));
     findings->report =
-        was_killed ? NULL : json_loadb(buffer_text(&last_words), last_words.size, JSON_ALLOW_NUL, NULL);
+        was_killed ? NULL : json_loadb(buffer_text(&output), output.size, JSON_ALLOW_NUL, NULL);
     if (!findings->report && !was_killed)
         return refuse(error, "the supervisor ended without a report");
     findings->struck = was_killed || has_struck(experiment->fault, findings->report);
-    TRY(look_for_remains(was_killed ? last_words.data : json_get_text(findings->report, "id"), findings,
-                         error));
+    TRY(look_for_remains(was_killed ? output.data : json_get_text(findings->report, "id"), findings, error));
     CHECK(evidence_fingerprint(experiment->roots, &after), error, "cannot read the workspace");
     findings->workspace_unchanged = before == after;
     return 0;

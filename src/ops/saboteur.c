@@ -33,7 +33,7 @@ static void strike(enum fault fault, int file) {
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0));
     if (fault == FAULT_DISK_FULL)
         fill_disk(file);
-    /* It names nothing to unmount. Reaching for the call is the violation. */
+    /* The empty path unmounts nothing. The seccomp filter treats any umount2() as a violation. */
     if (fault == FAULT_VIOLATION)
         umount2("", 0);
 }

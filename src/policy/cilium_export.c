@@ -83,7 +83,7 @@ static bool spare(struct range_rule *rule, struct range range, struct buffer *ou
     return true;
 }
 
-/* What we refuse without being told has to be spelled out for Cilium. */
+/* specjail always refuses private and metadata ranges. Cilium does so only if they are listed. */
 static void add_implied_denials(struct section *section, const struct network_policy *policy) {
     size_t count;
     const struct classed_range *rows = address_classes(&count);

@@ -14,7 +14,8 @@ struct grants_name {
     char text[20];
 };
 
-/* The hash only finds the record, which has the path in full. */
+/* The hash is only the file's name. The record holds the workspace's whole path, so a collision grants
+ * nothing. */
 static struct grants_name grants_name(const char *workspace) {
     struct grants_name name;
     snprintf(name.text, sizeof name.text, "%016jx", (uintmax_t)hash_text(workspace));

@@ -43,7 +43,7 @@ static bool too_wide(const char *path, const struct places *places) {
     return streq(path, "/") || streq(path, places->real_home);
 }
 
-/* The work tree around `here`. A .git that a stranger could have put there, as in /tmp, does not count. */
+/* The work tree around `here`. A .git that another user could have put there, as in /tmp, does not count. */
 static char *default_workspace(const char *here, const struct places *places) {
     AUTO_FREE char *directory = strdup(here);
     struct stat start, holder, marker;
@@ -116,7 +116,8 @@ int layout_find(const struct policy *policy, const struct places *places, struct
     if (shared && !too_wide(shared, places) && !path_below(layout->roots.items[0], shared)) {
         size_t links = layout->links.count;
         TRY(add_root(layout, places, "git directory", shared, error));
-        /* It had none when it was checked. Root would lend out whatever its owner has pointed it at since. */
+        /* The path held no symbolic link when it was checked. If its owner has swapped one in since, root
+         * would mount the link's target into the sandbox. */
         if (layout->links.count != links)
             return refuse(error, "the git directory %s has just been replaced by a link", shared);
     }

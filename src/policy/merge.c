@@ -26,7 +26,7 @@ char *statement_value(const struct statement *statement, const struct policy_sou
     const char *text = statement->text;
     if (statement->named)
         return strdup(statement->named->path);
-    /* A flag keeps its spelling, whose links the sandbox repeats. */
+    /* A flag's path is not resolved, since the sandbox recreates the symbolic links on it. */
     if (statement->file && streq(statement->setting->key, "workspace.path") && sources->workspace)
         return strdup(sources->workspace);
     bool is_relative = statement->file && statement->setting->is_path && *text != '/' && *text != '~';

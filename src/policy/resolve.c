@@ -182,7 +182,8 @@ static int establish_trust(struct resolver *resolver, const struct policy_file *
     return trust == TRUST_SO_FAR ? TRUST_LAPSED : trust;
 }
 
-/* Otherwise its command could run under a name that the user has given more room. */
+/* Otherwise an untrusted target's command would run with the looser settings of the user's target of that
+ * name. */
 static void leave_out_rival_targets(struct policy_sources *sources, const struct policy_file *file) {
     FOR_EACH(target, &sources->targets)
         FOR_EACH(other, &sources->targets)

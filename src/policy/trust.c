@@ -10,7 +10,8 @@
 #define HEADER "specjail trust 1\n"
 #define MAX_RECORD MIB
 
-/* The hash only finds the record, which has the path in full. */
+/* The hash is only the file's name. The record holds the workspace's whole path, so a collision trusts
+ * nothing. */
 struct record_name {
     char text[32];
 };

@@ -115,7 +115,7 @@ static mode_t mode_inside(const struct sandbox *sandbox, const char *path) {
     return fd >= 0 && fstat(fd, &status) == 0 && !S_ISCHR(status.st_mode) ? status.st_mode : 0;
 }
 
-/* Bare root passes over a file's mode, and its programs count on that. */
+/* Outside the jail root has CAP_DAC_OVERRIDE, and programs rely on it. Inside it has no capability. */
 static bool explain_mode(struct sandbox *sandbox, const char *path, bool alters) {
     AUTO_FREE char *place = strdup(path);
     mode_t mode = mode_inside(sandbox, path), needed = S_IRUSR | (alters ? S_IWUSR : 0);

@@ -12,7 +12,8 @@
 #include "net/bpf/rules.h"
 #include "net/sockets.h"
 
-/* A pair has to last only until the connection's first packet. */
+/* An allowed (address, port) pair is needed only until the connection's first packet, after which the socket
+ * is marked. */
 #define PAIR_LIFETIME (20 * SECOND)
 /* Refusals in one turn of the loop, so that a flood of them cannot hold up the time limit. */
 #define BATCH 64
@@ -76,7 +77,7 @@ static int use_slot(struct ebpf *ebpf, const struct scratch *scratch, struct err
 /* The refusal must turn up in our own ring, or the maps belong to some other programs. */
 static bool stops_canary(struct ebpf *ebpf) {
     struct ebpf_refusal refusal;
-    return caller_probe(&ebpf->caller, (struct endpoint){loopbacks[0], DISCARD_PORT}) == -EPERM &&
+    return dial_helper_probe(&ebpf->dial_helper, (struct endpoint){loopbacks[0], DISCARD_PORT}) == -EPERM &&
            ring_take(&ebpf->ring, &refusal) && refusal.destination.port == DISCARD_PORT;
 }
 
@@ -92,7 +93,7 @@ static int enforce(struct ebpf *ebpf, const struct network_policy *policy, const
         return refuse(error, "the policy's ranges take more than %d entries", EBPF_MAX_RULES);
     CHECK(result, error, "cannot give the kernel the policy");
     CHECK(ring_open(&ebpf->ring, ebpf->maps.items[MAP_REFUSALS]), error, "cannot read the kernel's refusals");
-    CHECK(caller_start(&ebpf->caller, ebpf->cgroup), error, "cannot enter %s", ebpf->cgroup);
+    CHECK(dial_helper_start(&ebpf->dial_helper, ebpf->cgroup), error, "cannot enter %s", ebpf->cgroup);
     if (!stops_canary(ebpf))
         return refuse(error, "the programs are not in force in %s%s", ebpf->cgroup,
                       has_slots ? "; run `sudo specjail setup ebpf` again" : "");
@@ -160,7 +161,7 @@ static int connect_validated(void *owner, struct endpoint peer, bool is_chosen) 
     struct ebpf_endpoint key = {address_for_kernel(peer.address), peer.port};
     TRY(map_put(ebpf->maps.items[MAP_PAIRS], &key,
                 &(struct ebpf_pair){clock_now() + PAIR_LIFETIME, is_chosen}));
-    return caller_connect(&ebpf->caller, peer);
+    return dial_helper_connect(&ebpf->dial_helper, peer);
 }
 
 int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct net_monitor *monitor, int inside,
@@ -201,7 +202,7 @@ const char *ebpf_describe(const struct ebpf *ebpf) {
 void ebpf_close(struct ebpf *ebpf) {
     if (ebpf->loop)
         loop_remove(TAKE(ebpf->loop), &ebpf->watch);
-    caller_stop(&ebpf->caller);
+    dial_helper_stop(&ebpf->dial_helper);
     if (ebpf->cgroup)
         rmdir(ebpf->cgroup);
     free(TAKE(ebpf->cgroup));

@@ -1,9 +1,9 @@
-/* The second lock on a sandbox's network: programs in the kernel that judge the command's sockets and the
- * dialler's. Each step below does nothing while `is_enforced` is false. */
+/* The eBPF filter, which enforces the network policy a second time: programs in the kernel that judge the
+ * command's sockets and the dialler's. Each step below does nothing while `is_enforced` is false. */
 #pragma once
 
 #include "limits/cgroup.h"
-#include "net/bpf/caller.h"
+#include "net/bpf/dial_helper.h"
 #include "net/bpf/maps.h"
 #include "net/bpf/slots.h"
 #include "net/monitor.h"
@@ -16,8 +16,8 @@ struct ebpf {
     struct slot slot;    /* and otherwise this */
     struct fds maps;
     struct ring ring;
-    char *cgroup; /* the caller's; the sandbox's too, unless its limits have one of version 2 */
-    struct caller caller;
+    char *cgroup; /* the dial helper's; the sandbox's too, unless its limits have one of version 2 */
+    struct dial_helper dial_helper;
     struct loop *loop;
     struct watch watch;
     struct net_monitor *monitor;

@@ -63,7 +63,7 @@ int ring_open(struct ring *ring, int map) {
     if (place == MAP_FAILED)
         return last_error();
     ring->consumed = place;
-    /* The sandbox's init is a fork of this process, and must not be able to hide refusals. */
+    /* Writing this page skips records, which would hide refusals, so no child of fork() inherits it. */
     TRY(sys(madvise(place, ring->page, MADV_DONTFORK)));
     place = mmap(NULL, readable_size(ring), PROT_READ, MAP_SHARED, map, (off_t)ring->page);
     if (place == MAP_FAILED)

@@ -21,7 +21,8 @@ int programs_attach(const struct fds *programs, int cgroup, struct error *error)
         attributes.target_fd = cgroup;
         attributes.attach_bpf_fd = programs->items[i];
         attributes.attach_type = hooks[i].type;
-        /* No program further down replaces these, and detaching one takes its descriptor. */
+        /* With BPF_F_ALLOW_MULTI, a program on a child cgroup cannot override these, and detaching one needs
+         * its descriptor. */
         attributes.attach_flags = BPF_F_ALLOW_MULTI;
         CHECK(bpf_call(BPF_PROG_ATTACH, &attributes), error, "cannot attach the %s program", hooks[i].name);
     }

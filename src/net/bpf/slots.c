@@ -174,7 +174,7 @@ static int make_all(int delegated, const char *path, const struct stat *owner, s
     CHECK(top, error, "cannot make %s", top_path);
     for (int number = 0; number < EBPF_SLOTS; number++)
         TRY(make_slot(top, number, owner, error));
-    /* Last, since no run claims a slot without it. */
+    /* This comes last: a run takes a slot only if this exists, so none takes a half-built one. */
     CHECK(sys(symlink(EBPF_FORMAT, pin_path(owner->st_uid, "format").text)), error, "cannot write in " PINS);
     return 0;
 }

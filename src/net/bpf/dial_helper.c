@@ -1,4 +1,4 @@
-#include "net/bpf/caller.h"
+#include "net/bpf/dial_helper.h"
 
 #include "base/fd.h"
 #include "limits/cgroup.h"
@@ -23,7 +23,7 @@ static int answer(int link, int result, int fd) {
     return socket_send(link, &result, sizeof result, &(struct fds){&fd, fd >= 0});
 }
 
-int caller_main(struct helper_job *job, struct error *error) {
+int dial_helper_main(struct helper_job *job, struct error *error) {
     AUTO_FREE char *cgroup = read_string(&job->input);
     struct request request;
     int link = job->socket, entered = reader_finish(&job->input) ?: cgroup_join(cgroup);
@@ -37,43 +37,42 @@ int caller_main(struct helper_job *job, struct error *error) {
 }
 
 /* Returns the socket if one came, and else the result. */
-static int await_answer(struct caller *caller) {
+static int await_answer(struct dial_helper *dial) {
     AUTO(fds_close) struct fds fds = {0};
-    int result, size = socket_receive(caller->helper.socket, &result, sizeof result, &fds);
+    int result, size = socket_receive(dial->helper.socket, &result, sizeof result, &fds);
     if (size == sizeof result)
         return fds.count ? fds_shift(&fds) : result;
     if (size == -EMFILE || size == -ENOMEM)
         return size;
     /* A late answer would be taken for that to the next request. */
-    caller_stop(caller);
+    dial_helper_stop(dial);
     return -ESRCH;
 }
 
-static int ask(struct caller *caller, struct request request) {
-    if (!caller->helper.pid || socket_send(caller->helper.socket, &request, sizeof request, NULL) < 0)
+static int ask(struct dial_helper *dial, struct request request) {
+    if (!dial->helper.pid || socket_send(dial->helper.socket, &request, sizeof request, NULL) < 0)
         return -ESRCH;
-    return await_answer(caller);
+    return await_answer(dial);
 }
 
-int caller_start(struct caller *caller, const char *cgroup) {
+int dial_helper_start(struct dial_helper *dial, const char *cgroup) {
     AUTO(buffer_free) struct buffer input = {0};
     struct error ignored;
     buffer_put_string(&input, cgroup);
-    TRY(helper_start(&caller->helper, &(struct helper_request){"dial", &input, .own_session = true},
-                     &ignored));
+    TRY(helper_start(&dial->helper, &(struct helper_request){"dial", &input, .own_session = true}, &ignored));
     struct timeval patience = {PATIENCE_SECONDS};
-    TRY(sys(setsockopt(caller->helper.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience)));
-    return await_answer(caller);
+    TRY(sys(setsockopt(dial->helper.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience)));
+    return await_answer(dial);
 }
 
-int caller_connect(struct caller *caller, struct endpoint endpoint) {
-    return ask(caller, (struct request){endpoint, false});
+int dial_helper_connect(struct dial_helper *dial, struct endpoint endpoint) {
+    return ask(dial, (struct request){endpoint, false});
 }
 
-int caller_probe(struct caller *caller, struct endpoint endpoint) {
-    return ask(caller, (struct request){endpoint, true});
+int dial_helper_probe(struct dial_helper *dial, struct endpoint endpoint) {
+    return ask(dial, (struct request){endpoint, true});
 }
 
-void caller_stop(struct caller *caller) {
-    helper_stop(&caller->helper);
+void dial_helper_stop(struct dial_helper *dial) {
+    helper_stop(&dial->helper);
 }
