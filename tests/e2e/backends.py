@@ -9,10 +9,10 @@ import machines
 KINDS = "process", "gvisor", "microvm"
 
 
-def contract_cases(quick):
-    """Every back end. Those with a kernel of their own are left to --full, unless `quick`."""
+def contract_cases(always):
+    """Every back end. Those with a kernel of their own are left to --full, unless `always`."""
     return [
-        pytest.param(kind, marks=[pytest.mark.full] * (kind != "process" and not quick)) for kind in KINDS
+        pytest.param(kind, marks=[pytest.mark.full] * (kind != "process" and not always)) for kind in KINDS
     ]
 
 

@@ -10,17 +10,48 @@ from internet import Internet
 
 pytest.register_assert_rewrite("commits", "faults")
 
+# What --quick runs: each layer of the jail, the commit, and each interface.
+QUICK = {
+    *("canaries", "landlock", "masks", "net_refusals", "run", "syscalls", "view", "helpers", "hints"),
+    *("commit", "conflicts", "kept", "patch", "summary", "undo", "gate", "policy_sources"),
+    *("checkpoints", "exec", "open", "hook", "hook_run", "mcp", "report", "serve", "usage"),
+    *("includes", "links", "threat_model"),
+}
+
+
+def pytest_ignore_collect(collection_path, config):
+    name = collection_path.stem
+    if config.getoption("--quick") and name.startswith("test_") and name.removeprefix("test_") not in QUICK:
+        return True
+    return None
+
 
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("contract")
     if marker and not metafunc.config.getoption("--sandbox"):
-        metafunc.parametrize("sandbox", backends.contract_cases(marker.kwargs.get("quick")), indirect=True)
+        metafunc.parametrize("sandbox", backends.contract_cases(marker.kwargs.get("always")), indirect=True)
+
+
+def slow_items(config, items):
+    """Those marked `full`, and on gVisor and the micro-VM all but the first case of each contract."""
+    seen = set()
+    for item in items:
+        is_contract = item.get_closest_marker("contract") and not config.getoption("--sandbox")
+        sandbox = item.callspec.params["sandbox"] if is_contract else "process"
+        case = item.path, item.originalname, sandbox
+        if item.get_closest_marker("full") or (
+            sandbox != "process" and (config.getoption("--quick") or case in seen)
+        ):
+            yield item
+        else:
+            seen.add(case)
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        slow = set(slow_items(config, items))
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
     for item in items:
         if item.get_closest_marker("root") and os.geteuid() != 0:
             item.add_marker(pytest.mark.skip(reason="the tests were not started by root"))

@@ -28,7 +28,7 @@ while True:
 CLIENT = "import socket; print(socket.create_connection(('127.0.0.1', 8123)).recv(9).decode())"
 
 
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_commands_share_files_and_servers(box, opened):
     """The server holds the first command's pipes, and writes more than fits in them."""
     sandbox = opened()

@@ -124,7 +124,7 @@ def test_a_server_answers_the_next_run(box, caller, kind):
     assert box.run([PYTHON, "-ISc", CLIENT, kind], "--group", "other").status == 1
 
 
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_running_kernels_see_each_other(box):
     if box.sandbox == "microvm":
         pytest.skip("a micro-VM has its own loopback")

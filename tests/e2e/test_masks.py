@@ -30,7 +30,7 @@ def contents(paths):
 
 
 @pytest.mark.parametrize("flags", [[], ["--read", "~"]], ids=["default", "home"])
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_every_credential_in_the_table_is_an_empty_dummy(box, flags):
     assert set(DIRECTORIES + FILES) <= set(table("~"))
     expected = {}

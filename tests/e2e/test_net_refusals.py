@@ -34,7 +34,7 @@ def cure(report):
         (f"get('{V4}', sni='pkg.test')", f"{V4}:443"),
     ],
 )
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_only_a_hello_with_the_resolved_name_passes(internet, attempt, detail):
     server = internet.site("pkg.test")
     report = tries(internet, [attempt], *PKG, "--allow-host", "also.test")

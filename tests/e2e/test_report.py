@@ -98,7 +98,7 @@ def test_program_that_cannot_start(box, program, status, reason):
     assert done.stderr.startswith(f"specjail: {program}: {reason}\n")
 
 
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_timeout(box):
     report = box.run("exec sleep 600", "--timeout", "200ms", "--keep")
     assert (report.status, report["exit_code"], report["outcome"]) == (124, 124, "timeout")
@@ -106,7 +106,7 @@ def test_timeout(box):
     assert [event["fatal"] for event in report.events("limit")] == [True]
 
 
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_violation(box):
     report = box.run(f"echo before; touch new; {PYTHON} -c 'import os; os.chroot(\".\")'", "--commit")
     assert (report.status, report["outcome"], report["disposition"]) == (123, "violation", "rolled_back")
@@ -117,7 +117,7 @@ def test_violation(box):
     assert not (box.workspace / "new").exists()
 
 
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_limit(box):
     hog = "import time; held = b'x' * (200 << 20); time.sleep(600)"
     report = box.run([PYTHON, "-c", hog], "--memory", "64M")

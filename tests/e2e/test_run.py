@@ -12,7 +12,7 @@ def test_exit_code_is_the_commands_own(box, code):
     assert (report.status, report["outcome"], report["exit_code"]) == (code, "exited", code)
 
 
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_changes_stay_off_the_host(box):
     box.write("old", "old\n")
     box.write("gone", "gone\n")
@@ -26,6 +26,6 @@ def test_changes_stay_off_the_host(box):
 
 
 @pytest.mark.root
-@pytest.mark.contract(quick=True)
+@pytest.mark.contract(always=True)
 def test_root_can_run_a_command(box):
     assert box.output("echo hello > file; cat file") == "hello\n"
