@@ -27,14 +27,11 @@ static int open_static_program(void) {
 
 /* This executable has the same code as a role. That serves the back ends that need libraries, a sanitized
  * build, which cannot link statically, and a host that forbids executing a memfd. */
-static int start_program(struct helper *starter, struct helper_request request, struct error *error) {
-    AUTO_CLOSE int program = streq(request.role, JAIL_ROLE) ? open_static_program() : -1;
-    struct fd_path path = fd_path(program);
-    request.program = path.text;
-    if (program >= 0 && helper_start(starter, &request, error) == 0)
-        return 0;
-    request.program = NULL;
-    return helper_start(starter, &request, error);
+int jail_load(struct jail *jail, const struct backend *backend, struct error *error) {
+    struct helper_request request = {backend->role, .timeout = BUILD_TIMEOUT, .own_session = true};
+    request.open_program = streq(backend->role, JAIL_ROLE) ? open_static_program : NULL;
+    *jail = (struct jail){.link = -1, .report = -1, .is_started = true};
+    return helper_spawn(&jail->starter, &request, error);
 }
 
 int jail_start(struct jail *jail, struct jail_plan *plan, const struct backend *backend,
@@ -42,7 +39,6 @@ int jail_start(struct jail *jail, struct jail_plan *plan, const struct backend *
     AUTO(buffer_free) struct buffer input = {0};
     AUTO(codec_free) struct codec codec = {&input};
     AUTO_CLOSE int link = -1, report = -1;
-    *jail = (struct jail){.link = -1, .report = -1, .is_started = true};
     CHECK(socket_pair(SOCK_STREAM, &jail->link, &link) ?: socket_pair(SOCK_SEQPACKET, &jail->report, &report),
           error, "cannot make a link to the sandbox");
     plan->link = link;
@@ -50,10 +46,8 @@ int jail_start(struct jail *jail, struct jail_plan *plan, const struct backend *
     if (backend->code)
         backend->code(&codec, backend->self);
     jail_plan_code(&codec, plan);
-    return start_program(&jail->starter,
-                         (struct helper_request){backend->role, &input, codec.fds.items, codec.fds.count,
-                                                 BUILD_TIMEOUT, .own_session = true},
-                         error);
+    return helper_send(&jail->starter,
+                       &(struct helper_request){NULL, &input, codec.fds.items, codec.fds.count}, error);
 }
 
 static int learn_pid(struct jail *jail, struct error *error) {
@@ -89,6 +83,9 @@ void jail_end(struct jail *jail) {
     struct error ignored;
     if (!jail->is_started)
         return;
+    /* One that is still waiting for its plan then gives up. */
+    if (jail->starter.pid)
+        shutdown(jail->starter.socket, SHUT_WR);
     learn_pid(jail, &ignored);
     process_end(&jail->pid);
     fd_close(&jail->link);

@@ -14,7 +14,9 @@ struct jail {
     bool is_started;
 };
 
-/* Gives the plan its sockets to the supervisor, and returns while the jail is being built. */
+/* Executes the program, which then waits for its plan. jail_end() is due whatever the result. */
+int jail_load(struct jail *jail, const struct backend *backend, struct error *error);
+/* Gives the plan its sockets to the supervisor, sends it, and returns while the jail is being built. */
 int jail_start(struct jail *jail, struct jail_plan *plan, const struct backend *backend, struct error *error);
 /* Waits until the jail stands. May give NO_OVERLAY. */
 int jail_await(struct jail *jail, struct probes *probes, struct error *error);

@@ -10,7 +10,7 @@
 struct codec {
     struct buffer *out;
     struct reader *in;
-    struct fds fds; /* those that were written, which the reader must inherit; borrowed */
+    struct fds fds; /* those that were written, which the reader must be handed; borrowed */
 };
 
 /* Closes no descriptor. */
@@ -25,7 +25,7 @@ void code_bytes(struct codec *codec, void *data, size_t size);
 /* May be NULL. The reader gets a new string. */
 void code_string(struct codec *codec, char **text);
 void code_strings(struct codec *codec, struct strings *strings);
-/* A descriptor keeps its number across execve(). A negative one stands for none. */
+/* A descriptor keeps its number in a helper. A negative one stands for none. */
 void code_fd(struct codec *codec, int *fd);
 
 /* Codes the length of a list, which the reader has empty, and then visits each element. */

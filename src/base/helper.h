@@ -22,10 +22,10 @@ struct helper_request {
     const struct buffer *input; /* or NULL */
     const int *fds;             /* they stay the caller's too; a negative one arrives as it is */
     size_t fd_count;
-    int64_t timeout;          /* for helper_finish(), without the time spent in `receive`; 0 for none */
-    char *const *environment; /* NULL for none but LD_LIBRARY_PATH */
-    bool own_session;         /* it outlasts a Ctrl-C for as long as the caller does */
-    const char *program;      /* NULL for this executable */
+    int64_t timeout;           /* for helper_finish(), without the time spent in `receive`; 0 for none */
+    char *const *environment;  /* NULL for none but LD_LIBRARY_PATH */
+    bool own_session;          /* it outlasts a Ctrl-C for as long as the caller does */
+    int (*open_program)(void); /* as in base/spawn.h; may be NULL */
 };
 
 /* A zeroed one is not running. */
@@ -51,6 +51,10 @@ int helper_call(const struct helper_request *request, struct buffer *answer, str
 int helper_start(struct helper *helper, const struct helper_request *request, struct error *error);
 int helper_finish(struct helper *helper, helper_receive *receive, void *context, struct error *error);
 void helper_stop(struct helper *helper);
+/* helper_start() in two steps, so that the input and descriptors can be made ready while the program loads.
+ */
+int helper_spawn(struct helper *helper, const struct helper_request *request, struct error *error);
+int helper_send(struct helper *helper, const struct helper_request *request, struct error *error);
 
 /* The helper's side. */
 struct helper_job {

@@ -190,6 +190,7 @@ static int build(struct sandbox *sandbox, const struct setup_callbacks *callback
                  struct copy_reasons *reasons, struct error *error) {
     AUTO(host_facts_free) struct host_facts host = {0};
     struct probes probes;
+    TRY(jail_load(&sandbox->jail, sandbox->in.backend, error));
     TRY(host_facts_gather(&host, error));
     TRY(network_open(&sandbox->network, sandbox->in.loop, &sandbox->in.policy->network,
                      (struct net_listener){callbacks->network_event, sandbox}, error));
