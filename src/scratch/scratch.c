@@ -181,9 +181,11 @@ uint64_t scratch_room(int directory) {
     return room - MIN(room, MIN(FULL_MARGIN, system.f_blocks * system.f_bsize / 32));
 }
 
+/* write() reserves space and quota but, unlike fallocate(), allocates no block, whose freeing waits for the
+ * disk. */
 bool scratch_is_full(int directory) {
     AUTO_CLOSE int trial = sys(openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
-    int result = trial < 0 ? trial : sys(fallocate(trial, FALLOC_FL_KEEP_SIZE, 0, 4 * KIB));
+    int result = trial < 0 ? trial : write_all(trial, (char[4 * KIB]){0}, 4 * KIB);
     return result == -ENOSPC || result == -EDQUOT || !scratch_room(directory);
 }
 
