@@ -40,7 +40,8 @@ struct init {
     struct watch children, listener, heartbeat, modes_poll;
     struct witness witness;
     struct freezer freezer;
-    struct recent_exits exits;
+    struct recent_exits exits; /* of processes that the kernel's OOM killer may have ended */
+    bool has_killed;           /* the next to be reaped are not among those */
     enum syscall_profile profile;
     struct {
         struct command *items;
@@ -156,7 +157,7 @@ static void reap(void *owner) {
     struct rusage usage;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &usage)) > 0;) {
         struct command *command = find_command(init, 0, pid);
-        if (!WIFSTOPPED(status))
+        if (!WIFSTOPPED(status) && !init->has_killed)
             recent_exits_add(&init->exits, usage.ru_maxrss * KIB);
         if (command && WIFSTOPPED(status)) {
             if (WSTOPSIG(status) == SIGTSTP)
@@ -168,6 +169,7 @@ static void reap(void *owner) {
             finish(init, command, ending);
         }
     }
+    init->has_killed = false;
 }
 
 static void tell_modes(void *owner) {
@@ -264,6 +266,7 @@ static void signal_command(const struct command *command, int signal) {
 static void kill_command(struct init *init, uint32_t id) {
     const struct command *command = find_command(init, id, 0);
     lineage_kill(id, command ? command->pid : 0);
+    init->has_killed = true;
 }
 
 /* The answer goes out before reap() runs, so the supervisor knows the cause when the command's EXIT comes. */
@@ -275,6 +278,7 @@ static int kill_for_memory(struct init *init, struct reader *payload) {
     statfs("/dev/shm", &shm);
     bool is_shm = (shm.f_blocks - shm.f_bfree) * shm.f_bsize > limit / 2;
     uint32_t id = is_shm ? 0 : lineage_find_largest(limit, kernel_has_killed, &init->exits);
+    init->exits = (struct recent_exits){0};
     if (id)
         kill_command(init, id);
     return link_send_u8(init->link, FRAME_OOM_KILLED, id, is_shm);

@@ -48,8 +48,11 @@ static int list_with_commands(struct processes *processes, uint32_t id, pid_t fi
     TRY(processes_list(processes));
     if (processes->count)
         qsort(processes->items, processes->count, sizeof *processes->items, by_pid);
-    FOR_EACH(process, processes)
+    FOR_EACH(process, processes) {
         process->command = process->pid == first ? id : read_mark(process->pid);
+        if (!process->command && kill(process->pid, 0) < 0)
+            process->state = GONE;
+    }
     FOR_EACH(process, processes) {
         const struct process *ancestor = process;
         /* The list is no snapshot, so with reused pids the parents could form a cycle. */
@@ -130,12 +133,18 @@ uint32_t lineage_find_largest(uint64_t limit, bool kernel_has_killed, const stru
     AUTO(processes_free) struct processes processes = {0};
     uint64_t sum = 0, most = 0;
     uint32_t largest = 0;
+    size_t commands = 0;
     if (list_with_commands(&processes, 0, 0) < 0 || !processes.count)
         return 0;
     qsort(processes.items, processes.count, sizeof *processes.items, by_command);
     FOR_EACH(process, &processes) {
-        sum = process->rss + (process > processes.items && process[-1].command == process->command ? sum : 0);
-        if (sum > most) {
+        /* It was reaped while the list was being made. */
+        if (process->state == GONE && !process->command)
+            continue;
+        bool is_next = !commands || process[-1].command != process->command;
+        commands += is_next;
+        sum = process->rss + (is_next ? 0 : sum);
+        if (sum >= most) {
             most = sum;
             largest = process->command;
         }
@@ -144,7 +153,6 @@ uint32_t lineage_find_largest(uint64_t limit, bool kernel_has_killed, const stru
         return most > limit / 8 ? largest : 0;
     /* The kernel's victim no longer shows. It was this command's if no other has a process, unless init has
      * just reaped one that was large enough. */
-    bool is_alone = processes.items[0].command == processes.items[processes.count - 1].command &&
-                    (clock_now() > exits->until || exits->peak < limit / 4);
+    bool is_alone = commands == 1 && (clock_now() > exits->until || exits->peak < limit / 4);
     return most > limit / 2 || is_alone ? largest : 0;
 }

@@ -8,6 +8,8 @@
 
 #define SHORTEST_PAUSE (5 * MILLISECOND)
 #define LONGEST_PAUSE (250 * MILLISECOND)
+/* Less than a shell takes to start the `rm` that would hide a full disk. */
+#define SHORTEST_SPACE_PAUSE (200 * MICROSECOND)
 #define RESTING_PAUSE (10 * SECOND)
 /* The bytes that one processor can fill in a nanosecond, in memory or in the page cache. */
 #define FILL_RATE 4
@@ -17,7 +19,7 @@
 
 struct watchdog {
     struct watchdog_options options;
-    struct watch timer;
+    struct watch timer, space_timer;
     int processors;
     bool is_idle;
     bool may_be_writing;             /* a command has started, and a process may be left */
@@ -138,11 +140,16 @@ static int64_t check_disk(struct watchdog *watchdog) {
 }
 
 /* A write that failed with ENOSPC may have cut a file short, and the command need not have noticed. */
-static int64_t check_free_space(struct watchdog *watchdog) {
+static void check_free_space(void *owner) {
+    struct watchdog *watchdog = owner;
+    if (!watchdog->may_be_writing)
+        return;
     uint64_t room = scratch_room(watchdog->options.stores[0]);
-    if (!room && watchdog->may_be_writing)
+    int64_t pause = MAX(MIN(pause_for(watchdog, 0, room), LONGEST_PAUSE), SHORTEST_SPACE_PAUSE);
+    if (room)
+        watchdog->space_timer.deadline = clock_now() + pause;
+    else
         exceeded(watchdog, RESOURCE_FREE_SPACE);
-    return pause_for(watchdog, 0, room);
 }
 
 static int64_t check_memory(struct watchdog *watchdog, const struct proc_usage *usage) {
@@ -246,7 +253,7 @@ static void look(void *owner) {
     const struct watchdog_options *options = &watchdog->options;
     int64_t cost = -clock_read(CLOCK_PROCESS_CPUTIME_ID);
     int64_t for_disk = check_disk(watchdog), for_processes = check_processes(watchdog, true);
-    int64_t for_space = check_free_space(watchdog), pause = MIN(MIN(for_disk, for_space), for_processes);
+    int64_t pause = MIN(for_disk, for_processes);
     /* Looking may take a fifth of one processor at most. */
     cost += clock_read(CLOCK_PROCESS_CPUTIME_ID);
     watchdog->pause = MAX(MAX(pause, SHORTEST_PAUSE), 4 * cost);
@@ -276,10 +283,10 @@ int watchdog_new(const struct watchdog_options *options, struct watchdog **resul
     watchdog->disk.system_used = system_used(watchdog);
     watchdog->disk.due = now + SECOND;
     watchdog->disk.answer = (struct watch){.fd = -1, .ready = measured, .owner = watchdog};
-    int64_t pause = tight ? SHORTEST_PAUSE : check_free_space(watchdog);
-    watchdog->timer =
-        (struct watch){.deadline = now + MIN(pause, LONGEST_PAUSE / 2), .ready = look, .owner = watchdog};
-    TRY(loop_add(options->loop, &watchdog->timer));
+    watchdog->space_timer = (struct watch){.ready = check_free_space, .owner = watchdog};
+    watchdog->timer = (struct watch){
+        .deadline = now + (tight ? SHORTEST_PAUSE : LONGEST_PAUSE / 2), .ready = look, .owner = watchdog};
+    TRY(loop_add(options->loop, &watchdog->timer) ?: loop_add(options->loop, &watchdog->space_timer));
     return loop_add(options->loop, &watchdog->disk.answer);
 }
 
@@ -287,6 +294,8 @@ void watchdog_set_idle(struct watchdog *watchdog, bool is_idle) {
     watchdog->is_idle = is_idle;
     watchdog->may_be_writing =
         !is_idle || (watchdog->may_be_writing && !proc_usage_is_empty(&watchdog->options.probes));
+    if (!is_idle)
+        watchdog->space_timer.deadline = clock_now();
     if (watchdog->found_empty > 1)
         watchdog->timer.deadline = clock_now() + watchdog->pause;
     watchdog->found_empty = 0;
@@ -323,6 +332,7 @@ void watchdog_free(struct watchdog *watchdog) {
         return;
     stop_measuring(watchdog);
     loop_remove(watchdog->options.loop, &watchdog->timer);
+    loop_remove(watchdog->options.loop, &watchdog->space_timer);
     loop_remove(watchdog->options.loop, &watchdog->disk.answer);
     probes_close(&watchdog->options.probes);
     free(watchdog);

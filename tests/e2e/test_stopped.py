@@ -165,6 +165,12 @@ def test_running_out_of_memory_costs_the_guilty_command(box, opened, either_user
     assert sandbox.output("cat upload; touch go") == "data\n" and other.wait(PATIENCE) == 0
 
 
+def test_a_command_does_not_outlive_the_child_that_ran_out_of_memory(opened, either_user):
+    sandbox = opened("--memory", "128M")
+    for command in HOG, f"{HOG}; sleep 600", f"{HOG}; sleep 600":
+        assert sandbox.run(command)["outcome"] == "limit"
+
+
 def test_a_background_process_that_runs_out_of_memory_costs_no_command(opened, either_user):
     sandbox = opened("--memory", "128M")
     sandbox.output(f"(until [ -e go ]; do sleep 0.05; done; exec {HOG}) & echo $! > pid")
