@@ -44,7 +44,7 @@ int helper_confine(enum helper_confinement confinement, const struct fds *handed
     if (confinement == UNCONFINED)
         return 0;
     /* This needs unshare(), which the filter denies. */
-    if (confinement == CONFINE_READ)
+    if (confinement == CONFINE_READ && handed->count)
         override_own_modes();
 #ifndef __SANITIZE_ADDRESS__ /* whose shadow memory is larger than that */
     /* It fails only if the hard limit is lower already. */

@@ -44,7 +44,7 @@ static const struct role {
     {"git-index", git_index_main, CONFINE_COMPUTE},
     {"yaml", document_main, CONFINE_COMPUTE, document_load_library},
     {"rego", user_rego_main, CONFINE_COMPUTE, user_rego_prepare},
-    /* It is handed no directory. It passes over modes only to look names up, as root's supervisor can. */
+    /* It is handed no directory. Under root it keeps the capability to search any, for stat(). */
     {"hints", hint_output_main, CONFINE_READ},
     /* The inspector: these are handed a transaction's roots and layers. */
     {"protected", protected_paths_main, CONFINE_READ},

@@ -7,6 +7,7 @@ library_sources = files(
   '../api/transcript.c',
   '../base/buffer.c',
   '../base/capture.c',
+  '../base/cursor.c',
   '../base/drain.c',
   '../base/error.c',
   '../base/fd.c',

@@ -104,6 +104,7 @@ def test_all_that_was_written_is_there_at_the_exit(box):
     assert box.read("mapped").count("m") == 8 << 20
 
 
+@pytest.mark.full
 def test_a_stalled_stream_holds_up_no_other(box, internet):
     """Nobody reads the error output or the connection, while files and the ordinary output go on."""
     internet.tcp(lambda peer: wait_for(lambda: process.poll() is not None, "the end"), "127.0.0.1", 8000)
@@ -132,6 +133,7 @@ def test_a_refusal_just_before_the_exit_is_reported(internet):
     assert f"{V4}:9" in details and f"{V4}:80" in details
 
 
+@pytest.mark.full
 def test_flags_size_the_machine_and_its_limits(box):
     script = "nproc; grep MemTotal /proc/meminfo; head -c {}M /dev/zero > /dev/shm/fill"
     report = box.run(script.format(8), "--memory", "64M", "--cpus", "1")
@@ -207,6 +209,7 @@ def test_sockets_fifos_and_locks_work_between_the_guests_processes(box):
     assert box.output(script).split() == ["socket", "held", "first", "second"]
 
 
+@pytest.mark.full
 def test_one_machine_runs_many_commands_at_once(box):
     """Three rounds of four, each of which waits for the others of its round, and then a last one."""
     script = """

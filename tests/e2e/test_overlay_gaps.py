@@ -60,6 +60,7 @@ def test_renaming_a_directory(box, starter, mode, name):
 
 
 @as_both
+@pytest.mark.full
 def test_renaming_a_large_deep_directory(box, starter):
     for number in range(3000):
         box.write(f"a/{number % 50}/{number}", str(number))

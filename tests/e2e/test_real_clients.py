@@ -78,6 +78,7 @@ def test_a_hook_that_crashes_blocks(box, agent):
     assert sorted(path.name for path in box.workspace.iterdir()) == ["ran", "written"]
 
 
+@pytest.mark.full
 def test_a_projects_hook_and_the_directory_of_a_call(box, agent):
     box.write("sub/file")
     install(agent, "--project")

@@ -174,6 +174,7 @@ def thrown_away(box, directory, script, *flags):
 
 
 @as_both
+@pytest.mark.full
 def test_npm_installs_from_its_warm_cache(box, starter):
     needs(box, "npm")
     box.write(box.home / ".npmrc", "offline=true\naudit=false\nupdate-notifier=false\nlogs-max=0\n")
