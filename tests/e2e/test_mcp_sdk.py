@@ -33,7 +33,8 @@ def test_the_sdk_uses_every_tool(box, mode, version):
     first, _, late, _, race, diff, commit, _, _, empty, probe = (
         r["structuredContent"] for _, r in seen["results"]
     )
-    assert first["stdout"] == "one\n" and late["rolled_back"] and race["winner"] == 1
+    assert first["stdout"] == "one\n" and race["winner"] == 1
+    assert (late["outcome"], late["rolled_back"]) == ("timeout", False)
     assert "+one" in diff["patch"] and "+two" in diff["patch"] and commit["landed"] == 2
     assert empty["changes"] == [] and "No such process" in probe["stderr"]
     assert {path.name: path.read_text() for path in box.workspace.iterdir()} == {"a": "one\n", "b": "two\n"}

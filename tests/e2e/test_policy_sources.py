@@ -43,6 +43,7 @@ def test_later_sources_win_and_lists_gather(box):
         "limits.cpus": ("3", f"{workspace}:2"),
         "limits.pids": ("400", f"{given}:2"),
         "limits.disk": ("5G", "--disk"),
+        "limits.on_limit": ("kill", "built-in"),
     }
     assert values(shown)["env"] == ["N=1", "N=2", "N=3", "N=4", "N=5"]
     assert [file["source"] for file in shown["files"]] == ["system", "user", "workspace", "option"]
