@@ -1,6 +1,7 @@
 /* Preloaded into specjail by test_helpers.py. In each helper that confines itself, it then tries what a
  * parser that has been taken over would, and appends the outcome to SPY_LOG. With SPY_NO_CONFINEMENT it drops
- * the Landlock ruleset and the seccomp filter, as the control. */
+ * the Landlock ruleset and the seccomp filter, as the control. The role that SPY_KILL names dies once it is
+ * confined. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -61,5 +62,7 @@ long syscall(long number, ...) {
                       : real_syscall(number, given[0], given[1], given[2], given[3], given[4], given[5]);
     if (confines && number == SYS_seccomp)
         try_everything();
+    if (confines && number == SYS_seccomp && strcmp(role, getenv("SPY_KILL") ?: "") == 0)
+        __builtin_trap();
     return result;
 }

@@ -103,6 +103,18 @@ def test_a_parser_reaches_nothing_but_what_it_is_handed(box, library, role, use,
     assert reached()[role] == (allowed if confined else EVERYTHING)
 
 
+@pytest.mark.parametrize("role", ["yaml", "rego", "protected", "secrets", "none"])
+def test_nothing_is_committed_if_a_parser_crashes(box, library, role):
+    if not OPA:
+        pytest.skip("opa is not on PATH")
+    flags = with_rego(box, 'package specjail.changes\ndeny contains "no" if input.totals.added > 9\n')
+    spy_on(box, library)
+    done = box.stream("echo new > file", "--commit", *flags, env={"SPY_KILL": role})
+    crashed = role != "none"
+    assert (done.returncode != 0, (box.workspace / "file").exists()) == (crashed, not crashed)
+    assert (f"the {role} helper died" in done.stderr) == crashed
+
+
 def test_a_plain_run_starts_no_parser(box, library):
     reached = spy_on(box, library)
     assert box.output("echo hello") == "hello\n"

@@ -24,6 +24,7 @@ subjects = [
   'rego',
   'ruling',
   'seccomp',
+  'spawn',
   'text',
   'tree',
   'units',
