@@ -93,6 +93,10 @@ static void describe_objections(const struct run *run, struct notice *notice) {
     if (objections->total > named)
         buffer_addf(&notice->happened, "; and %zu more", objections->total - named);
     buffer_addf(&notice->files, "the files are unchanged; this call's changes are kept as %s", id);
+    if (!is_held && objections->remedy != REMEDY_FORCE) {
+        buffer_add_text(&notice->advice, objections_hint(objections));
+        return;
+    }
     if (!is_held) {
         buffer_addf(&notice->advice,
                     "run the command again, or ask the user to overwrite those edits with: specjail commit "

@@ -30,6 +30,11 @@ static inline int64_t clock_read(clockid_t clock) {
     return nanoseconds(time);
 }
 
+/* When the machine started, by the system's clock. It changes only when that clock is set. */
+static inline int64_t clock_boot_time(void) {
+    return clock_read(CLOCK_REALTIME) - clock_read(CLOCK_BOOTTIME);
+}
+
 static inline int64_t clock_now(void) {
     return clock_read(CLOCK_MONOTONIC);
 }

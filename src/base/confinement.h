@@ -26,7 +26,7 @@ struct access_rule {
 
 struct confinement {
     enum syscall_profile profile;
-    bool on_overlay;        /* renaming a directory needs init's help */
+    bool watches_files;     /* init sees renames, links, unlinks and appends, for an overlay or a commit */
     bool writes_through;    /* files land on the host at once, so none may become setuid */
     uint64_t max_tasks;     /* RLIMIT_NPROC, or 0 */
     uint64_t max_file_size; /* RLIMIT_FSIZE, or 0 */

@@ -67,6 +67,8 @@ static int copy_leaf(int from, const char *from_name, int to, const char *to_nam
                      const struct copy_options *options) {
     char identity[64];
     AUTO_FREE char *target = NULL;
+    if (options->links_files && linkat(from, from_name, to, to_name, 0) == 0)
+        return 0;
     snprintf(identity, sizeof identity, "%ju-%ju", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);
     if (status->st_nlink > 1 && linkat(options->links, identity, to, to_name, 0) == 0)
         return 0;

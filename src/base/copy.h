@@ -13,6 +13,7 @@ struct copy_options {
     uid_t uid;
     gid_t gid;
     bool skip_unreadable;
+    bool links_files; /* makes hard links in place of copies, where the kernel allows that */
     /* Paths below the top of which only an empty shell is made. May be NULL. */
     const struct strings *hollow;
     /* An empty directory on the destination's file system, through which hard links find each other. */

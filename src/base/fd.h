@@ -8,6 +8,13 @@
 
 #include "base/buffer.h"
 
+/* A name in a directory that someone else holds open, for *at() calls. `directory` may be a negative errno.
+ */
+struct spot {
+    int directory;
+    const char *name;
+};
+
 /* Closes `*fd` unless it is negative, and marks it closed. */
 void fd_close(int *fd);
 #define AUTO_CLOSE AUTO(fd_close)

@@ -1,33 +1,42 @@
 #include "changes/commit.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "base/clock.h"
-#include "changes/fill.h"
+#include "base/dispose.h"
+#include "changes/databases.h"
+#include "changes/git_dirs.h"
 #include "changes/git_index.h"
 #include "changes/history.h"
+#include "changes/in_use.h"
 #include "changes/kept.h"
+#include "changes/landing.h"
+#include "changes/moves.h"
 #include "changes/plan.h"
 #include "changes/recovery.h"
-#include "changes/stages.h"
-#include "changes/swap.h"
+#include "changes/retention.h"
+#include "policy/units.h"
+
+/* How often a plan is made again because the host's git wrote a file between the plan and the locks. */
+#define MAX_ATTEMPTS 4
 
 struct committer {
     const struct commit_request *request;
     struct commit_result *result;
     struct changes *changes;
+    int lock, slots; /* for an undo or redo: the record's */
+    enum journal_kind kind;
     struct ledger ledger;
     uint8_t *chosen;
     char *source;
-    bool is_undo;
-    int slots;        /* for an undo: the record's */
-    bool left_behind; /* a journal could not be concluded */
+    /* What one attempt tells the next. */
+    bool only_in_roots, leaves_git;
 };
 
 static void committer_free(struct committer *committer) {
     ledger_close(&committer->ledger);
+    fd_close(&committer->lock);
+    fd_close(&committer->slots);
     free(committer->chosen);
     free(committer->source);
 }
@@ -38,124 +47,155 @@ static int claim_roots(struct committer *committer, struct error *error) {
     const struct state *state = committer->request->state;
     AUTO(strings_free) struct strings roots = {0};
     FOR_ROOTS(root, manifest)
-        CHECK(strings_add(&roots, manifest->items[root].name), error, "cannot continue");
+        CHECK(strings_add(&roots, manifest->items[root].name), error, "cannot list the roots");
     if (!(committer->result->workspace = strdup(manifest->items[0].name)))
         return out_of_memory(error);
     CHECK(ledger_open(&committer->ledger, state) ?: ledger_lock_roots(&committer->ledger, &roots), error,
           "cannot lock %s", state->path);
     TRY(recover(state, &roots, &committer->result->notes, error));
     forest_close(&committer->changes->host);
-    return forest_open_host(&committer->changes->host, manifest, error);
+    TRY(forest_open_host(&committer->changes->host, manifest, error));
+    git_classify(&committer->changes->manifest, &committer->changes->host);
+    /* An earlier release kept these in a run. */
+    if (committer->kind == JOURNAL_COMMIT)
+        git_drop_leftovers(&committer->changes->manifest);
+    return 0;
 }
 
 static int open_journal(struct committer *committer, struct journal *journal) {
-    AUTO_FREE char *name =
-        journal_name(committer->result->workspace, committer->result->id, committer->is_undo);
+    AUTO_FREE char *name = journal_name(committer->result->workspace, committer->result->id, committer->kind);
     AUTO_CLOSE int journals = state_section(committer->request->state, STATE_JOURNAL);
-    journal->is_undo = committer->is_undo;
+    journal->kind = committer->kind;
+    journal->keeps_nothing = committer->request->keeps_nothing;
     journal->source = strdup(committer->source ?: "");
     TRY(name && journal->source ? journals : -ENOMEM);
     TRY(ledger_lock(&committer->ledger, name, true));
     TRY(journal->directory = open_or_make_directory(journals, name, 0700));
     journal->name = TAKE(name);
-    if (!committer->is_undo)
+    if (committer->kind == JOURNAL_COMMIT)
         TRY(sys(mkdirat(journal->directory, JOURNAL_SLOTS, 0700)));
     return sys(fsync(journals));
 }
 
-static int land(struct committer *committer, struct journal *journal, bool only_in_roots) {
-    const struct commit_request *request = committer->request;
-    struct forest *host = &committer->changes->host;
-    TRY(open_journal(committer, journal));
-    AUTO_FREE char *slots =
-        committer->is_undo
-            ? string_format("%s/%s/" JOURNAL_SLOTS, request->state->path, committer->source)
-            : string_format("%s/" STATE_JOURNAL "/%s/" JOURNAL_SLOTS, request->state->path, journal->name);
-    TRY(slots ? stages_make(journal, host, slots, only_in_roots) : -ENOMEM);
-    TRY(committer->is_undo ? fill_from_record(journal)
-                           : fill_from_run(journal, committer->changes, &request->progress));
-    TRY(journal_write(journal, PHASE_APPLYING));
-    TRY(swap_apply(journal, host, &request->progress, &committer->result->objections));
-    journal_stamp(journal);
-    int result = journal_advance(journal, PHASE_LANDED);
-    return journal->phase == PHASE_LANDED ? 0 : result;
-}
-
-/* What an undo needs in order to tell a refreshed index from a changed one. */
-static uint64_t digest_new_index(struct changes *changes) {
-    uint32_t index = git_index_find(&changes->manifest);
-    AUTO_CLOSE int fd = index == NO_ENTRY ? -ENOENT : changes_open(changes, index, AFTER);
+/* What reverting this plan needs in order to tell a refreshed index from a changed one. */
+static uint64_t digest_new_index(const struct committer *committer, const struct manifest *plan) {
+    uint32_t index = git_own_index(plan);
+    if (index == NO_ENTRY || plan->items[index].action == ACTION_SKIP)
+        return 0;
+    AUTO_CLOSE int fd = committer->kind == JOURNAL_COMMIT
+                            ? changes_open(committer->changes, index, AFTER)
+                            : open_regular(committer->slots, slot_name(index, "").text);
     return git_index_digest(fd);
 }
 
 static bool does_something(const struct manifest *plan) {
     FOR_EACH(entry, plan)
-        if (entry->action == ACTION_SWAP ||
+        if (entry->action == ACTION_SWAP || entry->action == ACTION_APPEND ||
             (entry->action == ACTION_ADJUST && (entry->before.mode != entry->after.mode ||
                                                 !same_time(entry->before.modified, entry->after.modified))))
             return true;
     return false;
 }
 
-static int attempt(struct committer *committer, bool only_in_roots, struct error *error) {
+/* Sets the result's `landing` and `objections`. The judge sees what the run did, not how that will land. */
+static int make_plan(struct committer *committer, struct manifest *plan, struct strings *notes,
+                     struct error *error) {
     const struct commit_request *request = committer->request;
     struct commit_result *result = committer->result;
-    struct plan_inputs inputs = {committer->changes, &committer->ledger, committer->chosen,
-                                 committer->is_undo, request->force,     committer->slots};
-    AUTO(journal_free) struct journal journal = {0};
-    AUTO(objections_free) struct objections conflicts = {0};
-    CHECK(plan_make(&inputs, &journal.plan, &conflicts), error, "cannot compare the changes with %s",
+    struct changes *changes = committer->changes;
+    bool is_commit = committer->kind == JOURNAL_COMMIT;
+    struct plan_inputs inputs = {changes,        &committer->ledger,    committer->chosen, !is_commit,
+                                 request->force, committer->leaves_git, committer->slots,  notes};
+    AUTO(conflicts_free) struct conflicts conflicts = {0};
+    objections_free(&result->objections);
+    CHECK(plan_make(&inputs, plan, &conflicts), error, "cannot compare the changes with %s",
           result->workspace);
-    if (!committer->is_undo)
-        TRY(request->judge(request->context, committer->changes, &journal.plan, &result->objections, error));
-    result->landing = result->objections.total || request->only_judges ? LANDING_HELD
-                      : conflicts.total                                ? LANDING_CONFLICT
-                                                                       : LANDING_DONE;
-    if (result->landing == LANDING_CONFLICT) {
-        result->objections = conflicts;
-        conflicts = (struct objections){0};
-    }
-    /* A commit of nothing would hide the last real one from `undo`. */
-    if (result->landing != LANDING_DONE || (!committer->is_undo && !does_something(&journal.plan)))
+    if (is_commit)
+        TRY(request->judge(request->context, changes, plan, &result->objections, error));
+    result->landing = LANDING_HELD;
+    if (result->objections.total || request->only_judges)
         return 0;
-    journal.plan.git_index = committer->is_undo ? 0 : digest_new_index(committer->changes);
+    if (is_commit)
+        moves_plan(changes, plan, &conflicts);
+    CHECK((is_commit ? 0 : moves_check(&changes->host, plan, &conflicts))
+              ?: in_use_check(changes, plan, is_commit, &conflicts)
+                     ?: conflicts_report(&conflicts, plan, request->force, &result->objections),
+          error, "cannot compare the changes with %s", result->workspace);
+    result->landing = result->objections.total ? LANDING_CONFLICT : LANDING_DONE;
+    return 0;
+}
 
-    struct error trouble;
-    int64_t begun = ledger_begin_period();
-    int landed = land(committer, &journal, only_in_roots);
-    int concluded = journal.name ? journal_conclude(request->state, &journal, &committer->changes->host,
-                                                    &result->notes, &trouble)
-                                 : 0;
-    ledger_end_period(&committer->ledger, begun, landed == 0 ? &journal.plan : NULL);
-    committer->left_behind = concluded < 0;
-    result->can_be_undone = journal.phase == PHASE_LANDED || journal.phase == PHASE_SAVED;
-    if (concluded < 0)
-        strings_addf(&result->notes, "%s; the next specjail command will try again", trouble.text);
-    if (landed == -ESTALE && result->objections.total && concluded == 0)
-        result->landing = LANDING_CONFLICT;
-    else if (landed == -EBADMSG)
-        return refuse(error, "the saved files of run %s are incomplete, so its commit cannot be undone",
-                      result->id);
-    else
-        CHECK(landed, error, "cannot %s %s", committer->is_undo ? "undo the commit in" : "commit to",
-              result->workspace);
+static int explain_failure(const struct committer *committer, const struct landing_job *job, int code,
+                           struct error *error) {
+    const struct commit_result *result = committer->result;
+    const char *kind = journal_kind_names[committer->kind];
+    if (job->lacks_room)
+        return refuse(
+            error,
+            "%s has no room for the %s of old files that reverting this %s would need; free some, or "
+            "do without: specjail %s --no-undo %s",
+            committer->request->state->path, format_size(job->lacks_room).text, kind, kind, result->id);
+    if (code == -EBADMSG)
+        return refuse(error, "the saved files of run %s are incomplete, so there can be no %s", result->id,
+                      kind);
+    return fail(error, code, "cannot %s %s",
+                committer->kind == JOURNAL_COMMIT ? "commit to"
+                : committer->kind == JOURNAL_UNDO ? "undo the commit in"
+                                                  : "redo the commit in",
+                result->workspace);
+}
+
+/* Returns 1 if another attempt may do better. */
+static int attempt(struct committer *committer, bool is_last, struct error *error) {
+    const struct commit_request *request = committer->request;
+    struct commit_result *result = committer->result;
+    AUTO(journal_free) struct journal journal = {0};
+    AUTO(strings_free) struct strings notes = {0};
+    TRY(make_plan(committer, &journal.plan, &notes, error));
+    if (result->landing != LANDING_DONE)
+        return 0;
+    int landed = 0, concluded = 0;
+    struct landing_job job = {
+        request->state,      &journal,      committer->changes, &request->progress, committer->only_in_roots,
+        &result->objections, &result->notes};
+    /* A commit of nothing would hide the last real one from `undo`. */
+    if (committer->kind != JOURNAL_COMMIT || does_something(&journal.plan)) {
+        struct error trouble;
+        journal.plan.git_index = digest_new_index(committer, &journal.plan);
+        int64_t begun = ledger_begin_period();
+        landed = open_journal(committer, &journal) ?: land(&job);
+        if (journal.name)
+            concluded = journal_conclude(request->state, &journal, &committer->changes->host, true,
+                                         &result->notes, &trouble);
+        helper_stop(&job.guard);
+        ledger_end_period(&committer->ledger, begun, landed == 0 ? &journal.plan : NULL);
+        result->can_be_undone = !journal.keeps_nothing && landed == 0 && journal.phase != PHASE_SPENT;
+        if (concluded < 0)
+            strings_addf(&result->notes, "%s; the next specjail command will try again", trouble.text);
+    }
+    if (landed == 0) {
+        FOR_EACH(note, &notes)
+            strings_add(&result->notes, *note);
+        return 0;
+    }
+    /* Project quotas and encryption can part two directories of one mount. */
+    bool needs_other_stage = landed == -EXDEV && !committer->only_in_roots;
+    bool must_leave_git = job.lacks_objects && request->force && !committer->leaves_git;
+    committer->only_in_roots |= needs_other_stage;
+    committer->leaves_git |= must_leave_git;
+    if (concluded == 0 && !is_last && (needs_other_stage || must_leave_git || job.git_came_first))
+        return 1;
+    if (landed != -ESTALE || !result->objections.total || concluded < 0)
+        return explain_failure(committer, &job, landed, error);
+    result->landing = LANDING_CONFLICT;
     return 0;
 }
 
 static int run(struct committer *committer, struct error *error) {
-    sigset_t stops, before;
-    TRY(claim_roots(committer, error));
-    /* Recovery would cope with these, but the workspace would be half new until it ran. */
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
-    sigaddset(&stops, SIGHUP);
-    sigprocmask(SIG_BLOCK, &stops, &before);
-    int result = attempt(committer, false, error);
-    /* Project quotas and encryption can part two directories of one mount. */
-    if (result == -EXDEV && !committer->left_behind)
-        result = attempt(committer, true, error);
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    AUTO(signals_restore) sigset_t unblocked = signals_block();
+    int result = 1;
+    for (int number = 1; result > 0; number++)
+        result = attempt(committer, number == MAX_ATTEMPTS, error);
     return result;
 }
 
@@ -163,6 +203,18 @@ static void choose_entry(const struct manifest *manifest, uint8_t *chosen, uint3
     memset(chosen + index, CHOSEN, manifest->items[index].end - index);
     while ((index = manifest->items[index].parent) != NO_ENTRY && !chosen[index])
         chosen[index] = LEADS_TO_CHOSEN;
+}
+
+static int choose_database(const struct manifest *manifest, uint8_t *chosen, uint32_t index) {
+    AUTO(strings_free) struct strings names = {0};
+    const struct entry *entry = &manifest->items[index];
+    TRY(entry_is_directory(entry) ? 0 : database_files(entry->name, &names));
+    FOR_EACH(name, &names) {
+        uint32_t other = manifest_child(manifest, entry->parent, *name);
+        if (other != NO_ENTRY && !entry_is_directory(&manifest->items[other]))
+            choose_entry(manifest, chosen, other);
+    }
+    return 0;
 }
 
 static int choose(struct committer *committer, struct error *error) {
@@ -176,11 +228,24 @@ static int choose(struct committer *committer, struct error *error) {
         uint32_t index = manifest_find(manifest, *path, NULL);
         if (index == NO_ENTRY || manifest->items[index].flags & LANDED)
             return refuse(error, "run %s has no change at %s", committer->request->id, *path);
+        /* A ref is of no use without its objects. Settings and hooks stand alone. */
+        const struct entry *entry = &manifest->items[index];
+        bool is_state = entry->git_part && entry->git_part != GIT_OTHER;
         choose_entry(manifest, committer->chosen, index);
+        uint32_t repository = is_state ? git_repository_of(manifest, index) : NO_ENTRY;
+        for (uint32_t at = repository; repository != NO_ENTRY && at < manifest->items[repository].end; at++)
+            if (manifest->items[at].git_part && manifest->items[at].git_part != GIT_OTHER &&
+                at + 1 == manifest->items[at].end)
+                choose_entry(manifest, committer->chosen, at);
+        CHECK(choose_database(manifest, committer->chosen, index), error, "cannot choose the changes");
     }
-    for (uint32_t index = 0; index < manifest->count; index++)
-        if (committer->chosen[index] == CHOSEN && manifest->items[index].peer != NO_ENTRY)
-            choose_entry(manifest, committer->chosen, manifest->items[index].peer);
+    for (uint32_t index = 0; index < manifest->count; index++) {
+        const struct entry *entry = &manifest->items[index];
+        const uint32_t other_ends[] = {entry->peer, entry->before.same_as, entry->after.same_as};
+        FOR_TABLE(other, other_ends)
+            if (committer->chosen[index] == CHOSEN && *other && *other != NO_ENTRY)
+                choose_entry(manifest, committer->chosen, *other);
+    }
     return 0;
 }
 
@@ -215,10 +280,10 @@ static void mark_landed(const struct committer *committer) {
 
 int commit(struct changes *changes, const struct commit_request *request, struct commit_result *result,
            struct error *error) {
-    AUTO(committer_free) struct committer committer = {request, result, changes};
+    AUTO(committer_free) struct committer committer = {request, result, changes, -1, -1};
     struct error ignored;
     snprintf(result->id, sizeof result->id, "%s", request->id);
-    TRY(choose(&committer, error));
+    TRY(claim_roots(&committer, error) ?: choose(&committer, error));
     count_chosen(&committer);
     if (changes->is_kept && !result->remaining &&
         !(committer.source = string_format(STATE_RUNS "/%s", request->id)))
@@ -230,7 +295,7 @@ int commit(struct changes *changes, const struct commit_request *request, struct
         mark_landed(&committer);
     else if (changes->is_kept && flock(changes->store, LOCK_UN) == 0)
         kept_discard(request->state, request->id, &ignored); /* unless a journal has seen to it */
-    history_prune(request->state);
+    retention_apply(request->state, request->id, &result->notes);
     return 0;
 }
 
@@ -244,46 +309,68 @@ static void turn_round(struct manifest *plan, int64_t landed) {
     }
 }
 
-int commit_undo(const struct commit_request *request, const char *workspace, struct commit_result *result,
-                struct error *error) {
-    AUTO(changes_free) struct changes changes = {0};
-    AUTO(committer_free) struct committer committer = {request, result, &changes, .is_undo = true};
-    AUTO(journal_free) struct journal record = {0};
+/* Opens and locks the record that is to be turned round. */
+static int open_record(struct committer *committer, const char *workspace, struct journal *record,
+                       struct error *error) {
+    const struct commit_request *request = committer->request;
+    const struct state *state = request->state;
+    struct commit_result *result = committer->result;
+    const char *what = committer->kind == JOURNAL_UNDO ? "commit" : "undo";
     AUTO_FREE char *name = NULL;
-    history_prune(request->state);
-    int found = history_find(request->state, request->id, workspace, &name);
+    int found = history_find(state, committer->kind, request->id, workspace, &name);
     if (found == -ENOENT)
-        return refuse(error, "there is no commit %s %s to undo", request->id ? "of run" : "in",
-                      request->id ?: workspace);
-    CHECK(found, error, "cannot look for commits in %s", request->state->path);
-    if (!(committer.source = string_format(STATE_UNDO "/%s", name)))
+        return refuse(error, "there is no %s %s %s to %s", what, request->id ? "of run" : "in",
+                      request->id ?: workspace, journal_kind_names[committer->kind]);
+    CHECK(found, error, "cannot look for commits in %s", state->path);
+    if (!(committer->source = string_format(STATE_UNDO "/%s", name)))
         return out_of_memory(error);
     snprintf(result->id, sizeof result->id, "%s", journal_name_id(name).text);
-    found = journal_read(request->state->fd, committer.source, &record);
+    /* Before it is read, since retention may be rewriting it. */
+    committer->lock = lock_directory(state->fd, committer->source);
+    if (committer->lock == -EAGAIN || !is_directory(state->fd, committer->source))
+        return refuse(error, "another specjail is working on the %s of run %s", what, result->id);
+    CHECK(committer->lock, error, "cannot lock the %s of run %s", what, result->id);
+    found = journal_read(state->fd, committer->source, record);
     if (found == -EPROTONOSUPPORT)
         return refuse(error, "run %s was committed by a later version of specjail; use that one", result->id);
     CHECK(found
-              ?: record.phase == PHASE_SAVED ? 0
-                                             : -EBADMSG,
-          error, "cannot read %s/%s", request->state->path, committer.source);
-    int locked = sys(flock(record.directory, LOCK_EX | LOCK_NB));
-    CHECK(locked == -EAGAIN ? 0 : locked, error, "cannot lock the commit of run %s", result->id);
-    if (locked < 0 || !is_directory(request->state->fd, committer.source))
-        return refuse(error, "another specjail is working on the commit of run %s", result->id);
+              ?: record->phase == PHASE_SAVED ? 0
+                                              : -EBADMSG,
+          error, "cannot read %s/%s", state->path, committer->source);
+    /* The new journal will name the record, whose own name may not be on disk yet. */
+    AUTO_CLOSE int records = state_section(state, STATE_UNDO);
+    CHECK(records < 0 ? records : sys(fsync(records)), error, "cannot sync %s/" STATE_UNDO, state->path);
+    CHECK(committer->slots = open_beneath(record->directory, JOURNAL_SLOTS, O_PATH | O_DIRECTORY), error,
+          "cannot use %s/%s", state->path, committer->source);
+    return 0;
+}
 
-    /* The journal of the undo will name the record, whose own name may not be on disk yet. */
-    AUTO_CLOSE int records = state_section(request->state, STATE_UNDO);
-    AUTO_CLOSE int slots = open_beneath(record.directory, JOURNAL_SLOTS, O_PATH | O_DIRECTORY);
-    CHECK(records < 0 ? records : sys(fsync(records)) ?: slots, error, "cannot use %s/%s", request->state->path,
-          committer.source);
-    committer.slots = slots;
+int commit_revert(enum journal_kind kind, const struct commit_request *request, const char *workspace,
+                  struct commit_result *result, struct error *error) {
+    AUTO(changes_free) struct changes changes = {0};
+    AUTO(committer_free) struct committer committer = {request, result, &changes, -1, -1, kind};
+    AUTO(journal_free) struct journal record = {0};
+    size_t dropped = 0;
+    TRY(open_record(&committer, workspace, &record, error));
     changes.manifest = record.plan;
     record.plan = (struct manifest){0};
-    for (uint32_t index = 0; index < changes.manifest.count; index++)
-        result->landed +=
-            changes.manifest.items[index].action != ACTION_SKIP && change_kind(&changes.manifest, index);
+    for (uint32_t index = 0; index < changes.manifest.count; index++) {
+        const struct entry *entry = &changes.manifest.items[index];
+        result->landed += entry->action != ACTION_SKIP && change_kind(&changes.manifest, index);
+        dropped += !!(entry->flags & DROPPED);
+    }
     turn_round(&changes.manifest, journal_stamped(&record));
-    return run(&committer, error);
+    TRY(claim_roots(&committer, error) ?: run(&committer, error));
+    if (result->landing != LANDING_DONE)
+        return 0;
+    if (dropped)
+        strings_addf(&result->notes,
+                     "%zu file%s that git ignores had been dropped from the record to make room, and %s not "
+                     "restored; build or fetch %s again",
+                     dropped, dropped == 1 ? "" : "s", dropped == 1 ? "is" : "are",
+                     dropped == 1 ? "it" : "them");
+    retention_apply(request->state, result->id, &result->notes);
+    return 0;
 }
 
 void commit_result_free(struct commit_result *result) {

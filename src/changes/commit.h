@@ -1,8 +1,9 @@
-/* Committing a run's changes, and undoing a commit: all or nothing, and never over an edit made meanwhile. */
+/* Committing a run's changes, undoing a commit and redoing it: all or nothing, and never over an edit made
+ * meanwhile. */
 #pragma once
 
+#include "changes/journal.h"
 #include "changes/objections.h"
-#include "changes/state.h"
 #include "changes/unit.h"
 
 /* Adds what stands in the way of a plan's landing. */
@@ -16,7 +17,8 @@ struct commit_request {
     commit_judge *judge;         /* an undo needs none */
     const void *context;
     bool force;
-    bool only_judges; /* it stops at the judge's objections, and nothing lands */
+    bool keeps_nothing; /* the old files are not kept, so it cannot be undone */
+    bool only_judges;   /* it stops at the judge's objections, and nothing lands */
     struct progress progress;
 };
 
@@ -41,8 +43,9 @@ struct commit_result {
 int commit(struct changes *changes, const struct commit_request *request, struct commit_result *result,
            struct error *error);
 
-/* Reverts the commit of `request->id`, or if that is NULL the last commit in `workspace`. */
-int commit_undo(const struct commit_request *request, const char *workspace, struct commit_result *result,
-                struct error *error);
+/* JOURNAL_UNDO reverts a commit, and JOURNAL_REDO an undo: that of `request->id`, or if that is NULL the last
+ * in `workspace`. */
+int commit_revert(enum journal_kind kind, const struct commit_request *request, const char *workspace,
+                  struct commit_result *result, struct error *error);
 
 void commit_result_free(struct commit_result *result);

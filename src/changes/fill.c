@@ -5,6 +5,8 @@
 
 #include "base/copy.h"
 #include "base/process.h"
+#include "changes/appends.h"
+#include "changes/steps.h"
 
 #define LINKS "links"
 #define ACCESS_ACL "system.posix_acl_access"
@@ -16,7 +18,7 @@ struct filler {
 };
 
 static bool is_made(const struct entry *entry) {
-    return entry->action >= ACTION_SWAP && entry->after.mode;
+    return is_swapped(entry) && entry->after.mode && !entry->after.same_as;
 }
 
 /* Without its ACL, a file's group would get the rights that were meant for the users named there. */
@@ -92,26 +94,41 @@ static int finish_directory(const struct filler *filler, struct entry *entry, st
     return directory >= 0 ? sys(fsync(directory)) : 0;
 }
 
-static int fill_unit(struct filler *filler, uint32_t top, const struct progress *progress) {
+struct indexes {
+    uint32_t *items;
+    size_t count;
+};
+
+static void indexes_free(struct indexes *indexes) {
+    free(indexes->items);
+}
+
+static int fill_unit(struct filler *filler, const struct step *step, const struct progress *progress) {
     struct manifest *plan = &filler->journal->plan;
-    struct slot_name slot = slot_name(top, "");
-    int stage = filler->journal->stages.items[plan->items[top].stage].fd;
-    AUTO(unit_close) struct unit unit = unit_at(plan, top, (struct spot){stage, slot.text});
-    for (uint32_t index = top; index < plan->items[top].end; index++) {
-        if (!is_made(&plan->items[index]))
+    struct spot slot = step_slot(filler->journal, step);
+    AUTO(unit_close) struct unit unit = unit_at(plan, step->index, slot);
+    AUTO(indexes_free) struct indexes directories = {0};
+    for (uint32_t index = step->index; index < plan->items[step->index].end; index++) {
+        if (!is_made(&plan->items[index])) {
+            index = plan->items[index].end - 1;
             continue;
+        }
         struct spot spot = unit_find(&unit, index);
         TRY(spot.directory);
-        TRY(S_ISDIR(plan->items[index].after.mode) ? sys(mkdirat(spot.directory, spot.name, 0700))
-                                                   : make_leaf(filler, index, spot, stage));
+        if (S_ISDIR(plan->items[index].after.mode)) {
+            uint32_t *added = LIST_ADD(&directories);
+            TRY(added ? sys(mkdirat(spot.directory, spot.name, 0700)) : -ENOMEM);
+            *added = index;
+        } else {
+            TRY(make_leaf(filler, index, spot, slot.directory));
+        }
         progress_report(progress, "copying", index, plan->count);
     }
     /* Directories come last and from the inside out, since their modes may shut us out. */
-    for (uint32_t index = plan->items[top].end; index-- > top;) {
-        if (!is_made(&plan->items[index]) || !S_ISDIR(plan->items[index].after.mode))
-            continue;
-        struct spot spot = unit_find(&unit, index);
-        TRY(spot.directory < 0 ? spot.directory : finish_directory(filler, &plan->items[index], spot));
+    for (size_t i = directories.count; i--;) {
+        struct spot spot = unit_find(&unit, directories.items[i]);
+        TRY(spot.directory);
+        TRY(finish_directory(filler, &plan->items[directories.items[i]], spot));
     }
     return 0;
 }
@@ -127,9 +144,13 @@ int fill_from_run(struct journal *journal, struct changes *changes, const struct
     FOR_EACH(entry, &journal->plan)
         made += is_made(entry);
     struct filler filler = {journal, changes, .sync_singly = made <= SYNC_SINGLY_UP_TO};
-    for (uint32_t index = 0; index < journal->plan.count; index++)
-        if (journal->plan.items[index].action == ACTION_SWAP)
-            TRY(fill_unit(&filler, index, progress));
+    for (uint32_t index = 0; index < journal->plan.count; index++) {
+        struct step step;
+        if (step_of(journal, index, AFTER, &step) && !step.is_move)
+            TRY(fill_unit(&filler, &step, progress));
+        else if (journal->plan.items[index].action == ACTION_APPEND)
+            TRY(append_fill(journal, changes, index));
+    }
     progress_report(progress, "syncing", journal->plan.count, journal->plan.count);
     return seal_stages(journal, filler.sync_singly);
 }
@@ -141,23 +162,54 @@ static int copy_slot(int slots, int stage, const char *name) {
     return links < 0 ? links : copy_tree(slots, name, stage, name, &options);
 }
 
+/* The commit may have swapped out a whole directory of objects which the host has made again since. */
+static int find_saved_object(const struct manifest *plan, uint32_t index, int slots) {
+    static const struct copy_options options = {.mode_mask = 07777, .links_files = true, .links = -1};
+    uint32_t top = plan->items[index].parent;
+    while (plan->items[top].git_part == GIT_OBJECT && !is_directory(slots, slot_name(top, "").text))
+        top = plan->items[top].parent;
+    struct slot_name name = slot_name(top, "");
+    AUTO(unit_close) struct unit unit = unit_at(plan, top, (struct spot){slots, name.text});
+    struct spot saved = unit_find(&unit, index);
+    TRY(saved.directory);
+    return copy_tree(saved.directory, saved.name, slots, slot_name(index, "").text, &options);
+}
+
+static int fill_slot(struct journal *journal, const struct step *step) {
+    struct entry *entry = &journal->plan.items[step->index];
+    int slots = journal->stages.items[0].fd, stage = step_slot(journal, step).directory;
+    struct version saved;
+    TRY(version_at(slots, step->slot.text, &saved));
+    if (!saved.mode && entry->git_part == GIT_OBJECT && !step->takes) {
+        int found = find_saved_object(&journal->plan, step->index, slots);
+        /* An earlier attempt has put it back, and git has pruned it since. */
+        if (found == -ENOENT) {
+            manifest_skip(&journal->plan, step->index);
+            return 0;
+        }
+        TRY(found ?: version_at(slots, step->slot.text, &saved));
+    }
+    /* A socket or a device is not copied between file systems. */
+    bool is_special = S_ISSOCK(entry->after.mode) || S_ISCHR(entry->after.mode) || S_ISBLK(entry->after.mode);
+    if (!same_type(&saved, &entry->after) && !is_special)
+        return -EBADMSG;
+    if (saved.mode && stage != slots)
+        TRY(AS_OWNER(copy_slot(slots, stage, step->slot.text)) ?: version_at(stage, step->slot.text, &saved));
+    saved.target = entry->after.target;
+    /* Renaming a directory out of it has changed the time that the plan has for it. */
+    saved.modified = S_ISDIR(saved.mode) ? entry->after.modified : saved.modified;
+    entry->after = saved;
+    return 0;
+}
+
 int fill_from_record(struct journal *journal) {
-    FOR_EACH(entry, &journal->plan) {
-        if (entry->action != ACTION_SWAP)
-            continue;
-        struct slot_name slot = slot_name(entry - journal->plan.items, "");
-        int slots = journal->stages.items[0].fd, stage = journal->stages.items[entry->stage].fd;
-        struct version saved;
-        TRY(version_at(slots, slot.text, &saved));
-        /* A socket or a device is not copied between file systems. */
-        bool is_special =
-            S_ISSOCK(entry->after.mode) || S_ISCHR(entry->after.mode) || S_ISBLK(entry->after.mode);
-        if (!same_type(&saved, &entry->after) && !is_special)
-            return -EBADMSG;
-        if (saved.mode && stage != slots)
-            TRY(AS_OWNER(copy_slot(slots, stage, slot.text)) ?: version_at(stage, slot.text, &saved));
-        saved.target = entry->after.target;
-        entry->after = saved;
+    for (uint32_t index = 0; index < journal->plan.count; index++) {
+        struct step step;
+        if (step_of(journal, index, AFTER, &step) && !step.is_move)
+            TRY(fill_slot(journal, &step));
+        /* A slot that is to be filled may still hold a version that was copied from it, or dropped. */
+        if (step_of(journal, index, BEFORE, &step) && !step.is_move && !step.puts)
+            TRY(tree_remove(journal->stages.items[0].fd, step.slot.text));
     }
     return seal_stages(journal, journal->stages.count == 1);
 }

@@ -22,12 +22,14 @@ void forest_close(struct forest *forest);
 /* The descriptor of a directory entry, valid until the next call. */
 int forest_enter(struct forest *forest, const struct manifest *manifest, uint32_t directory);
 
-/* An entry's place, for *at() calls; valid until the next call. `directory` may be a negative errno. */
-struct spot {
-    int directory;
-    const char *name;
-};
+/* An entry's place, valid until the next call. */
 struct spot forest_find(struct forest *forest, const struct manifest *manifest, uint32_t index);
+
+/* Whether a call failed because somebody else has changed what is at a place, or on the way there. */
+static inline bool is_interference(int result) {
+    return result == -ESTALE || result == -ENOENT || result == -EEXIST || result == -ELOOP ||
+           result == -ENOTDIR;
+}
 
 /* What is at a place, without a link's target. If nothing is, the mode is 0. */
 int version_at(int directory, const char *name, struct version *version);

@@ -9,8 +9,8 @@
 uint64_t git_index_digest(int fd);
 /* The parser itself. */
 uint64_t git_index_parse(const char *data, size_t size);
+/* Appends the 20 bytes of each object id that an index with SHA-1 names. Only for a confined helper. */
+void git_index_objects(const char *data, size_t size, struct buffer *ids);
 
-/* Whether an entry is some repository's index, going by its name and place. */
-bool git_index_is(const struct manifest *manifest, uint32_t index);
 /* The entry of the workspace's own index, or NO_ENTRY. */
-uint32_t git_index_find(const struct manifest *manifest);
+uint32_t git_own_index(const struct manifest *manifest);

@@ -5,18 +5,22 @@
 #include "base/copy.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "changes/origins.h"
 
 /* The names of one inode of the host that has several. An overlay makes a copy for each that the run uses. */
 struct family {
     uint64_t inode;
     uint32_t links, seen;
-    uint32_t heir; /* the entry with the copy that all names are to get, or NO_ENTRY */
+    uint32_t heir;   /* the entry with the copy that all names are to get, or NO_ENTRY */
+    uint32_t named;  /* an entry whose old version it is */
+    uint32_t mode;   /* that a copy had been given when the run removed it, or 0 */
+    bool lost_write; /* a copy that has gone, or one that is not the heir, has a write that the heir lacks */
+    bool survives;   /* some name of it is left in the root */
 };
 
 struct linker {
     struct changes *changes;
     const struct scan_inputs *inputs;
+    const struct sightings *sightings;
     struct family *items;
     size_t count;
     uint32_t *origins; /* as origins_trace() gives them */
@@ -76,7 +80,7 @@ static int find_families(struct linker *linker, uint32_t root) {
         struct family *family = LIST_ADD(linker);
         if (!family)
             return -ENOMEM;
-        *family = (struct family){before->inode, before->links, 1, NO_ENTRY};
+        *family = (struct family){before->inode, before->links, 1, NO_ENTRY, i};
     }
     if (!linker->count)
         return 0;
@@ -162,14 +166,16 @@ static int add_to_pool(struct linker *linker, const struct family *family, int d
     const struct copy_options options = {.mode_mask = 0777, .links = linker->pool};
     if (faccessat(linker->pool, pooled, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         return 0;
-    if (family->heir == NO_ENTRY)
-        return AS_OWNER(copy_tree(directory, name, linker->pool, pooled, &options));
+    if (family->heir == NO_ENTRY) {
+        TRY(AS_OWNER(copy_tree(directory, name, linker->pool, pooled, &options)));
+        return S_ISREG(family->mode) ? sys(fchmodat(linker->pool, pooled, family->mode & 0777, 0)) : 0;
+    }
     struct spot spot = forest_find(&linker->changes->layers, &linker->changes->manifest, family->heir);
     return spot.directory < 0 ? spot.directory
                               : AS_OWNER(sys(linkat(spot.directory, spot.name, linker->pool, pooled, 0)));
 }
 
-static int add_member(struct linker *linker, const struct family *family, int directory, const char *name) {
+static int add_member(struct linker *linker, struct family *family, int directory, const char *name) {
     struct pool_name pooled = pool_name(family);
     struct stat parent;
     TRY(add_to_pool(linker, family, directory, name, pooled.text));
@@ -177,6 +183,7 @@ static int add_member(struct linker *linker, const struct family *family, int di
     TRY(place);
     TRY(sys(fstat(place, &parent)));
     linker->added++;
+    family->survives = true;
     return keep_time(place, AS_OWNER(sys(linkat(linker->pool, pooled.text, place, name, 0))), &parent);
 }
 
@@ -185,10 +192,13 @@ static int join_copies(struct linker *linker, uint32_t root) {
     struct changes *changes = linker->changes;
     const struct entry *items = changes->manifest.items;
     for (uint32_t i = root; i < items[root].end; i++) {
-        const struct family *family = family_of_copy(linker, i);
-        if (!family || items[i].after.inode == items[family->heir].after.inode ||
-            !(is_as(changes, i, linker->origins[i], BEFORE) || is_as(changes, i, family->heir, AFTER)))
+        struct family *family = family_of_copy(linker, i);
+        if (!family || items[i].after.inode == items[family->heir].after.inode)
             continue;
+        if (!is_as(changes, i, linker->origins[i], BEFORE) && !is_as(changes, i, family->heir, AFTER)) {
+            family->lost_write = true;
+            continue;
+        }
         struct pool_name pooled = pool_name(family);
         struct stat parent;
         TRY(add_to_pool(linker, family, -1, NULL, pooled.text));
@@ -203,12 +213,37 @@ static int join_copies(struct linker *linker, uint32_t root) {
     return 0;
 }
 
+/* A copy's data goes with its last name. If init missed a call, any name that has no known copy may be such.
+ */
+static void find_lost_writes(struct linker *linker, uint32_t root) {
+    const struct manifest *manifest = &linker->changes->manifest;
+    FOR_EACH(sighting, linker->sightings) {
+        bool is_last = sighting->kind == SIGHTING_REMOVAL && sighting->links == 1;
+        uint32_t origin = is_last ? origin_of(manifest, linker->sightings, sighting) : NO_ENTRY;
+        if (origin < root || origin >= manifest->items[root].end)
+            continue;
+        const struct version *old = &manifest->items[origin].before;
+        struct family *family = find_family(linker, old->inode);
+        uint32_t at = manifest_find(manifest, sighting->path, NULL);
+        /* The call failed. */
+        if (at != NO_ENTRY && family_of_copy(linker, at) == family &&
+            manifest->items[at].after.inode == sighting->inode)
+            continue;
+        family->mode = sighting->mode;
+        family->lost_write |= sighting->flags & SIGHTED_WRITER || sighting->size != old->size ||
+                              sighting->modified != status_time(old->modified);
+    }
+    for (uint32_t i = root; linker->sightings->missed_some && i < manifest->items[root].end; i++)
+        if (has_other_names(&manifest->items[i].before) && linker->origins[i] == NO_ENTRY)
+            find_family(linker, manifest->items[i].before.inode)->lost_write = true;
+}
+
 static int visit(void *context, int directory, const char *name) {
     struct linker *linker = context;
     struct stat status;
     if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || status.st_dev != linker->device)
         return TREE_NEXT;
-    const struct family *family = find_family(linker, status.st_ino);
+    struct family *family = find_family(linker, status.st_ino);
     if (!(family && lacks_names(linker, family)) && !S_ISDIR(status.st_mode))
         return TREE_NEXT;
     AUTO_FREE char *path = path_join(linker->path.data, name);
@@ -232,12 +267,14 @@ static int leave(void *context, int directory, const char *name) {
 }
 
 static int complete_overlay(struct changes *changes, uint32_t index, const struct root *root,
-                            const struct scan_inputs *inputs) {
+                            const struct scan_inputs *inputs, const struct sightings *sightings,
+                            struct strings *parted) {
     static const struct tree_visitor visitor = {.visit = visit, .leave = leave};
     AUTO(linker_free)
     struct linker linker = {
         .changes = changes,
         .inputs = inputs,
+        .sightings = sightings,
         .device = root->status.st_dev,
         .layer = changes->layers.tops[changes->manifest.items[index].root],
         .pool = -1,
@@ -247,8 +284,9 @@ static int complete_overlay(struct changes *changes, uint32_t index, const struc
     if (!linker.count)
         return 0;
     linker.origins = calloc(changes->manifest.count, sizeof *linker.origins);
-    TRY(linker.origins ? origins_trace(changes, index, inputs->sightings, linker.origins) : -ENOMEM);
+    TRY(linker.origins ? origins_trace(changes, index, sightings, linker.origins) : -ENOMEM);
     choose_heirs(&linker, index);
+    find_lost_writes(&linker, index);
     AUTO_CLOSE int scratch = AS_OWNER(open_at(linker.layer, "..", O_PATH | O_DIRECTORY));
     TRY(linker.pool = open_or_make_directory(scratch, "links", 0700));
     TRY(join_copies(&linker, index));
@@ -258,6 +296,9 @@ static int complete_overlay(struct changes *changes, uint32_t index, const struc
     buffer_add_text(&linker.path, root->path);
     if (must_search)
         TRY(buffer_status(&linker.path) ?: tree_walk(root->fd, &visitor, &linker));
+    FOR_EACH(family, &linker)
+        if (family->lost_write && (family->survives || family->heir != NO_ENTRY))
+            TRY(strings_take(parted, manifest_full_path(&changes->manifest, family->named)));
     return tree_remove(scratch, "links") ?: linker.added;
 }
 
@@ -282,12 +323,14 @@ static int complete_copy(struct changes *changes, uint32_t index, const struct r
     return stirred;
 }
 
-int hard_links_complete(struct changes *changes, const struct scan_inputs *inputs) {
+int hard_links_complete(struct changes *changes, const struct scan_inputs *inputs,
+                        const struct sightings *sightings, struct strings *parted) {
     int total = 0;
     FOR_ROOTS(index, &changes->manifest) {
         const struct root *root = &inputs->roots->items[changes->manifest.items[index].root];
-        int added = root->mode == WORKSPACE_OVERLAY ? complete_overlay(changes, index, root, inputs)
-                                                    : complete_copy(changes, index, root);
+        int added = root->mode == WORKSPACE_OVERLAY
+                        ? complete_overlay(changes, index, root, inputs, sightings, parted)
+                        : complete_copy(changes, index, root);
         TRY(added);
         total += added;
     }

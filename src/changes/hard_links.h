@@ -3,7 +3,10 @@
  * file has names that are not among the changes. */
 #pragma once
 
+#include "changes/origins.h"
 #include "changes/scan.h"
 
-/* Returns a positive number if it changed a layer, which must then be scanned again. */
-int hard_links_complete(struct changes *changes, const struct scan_inputs *inputs);
+/* Returns a positive number if it changed a layer, which must then be scanned again. `parted` gets the paths
+ * of files whose names can no longer be joined without losing a write. */
+int hard_links_complete(struct changes *changes, const struct scan_inputs *inputs,
+                        const struct sightings *sightings, struct strings *parted);

@@ -3,86 +3,76 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "base/dispose.h"
-#include "base/path.h"
+#include "base/text.h"
 
-/* A record's name is its journal's, then this and its size, so that pruning need open nothing. */
+/* A record's name is its journal's, then this and its size, so that the usual commit need open no record. */
 #define SIZE_MARK '+'
+#define TRIMMED_MARK "-trimmed"
+#define ENTRY_BYTES 200
 
 int history_add(const struct state *state, int journals, const struct journal *journal) {
     uint64_t size = 0;
     FOR_EACH(entry, &journal->plan)
-        size += 200 +
-                (entry->action >= ACTION_SWAP && entry->before.mode ? MIN(entry->before.size, KIB * GIB) : 0);
+        size +=
+            ENTRY_BYTES + (is_swapped(entry) && !entry->before.same_as ? version_bytes(&entry->before) : 0);
     AUTO_FREE char *name = string_format("%s%c%" PRIu64, journal->name, SIZE_MARK, size);
     AUTO_CLOSE int records = state_section(state, STATE_UNDO);
     TRY(name ? records : -ENOMEM);
     return sys(renameat(journals, journal->name, records, name));
 }
 
-/* Oldest first. */
-static int list_records(const struct state *state, struct strings *names) {
+int history_records(const struct state *state, struct strings *names) {
+    AUTO(strings_free) struct strings all = {0};
     AUTO_CLOSE int records = open_beneath(state->fd, STATE_UNDO, O_RDONLY | O_DIRECTORY);
-    TRY(records < 0 ? records : directory_list(records, names));
-    strings_sort(names);
-    return fd_take(&records);
-}
-
-static bool is_record(const char *name) {
-    return journal_name_time(name) && strchr(name, SIZE_MARK) && !strchr(name, '.');
-}
-
-/* An undo that is under way, or that broke off, has its slots in the record that it works from. */
-static bool work_is_pending(const struct state *state) {
-    AUTO(strings_free) struct strings names = {0};
-    AUTO_CLOSE int journals = state_section(state, STATE_JOURNAL);
-    directory_list(journals, &names);
-    FOR_EACH(name, &names)
-        if (strstr(*name, JOURNAL_UNDO_MARK))
-            return true;
-    return false;
-}
-
-void history_prune(const struct state *state) {
-    AUTO(strings_free) struct strings names = {0};
-    AUTO_CLOSE int records = list_records(state, &names);
-    int64_t oldest = clock_read(CLOCK_REALTIME) - SECOND * 86400 * HISTORY_MAX_DAYS;
-    uint64_t bytes = 0, kept = 0;
+    TRY(records < 0 ? records : directory_list(records, &all));
     bool has_trash = false;
-    for (size_t i = names.count; i--;) {
-        const char *name = names.items[i];
-        has_trash |= !is_record(name);
-        if (!is_record(name))
-            continue;
-        bytes += strtoull(strchr(name, SIZE_MARK) + 1, NULL, 10);
-        bool too_much = kept++ && (bytes > HISTORY_MAX_BYTES || kept > HISTORY_MAX_RECORDS);
-        AUTO_CLOSE int unused =
-            too_much || journal_name_time(name) < oldest ? lock_directory(records, name) : -1;
-        if (unused >= 0 && !work_is_pending(state))
-            dispose_atomically(records, name);
+    FOR_EACH(name, &all) {
+        has_trash |= ends_with(*name, TRASH_SUFFIX);
+        if (journal_name_time(*name) && strchr(*name, SIZE_MARK) && !strchr(*name, '.'))
+            TRY(strings_take(names, TAKE(*name)));
     }
     if (has_trash)
         dispose_leftovers(records, TRASH_SUFFIX);
+    return fd_take(&records);
 }
 
-int history_list(const struct state *state, struct strings *ids) {
+uint64_t history_size(const char *name) {
+    return strtoull(strchr(name, SIZE_MARK) + 1, NULL, 10);
+}
+
+bool history_is_trimmed(const char *name) {
+    return ends_with(name, TRIMMED_MARK);
+}
+
+char *history_trimmed_name(const char *name, uint64_t size) {
+    return string_format("%.*s%" PRIu64 TRIMMED_MARK, (int)(strchr(name, SIZE_MARK) + 1 - name), name, size);
+}
+
+static bool is_for(const char *name, enum journal_kind by) {
+    return (journal_name_kind(name) == JOURNAL_UNDO) == (by == JOURNAL_REDO);
+}
+
+int history_list(const struct state *state, enum journal_kind by, struct strings *ids) {
     AUTO(strings_free) struct strings names = {0};
-    AUTO_CLOSE int records = list_records(state, &names);
+    AUTO_CLOSE int records = history_records(state, &names);
     TRY(records);
+    strings_sort(&names);
     FOR_EACH(name, &names)
-        if (is_record(*name) && !strings_contain(ids, journal_name_id(*name).text))
+        if (is_for(*name, by) && !strings_contain(ids, journal_name_id(*name).text))
             TRY(strings_add(ids, journal_name_id(*name).text));
     return 0;
 }
 
-int history_find(const struct state *state, const char *id, const char *workspace, char **found) {
+int history_find(const struct state *state, enum journal_kind by, const char *id, const char *workspace,
+                 char **found) {
     AUTO(strings_free) struct strings names = {0};
-    AUTO_CLOSE int records = list_records(state, &names);
+    AUTO_CLOSE int records = history_records(state, &names);
     TRY(records);
+    strings_sort(&names);
     for (size_t i = names.count; i--;) {
         const char *name = names.items[i];
-        if (is_record(name) &&
+        if (is_for(name, by) &&
             (id ? streq(journal_name_id(name).text, id) : journal_name_is_for(name, workspace))) {
             *found = TAKE(names.items[i]);
             return 0;

@@ -1,19 +1,21 @@
-/* Undo records: the journals of finished commits, with the old files in their slots. */
+/* Undo records: the journals of finished commits, undos and redos, with the old files in their slots. */
 #pragma once
 
 #include "changes/journal.h"
 
-#define HISTORY_MAX_DAYS 7
-#define HISTORY_MAX_BYTES (2 * GIB)
-#define HISTORY_MAX_RECORDS 1000
-
 /* Turns a journal in PHASE_SAVED into a record. */
 int history_add(const struct state *state, int journals, const struct journal *journal);
-/* Drops the oldest records beyond the limits. The newest of all stays, whatever its size, until it is too
- * old. */
-void history_prune(const struct state *state);
 
-/* The ids of the runs that have a record. */
-int history_list(const struct state *state, struct strings *ids);
+/* The names of all records, unsorted. Returns the descriptor of their directory. */
+int history_records(const struct state *state, struct strings *names);
+/* From a record's name: about how much of the disk it takes, and whether it has lost its build output. */
+uint64_t history_size(const char *name);
+bool history_is_trimmed(const char *name);
+/* A new string: the name for a record that has now lost it. */
+char *history_trimmed_name(const char *name, uint64_t size);
+
+/* These two are about the records that `by`, an undo or a redo, can revert. */
+int history_list(const struct state *state, enum journal_kind by, struct strings *ids);
 /* The name of the newest record of a run, or with a NULL `id` of a workspace. -ENOENT if there is none. */
-int history_find(const struct state *state, const char *id, const char *workspace, char **name);
+int history_find(const struct state *state, enum journal_kind by, const char *id, const char *workspace,
+                 char **name);

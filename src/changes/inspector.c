@@ -43,8 +43,11 @@ int inspector_start(struct helper *helper, const struct changes *changes, const 
         manifest_encode(&input, inspection->plan);
     buffer_add(&input, inspection->argument->data, inspection->argument->size);
     input.failed |= inspection->argument->failed;
-    return helper_start(
-        helper, &(struct helper_request){inspection->role, &input, fds, count, inspection->timeout}, error);
+    /* A commit goes on through a Ctrl-C, which reaches the whole process group. */
+    return helper_start(helper,
+                        &(struct helper_request){inspection->role, &input, fds, count, inspection->timeout,
+                                                 .own_session = true},
+                        error);
 }
 
 static int decode(struct helper_job *job, struct changes *changes, struct manifest *plan) {

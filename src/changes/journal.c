@@ -14,17 +14,30 @@
 
 static const char *const phase_names[PHASE_COUNT] = {"staging", "applying", "landed", "saved", "spent"};
 
-char *journal_name(const char *workspace, const char *id, bool is_undo) {
+const char *const journal_kind_names[] = {"commit", "undo", "redo"};
+static const char *const kind_suffixes[] = {"", "-undo", "-redo"};
+
+char *journal_name(const char *workspace, const char *id, enum journal_kind kind) {
     return string_format("%016" PRIx64 "-%016" PRIx64 "-%s%s", clock_read(CLOCK_REALTIME),
-                         hash_text(workspace), id, is_undo ? JOURNAL_UNDO_MARK : "");
+                         hash_text(workspace), id, kind_suffixes[kind]);
 }
 
 int64_t journal_name_time(const char *name) {
     return strlen(name) < 2 * HEX_FIELD + ID_LENGTH ? 0 : strtoll(name, NULL, 16);
 }
 
+enum journal_kind journal_name_kind(const char *name) {
+    return strstr(name, kind_suffixes[JOURNAL_UNDO])   ? JOURNAL_UNDO
+           : strstr(name, kind_suffixes[JOURNAL_REDO]) ? JOURNAL_REDO
+                                                       : JOURNAL_COMMIT;
+}
+
+uint64_t journal_name_workspace(const char *name) {
+    return journal_name_time(name) ? strtoull(name + HEX_FIELD, NULL, 16) : 0;
+}
+
 bool journal_name_is_for(const char *name, const char *workspace) {
-    return journal_name_time(name) && strtoull(name + HEX_FIELD, NULL, 16) == hash_text(workspace);
+    return journal_name_workspace(name) == hash_text(workspace);
 }
 
 struct run_id journal_name_id(const char *name) {
@@ -46,7 +59,8 @@ static int decode(struct reader in, struct journal *journal) {
         return -EBADMSG;
     if (read_u32(&in) != FORMAT_VERSION)
         return -EPROTONOSUPPORT;
-    journal->is_undo = read_u8(&in);
+    if ((journal->kind = read_u8(&in)) > JOURNAL_REDO)
+        return -EBADMSG;
     journal->source = read_string(&in);
     for (unsigned left = read_u8(&in); left; left--) {
         struct stage *stage = LIST_ADD(&journal->stages);
@@ -59,7 +73,7 @@ static int decode(struct reader in, struct journal *journal) {
     if (in.left)
         TRY(manifest_decode(&in, &journal->plan));
     FOR_EACH(entry, &journal->plan)
-        if (entry->action == ACTION_SWAP && entry->stage >= journal->stages.count)
+        if (entry->action >= ACTION_SWAP && entry->stage >= journal->stages.count)
             return -EBADMSG;
     return journal->phase != PHASE_STAGING && !journal->plan.count ? -EBADMSG : reader_finish(&in);
 }
@@ -84,7 +98,7 @@ int journal_write(struct journal *journal, enum phase phase) {
     AUTO(buffer_free) struct buffer bytes = {0};
     buffer_put_string(&bytes, MAGIC);
     buffer_put_u32(&bytes, FORMAT_VERSION);
-    buffer_put_u8(&bytes, journal->is_undo);
+    buffer_put_u8(&bytes, journal->kind);
     buffer_put_string(&bytes, journal->source);
     buffer_put_u8(&bytes, journal->stages.count);
     FOR_EACH(stage, &journal->stages) {
@@ -108,18 +122,16 @@ int journal_advance(struct journal *journal, enum phase phase) {
 }
 
 /* If this fails or is lost the time is too early, which can only cause a conflict too many. */
-static void stamp(int directory, enum phase phase) {
-    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, to_timespec(clock_read(CLOCK_REALTIME))};
-    utimensat(directory, phase_names[phase], times, 0);
+void journal_stamp(const struct journal *journal, int64_t time) {
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, to_timespec(time)};
+    utimensat(journal->directory, phase_names[journal->phase], times, 0);
 }
 
-void journal_stamp(const struct journal *journal) {
-    stamp(journal->directory, journal->phase);
-}
-
-void journal_stamp_source(const struct state *state, const struct journal *journal) {
-    AUTO_CLOSE int record = open_beneath(state->fd, journal->source, O_PATH | O_DIRECTORY);
-    stamp(record, PHASE_SAVED);
+int journal_rewrite(struct journal *journal) {
+    int64_t stamped = journal_stamped(journal);
+    int result = journal_write(journal, journal->phase);
+    journal_stamp(journal, stamped);
+    return result;
 }
 
 int64_t journal_stamped(const struct journal *journal) {

@@ -7,7 +7,7 @@
 
 enum phase {
     PHASE_STAGING,  /* the roots are as they were, but for stages in them */
-    PHASE_APPLYING, /* any of the swaps may have happened; recovery takes them back */
+    PHASE_APPLYING, /* any of the swaps may have happened */
     PHASE_LANDED,   /* the roots are wholly new; the old files are still in the stages */
     PHASE_SAVED,    /* the old files are in the journal's own slots: it is ready to be an undo record */
     PHASE_SPENT,    /* the old files are not to be kept */
@@ -15,7 +15,14 @@ enum phase {
 };
 
 #define JOURNAL_SLOTS "slots"
-#define JOURNAL_UNDO_MARK "-undo"
+
+/* An undo and a redo each turn a record round, and leave a record themselves. */
+enum journal_kind {
+    JOURNAL_COMMIT,
+    JOURNAL_UNDO,
+    JOURNAL_REDO
+};
+extern const char *const journal_kind_names[];
 
 /* A private directory on the same mount as the names that are swapped with its own. These slots are named by
  * their entries' indexes. A slot holds the new version before its swap, and the old one after. */
@@ -26,9 +33,10 @@ struct stage {
 };
 
 struct journal {
-    char *name;   /* of its directory: TIME-WORKSPACE-ID, and for an undo its mark */
+    char *name;   /* of its directory: TIME-WORKSPACE-ID, and -undo or -redo */
     char *source; /* what in the state directory goes once it has landed, or "" */
-    bool is_undo;
+    enum journal_kind kind;
+    bool keeps_nothing; /* not stored: the old files are not wanted for an undo */
     struct {
         struct stage *items;
         size_t count;
@@ -39,9 +47,11 @@ struct journal {
 };
 
 /* A new string: the name of a journal that starts now. */
-char *journal_name(const char *workspace, const char *id, bool is_undo);
+char *journal_name(const char *workspace, const char *id, enum journal_kind kind);
 /* The parts of such a name. */
 int64_t journal_name_time(const char *name);
+enum journal_kind journal_name_kind(const char *name);
+uint64_t journal_name_workspace(const char *name); /* hash_text() of its path */
 bool journal_name_is_for(const char *name, const char *workspace);
 struct run_id {
     char text[16];
@@ -57,10 +67,10 @@ int journal_write(struct journal *journal, enum phase phase);
 int journal_advance(struct journal *journal, enum phase phase);
 /* Notes, in the record's modification time, that all swaps are done; and reads that time. Whatever has a
  * later change time was touched by someone else. */
-void journal_stamp(const struct journal *journal);
+void journal_stamp(const struct journal *journal, int64_t time);
 int64_t journal_stamped(const struct journal *journal);
-/* For an undo that was taken back, which has moved the commit's files: stamps that commit's record anew. */
-void journal_stamp_source(const struct state *state, const struct journal *journal);
+/* Writes a record's plan again, and leaves it its stamp. */
+int journal_rewrite(struct journal *journal);
 void journal_free(struct journal *journal);
 
 struct slot_name {

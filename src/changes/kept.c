@@ -1,6 +1,7 @@
 #include "changes/kept.h"
 
 #include <stdio.h>
+#include <sys/statvfs.h>
 
 #include "base/copy.h"
 #include "base/dispose.h"
@@ -31,9 +32,17 @@ static bool is_still(const struct version *seen, int file, struct ledger *ledger
            ledger_explains(ledger, status_time(status.st_ctim));
 }
 
+/* A base version must not take the room that the run itself needs. */
+static bool leaves_room(int store, const struct version *version) {
+    struct statvfs system;
+    return fstatvfs(store, &system) < 0 || !system.f_blocks ||
+           version_bytes(version) < (uint64_t)system.f_bavail * system.f_frsize / 2;
+}
+
 static int copy_in(struct changes *changes, uint32_t index, enum side side, int store, const char *name,
                    struct ledger *ledger) {
-    AUTO_CLOSE int from = changes_open(changes, index, side);
+    bool is_wanted = side == AFTER || leaves_room(store, &changes->manifest.items[index].before);
+    AUTO_CLOSE int from = is_wanted ? changes_open(changes, index, side) : -ENOSPC;
     /* Without a base version the diff says so, and a commit goes by change times alone. */
     if (from < 0)
         return side == BEFORE ? 0 : from;
@@ -75,8 +84,8 @@ static int write_records(int store, const char *id, const json_t *given, const s
 static int fill(const struct state *state, int runs, const char *draft, int store, const char *id,
                 const json_t *description, struct changes *changes) {
     bool sync_singly = changes->manifest.count <= SYNC_SINGLY_UP_TO;
-    TRY(store_side(state, changes, BEFORE, store, sync_singly));
     TRY(store_side(state, changes, AFTER, store, sync_singly));
+    TRY(store_side(state, changes, BEFORE, store, sync_singly));
     if (!sync_singly)
         TRY(sys(syncfs(store)));
     TRY(write_records(store, id, description, &changes->manifest));

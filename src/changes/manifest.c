@@ -5,7 +5,7 @@
 #include "policy/layout.h"
 
 #define MAGIC "specjail manifest"
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 
 const char *const change_kind_names[] = {"none", "added", "modified", "deleted", "renamed", "mode", "type"};
 
@@ -43,11 +43,22 @@ struct version version_of(const struct stat *status) {
         .modified = status->st_mtim,
         .changed = status_time(status->st_ctim),
         .accessed = status_time(status->st_atim),
+        .blocks = status->st_blocks,
     };
+}
+
+uint64_t version_bytes(const struct version *version) {
+    return version->mode ? version->blocks * 512 / (S_ISDIR(version->mode) ? 1 : MAX(version->links, 1)) : 0;
 }
 
 mode_t portable_mode(mode_t mode) {
     return mode & ~(S_ISDIR(mode) ? S_ISUID : S_ISUID | S_ISGID);
+}
+
+/* A file system that keeps whole seconds rounds a change down, to before the start. */
+bool manifest_started_before(const struct manifest *manifest, int64_t change_time) {
+    int64_t started = manifest->started;
+    return change_time >= (change_time % SECOND ? started : started - started % SECOND);
 }
 
 int manifest_add(struct manifest *manifest, uint32_t parent, const char *name) {
@@ -57,7 +68,12 @@ int manifest_add(struct manifest *manifest, uint32_t parent, const char *name) {
     struct entry *entry = copy ? LIST_ADD(manifest) : NULL;
     if (!entry)
         return -ENOMEM;
-    *entry = (struct entry){.name = TAKE(copy), .parent = parent, .end = manifest->count, .peer = NO_ENTRY};
+    *entry = (struct entry){.name = TAKE(copy),
+                            .parent = parent,
+                            .end = manifest->count,
+                            .peer = NO_ENTRY,
+                            .git_directory = NO_ENTRY,
+                            .appended_at = NO_OFFSET};
     if (manifest->count > 1)
         entry->root = entry[-1].root + (parent == NO_ENTRY);
     return (int)manifest->count - 1;
@@ -68,6 +84,11 @@ void manifest_drop_last(struct manifest *manifest) {
     free(entry->name);
     free(entry->before.target);
     free(entry->after.target);
+}
+
+void manifest_skip(struct manifest *plan, uint32_t index) {
+    for (uint32_t at = index; at < plan->items[index].end; at++)
+        plan->items[at].action = ACTION_SKIP;
 }
 
 int manifest_copy(const struct manifest *from, struct manifest *to) {
@@ -210,6 +231,7 @@ static void version_decode(struct reader *in, struct version *version) {
     version->gid = read_u32(in);
     version->links = read_u32(in);
     version->size = read_u64(in);
+    version->blocks = MIN(version->size, KIB * GIB) / 512;
     version->inode = read_u64(in);
     version->modified.tv_sec = (time_t)read_u64(in);
     version->modified.tv_nsec = read_u32(in) % SECOND;
@@ -229,11 +251,14 @@ void manifest_encode(struct buffer *out, const struct manifest *manifest) {
         buffer_put_string(out, entry->name);
         buffer_put_u32(out, entry->parent);
         buffer_put_u32(out, entry->peer);
-        buffer_put_u8(out, entry->flags);
+        buffer_put_u32(out, entry->flags);
         buffer_put_u8(out, entry->action);
         buffer_put_u8(out, entry->stage);
         version_encode(out, &entry->before);
         version_encode(out, &entry->after);
+        buffer_put_u32(out, entry->before.same_as);
+        buffer_put_u32(out, entry->after.same_as);
+        buffer_put_u64(out, entry->appended_at);
     }
 }
 
@@ -256,8 +281,8 @@ int manifest_decode(struct reader *in, struct manifest *manifest) {
     if (!magic || !streq(magic, MAGIC))
         return -EBADMSG;
     uint32_t version = read_u32(in);
-    if (version != FORMAT_VERSION)
-        return version > FORMAT_VERSION ? -EPROTONOSUPPORT : -EBADMSG;
+    if (!version || version > FORMAT_VERSION)
+        return version ? -EPROTONOSUPPORT : -EBADMSG;
     manifest->started = (int64_t)read_u64(in);
     manifest->git_index = read_u64(in);
     for (uint32_t count = read_u32(in); manifest->count < count;) {
@@ -268,12 +293,18 @@ int manifest_decode(struct reader *in, struct manifest *manifest) {
         TRY(manifest_add(manifest, parent, name));
         struct entry *entry = &manifest->items[manifest->count - 1];
         entry->peer = read_u32(in);
-        entry->flags = read_u8(in);
+        entry->flags = version == 1 ? read_u8(in) : read_u32(in);
         entry->action = read_u8(in);
         entry->stage = read_u8(in);
         version_decode(in, &entry->before);
         version_decode(in, &entry->after);
-        if (entry->root >= MAX_ROOTS || entry->action > ACTION_INSIDE ||
+        if (version > 1) {
+            entry->before.same_as = read_u32(in);
+            entry->after.same_as = read_u32(in);
+            entry->appended_at = read_u64(in);
+        }
+        if (entry->root >= MAX_ROOTS || entry->action > ACTION_APPEND ||
+            MAX(entry->before.same_as, entry->after.same_as) >= count ||
             (entry->peer != NO_ENTRY && entry->peer >= count) ||
             (parent == NO_ENTRY && entry->action > ACTION_ADJUST))
             return -EBADMSG;

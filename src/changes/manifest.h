@@ -17,14 +17,38 @@ struct version {
     struct timespec modified;
     int64_t changed, accessed; /* as status_time() gives them */
     char *target;              /* of a link */
+    /* For a renamed directory, and in a plan for all that moves along with one: the entry whose other version
+     * is this very file. Else 0, which is a root's index. */
+    uint32_t same_as;
+    uint64_t blocks; /* of 512 bytes; not stored */
 };
 
 enum {
     SAME_CONTENT = 1,
     WAS_THERE = 2,   /* the run found something at this name, whether or not the host still has it */
     REPLACED = 4,    /* a directory that the run removed and made again */
-    LANDED = 8,      /* an earlier commit of some paths has applied it */
+    LANDED = 8,      /* nothing is left to apply, as after a commit of some paths */
     EXPENDABLE = 16, /* in a plan: what the host has there may go, whatever has become of it */
+    APPENDED = 32,   /* the run opened it with O_APPEND */
+    EXCHANGED = 64,  /* the host now has another file here than the one that the run started from */
+    PARTED = 128,    /* the run wrote through a hard link, and the overlay kept that from the other names */
+    DROPPED = 256,   /* in an undo record: the old version was deleted to make room */
+    CACHE = 512,     /* in a plan: is_disposable() says so of it, or of a directory above */
+};
+
+#define NO_OFFSET UINT64_MAX
+
+/* What an entry is to the git repository that it lies in. */
+enum git_part {
+    GIT_NONE,
+    GIT_OBJECT,       /* loose objects, packs and LFS files */
+    GIT_OBJECT_CACHE, /* lists of objects, which git can do without: commit-graph, multi-pack-index */
+    GIT_OTHER,
+    GIT_INDEX,
+    GIT_LOG,
+    GIT_REF,
+    GIT_NESTED, /* worktrees/ and modules/, which hold further git directories */
+    GIT_LOCK,
 };
 
 /* What a commit does with an entry. */
@@ -33,6 +57,7 @@ enum action {
     ACTION_ADJUST, /* it stays, and gets its mode and time */
     ACTION_SWAP,   /* one rename takes out what was there, with all below it, and puts in what is to be */
     ACTION_INSIDE, /* it moves with a directory that is swapped */
+    ACTION_APPEND, /* it stays, and grows by the bytes in its slot; turned round, it loses them */
 };
 
 struct entry {
@@ -41,11 +66,20 @@ struct entry {
     uint32_t end;    /* the index after all that lies below it */
     uint32_t peer;   /* the other end of a rename, or NO_ENTRY */
     uint8_t root;    /* counted from the workspace, which is 0 */
-    uint8_t flags;
     uint8_t action;
+    uint16_t flags;
     uint8_t stage; /* for ACTION_SWAP: which of the journal's */
+    /* These two are not stored: git_classify() sets them. */
+    uint8_t git_part;
+    uint32_t git_directory; /* the nearest at or above it, or NO_ENTRY */
+    uint64_t appended_at;   /* with APPENDED: the file's size before the run's first write, or NO_OFFSET */
     struct version before, after;
 };
+
+/* Whether a plan takes the host's version away, or puts another in its place. */
+static inline bool is_swapped(const struct entry *entry) {
+    return entry->action == ACTION_SWAP || entry->action == ACTION_INSIDE;
+}
 
 struct manifest {
     struct entry *items; /* a directory comes before what it holds, and siblings are sorted */
@@ -70,6 +104,8 @@ enum change_kind change_kind(const struct manifest *manifest, size_t index);
 size_t manifest_count_changes(const struct manifest *manifest);
 
 struct version version_of(const struct stat *status);
+/* Its share of the disk. Of one that was read back from a file, only the apparent size is known. */
+uint64_t version_bytes(const struct version *version);
 /* The bits that a commit carries over: never setuid, and setgid only on a directory. */
 mode_t portable_mode(mode_t mode);
 
@@ -86,10 +122,15 @@ static inline bool same_time(struct timespec a, struct timespec b) {
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
+/* Whether a file with this change time may have been changed since the run began. */
+bool manifest_started_before(const struct manifest *manifest, int64_t change_time);
+
 /* Appends an entry below `parent`, whose `end` the caller sets once it is complete. */
 int manifest_add(struct manifest *manifest, uint32_t parent, const char *name);
 /* Takes the last entry back. */
 void manifest_drop_last(struct manifest *manifest);
+/* Leaves an entry, and all below it, out of a plan. */
+void manifest_skip(struct manifest *plan, uint32_t index);
 int manifest_copy(const struct manifest *from, struct manifest *to);
 void manifest_free(struct manifest *manifest);
 

@@ -1,5 +1,7 @@
 #include "changes/objections.h"
 
+#include <stdio.h>
+
 #include "base/path.h"
 #include "base/text.h"
 
@@ -27,6 +29,31 @@ void objections_free(struct objections *objections) {
     }
     free(objections->items);
     *objections = (struct objections){0};
+}
+
+struct advice objections_advice(const struct objections *conflicts, const char *id) {
+    struct advice advice;
+    if (conflicts->remedy == REMEDY_FORCE)
+        snprintf(advice.text, sizeof advice.text, "'specjail commit --force %s' overwrites those edits", id);
+    else if (conflicts->remedy == REMEDY_WAIT)
+        snprintf(advice.text, sizeof advice.text,
+                 "when that program has finished, run the command again, or try 'specjail commit %s'", id);
+    else
+        snprintf(advice.text, sizeof advice.text, "run the command again");
+    return advice;
+}
+
+const char *objections_hint(const struct objections *conflicts) {
+    return conflicts->remedy == REMEDY_FORCE  ? "commit --force overwrites it"
+           : conflicts->remedy == REMEDY_WAIT ? "run the command again when that program has finished"
+                                              : "run the command again";
+}
+
+bool events_advise_force(const json_t *events) {
+    for (size_t i = 0; i < json_array_size(events); i++)
+        if (streq(json_get_text(json_array_get(events, i), "hint"), objections_hint(&(struct objections){0})))
+            return true;
+    return false;
 }
 
 void objection_spell_glob(struct buffer *out, const char *path) {

@@ -1,9 +1,19 @@
 /* The paths that stand in the way of a commit, each with its reason. */
 #pragma once
 
+#include "base/json.h"
 #include "changes/manifest.h"
 
 #define OBJECTIONS_NAMED 200
+
+/* What gets past a conflict. Of several, the last one here is the advice. */
+enum remedy {
+    REMEDY_FORCE, /* --force overwrites the host's edit */
+    REMEDY_RERUN, /* in a git repository, which --force leaves as it is */
+    /* --force does not help with these. */
+    REMEDY_RERUN_ONLY,
+    REMEDY_WAIT, /* a program on the host is using it */
+};
 
 struct objection {
     char *path; /* as manifest_shown_path() gives it; "" if it is about no one path */
@@ -14,6 +24,7 @@ struct objections {
     struct objection *items; /* the first few */
     size_t count;
     size_t total;
+    enum remedy remedy; /* of conflicts */
 };
 
 /* `child` names something in that directory which has no entry, or is NULL. It is counted even without
@@ -22,6 +33,15 @@ void objections_add(struct objections *objections, const struct manifest *manife
                     const char *child, const char *why);
 void objections_add_text(struct objections *objections, const char *path, const char *why);
 void objections_free(struct objections *objections);
+
+/* What to do about the conflicts of a kept run, as the end of a sentence; and the same without the ID. */
+struct advice {
+    char text[160];
+};
+struct advice objections_advice(const struct objections *conflicts, const char *id);
+const char *objections_hint(const struct objections *conflicts);
+/* For a client that has those hints in JSON events: whether `commit --force` is the way on. */
+bool events_advise_force(const json_t *events);
 
 /* Appends the value of --allow-change that lifts one path's hold, as a shell word. The command chose the
  * name, and as a pattern it could allow more than itself. */

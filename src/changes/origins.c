@@ -4,23 +4,41 @@
 
 #include "base/path.h"
 #include "base/process.h"
-#include "base/sighting.h"
 
-/* A sighting, with its path judged. */
-struct trace {
-    uint64_t inode;
-    int64_t born;
-    size_t order;
-    uint32_t origin;
-};
+#define MAX_SIGHTINGS (64 * MIB)
 
-struct traces {
-    struct trace *items;
-    size_t count;
-};
+static bool host_has(const struct roots *roots, const char *path) {
+    FOR_EACH(root, roots) {
+        const char *below = path_below(path, root->path);
+        AUTO_CLOSE int file = below ? open_beneath(root->fd, below, O_PATH | O_NOFOLLOW) : -ENOENT;
+        if (file >= 0)
+            return true;
+    }
+    return false;
+}
 
-static void traces_free(struct traces *traces) {
-    free(traces->items);
+/* A file of the host is older than the run, and a copy of one has been read last before it. */
+static bool looks_older(const struct sighting *sighting, int64_t started) {
+    return sighting->born < started || sighting->accessed < started;
+}
+
+int origins_record(struct buffer *sightings, const struct roots *roots, int64_t started,
+                   struct sighting *sighting) {
+    bool matters = sighting->kind == SIGHTING_MISSED;
+    FOR_EACH(root, roots)
+        matters |= root->mode != WORKSPACE_DIRECT && path_below(sighting->path, root->path);
+    sighting->flags &= ~SIGHTED_ON_HOST;
+    if (matters && (sighting->kind == SIGHTING_REMOVAL || sighting->kind == SIGHTING_DEPARTURE) &&
+        sighting->born >= started) {
+        sighting->flags |= host_has(roots, sighting->path) ? SIGHTED_ON_HOST : 0;
+        matters = sighting->flags & SIGHTED_ON_HOST || sighting->accessed != sighting->born;
+    }
+    if (!matters || sightings->size >= MAX_SIGHTINGS)
+        return 0;
+    sighting_encode(sightings, sighting);
+    if (sightings->size >= MAX_SIGHTINGS)
+        sighting_encode(sightings, &(struct sighting){SIGHTING_MISSED});
+    return buffer_status(sightings);
 }
 
 /* A command cannot forge these: overlayfs stores the ones that it sets under other names. */
@@ -30,19 +48,61 @@ int overlay_mark(int directory, const char *name, const char *mark, char *value)
     return size == -ENODATA ? 0 : size < 0 ? size : 1;
 }
 
-static int by_number(const void *a, const void *b) {
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
+static int by_inode(const void *left, const void *right) {
+    const struct sighting *a = ((const struct first_sighting *)left)->sighting,
+                          *b = ((const struct first_sighting *)right)->sighting;
+    return (a->inode > b->inode) - (a->inode < b->inode);
 }
 
 static int by_file(const void *left, const void *right) {
-    const struct trace *a = left, *b = right;
-    return by_number(&a->inode, &b->inode) ?: (a->born > b->born) - (a->born < b->born);
+    const struct sighting *a = ((const struct first_sighting *)left)->sighting,
+                          *b = ((const struct first_sighting *)right)->sighting;
+    return by_inode(left, right) ?: (a->born > b->born) - (a->born < b->born);
 }
 
 static int by_file_and_order(const void *left, const void *right) {
-    const struct trace *a = left, *b = right;
-    return by_file(a, b) ?: (a->order > b->order) - (a->order < b->order);
+    const struct first_sighting *a = left, *b = right;
+    return by_file(a, b) ?: (a->sighting > b->sighting) - (a->sighting < b->sighting);
+}
+
+/* Later sightings of a file show what the run has made of it. */
+static int index_files(struct sightings *sightings) {
+    struct first_sighting *first = sightings->by_file = calloc(sightings->count + 1, sizeof *first);
+    size_t count = 0;
+    if (!first)
+        return -ENOMEM;
+    FOR_EACH(sighting, sightings)
+        if (sighting->kind == SIGHTING_COPY)
+            first[count++].sighting = sighting;
+    qsort(first, count, sizeof *first, by_file_and_order);
+    for (size_t next = 0; next < count; next++)
+        if (!next || by_file(&first[next], &first[sightings->files - 1]))
+            first[sightings->files++] = first[next];
+    return 0;
+}
+
+int sightings_decode(const struct buffer *encoded, struct sightings *sightings) {
+    sightings->missed_some = !encoded;
+    for (struct reader in = encoded ? reader_of(encoded->data, encoded->size) : reader_of("", 0); in.left;) {
+        struct sighting *sighting = LIST_ADD(sightings);
+        TRY(sighting ? sighting_decode(&in, sighting) : -ENOMEM);
+        sightings->missed_some |= sighting->kind == SIGHTING_MISSED;
+    }
+    return index_files(sightings);
+}
+
+void sightings_free(struct sightings *sightings) {
+    FOR_EACH(sighting, sightings)
+        sighting_free(sighting);
+    free(sightings->items);
+    free(sightings->by_file);
+}
+
+static const struct sighting *find_first(const struct sightings *sightings, const struct sighting *file,
+                                         int (*order)(const void *, const void *)) {
+    const struct first_sighting *found =
+        bsearch(&(struct first_sighting){file}, sightings->by_file, sightings->files, sizeof *found, order);
+    return found ? found->sighting : NULL;
 }
 
 static bool has_time_of(const struct manifest *manifest, const struct version *original, int64_t accessed) {
@@ -56,31 +116,14 @@ static bool is_copy_of_before(const struct manifest *manifest, const struct entr
            has_time_of(manifest, &entry->before, entry->after.accessed);
 }
 
-/* Keeps the first sighting of each file. Later ones show what the run has made of it. */
-static int read_traces(const struct manifest *manifest, const char *root, const struct buffer *sightings,
-                       struct traces *traces) {
-    for (struct reader in = reader_of(sightings->data, sightings->size); in.left;) {
-        AUTO(sighting_free) struct sighting sighting = {0};
-        TRY(sighting_decode(&in, &sighting));
-        if (!path_below(sighting.path, root))
-            continue;
-        uint32_t at = manifest_find(manifest, sighting.path, NULL);
-        bool is_copy = at != NO_ENTRY && has_other_names(&manifest->items[at].before) &&
-                       has_time_of(manifest, &manifest->items[at].before, sighting.accessed);
-        struct trace *trace = LIST_ADD(traces);
-        if (!trace)
-            return -ENOMEM;
-        *trace = (struct trace){sighting.inode, sighting.born, traces->count, is_copy ? at : NO_ENTRY};
-    }
-    if (!traces->count)
-        return 0;
-    qsort(traces->items, traces->count, sizeof *traces->items, by_file_and_order);
-    size_t kept = 1;
-    for (size_t next = 1; next < traces->count; next++)
-        if (by_file(&traces->items[next], &traces->items[kept - 1]))
-            traces->items[kept++] = traces->items[next];
-    traces->count = kept;
-    return 0;
+uint32_t origin_of(const struct manifest *manifest, const struct sightings *sightings,
+                   const struct sighting *sighting) {
+    const struct sighting *first = find_first(sightings, sighting, by_file) ?: sighting;
+    uint32_t at = manifest_find(manifest, first->path, NULL);
+    return at != NO_ENTRY && has_other_names(&manifest->items[at].before) &&
+                   has_time_of(manifest, &manifest->items[at].before, first->accessed)
+               ? at
+               : NO_ENTRY;
 }
 
 /* For a file that init never sighted. It is where it was copied up, unless it had a single name, whose moves
@@ -91,26 +134,23 @@ static bool stayed_in_place(const struct manifest *manifest, const struct entry 
            (S_ISREG(entry->after.mode) || entry->after.mode != entry->before.mode);
 }
 
-static int trace_entry(struct changes *changes, const struct traces *traces, uint32_t index,
+static int trace_entry(struct changes *changes, const struct sightings *sightings, uint32_t index,
                        uint32_t *origin) {
     const struct manifest *manifest = &changes->manifest;
     const struct entry *entry = &manifest->items[index];
     uint32_t found = stayed_in_place(manifest, entry) ? index : NO_ENTRY;
-    struct trace key = {.inode = entry->after.inode};
-    bool may_be_sighted =
-        traces->count && bsearch(&key.inode, traces->items, traces->count, sizeof key, by_number);
-    if (found == NO_ENTRY && !may_be_sighted)
+    struct sighting key = {.inode = entry->after.inode};
+    if (found == NO_ENTRY && !find_first(sightings, &key, by_inode))
         return 0;
     struct statx status;
     struct spot spot = forest_find(&changes->layers, manifest, index);
     TRY(spot.directory);
     TRY(AS_OWNER(sys(statx(spot.directory, spot.name, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status))));
     key.born = statx_birth(&status);
-    const struct trace *trace =
-        may_be_sighted ? bsearch(&key, traces->items, traces->count, sizeof key, by_file) : NULL;
-    if (trace)
-        found = trace->origin;
-    if (found == NO_ENTRY || !same_type(&manifest->items[found].before, &entry->after))
+    if (find_first(sightings, &key, by_file))
+        found = origin_of(manifest, sightings, &key);
+    if (found == NO_ENTRY || manifest->items[found].root != entry->root ||
+        !same_type(&manifest->items[found].before, &entry->after))
         return 0;
     int was_single =
         S_ISREG(entry->after.mode) ? overlay_mark(spot.directory, spot.name, "user.overlay.origin", NULL) : 0;
@@ -119,43 +159,100 @@ static int trace_entry(struct changes *changes, const struct traces *traces, uin
     return 0;
 }
 
-int origins_trace(struct changes *changes, uint32_t root, const struct buffer *sightings, uint32_t *origins) {
+int origins_trace(struct changes *changes, uint32_t root, const struct sightings *sightings,
+                  uint32_t *origins) {
     const struct manifest *manifest = &changes->manifest;
-    AUTO(traces_free) struct traces traces = {0};
-    TRY(read_traces(manifest, manifest->items[root].name, sightings, &traces));
     for (uint32_t index = root; index < manifest->items[root].end; index++) {
         mode_t mode = manifest->items[index].after.mode;
         origins[index] = NO_ENTRY;
         if (mode && !S_ISDIR(mode))
-            TRY(trace_entry(changes, &traces, index, &origins[index]));
+            TRY(trace_entry(changes, sightings, index, &origins[index]));
     }
     return 0;
 }
 
-int origins_explain_moves(struct manifest *manifest, const struct roots *roots) {
-    /* The access times of the files that the run took from their places. */
-    AUTO_FREE uint64_t *taken = calloc(manifest->count, sizeof *taken);
-    size_t count = 0;
-    bool read_since = false;
-    if (!taken)
-        return -ENOMEM;
-    FOR_EACH(entry, manifest) {
-        if (S_ISREG(entry->before.mode) && !is_copy_of_before(manifest, entry)) {
-            taken[count++] = entry->before.accessed;
-            read_since |= entry->before.accessed >= manifest->started;
-        }
-    }
-    qsort(taken, count, sizeof *taken, by_number);
-    FOR_EACH(entry, manifest) {
-        if (entry->before.mode || !(entry->flags & WAS_THERE) || !S_ISREG(entry->after.mode) ||
-            roots->items[entry->root].mode != WORKSPACE_OVERLAY)
+/* Whether the file that the run removed or renamed was the host's at that name, or a copy of it. */
+static bool was_hosts(const struct manifest *manifest, const struct sightings *sightings,
+                      const struct sighting *sighting, const struct entry *holder) {
+    const struct sighting *first = find_first(sightings, sighting, by_file) ?: sighting;
+    return sighting->flags & SIGHTED_ON_HOST ||
+           (holder->flags & WAS_THERE && !(holder->flags & REPLACED) && streq(first->path, sighting->path) &&
+            looks_older(first, manifest->started));
+}
+
+/* For a name that the host lacks. The overlay marks a copied-up file, but not whether the run moved it there,
+ * and marks nothing if the run put a new file in the place of the host's. `first` may be NULL. */
+static bool was_deleted_on_host(const struct manifest *manifest, const struct sightings *sightings,
+                                const struct entry *entry, const struct sighting *first) {
+    const struct entry *holder = &manifest->items[entry->parent];
+    if (holder->before.mode && !manifest_started_before(manifest, holder->before.changed))
+        return false;
+    if (first && (first->kind == SIGHTING_REMOVAL || first->kind == SIGHTING_DEPARTURE))
+        return was_hosts(manifest, sightings, first, holder);
+    if (first && first->kind == SIGHTING_ARRIVAL)
+        return false;
+    return entry->flags & WAS_THERE || (sightings->missed_some && !first && holder->flags & WAS_THERE);
+}
+
+/* Change times miss an older directory that the host has moved into place and then worked in, and an edit on
+ * a file server whose clock is behind. So this compares the file with what the run found. `may_have_moved`
+ * says that the host has changed names both in a directory above it, and in the one above that. */
+static bool was_exchanged(const struct manifest *manifest, const struct entry *entry,
+                          const struct sighting *first, bool may_have_moved) {
+    const struct version *now = &entry->before;
+    if (first && first->kind != SIGHTING_COPY && first->mode && first->born &&
+        first->born < manifest->started)
+        /* The overlay may use an inode number's high bits for the layer. */
+        return first->size != now->size || first->modified != status_time(now->modified) ||
+               (may_have_moved && (uint32_t)first->inode != (uint32_t)now->inode);
+    if (!may_have_moved || (first && first->kind != SIGHTING_COPY) || !S_ISREG(entry->after.mode) ||
+        has_other_names(now) || manifest->items[entry->parent].flags & REPLACED)
+        return false;
+    return !has_time_of(manifest, now, first ? first->accessed : entry->after.accessed) &&
+           now->accessed < manifest->started;
+}
+
+/* For each entry, the first sighting at its name. Any append there is noted on the way. */
+static void find_firsts(struct manifest *manifest, const struct sightings *sightings,
+                        const struct sighting **firsts) {
+    FOR_EACH(sighting, sightings) {
+        uint32_t index =
+            sighting->kind <= SIGHTING_APPEND ? manifest_find(manifest, sighting->path, NULL) : NO_ENTRY;
+        if (index == NO_ENTRY)
             continue;
-        const struct version *holder = &manifest->items[entry->parent].before;
-        bool host_kept_still = holder->mode && holder->changed < manifest->started;
-        bool has_source = read_since || (count && entry->after.accessed >= manifest->started) ||
-                          bsearch(&entry->after.accessed, taken, count, sizeof *taken, by_number);
-        if (host_kept_still || has_source || entry->peer != NO_ENTRY || entry->after.links > 1)
-            entry->flags &= ~WAS_THERE;
+        if (sighting->kind == SIGHTING_APPEND)
+            manifest->items[index].flags |= APPENDED;
+        /* One that only shows a copy says nothing about the name. */
+        if (!firsts[index] || (firsts[index]->kind == SIGHTING_COPY && sighting->kind != SIGHTING_COPY))
+            firsts[index] = sighting;
+    }
+}
+
+int origins_explain(struct manifest *manifest, const struct roots *roots, const struct sightings *sightings) {
+    AUTO_FREE const struct sighting **firsts = calloc(manifest->count, sizeof(const struct sighting *));
+    AUTO_FREE bool *may_have_moved = calloc(manifest->count, sizeof *may_have_moved);
+    if (!firsts || !may_have_moved)
+        return -ENOMEM;
+    find_firsts(manifest, sightings, firsts);
+    for (uint32_t index = 0; index < manifest->count; index++) {
+        struct entry *entry = &manifest->items[index];
+        const struct sighting *first = firsts[index];
+        if ((sightings->missed_some || sightings->missed_appends) && S_ISREG(entry->after.mode))
+            entry->flags |= APPENDED;
+        if (entry->parent == NO_ENTRY || roots->items[entry->root].mode != WORKSPACE_OVERLAY)
+            continue;
+        may_have_moved[index] =
+            may_have_moved[entry->parent] ||
+            (S_ISDIR(entry->before.mode) && manifest_started_before(manifest, entry->before.changed) &&
+             manifest_started_before(manifest, manifest->items[entry->parent].before.changed));
+        if (first && first->kind == SIGHTING_APPEND && first->flags & SIGHTED_UNTOUCHED)
+            entry->appended_at = first->size;
+        if (S_ISREG(entry->before.mode) &&
+            was_exchanged(manifest, entry, first, may_have_moved[entry->parent]))
+            entry->flags |= EXCHANGED;
+        if (!entry->before.mode && entry->after.mode && !S_ISDIR(entry->after.mode))
+            entry->flags = (entry->flags & ~WAS_THERE) |
+                           (was_deleted_on_host(manifest, sightings, entry, first) ? WAS_THERE : 0);
     }
     return 0;
 }

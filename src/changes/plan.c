@@ -2,22 +2,30 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/text.h"
+#include "changes/git_dirs.h"
 #include "changes/git_index.h"
+#include "changes/git_rules.h"
 #include "changes/journal.h"
 
 #define CHANGED_ON_HOST "was changed on the host meanwhile"
 #define CREATED_ON_HOST "was created on the host meanwhile"
 #define DELETED_ON_HOST "was deleted on the host meanwhile"
 #define MOVED_ON_HOST "is in a directory that was replaced on the host meanwhile"
+#define WRITE_WAS_LOST                                                                                       \
+    "was written through one of several hard links, which an overlay keeps apart; use --workspace-mode copy"
 #define ADDED_TO_REMOVED "was added on the host to a directory that would be removed"
 
 struct planner {
     const struct plan_inputs *inputs;
     const struct manifest *wanted;
     struct manifest *plan;
-    struct objections *conflicts;
+    struct conflicts *conflicts;
     bool *moved; /* for each directory: it, or one above it, may have been exchanged during the run */
     struct timespec now;
+    uint32_t repository; /* the last one that host_used_repository() has looked at, and its answer */
+    bool is_used;
+    bool kept_objects;
 };
 
 bool is_disposable(const char *parent, const char *name) {
@@ -48,14 +56,12 @@ bool plan_alters(const struct entry *entry) {
 }
 
 static void conflict(struct planner *planner, uint32_t index, const char *child, const char *why) {
-    if (!(planner->plan->items[index].flags & EXPENDABLE))
-        objections_add(planner->conflicts, planner->plan, index, child, why);
+    if (!(planner->plan->items[index].flags & CACHE))
+        conflicts_add(planner->conflicts, index, child, REMEDY_FORCE, why);
 }
 
-/* A file system that keeps whole seconds rounds a change down, to before the start. */
 static bool since_start(const struct planner *planner, int64_t change_time) {
-    int64_t started = planner->wanted->started;
-    return change_time >= (change_time % SECOND ? started : started - started % SECOND);
+    return manifest_started_before(planner->wanted, change_time);
 }
 
 static bool by_user_since_start(const struct planner *planner, const struct version *now) {
@@ -134,7 +140,8 @@ static const char *file_doubt(const struct planner *planner, uint32_t index) {
         return CHANGED_ON_HOST;
     if (planner->inputs->is_undo)
         return now->links == 1 && by_user_since_start(planner, now) ? CHANGED_ON_HOST : NULL;
-    if (since_start(planner, wanted->before.changed) || !is_as_scanned(planner, index))
+    if (since_start(planner, wanted->before.changed) || !is_as_scanned(planner, index) ||
+        wanted->flags & EXCHANGED)
         return CHANGED_ON_HOST;
     return planner->moved[wanted->parent] ? MOVED_ON_HOST : NULL;
 }
@@ -145,17 +152,16 @@ enum refresh {
     RUN_REFRESHED
 };
 
-/* For a git index that both sides have written: which of them changed nothing but the file times in it. */
-static enum refresh index_refresh(const struct planner *planner, uint32_t index) {
-    if (!git_index_is(planner->plan, index))
-        return NO_REFRESH;
+/* For a git index that both sides have written: which of them changed nothing but the file times in it. A
+ * commit leaves the same entries too, but the other side's index would then stage its reversal. */
+static enum refresh index_refresh(const struct planner *planner, uint32_t index, bool head_moved) {
     AUTO_CLOSE int host_file = open_on_host(planner, index);
     AUTO_CLOSE int run_file = open_wanted(planner, index, AFTER);
-    uint64_t base = index == git_index_find(planner->plan) ? planner->wanted->git_index : 0;
+    uint64_t base = index == git_own_index(planner->plan) ? planner->wanted->git_index : 0;
     uint64_t host = git_index_digest(host_file), run = git_index_digest(run_file);
     if (run && (run == host || run == base))
         return RUN_REFRESHED;
-    return host && host == base ? HOST_REFRESHED : NO_REFRESH;
+    return host && host == base && !head_moved ? HOST_REFRESHED : NO_REFRESH;
 }
 
 static bool born_since_start(const struct planner *planner, int directory) {
@@ -239,17 +245,35 @@ static void choose_owner(struct planner *planner, struct entry *entry) {
     }
 }
 
+/* Equal results are no agreement if each side appended the same bytes: the file should have them twice. */
+static bool has_appended(const struct planner *planner, uint32_t index) {
+    const struct entry *wanted = &planner->wanted->items[index];
+    bool grew = S_ISREG(wanted->after.mode) && wanted->after.size &&
+                (wanted->appended_at == NO_OFFSET || wanted->appended_at < wanted->after.size);
+    return !planner->inputs->is_undo && wanted->flags & APPENDED && grew;
+}
+
 /* Decides on a name where the host has a file or nothing. Returns false if it is to be left alone. */
 static bool plan_file(struct planner *planner, uint32_t index, bool inside) {
     const struct entry *wanted = &planner->wanted->items[index];
     struct entry *entry = &planner->plan->items[index];
-    const char *doubt = file_doubt(planner, index);
+    bool is_index = entry->git_part == GIT_INDEX;
+    bool head_moved =
+        is_index && !inside && git_head_moved(planner->inputs, planner->plan, entry->git_directory);
+    const char *doubt = file_doubt(planner, index)
+                            ?: head_moved ? "is older than a commit or checkout on the host"
+                                          : NULL;
     if (!entry->before.mode && !entry->after.mode)
         return false;
     if (!doubt || (inside && !entry->before.mode))
         return true;
     bool same = host_has(planner, index, AFTER);
     entry->flags = (entry->flags & ~SAME_CONTENT) | (same ? SAME_CONTENT : 0);
+    if (same && has_appended(planner, index)) {
+        entry->flags &= ~SAME_CONTENT;
+        conflict(planner, index, NULL, "was appended to on the host too");
+        return true;
+    }
     if (same && portable_mode(entry->before.mode) == portable_mode(entry->after.mode))
         return false;
     if (!planner->inputs->is_undo && wanted->after.mode &&
@@ -257,7 +281,7 @@ static bool plan_file(struct planner *planner, uint32_t index, bool inside) {
              ? !brings_something(planner->wanted, index)
              : wanted->before.mode && change_kind(planner->wanted, index) == CHANGE_NONE))
         return false;
-    enum refresh refresh = index_refresh(planner, index);
+    enum refresh refresh = is_index ? index_refresh(planner, index, head_moved) : NO_REFRESH;
     if (refresh == NO_REFRESH)
         conflict(planner, index, NULL, doubt);
     return refresh != RUN_REFRESHED;
@@ -275,9 +299,58 @@ static bool is_already_back(const struct planner *planner, uint32_t index) {
     const struct entry *wanted = &planner->wanted->items[index];
     const struct version *now = &planner->plan->items[index].before;
     struct version saved;
-    return wanted->action == ACTION_SWAP && wanted->after.mode && same_type(now, &wanted->after) &&
-           !version_matches(&wanted->before, now) &&
+    return wanted->action == ACTION_SWAP && wanted->after.mode && !wanted->after.same_as &&
+           same_type(now, &wanted->after) && !version_matches(&wanted->before, now) &&
            version_at(planner->inputs->slots, slot_name(index, "").text, &saved) == 0 && !saved.mode;
+}
+
+static bool host_used_repository(struct planner *planner, uint32_t index) {
+    struct forest *host = &planner->inputs->changes->host;
+    uint32_t repository = git_repository_of(planner->plan, index);
+    if (planner->repository != repository)
+        planner->is_used = git_objects_changed(planner->plan, host, repository) ||
+                           git_host_wrote_state(planner->plan, host, repository);
+    planner->repository = repository;
+    return planner->is_used;
+}
+
+/* An object's name is its contents, so two sides cannot disagree about one. And none goes that the host may
+ * have come to need. Returns false to leave the entry to the usual rules. */
+static bool plan_object(struct planner *planner, uint32_t index) {
+    const struct entry *wanted = &planner->wanted->items[index];
+    struct entry *entry = &planner->plan->items[index];
+    bool is_undo = planner->inputs->is_undo;
+    if (entry->git_part == GIT_OBJECT_CACHE || !entry->after.mode) {
+        bool stays = is_undo || host_used_repository(planner, index);
+        planner->kept_objects |= stays && !is_undo && entry->git_part == GIT_OBJECT;
+        return stays;
+    }
+    /* The host has made a directory again that the commit had removed. */
+    if (is_undo && is_swapped(wanted) && S_ISDIR(entry->before.mode) && S_ISDIR(entry->after.mode)) {
+        entry->action = ACTION_ADJUST;
+        entry->after = entry->before;
+        entry->after.modified = planner->now;
+        return true;
+    }
+    if (entry->before.mode)
+        return !S_ISDIR(entry->before.mode) && file_doubt(planner, index);
+    /* git touches a pack that has an object which it needs. Without its .idx the copy is of no use. */
+    if (is_undo ? wanted->action == ACTION_ADJUST
+                : wanted->flags & WAS_THERE && ends_with(entry->name, ".pack"))
+        return true;
+    entry->action = ACTION_SWAP;
+    if (!is_undo)
+        choose_owner(planner, entry);
+    return true;
+}
+
+/* The slot has the bytes, and appends_apply() decides whether it can cut them off. */
+static void plan_recorded_append(const struct entry *wanted, struct entry *entry) {
+    entry->action = ACTION_APPEND;
+    if (wanted->after.size > wanted->before.size)
+        entry->after.size = entry->before.size + wanted->after.size - wanted->before.size;
+    else
+        entry->before = (struct version){.mode = wanted->before.mode, .size = wanted->before.size};
 }
 
 static int plan_entry(struct planner *planner, uint32_t index) {
@@ -292,10 +365,27 @@ static int plan_entry(struct planner *planner, uint32_t index) {
         TRY(version_at(spot.directory, spot.name, &now));
     }
     now.target = entry->before.target;
+    now.same_as = now.mode ? entry->before.same_as : 0;
     entry->before = now;
-    if (planner->inputs->force ||
-        (parent && (parent->flags & EXPENDABLE || is_disposable(parent->name, entry->name))))
+    if (parent && (parent->flags & CACHE || is_disposable(parent->name, entry->name)))
+        entry->flags |= CACHE;
+    if (planner->inputs->force || entry->flags & CACHE)
         entry->flags |= EXPENDABLE;
+    if (wanted->flags & PARTED)
+        conflict(planner, index, NULL, WRITE_WAS_LOST);
+    if (is_undo && wanted->action == ACTION_APPEND) {
+        plan_recorded_append(wanted, entry);
+        return 0;
+    }
+    if (!inside && git_repository_stays(planner->plan, index)) {
+        if ((entry->git_part == GIT_OBJECT || entry->git_part == GIT_OBJECT_CACHE) &&
+            plan_object(planner, index))
+            return 0;
+        /* It says which objects have no parents here, and those stay. */
+        if (is_undo && streq(entry->name, "shallow") && entry->parent == entry->git_directory &&
+            host_used_repository(planner, index))
+            return 0;
+    }
     if (parent && S_ISDIR(now.mode) && !is_undo)
         planner->moved[index] = was_moved(planner, wanted);
     if (is_undo && is_already_back(planner, index))
@@ -321,14 +411,18 @@ static int plan_entry(struct planner *planner, uint32_t index) {
     return S_ISDIR(now.mode) ? check_emptied(planner, index) : 0;
 }
 
-int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct objections *conflicts) {
+int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts) {
     const struct manifest *wanted = &inputs->changes->manifest;
     AUTO_FREE bool *moved = calloc(wanted->count, sizeof *moved);
-    struct planner planner = {inputs,    wanted, plan,
-                              conflicts, moved,  to_timespec(clock_read(CLOCK_REALTIME))};
+    struct planner planner = {
+        inputs, wanted, plan, conflicts, moved, to_timespec(clock_read(CLOCK_REALTIME)), NO_ENTRY};
     TRY(moved ? manifest_copy(wanted, plan) : -ENOMEM);
-    FOR_EACH(entry, plan)
+    FOR_EACH(entry, plan) {
         entry->action = ACTION_SKIP;
+        /* For a commit, moves_plan() decides which of the run's renames can be made on the host. */
+        if (!inputs->is_undo)
+            entry->before.same_as = entry->after.same_as = 0;
+    }
     for (uint32_t index = 0; index < wanted->count;) {
         const struct entry *entry = &wanted->items[index];
         bool left_out = entry->flags & LANDED || (inputs->chosen && !inputs->chosen[index]) ||
@@ -337,5 +431,9 @@ int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct ob
             TRY(plan_entry(&planner, index));
         index = plan->items[index].action == ACTION_SKIP ? entry->end : index + 1;
     }
-    return 0;
+    if (planner.kept_objects)
+        TRY(strings_add(inputs->notes,
+                        "the host has used the repository meanwhile, so the objects that the run "
+                        "pruned or repacked stay; 'git gc' removes them"));
+    return git_rules_apply(inputs, plan, conflicts);
 }

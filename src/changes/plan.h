@@ -4,16 +4,19 @@
 #pragma once
 
 #include "changes/changes.h"
+#include "changes/conflicts.h"
 #include "changes/ledger.h"
-#include "changes/objections.h"
 
 struct plan_inputs {
     struct changes *changes; /* with its host forest open */
     struct ledger *ledger;
     const uint8_t *chosen; /* an enum choice for each entry, or NULL for all */
-    bool is_undo; /* the manifest is an earlier plan turned round, whose swaps must stay as they were */
+    bool is_undo; /* or a redo: the manifest is an earlier plan turned round, whose swaps must stay as they
+                     were */
     bool force;
-    int slots; /* for an undo: the record's */
+    bool leaves_git; /* with `force`: every repository stays as the host has it */
+    int slots;       /* for an undo: the record's */
+    struct strings *notes;
 };
 
 enum choice {
@@ -22,7 +25,7 @@ enum choice {
     CHOSEN
 };
 
-int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct objections *conflicts);
+int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts);
 
 /* Whether the plan changes more of an entry than its time. A directory's coming or going does not count. */
 bool plan_alters(const struct entry *entry);

@@ -1,11 +1,16 @@
 #include "changes/recovery.h"
 
 #include <stdio.h>
+#include <sys/file.h>
 
 #include "base/clock.h"
 #include "base/dispose.h"
 #include "base/path.h"
+#include "changes/appends.h"
+#include "changes/git_dirs.h"
+#include "changes/git_locks.h"
 #include "changes/history.h"
+#include "changes/roll_forward.h"
 #include "changes/stages.h"
 #include "changes/swap.h"
 
@@ -29,10 +34,9 @@ static int remove_source(const struct state *state, const char *source) {
     return result == -ENOENT ? 0 : result;
 }
 
-static int take_back(const struct state *state, struct journal *journal, struct forest *host,
-                     struct strings *notes, struct error *error) {
-    if (!host->count)
-        TRY(forest_open_host(host, &journal->plan, error));
+/* `is_ours` is false after a crash, when the user may have worked on since. */
+static int settle_swaps(struct journal *journal, struct forest *host, bool is_ours, struct strings *notes,
+                        struct error *error) {
     CHECK(stages_open(journal), error, "cannot open the staged files");
     /* Without its stage there is nothing to put back, and no telling what happened. */
     FOR_EACH(stage, &journal->stages)
@@ -41,28 +45,57 @@ static int take_back(const struct state *state, struct journal *journal, struct 
                           "%s, which held the old files, has been removed; check the workspace, which may be "
                           "partly committed, and then remove the journal",
                           stage->path);
+    if (!is_ours) {
+        git_classify(&journal->plan, host);
+        git_locks_release(journal, NULL);
+        CHECK(roll_forward(journal, host, notes), error, "cannot put the rest of the new files in place");
+    }
+    if (journal->phase == PHASE_LANDED)
+        return 0;
     CHECK(swap_revert(journal, host, notes), error, "cannot put the old files back");
-    if (journal->is_undo)
-        journal_stamp_source(state, journal);
+    git_locks_release(journal, NULL);
     CHECK(journal_advance(journal, PHASE_STAGING), error, "cannot update the journal");
     return 0;
 }
 
-static int save_old_files(struct journal *journal, struct strings *notes) {
-    int saved = journal->is_undo ? 0 : stages_open(journal) ?: stages_save(journal);
-    if (saved < 0)
-        strings_addf(notes,
-                     "the commit of run %s cannot be undone, since its old files could not be saved: %s",
-                     journal_name_id(journal->name).text, strerror(-saved));
-    return journal_advance(journal, saved < 0 || journal->is_undo ? PHASE_SPENT : PHASE_SAVED);
+/* An undo or redo has swapped with the slots of its source, which become its own. */
+static int adopt_slots(const struct state *state, const struct journal *journal) {
+    AUTO_CLOSE int source = open_beneath(state->fd, journal->source, O_PATH | O_DIRECTORY);
+    return source < 0 ? source : sys(renameat(source, JOURNAL_SLOTS, journal->directory, JOURNAL_SLOTS));
 }
 
-int journal_conclude(const struct state *state, struct journal *journal, struct forest *host,
+static int save_old_files(const struct state *state, struct journal *journal, struct forest *host,
+                          bool is_ours, struct strings *notes, struct error *error) {
+    bool has_record = journal->kind != JOURNAL_COMMIT;
+    int saved = 0;
+    if (!has_record || !is_directory(journal->directory, JOURNAL_SLOTS)) {
+        CHECK(stages_open(journal), error, "cannot open the staged files");
+        if (!is_ours) {
+            git_classify(&journal->plan, host);
+            git_locks_release(journal, NULL);
+        }
+        CHECK(appends_apply(journal, host, !is_ours, notes), error, "cannot append to a file that is in use");
+        if (!journal->keeps_nothing)
+            saved = stages_save(journal) ?: has_record ? adopt_slots(state, journal) : 0;
+    }
+    if (saved == -ENOENT)
+        strings_addf(notes, "the %s of run %s cannot be reverted, since its old files have been removed",
+                     journal_kind_names[journal->kind], journal_name_id(journal->name).text);
+    else
+        CHECK(saved, error, "cannot save the old files in %s", state->path);
+    CHECK(journal_advance(journal, saved < 0 || journal->keeps_nothing ? PHASE_SPENT : PHASE_SAVED), error,
+          "cannot update the journal");
+    return 0;
+}
+
+int journal_conclude(const struct state *state, struct journal *journal, struct forest *host, bool is_ours,
                      struct strings *notes, struct error *error) {
+    if (!host->count && (journal->phase == PHASE_APPLYING || journal->phase == PHASE_LANDED))
+        TRY(forest_open_host(host, &journal->plan, error));
     if (journal->phase == PHASE_APPLYING)
-        TRY(take_back(state, journal, host, notes, error));
+        TRY(settle_swaps(journal, host, is_ours, notes, error));
     if (journal->phase == PHASE_LANDED)
-        CHECK(save_old_files(journal, notes), error, "cannot update the journal");
+        TRY(save_old_files(state, journal, host, is_ours, notes, error));
     CHECK(stages_remove(journal), error, "cannot remove the staged files");
     if (journal->phase > PHASE_LANDED)
         CHECK(remove_source(state, journal->source), error, "cannot remove %s/%s", state->path,
@@ -118,6 +151,8 @@ static int recover_one(const struct state *state, int journals, const char *name
     }
     /* Its owner may have died between a change of phase and the sync. A reboot must not take that back. */
     result = result ?: sys(fsync(journal.directory));
+    /* The helper that removes a dead owner's git locks holds this until it has done so. */
+    result = result ?: sys(flock(journal.directory, LOCK_EX)) ?: sys(flock(journal.directory, LOCK_UN));
     enum phase found = journal.phase;
     if (result < 0)
         error_set(error, 0, "%s",
@@ -125,11 +160,11 @@ static int recover_one(const struct state *state, int journals, const char *name
                   : result == -EBADMSG       ? "it is damaged"
                                              : strerror(-result));
     else
-        result = journal_conclude(state, &journal, &host, notes, error);
+        result = journal_conclude(state, &journal, &host, false, notes, error);
     if (result == 0 && found != PHASE_STAGING)
         strings_addf(notes, "the interrupted %s of run %s in %s has been %s",
-                     journal.is_undo ? "undo" : "commit", journal_name_id(name).text,
-                     journal.plan.items[0].name, found == PHASE_APPLYING ? "rolled back" : "completed");
+                     journal_kind_names[journal.kind], journal_name_id(name).text, journal.plan.items[0].name,
+                     journal.phase == PHASE_STAGING ? "rolled back" : "completed");
     if (result == 0)
         return 0;
     error_prefix(error, "cannot recover from the journal %s/" STATE_JOURNAL "/%s", state->path, name);
@@ -137,6 +172,17 @@ static int recover_one(const struct state *state, int journals, const char *name
         return result;
     strings_add(notes, error->text);
     return 0;
+}
+
+sigset_t signals_block(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    return before;
+}
+
+void signals_restore(const sigset_t *before) {
+    sigprocmask(SIG_SETMASK, before, NULL);
 }
 
 int recover(const struct state *state, const struct strings *roots, struct strings *notes,
@@ -153,6 +199,7 @@ int recover(const struct state *state, const struct strings *roots, struct strin
     /* Whoever comes second waits, so that it cannot take a journal under repair for one at work. */
     CHECK(ledger_open(&ledger, state) ?: ledger_lock(&ledger, RECOVERY_LOCK, true), error, "cannot lock %s",
           state->path);
+    AUTO(signals_restore) sigset_t unblocked = signals_block();
     strings_sort(&names);
     for (size_t i = names.count; i--;) {
         const char *name = names.items[i];

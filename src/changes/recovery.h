@@ -1,13 +1,21 @@
-/* Brings a journal to its end from any phase: back to wholly old before PHASE_LANDED, on to wholly new from
- * it. A commit ends through the same code as one that was found after a crash. */
+/* Brings a journal to its end from any phase: back to wholly old before PHASE_LANDED, unless git has shown
+ * the commit already, and on to wholly new from it. A commit ends through the same code as one that was found
+ * after a crash. */
 #pragma once
+
+#include <signal.h>
 
 #include "changes/forest.h"
 #include "changes/journal.h"
 #include "changes/ledger.h"
 
-/* `host` is opened if it is needed and still empty. After a failure the journal stays, for another try. */
-int journal_conclude(const struct state *state, struct journal *journal, struct forest *host,
+/* Recovery would cope with a signal, but the workspace would be half new until it ran. So each that can wait
+ * does, while a root is being changed. */
+sigset_t signals_block(void);
+void signals_restore(const sigset_t *before);
+
+/* `is_ours` unless its owner has died. After a failure the journal stays, for another try. */
+int journal_conclude(const struct state *state, struct journal *journal, struct forest *host, bool is_ours,
                      struct strings *notes, struct error *error);
 
 /* Concludes every journal whose owner has died, with a line in `notes` for each. It fails only if one that

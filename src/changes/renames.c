@@ -1,9 +1,12 @@
 #include "changes/renames.h"
 
+#include "base/path.h"
 #include "base/text.h"
 
 /* Enough to tell most files of one size apart. A pair is compared in full. */
 #define HASHED_BYTES (16 * KIB)
+/* Each is followed through all the others. */
+#define MAX_DIRECTORY_RENAMES 10000
 
 struct candidate {
     uint64_t key; /* the root and the size, and later the start of the contents too */
@@ -73,7 +76,8 @@ int renames_find(struct changes *changes) {
     FOR_EACH(entry, &changes->manifest) {
         enum side side = entry->after.mode ? AFTER : BEFORE;
         const struct version *version = version_on(entry, side);
-        if ((entry->before.mode && entry->after.mode) || !S_ISREG(version->mode) || !version->size)
+        if ((entry->before.mode && entry->after.mode) || !S_ISREG(version->mode) || !version->size ||
+            entry->flags & LANDED)
             continue;
         struct candidate *candidate = LIST_ADD(&candidates);
         if (!candidate)
@@ -96,6 +100,61 @@ int renames_find(struct changes *changes) {
         for (end = middle; end < candidates.count && items[end].key == items[first].key; end++)
             if (first + end - middle < middle)
                 pair_if_same(changes, items[first + end - middle].index, items[end].index);
+    }
+    return 0;
+}
+
+/* Where a directory's path leads after a rename, or with `backwards` where it led before. */
+static int follow(char **path, const struct sighting *rename, bool backwards) {
+    const char *from = backwards ? rename->other : rename->path,
+               *to = backwards ? rename->path : rename->other;
+    const char *rest = path_below(*path, from);
+    if (!rest && rename->kind == SIGHTING_EXCHANGE && (rest = path_below(*path, to)))
+        to = from;
+    char *moved = !rest ? NULL : *rest ? path_join(to, rest) : strdup(to);
+    if (moved) {
+        free(*path);
+        *path = moved;
+    }
+    return rest && !moved ? -ENOMEM : 0;
+}
+
+/* For the directory that was at `name` just before the rename number `at`. */
+static int pair_directory(struct manifest *manifest, const struct sighting **renames, size_t count, size_t at,
+                          const char *name) {
+    AUTO_FREE char *first = strdup(name);
+    AUTO_FREE char *last = strdup(name);
+    if (!first || !last)
+        return -ENOMEM;
+    for (size_t i = at; i < count; i++)
+        TRY(follow(&last, renames[i], false));
+    uint32_t to = manifest_find(manifest, last, NULL);
+    if (to == NO_ENTRY || !S_ISDIR(manifest->items[to].after.mode) || manifest->items[to].after.same_as)
+        return 0;
+    for (size_t i = at; i--;)
+        TRY(follow(&first, renames[i], true));
+    uint32_t from = manifest_find(manifest, first, NULL);
+    if (from != NO_ENTRY && from != to && from && to && S_ISDIR(manifest->items[from].before.mode) &&
+        !manifest->items[from].before.same_as) {
+        manifest->items[from].before.same_as = to;
+        manifest->items[to].after.same_as = from;
+    }
+    return 0;
+}
+
+int renames_find_directories(struct manifest *manifest, const struct sightings *sightings) {
+    AUTO_FREE const struct sighting **renames = calloc(sightings->count + 1, sizeof(const struct sighting *));
+    size_t count = 0;
+    if (!renames)
+        return -ENOMEM;
+    FOR_EACH(sighting, sightings)
+        if (sighting->kind == SIGHTING_RENAME || sighting->kind == SIGHTING_EXCHANGE)
+            renames[count++] = sighting;
+    /* The last to arrive at a name is the one that is there. */
+    for (size_t at = count <= MAX_DIRECTORY_RENAMES ? count : 0; at--;) {
+        TRY(pair_directory(manifest, renames, count, at, renames[at]->path));
+        if (renames[at]->kind == SIGHTING_EXCHANGE)
+            TRY(pair_directory(manifest, renames, count, at, renames[at]->other));
     }
     return 0;
 }

@@ -1,6 +1,9 @@
-/* Pairs each deleted file with an added one of exactly the same contents, in the same root. */
+/* Finds the two ends of each rename in a manifest. */
 #pragma once
 
-#include "changes/changes.h"
+#include "changes/origins.h"
 
+/* Pairs each deleted file with an added one of exactly the same contents, in the same root. */
 int renames_find(struct changes *changes);
+/* Sets `same_as` for each directory that init saw being renamed, between its first name and its last. */
+int renames_find_directories(struct manifest *manifest, const struct sightings *sightings);

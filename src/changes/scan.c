@@ -2,8 +2,10 @@
 
 #include "base/path.h"
 #include "base/process.h"
+#include "changes/git_dirs.h"
 #include "changes/git_index.h"
 #include "changes/hard_links.h"
+#include "changes/open_files.h"
 #include "changes/origins.h"
 #include "changes/renames.h"
 
@@ -188,6 +190,11 @@ static int visit(struct scanner *scanner, struct level *level, const char *name)
     entry->before = before;
     entry->after = after;
     entry->flags = node ? WAS_THERE : 0;
+    if (node && S_ISREG(node->mode)) {
+        entry->appended_at = node->size;
+        entry->flags |=
+            S_ISREG(before.mode) && !snapshot_is_copy_of(node, before.size, before.modified) ? EXCHANGED : 0;
+    }
     TRY(describe(scanner, level, entry));
     if (!S_ISDIR(before.mode) && !S_ISDIR(after.mode))
         return 0;
@@ -240,11 +247,35 @@ static int scan_root(struct changes *changes, const struct scan_inputs *inputs, 
     return 0;
 }
 
+/* How far the clock that stamps a root's files is behind ours. Setting an access time shows a file server's.
+ */
+static int64_t clock_lag(const struct root *root) {
+    struct timespec times[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+    struct stat status;
+    int64_t now = clock_read(CLOCK_REALTIME_COARSE);
+    if (!is_on_file_server(root->fd) || utimensat(root->fd, ".", times, 0) < 0 ||
+        fstat(root->fd, &status) < 0)
+        return 0;
+    return MAX(now - status_time(status.st_ctim), 0);
+}
+
+/* The start of the run, by the clocks that have stamped the host's edits. Copy mode compares files instead.
+ */
+static int64_t find_start(const struct scan_inputs *inputs) {
+    int64_t lag = 0, set_back = inputs->booted ? inputs->booted - clock_boot_time() : 0;
+    FOR_EACH(root, inputs->roots)
+        if (inputs->may_commit && root->mode == WORKSPACE_OVERLAY) {
+            int64_t own = clock_lag(root);
+            lag = MAX(lag, own);
+        }
+    /* Reading two clocks takes a moment, and longer if we are preempted. */
+    return inputs->started - lag - (set_back > 100 * MILLISECOND ? set_back : 0);
+}
+
 static int scan_roots(struct changes *changes, const struct scan_inputs *inputs, struct error *error) {
     cursor_reset(&changes->host.cursor);
     cursor_reset(&changes->layers.cursor);
     manifest_free(&changes->manifest);
-    changes->manifest.started = inputs->started;
     for (size_t i = 0; i < inputs->roots->count; i++) {
         int result = scan_root(changes, inputs, i);
         if (result == -E2BIG)
@@ -261,14 +292,26 @@ int changes_scan(struct changes *changes, const struct scan_inputs *inputs, stru
                                 open_beneath(inputs->scratch, root_layer_name(i).text, O_PATH)),
               error, "cannot open the run's files");
     }
+    AUTO(sightings_free) struct sightings sightings = {.missed_appends = inputs->hides_appends};
+    AUTO(strings_free) struct strings parted = {0};
+    CHECK(sightings_decode(inputs->sightings, &sightings), error, "cannot read what init saw of the files");
+    changes->manifest.started = find_start(inputs);
     TRY(scan_roots(changes, inputs, error));
-    int added = inputs->is_live ? 0 : hard_links_complete(changes, inputs);
+    int added = inputs->is_live ? 0 : hard_links_complete(changes, inputs, &sightings, &parted);
     CHECK(added, error, "cannot follow the hard links of the changed files");
     if (added)
         TRY(scan_roots(changes, inputs, error));
-    CHECK(renames_find(changes) ?: origins_explain_moves(&changes->manifest, inputs->roots), error,
-          "cannot compare the changed files");
-    if (inputs->may_commit && inputs->git_index >= 0 && git_index_find(&changes->manifest) != NO_ENTRY)
+    FOR_EACH(path, &parted) {
+        uint32_t index = manifest_find(&changes->manifest, *path, NULL);
+        if (index != NO_ENTRY)
+            changes->manifest.items[index].flags |= PARTED;
+    }
+    git_classify(&changes->manifest, &changes->host);
+    git_drop_leftovers(&changes->manifest);
+    CHECK(renames_find(changes) ?: renames_find_directories(&changes->manifest, &sightings)
+              ?: origins_explain(&changes->manifest, inputs->roots, &sightings),
+          error, "cannot compare the changed files");
+    if (inputs->may_commit && inputs->git_index >= 0 && git_own_index(&changes->manifest) != NO_ENTRY)
         changes->manifest.git_index = git_index_digest(inputs->git_index);
     return 0;
 }

@@ -12,8 +12,10 @@ struct scan_inputs {
     int64_t started;
     int git_index;                  /* the workspace's, opened before the run; or negative */
     bool may_commit;                /* worth the search for hard links that only a commit needs */
-    const struct buffer *sightings; /* encoded as in base/sighting.h */
+    const struct buffer *sightings; /* encoded as in base/sighting.h; NULL if they are lost */
     bool is_live; /* the layers are still mounted, so nothing is added to them for a file's other names */
+    bool hides_appends; /* the back end does not show O_APPEND to init */
+    int64_t booted;     /* clock_boot_time() at the start, or 0 */
 };
 
 int changes_scan(struct changes *changes, const struct scan_inputs *inputs, struct error *error);

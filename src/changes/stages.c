@@ -8,6 +8,8 @@
 #include "base/private.h"
 #include "base/process.h"
 #include "base/socket.h"
+#include "changes/open_files.h"
+#include "changes/steps.h"
 
 #define STAGE_PREFIX ".specjail-"
 
@@ -62,7 +64,7 @@ static int stage_for(struct chooser *chooser, uint32_t directory, bool only_in_r
     int entered = forest_enter(chooser->host, plan, directory);
     AUTO_CLOSE int anchor = entered < 0 ? entered : fd_dup(entered);
     TRY(anchor);
-    bool in_root = only_in_roots || (!chooser->journal->is_undo &&
+    bool in_root = only_in_roots || (chooser->journal->kind == JOURNAL_COMMIT &&
                                      passes_something_on(chooser->host->tops[plan->items[directory].root]));
     /* One mount must not get two stages, or hard links between them would come apart. */
     for (size_t i = in_root; i < chooser->anchors.count; i++) {
@@ -115,6 +117,7 @@ int stages_make(struct journal *journal, struct forest *host, const char *slots,
     uint32_t directory = NO_ENTRY;
     int stage = 0;
     FOR_EACH(entry, &journal->plan) {
+        entry->stage = entry->action == ACTION_INSIDE ? journal->plan.items[entry->parent].stage : 0;
         if (entry->action != ACTION_SWAP)
             continue;
         if (entry->parent != directory)
@@ -129,36 +132,82 @@ int stages_make(struct journal *journal, struct forest *host, const char *slots,
     return stages_open(journal);
 }
 
-static int save_slot(int stage, int slots, uint32_t index, const struct copy_options *options) {
-    struct slot_name name = slot_name(index, "");
+uint64_t stages_room_needed(const struct journal *journal) {
+    uint64_t bytes = 0;
+    for (size_t stage = 1; stage < journal->stages.count; stage++) {
+        if (same_mount(journal->stages.items[stage].fd, journal->stages.items[0].fd))
+            continue;
+        FOR_EACH(entry, &journal->plan)
+            if (entry->stage == stage && is_swapped(entry) && !entry->before.same_as)
+                bytes += version_bytes(&entry->before);
+    }
+    return bytes;
+}
+
+static int save_slot(struct spot slot, int slots, const struct copy_options *options) {
     struct version old;
-    TRY(version_at(stage, name.text, &old));
+    /* The user has removed the stage after a crash. */
+    if (slot.directory < 0)
+        return slot.directory;
+    TRY(version_at(slot.directory, slot.name, &old));
     /* It was moved before a crash. */
     if (!old.mode)
         return 0;
-    TRY(tree_remove(slots, name.text));
-    int moved = sys(renameat(stage, name.text, slots, name.text));
-    return moved == -EXDEV ? copy_tree(stage, name.text, slots, name.text, options) : moved;
+    TRY(tree_remove(slots, slot.name));
+    int moved = sys(renameat(slot.directory, slot.name, slots, slot.name));
+    return moved == -EXDEV ? copy_tree(slot.directory, slot.name, slots, slot.name, options) : moved;
 }
 
-int stages_save(struct journal *journal) {
-    if (journal->stages.count < 2)
-        return 0;
+static int save_slots(struct journal *journal) {
     int slots = journal->stages.items[0].fd;
     TRY(tree_remove(slots, "links"));
     AUTO_CLOSE int links = open_or_make_directory(slots, "links", 0700);
     TRY(links);
     struct copy_options options = {.mode_mask = 07777, .owner = OWNER_KEPT, .links = links};
     bool copied = false;
-    FOR_EACH(entry, &journal->plan) {
-        if (entry->action != ACTION_SWAP || !entry->stage || !entry->before.mode)
+    for (uint32_t index = 0; index < journal->plan.count; index++) {
+        struct step step;
+        if (!journal->plan.items[index].stage || !step_of(journal, index, BEFORE, &step) || step.is_move)
             continue;
-        TRY(AS_OWNER(
-            save_slot(journal->stages.items[entry->stage].fd, slots, entry - journal->plan.items, &options)));
+        TRY(AS_OWNER(save_slot(step_slot(journal, &step), slots, &options)));
         copied = true;
     }
     TRY(tree_remove(slots, "links"));
     return copied ? sys(syncfs(slots)) : 0;
+}
+
+/* A shell inside a directory that the run removed has followed it into its slot, and would write there
+ * unseen. So the slot gets new directories with the same files. In the old ones every call then fails with
+ * ENOENT, as after a bare rm -r. */
+static void remove_working_directories(const struct stage *slots) {
+    static const struct copy_options options = {
+        .mode_mask = 07777, .owner = OWNER_KEPT, .links_files = true, .links = -1};
+    AUTO(strings_free) struct strings paths = {0};
+    AUTO(strings_free) struct strings done = {0};
+    working_directories(&paths);
+    FOR_EACH(path, &paths) {
+        char *name = (char *)path_below(*path, slots->path);
+        if (!name || !*name)
+            continue;
+        name[strcspn(name, "/")] = '\0';
+        if (strings_contain(&done, name) || strings_add(&done, name) < 0)
+            continue;
+        if (tree_remove(slots->fd, "copy") == 0 &&
+            AS_OWNER(copy_tree(slots->fd, name, slots->fd, "copy", &options)) == 0 && syncfs(slots->fd) == 0)
+            renameat2(slots->fd, "copy", slots->fd, name, RENAME_EXCHANGE);
+        tree_remove(slots->fd, "copy");
+    }
+}
+
+int stages_save(struct journal *journal) {
+    if (journal->stages.count > 1)
+        TRY(save_slots(journal));
+    FOR_EACH(entry, &journal->plan)
+        if (is_swapped(entry) && S_ISDIR(entry->before.mode) && !entry->before.same_as) {
+            remove_working_directories(journal->stages.items);
+            break;
+        }
+    return 0;
 }
 
 int stages_remove(struct journal *journal) {

@@ -11,6 +11,8 @@ int stages_make(struct journal *journal, struct forest *host, const char *slots,
 /* For recovery. One that is missing gets a negative descriptor. */
 int stages_open(struct journal *journal);
 
+/* The bytes that stages_save() will have to copy to another file system. */
+uint64_t stages_room_needed(const struct journal *journal);
 /* Copies the old files out of the stages in the roots, into the journal's slots. */
 int stages_save(struct journal *journal);
 /* Removes the stages in the roots. */

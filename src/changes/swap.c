@@ -4,23 +4,14 @@
 
 #include "base/overlay.h"
 #include "base/process.h"
+#include "changes/git_dirs.h"
 #include "changes/plan.h"
 
 /* Where the outgoing version waits, on a file system that cannot exchange two names in one step. */
 #define PARKED ".parked"
 
-struct slot {
-    int stage;
-    struct slot_name name, parked;
-};
-
-static struct slot slot_of(const struct journal *journal, uint32_t index) {
-    return (struct slot){journal->stages.items[journal->plan.items[index].stage].fd, slot_name(index, ""),
-                         slot_name(index, PARKED)};
-}
-
-static struct spot spot_of(const struct slot *slot) {
-    return (struct spot){slot->stage, slot->name.text};
+static struct slot_name parked_name(const struct step *step) {
+    return slot_name(step->index, PARKED);
 }
 
 static int rename_spot(struct spot from, struct spot to, unsigned flags) {
@@ -44,12 +35,13 @@ static int move(struct spot from, struct spot to) {
     return occupant.mode ? -EEXIST : rename_spot(from, to, 0);
 }
 
-static int exchange(struct spot place, const struct slot *slot) {
-    struct spot parked = {slot->stage, slot->parked.text};
-    int result = rename_spot(place, spot_of(slot), RENAME_EXCHANGE);
+static int exchange(struct spot place, struct spot slot, const struct step *step) {
+    struct slot_name name = parked_name(step);
+    struct spot parked = {slot.directory, name.text};
+    int result = rename_spot(place, slot, RENAME_EXCHANGE);
     if (result != -EINVAL)
         return result;
-    return move(place, parked) ?: move(spot_of(slot), place) ?: move(parked, spot_of(slot));
+    return move(place, parked) ?: move(slot, place) ?: move(parked, slot);
 }
 
 static int is_intact(const struct manifest *plan, uint32_t index, struct spot spot, enum side side) {
@@ -57,15 +49,17 @@ static int is_intact(const struct manifest *plan, uint32_t index, struct spot sp
     return unit_is_intact(&unit, side);
 }
 
-static int swap_unit(const struct journal *journal, struct forest *host, uint32_t index) {
-    const struct entry *entry = &journal->plan.items[index];
-    struct slot slot = slot_of(journal, index);
-    struct spot place = forest_find(host, &journal->plan, index);
-    if (!entry->before.mode)
-        return entry->after.mode ? move(spot_of(&slot), place) : 0;
-    TRY(entry->after.mode ? exchange(place, &slot) : move(place, spot_of(&slot)));
+static int take_step(const struct journal *journal, struct forest *host, const struct step *step) {
+    struct spot slot = step_slot(journal, step);
+    /* A renamed directory changes where the names below it lead. */
+    if (step->is_move)
+        cursor_reset(&host->cursor);
+    struct spot place = forest_find(host, &journal->plan, step->index);
+    if (!step->takes)
+        return move(slot, place);
+    TRY(step->puts ? exchange(place, slot, step) : move(place, slot));
     /* Judged once it is out of reach, so that no edit can slip in between the look and the swap. */
-    int intact = is_intact(&journal->plan, index, spot_of(&slot), BEFORE);
+    int intact = step->is_move ? 1 : is_intact(&journal->plan, step->index, slot, BEFORE);
     return intact < 0 ? intact : intact ? 0 : -ESTALE;
 }
 
@@ -104,15 +98,34 @@ static int adjust(struct manifest *plan, struct forest *host, uint32_t index) {
     return set_attributes(pinned, &now, &wanted);
 }
 
-static bool is_interference(int result) {
-    return result == -ESTALE || result == -ENOENT || result == -EEXIST || result == -ELOOP ||
-           result == -ENOTDIR;
+/* A renamed directory, or a swapped one that gains or loses such a directory. The steps change its time. */
+static bool is_rearranged(const struct manifest *plan, uint32_t index, enum side side) {
+    const struct entry *entry = &plan->items[index];
+    if (!is_swapped(entry) || !S_ISDIR(version_on(entry, side)->mode))
+        return false;
+    FOR_CHILDREN(child, plan, index)
+        if (version_on(&plan->items[child], side)->same_as)
+            return true;
+    return version_on(entry, side)->same_as;
+}
+
+static int set_rearranged(struct manifest *plan, struct forest *host, uint32_t index, enum side side) {
+    struct version now = {0};
+    AUTO_CLOSE int pinned = pin(forest_find(host, plan, index), &now);
+    TRY(pinned);
+    return S_ISDIR(now.mode) ? set_attributes(pinned, &now, version_on(&plan->items[index], side)) : -ESTALE;
+}
+
+static int set_final_attributes(struct manifest *plan, struct forest *host, uint32_t index) {
+    return plan->items[index].action == ACTION_ADJUST ? adjust(plan, host, index)
+           : is_rearranged(plan, index, AFTER)        ? set_rearranged(plan, host, index, AFTER)
+                                                      : 0;
 }
 
 static int sync_entry(const struct manifest *plan, struct forest *host, uint32_t index) {
     struct spot spot = forest_find(host, plan, index);
     mode_t mode = plan->items[index].before.mode;
-    if (!S_ISDIR(mode) && !S_ISREG(mode))
+    if (plan->items[index].action == ACTION_ADJUST && !S_ISDIR(mode) && !S_ISREG(mode))
         return 0;
     AUTO_CLOSE int fd =
         spot.directory < 0
@@ -124,14 +137,19 @@ static int sync_entry(const struct manifest *plan, struct forest *host, uint32_t
     return is_interference(fd) ? 0 : fd < 0 ? fd : sys(fsync(fd));
 }
 
-static int sync_all(const struct journal *journal, struct forest *host) {
+static bool needs_sync(const struct manifest *plan, uint32_t index, enum side side) {
+    return plan->items[index].action == ACTION_ADJUST || is_rearranged(plan, index, side);
+}
+
+/* `side` is the one that the roots now have. */
+static int sync_all(const struct journal *journal, struct forest *host, enum side side) {
     const struct manifest *plan = &journal->plan;
-    size_t adjusted = 0;
-    FOR_EACH(entry, plan)
-        adjusted += entry->action == ACTION_ADJUST;
-    bool singly = adjusted <= SYNC_SINGLY_UP_TO;
+    size_t count = 0;
+    for (uint32_t index = 0; index < plan->count; index++)
+        count += needs_sync(plan, index, side);
+    bool singly = count <= SYNC_SINGLY_UP_TO;
     for (uint32_t index = 0; singly && index < plan->count; index++)
-        if (plan->items[index].action == ACTION_ADJUST)
+        if (needs_sync(plan, index, side))
             TRY(sync_entry(plan, host, index));
     for (size_t i = 0; !singly && i < host->count; i++)
         TRY(sys(syncfs(host->tops[i])));
@@ -145,25 +163,25 @@ static int judge_step(const struct manifest *plan, uint32_t index, int result, s
     if (!is_interference(result))
         return result;
     objections_add(conflicts, plan, index, NULL, "was changed on the host during the commit");
+    conflicts->remedy = plan->items[index].git_part ? REMEDY_RERUN : REMEDY_FORCE;
     return -ESTALE;
 }
 
 int swap_apply(struct journal *journal, struct forest *host, const struct progress *progress,
                struct objections *conflicts) {
     struct manifest *plan = &journal->plan;
+    AUTO(steps_free) struct steps steps = {0};
+    TRY(steps_list(journal, &steps));
     /* Directories are looked up afresh: one that was open may have been moved away since. */
     cursor_reset(&host->cursor);
-    for (uint32_t index = 0; index < plan->count; index++) {
-        if (plan->items[index].action != ACTION_SWAP)
-            continue;
-        TRY(judge_step(plan, index, swap_unit(journal, host, index), conflicts));
-        progress_report(progress, "moving into place", index, plan->count);
+    FOR_EACH(step, &steps) {
+        TRY(judge_step(plan, step->index, take_step(journal, host, step), conflicts));
+        progress_report(progress, "moving into place", step - steps.items + 1, steps.count + 1);
     }
     cursor_reset(&host->cursor);
     for (uint32_t index = plan->count; index--;)
-        if (plan->items[index].action == ACTION_ADJUST)
-            TRY(judge_step(plan, index, adjust(plan, host, index), conflicts));
-    return sync_all(journal, host);
+        TRY(judge_step(plan, index, set_final_attributes(plan, host, index), conflicts));
+    return sync_all(journal, host, AFTER);
 }
 
 struct reverter {
@@ -175,12 +193,13 @@ struct reverter {
 static int note(const struct reverter *reverter, uint32_t index, const char *sequel) {
     AUTO_FREE char *path = manifest_full_path(&reverter->journal->plan, index);
     return path ? strings_addf(reverter->notes, "%s was edited after the %s broke off, and stays as it is%s",
-                               path, reverter->journal->is_undo ? "undo" : "commit", sequel)
+                               path, journal_kind_names[reverter->journal->kind], sequel)
                 : -ENOMEM;
 }
 
-/* Puts an old version beside its place, which is taken; or at the top of its root, if the place is gone.
- * Without `old`, it names the one that an earlier recovery may have put there and not lived to name. */
+/* Puts an old version beside its place, which is taken; or at the top of its root, if the place is gone; or
+ * at the top of its git directory, since git would take it for a ref or an object. Without `old`, it names
+ * the one that an earlier recovery may have put there and not lived to name. */
 static int rescue(const struct reverter *reverter, uint32_t index, const struct spot *old,
                   struct spot place) {
     const struct entry *entry = &reverter->journal->plan.items[index];
@@ -188,14 +207,19 @@ static int rescue(const struct reverter *reverter, uint32_t index, const struct 
     struct version rescued;
     snprintf(name, sizeof name, "%.200s.specjail-old-%s-%u", entry->name,
              journal_name_id(reverter->journal->name).text, index);
-    bool beside = place.directory >= 0;
-    struct spot refuge = {beside ? place.directory : reverter->host->tops[entry->root], name};
+    bool in_git = entry->git_part && entry->git_directory != index, beside = place.directory >= 0 && !in_git;
+    int holder = in_git ? forest_enter(reverter->host, &reverter->journal->plan, entry->git_directory)
+                        : place.directory;
+    struct spot refuge = {holder >= 0 ? holder : reverter->host->tops[entry->root], name};
     if (old)
         TRY(move(*old, refuge));
     else if (version_at(refuge.directory, name, &rescued) < 0 || !rescued.mode)
         return 0;
     snprintf(sequel, sizeof sequel, "; its earlier version is %s, as %s",
-             beside ? "beside it" : "at the top of the workspace", name);
+             beside        ? "beside it"
+             : holder >= 0 ? "in the git directory"
+                           : "at the top of the workspace",
+             name);
     return note(reverter, index, sequel);
 }
 
@@ -205,47 +229,67 @@ static int put_back(const struct reverter *reverter, uint32_t index, struct spot
 }
 
 /* Completes or reverses an exchange that broke off between its three renames. */
-static int settle_parked(const struct reverter *reverter, uint32_t index, const struct slot *slot,
-                         struct spot place) {
-    struct spot parked = {slot->stage, slot->parked.text};
-    struct version waiting, slotted;
-    TRY(version_at(parked.directory, parked.name, &waiting));
+static int settle_parked(const struct reverter *reverter, const struct step *step) {
+    struct spot slot = step_slot(reverter->journal, step);
+    struct slot_name name = parked_name(step);
+    struct spot parked = {slot.directory, name.text};
+    struct version waiting = {0}, slotted;
+    if (step->takes && step->puts)
+        TRY(version_at(parked.directory, parked.name, &waiting));
     if (!waiting.mode)
         return 0;
-    TRY(version_at(slot->stage, slot->name.text, &slotted));
-    return slotted.mode ? put_back(reverter, index, parked, place) : move(parked, spot_of(slot));
+    TRY(version_at(slot.directory, slot.name, &slotted));
+    return slotted.mode ? put_back(reverter, step->index, parked,
+                                   forest_find(reverter->host, &reverter->journal->plan, step->index))
+                        : move(parked, slot);
 }
 
-static int revert_unit(const struct reverter *reverter, uint32_t index) {
+static int revert_move(const struct reverter *reverter, const struct step *step) {
     const struct manifest *plan = &reverter->journal->plan;
-    const struct entry *entry = &plan->items[index];
-    struct slot slot = slot_of(reverter->journal, index);
-    struct spot place = forest_find(reverter->host, plan, index);
+    struct spot slot = step_slot(reverter->journal, step);
     struct version slotted, placed = {0};
+    cursor_reset(&reverter->host->cursor);
+    struct spot place = forest_find(reverter->host, plan, step->index);
+    TRY(version_at(slot.directory, slot.name, &slotted));
+    if (step->takes)
+        return slotted.mode ? put_back(reverter, step->index, slot, place) : 0;
+    if (!is_interference(place.directory))
+        TRY(version_at(place.directory, place.name, &placed));
+    return S_ISDIR(placed.mode) && placed.inode == plan->items[step->index].after.inode ? move(place, slot)
+                                                                                        : 0;
+}
+
+static int revert_step(const struct reverter *reverter, const struct step *step) {
+    const struct manifest *plan = &reverter->journal->plan;
+    uint32_t index = step->index;
+    struct spot slot = step_slot(reverter->journal, step);
+    struct version slotted, placed = {0};
+    if (step->is_move)
+        return revert_move(reverter, step);
+    TRY(settle_parked(reverter, step));
+    struct spot place = forest_find(reverter->host, plan, index);
     if (!is_interference(place.directory))
         TRY(place.directory);
-    TRY(settle_parked(reverter, index, &slot, place));
-    TRY(version_at(slot.stage, slot.name.text, &slotted));
-    bool holds_new = entry->after.mode && slotted.mode && slotted.inode == entry->after.inode;
+    TRY(version_at(slot.directory, slot.name, &slotted));
+    bool holds_new = step->puts && slotted.mode && slotted.inode == plan->items[index].after.inode;
     if (holds_new)
         return 0;
-    if (entry->before.mode && !slotted.mode)
+    if (step->takes && !slotted.mode)
         return rescue(reverter, index, NULL, place);
     if (place.directory >= 0)
         TRY(version_at(place.directory, place.name, &placed));
-    if (!placed.mode || !entry->after.mode)
-        return slotted.mode ? put_back(reverter, index, spot_of(&slot), place) : 0;
+    if (!placed.mode || !step->puts)
+        return slotted.mode ? put_back(reverter, index, slot, place) : 0;
 
     int intact = is_intact(plan, index, place, AFTER);
     TRY(intact);
     if (intact)
-        return slotted.mode ? exchange(place, &slot) : move(place, spot_of(&slot));
+        return slotted.mode ? exchange(place, slot, step) : move(place, slot);
     AUTO(unit_close) struct unit unit = unit_at(plan, index, place);
-    struct spot old = spot_of(&slot);
     /* What an undo has put back from the record's own slots is the only copy. */
-    if (!reverter->journal->is_undo)
+    if (reverter->journal->kind == JOURNAL_COMMIT && !git_holds_directory(plan, index))
         unit_remove_intact(&unit);
-    return slotted.mode ? rescue(reverter, index, &old, place) : note(reverter, index, "");
+    return slotted.mode ? rescue(reverter, index, &slot, place) : note(reverter, index, "");
 }
 
 /* Only what still has the value that the commit gave it. */
@@ -265,14 +309,61 @@ static int revert_adjustment(const struct reverter *reverter, uint32_t index) {
     return set_attributes(pinned, &now, &wanted);
 }
 
+/* git does not write an object that it has already, so anything may have come to need one that has landed. */
+static bool adds_objects(const struct manifest *plan, const struct step *step) {
+    return plan->items[step->index].git_part == GIT_OBJECT && !step->takes &&
+           git_repository_stays(plan, step->index);
+}
+
 int swap_revert(struct journal *journal, struct forest *host, struct strings *notes) {
+    struct manifest *plan = &journal->plan;
     struct reverter reverter = {journal, host, notes};
+    AUTO(steps_free) struct steps steps = {0};
+    TRY(steps_list(journal, &steps));
+    cursor_reset(&host->cursor);
+    for (size_t i = steps.count; i--;)
+        if (!adds_objects(plan, &steps.items[i]))
+            TRY(revert_step(&reverter, &steps.items[i]));
+    cursor_reset(&host->cursor);
+    for (uint32_t index = plan->count; index--;) {
+        int result = plan->items[index].action == ACTION_ADJUST ? revert_adjustment(&reverter, index)
+                     : is_rearranged(plan, index, BEFORE)       ? set_rearranged(plan, host, index, BEFORE)
+                                                                : 0;
+        TRY(is_interference(result) ? 0 : result);
+    }
+    return sync_all(journal, host, BEFORE);
+}
+
+int swap_was_taken(struct journal *journal, struct forest *host, const struct step *step,
+                   struct strings *notes) {
+    TRY(settle_parked(&(struct reverter){journal, host, notes}, step));
+    return step_is_done(journal, step);
+}
+
+int swap_resume(struct journal *journal, struct forest *host, const struct step *step,
+                struct strings *notes) {
+    struct reverter reverter = {journal, host, notes};
+    const struct entry *entry = &journal->plan.items[step->index];
+    struct spot place = forest_find(host, &journal->plan, step->index);
+    struct version now = {0};
+    int result = version_at(place.directory, place.name, &now);
+    bool is_as_planned =
+        step->takes ? now.inode == entry->before.inode && version_matches(&entry->before, &now) : !now.mode;
+    if (result == 0 && is_as_planned && is_interference(result = take_step(journal, host, step)))
+        TRY(revert_step(&reverter, step));
+    if (!is_interference(result) && (result < 0 || is_as_planned))
+        return result;
+    struct spot slot = step_slot(journal, step);
+    TRY(step->is_move ? rescue(&reverter, step->index, &slot, forest_find(host, &journal->plan, step->index))
+                      : note(&reverter, step->index, ""));
+    return -ESTALE;
+}
+
+int swap_complete(struct journal *journal, struct forest *host) {
     cursor_reset(&host->cursor);
     for (uint32_t index = journal->plan.count; index--;) {
-        if (journal->plan.items[index].action == ACTION_SWAP)
-            TRY(revert_unit(&reverter, index));
-        else if (journal->plan.items[index].action == ACTION_ADJUST)
-            TRY(revert_adjustment(&reverter, index));
+        int result = set_final_attributes(&journal->plan, host, index);
+        TRY(is_interference(result) ? 0 : result);
     }
-    return sync_all(journal, host);
+    return sync_all(journal, host, AFTER);
 }

@@ -1,6 +1,7 @@
 #include "changes/unit.h"
 
 #include "base/process.h"
+#include "changes/open_files.h"
 #include "changes/plan.h"
 
 struct spot unit_find(struct unit *unit, uint32_t index) {
@@ -17,7 +18,7 @@ void unit_close(struct unit *unit) {
 }
 
 static bool belongs(const struct entry *entry, enum side side) {
-    return entry->action != ACTION_SKIP && version_on(entry, side)->mode;
+    return entry->action != ACTION_SKIP && version_on(entry, side)->mode && !version_on(entry, side)->same_as;
 }
 
 static int holds_only_known(const struct unit *unit, uint32_t index, struct spot spot, enum side side) {
@@ -43,6 +44,8 @@ int unit_is_intact(struct unit *unit, enum side side) {
         /* What has gone cannot be lost. */
         if (now.mode && !version_matches(version_on(&items[index], side), &now))
             return 0;
+        if (S_ISREG(now.mode) && is_open_for_writing(spot))
+            return 0;
         /* A directory that an undo puts back can hold names that a forced commit never listed. */
         bool is_as_made = side == AFTER && same_time(now.modified, items[index].after.modified);
         int known = S_ISDIR(now.mode) && !is_as_made ? holds_only_known(unit, index, spot, side) : 1;
@@ -59,7 +62,8 @@ void unit_remove_intact(struct unit *unit) {
         struct version now;
         struct spot spot =
             belongs(&items[index], AFTER) ? unit_find(unit, index) : (struct spot){-ENOENT, ""};
-        if (version_at(spot.directory, spot.name, &now) == 0 && version_matches(&items[index].after, &now))
+        if (version_at(spot.directory, spot.name, &now) == 0 && version_matches(&items[index].after, &now) &&
+            !(S_ISREG(now.mode) && is_open_for_writing(spot)))
             AS_OWNER(sys(unlinkat(spot.directory, spot.name, S_ISDIR(now.mode) ? AT_REMOVEDIR : 0)));
     }
 }

@@ -1,5 +1,5 @@
-/* A unit is an ACTION_SWAP entry with all that moves with it. It may be at its place in a root, or in a slot.
- */
+/* A unit is the entry of a step with all that moves with it. It may be at its place in a root, or in a slot.
+ * A renamed directory below it is no part of it. */
 #pragma once
 
 #include "changes/changes.h"
@@ -19,7 +19,8 @@ static inline struct unit unit_at(const struct manifest *plan, uint32_t index, s
 struct spot unit_find(struct unit *unit, uint32_t index);
 void unit_close(struct unit *unit);
 
-/* 1 if nobody has changed or added anything, compared with that side of the plan; else 0. */
+/* 1 if nobody has changed or added anything, compared with that side of the plan, or is writing a file; else
+ * 0. */
 int unit_is_intact(struct unit *unit, enum side side);
 /* Removes those parts of the new version that nobody has changed. */
 void unit_remove_intact(struct unit *unit);

@@ -16,7 +16,8 @@ struct invocation {
 
 typedef int command_main(struct invocation *invocation, struct error *error);
 
-command_main run_main, list_main, diff_main, commit_main, discard_main, undo_main, log_main, doctor_main;
+command_main run_main, list_main, diff_main, commit_main, discard_main, undo_main, redo_main, log_main,
+    doctor_main;
 command_main batch_main, serve_main, mcp_main;
 command_main hook_install_main, hook_uninstall_main;
 command_main allow_main;

@@ -1,4 +1,4 @@
-/* `commit`, and `undo`, which is a commit the other way round. */
+/* `commit`, and `undo` and `redo`, which are each a commit the other way round. */
 #include "changes/commit.h"
 
 #include "base/path.h"
@@ -18,6 +18,7 @@ static struct commit_request make_request(const struct invocation *invocation, s
         .state = &invocation->state,
         .id = arguments->operands.count ? arguments->operands.items[0] : NULL,
         .force = arguments->force,
+        .keeps_nothing = arguments->no_undo,
         .progress = meter_start(meter),
     };
 }
@@ -31,19 +32,34 @@ static int print_result(const struct commit_result *result, const char *disposit
     FOR_EACH(objection, &result->objections) {
         json_t *item = json_object();
         CHECK(json_append(json_object_get(object, "objections"), item) ?: json_set_text(item, "path", objection->path)
-                  ?: json_set_text(item, "reason", objection->why), error, "cannot continue");
+                  ?: json_set_text(item, "reason", objection->why), error, "cannot list the objections");
     }
     return print_json(object, error);
 }
 
-static void say_result(const struct commit_result *result, bool is_undo, bool quiet) {
+static void say_how_to_revert(const struct commit_result *result, enum journal_kind kind) {
+    const char *verb = journal_kind_names[kind];
+    enum remedy remedy = result->objections.remedy;
+    if (remedy <= REMEDY_RERUN)
+        say("conflict: nothing was reverted; 'specjail %s --force %s' overwrites those edits%s", verb,
+            result->id,
+            remedy == REMEDY_RERUN ? ", but leaves a repository whose refs have changed as it is" : "");
+    else
+        say("conflict: nothing was reverted; when that is settled, run 'specjail %s %s' again", verb,
+            result->id);
+}
+
+static void say_result(const struct commit_result *result, enum journal_kind kind, bool quiet) {
     summary_objections(&result->objections);
-    if (result->landing != LANDING_DONE && is_undo)
-        say("conflict: nothing was reverted; 'specjail undo --force %s' overwrites those edits", result->id);
+    if (result->landing != LANDING_DONE && kind != JOURNAL_COMMIT)
+        say_how_to_revert(result, kind);
     else if (result->landing != LANDING_DONE)
         summary_next_step(result);
-    else if (!quiet && is_undo)
-        say("reverted %zu change%s of run %s", result->landed, plural(result->landed), result->id);
+    else if (!quiet && kind == JOURNAL_UNDO)
+        say("reverted %zu change%s of run %s%s", result->landed, plural(result->landed), result->id,
+            result->can_be_undone ? "; 'specjail redo' brings them back" : "");
+    else if (!quiet && kind == JOURNAL_REDO)
+        say("restored %zu change%s of run %s", result->landed, plural(result->landed), result->id);
     else if (!quiet && result->remaining)
         say("committed %zu change%s; run %s keeps %zu more", result->landed, plural(result->landed),
             result->id, result->remaining);
@@ -54,18 +70,18 @@ static void say_result(const struct commit_result *result, bool is_undo, bool qu
         say("committed %zu change%s", result->landed, plural(result->landed));
 }
 
-static int conclude(const struct invocation *invocation, const struct commit_result *result, bool is_undo,
-                    struct error *error) {
-    const char *const words[] = {is_undo ? "reverted" : "committed", "conflict", "held"};
+static int conclude(const struct invocation *invocation, const struct commit_result *result,
+                    enum journal_kind kind, struct error *error) {
+    const char *const words[] = {kind == JOURNAL_UNDO ? "reverted" : "committed", "conflict", "held"};
     bool done = result->landing == LANDING_DONE;
-    int logged = audit_action(&invocation->state, is_undo ? "undo" : "commit", result->id, result->workspace,
+    int logged = audit_action(&invocation->state, journal_kind_names[kind], result->id, result->workspace,
                               words[result->landing], done ? result->landed : 0);
     if (logged < 0)
         say("this is not in the audit log: %s", strerror(-logged));
     if (invocation->arguments.json)
         TRY(print_result(result, words[result->landing], error));
     else
-        say_result(result, is_undo, invocation->arguments.quiet);
+        say_result(result, kind, invocation->arguments.quiet);
     return done ? 0 : STATUS_NOT_COMMITTED;
 }
 
@@ -81,9 +97,9 @@ static int load_policy(struct invocation *invocation, const char *id, const stru
         return refuse(error, "cannot read the description of run %s, which names its policy", id);
     for (size_t i = 0; i < json_array_size(paths); i++)
         CHECK(strings_add(&policy->sources.given, json_string_value(json_array_get(paths, i)) ?: ""), error,
-              "cannot continue");
+              "cannot list the run's policy files");
     FOR_ROOTS(root, manifest)
-        CHECK(strings_add(&roots, manifest->items[root].name), error, "cannot continue");
+        CHECK(strings_add(&roots, manifest->items[root].name), error, "cannot list the run's roots");
     TRY(policy_set(policy, setting_find("workspace.path"), manifest->items[0].name, error));
     int result = invocation_resolve(invocation, error);
     if (result < 0 && json_array_size(paths))
@@ -128,7 +144,7 @@ static int commit_kept(struct invocation *invocation, struct error *error) {
     int code = commit(&changes, &request, &result, error);
     meter_clear(&meter);
     say_all(&result.notes);
-    return code ?: conclude(invocation, &result, false, error);
+    return code ?: conclude(invocation, &result, JOURNAL_COMMIT, error);
 }
 
 /* A slip in a path must not cost the sandbox its processes. */
@@ -149,7 +165,8 @@ static int keep_open(struct invocation *invocation, struct live *live, struct er
     AUTO_JSON json_t *info = NULL;
     AUTO_JSON json_t *kept = NULL;
     TRY(check_paths(live, &arguments->operands, error) ?: live_ask(live, "info", NULL, &info, error));
-    CHECK(words_from_json(json_object_get(info, "allow_change"), &allowed), error, "cannot continue");
+    CHECK(words_from_json(json_object_get(info, "allow_change"), &allowed), error,
+          "cannot read the sandbox's --allow-change");
     FOR_EACH(glob, &allowed)
         TRY(policy_set(&arguments->policy, setting_find("changes.allow"), *glob, error));
     /* The paths that are not named are meant to stay. A conflict or a hold is not. */
@@ -174,15 +191,23 @@ int commit_main(struct invocation *invocation, struct error *error) {
     return arguments->json ? print_result(&nothing, "committed", error) : 0;
 }
 
-int undo_main(struct invocation *invocation, struct error *error) {
+static int revert(struct invocation *invocation, enum journal_kind kind, struct error *error) {
     AUTO(layout_free) struct layout layout = {0};
     AUTO(commit_result_free) struct commit_result result = {0};
     struct meter meter;
     struct commit_request request = make_request(invocation, &meter);
     if (!request.id)
         TRY(layout_find(&invocation->arguments.policy, &invocation->places, &layout, error));
-    int code = commit_undo(&request, request.id ? NULL : layout.roots.items[0], &result, error);
+    int code = commit_revert(kind, &request, request.id ? NULL : layout.roots.items[0], &result, error);
     meter_clear(&meter);
     say_all(&result.notes);
-    return code ?: conclude(invocation, &result, true, error);
+    return code ?: conclude(invocation, &result, kind, error);
+}
+
+int undo_main(struct invocation *invocation, struct error *error) {
+    return revert(invocation, JOURNAL_UNDO, error);
+}
+
+int redo_main(struct invocation *invocation, struct error *error) {
+    return revert(invocation, JOURNAL_REDO, error);
 }

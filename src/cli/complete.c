@@ -76,18 +76,22 @@ static void offer_values(struct completion *completion, const struct option *opt
         offer(completion, preset_name(i), "");
 }
 
-/* The runs that are kept, or else those that can be undone. */
-static void offer_stored(struct completion *completion, bool kept) {
+/* The runs on which a commit, an undo or a redo can work. */
+static void offer_stored(struct completion *completion, enum journal_kind kind) {
+    bool kept = kind == JOURNAL_COMMIT;
     AUTO(places_free) struct places places = {0};
     AUTO(state_close) struct state state = {0};
     AUTO(strings_free) struct strings ids = {0};
     struct error ignored;
     if (places_find(&places, &ignored) < 0 || state_open(&state, &places, &ignored) < 0)
         return;
-    BEST_EFFORT(kept ? kept_list(&state, &ids) : history_list(&state, &ids));
+    BEST_EFFORT(kept ? kept_list(&state, &ids) : history_list(&state, kind, &ids));
     FOR_EACH(id, &ids) {
         AUTO_JSON json_t *run = kept ? kept_describe(&state, *id) : NULL;
-        offer(completion, *id, kept ? json_get_text(run, "command") : "committed");
+        offer(completion, *id,
+              kept                   ? json_get_text(run, "command")
+              : kind == JOURNAL_UNDO ? "committed"
+                                     : "undone");
     }
 }
 
@@ -108,10 +112,12 @@ static void offer_open(struct completion *completion, const char *id) {
 
 static void offer_ids(struct completion *completion, enum command command) {
     if (command_in(command, FOR(CMD_DIFF, CMD_COMMIT, CMD_DISCARD, CMD_LOG)))
-        offer_stored(completion, true);
+        offer_stored(completion, JOURNAL_COMMIT);
     if (command_in(command, FOR(CMD_UNDO, CMD_LOG)))
-        offer_stored(completion, false);
-    if (command != CMD_UNDO)
+        offer_stored(completion, JOURNAL_UNDO);
+    if (command == CMD_REDO)
+        offer_stored(completion, JOURNAL_REDO);
+    if (!command_in(command, FOR(CMD_UNDO, CMD_REDO)))
         offer_open(completion, NULL);
 }
 

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "changes/kept.h"
+#include "changes/retention.h"
 #include "cli/live.h"
 #include "cli/output.h"
 #include "sandbox/abandoned.h"
@@ -45,6 +46,7 @@ int list_main(struct invocation *invocation, struct error *error) {
     AUTO(buffer_free) struct buffer out = {0};
     AUTO(strings_free) struct strings notes = {0};
     abandoned_keep_all(&invocation->state, &notes);
+    retention_apply(&invocation->state, NULL, &notes);
     say_all(&notes);
     CHECK(kept_list(&invocation->state, &ids), error, "cannot list the runs in %s", invocation->state.path);
     AUTO_JSON json_t *runs = describe_all(&invocation->state, &ids);

@@ -57,6 +57,10 @@ static const struct subcommand {
     {{"undo", CMD_UNDO, "[OPTIONS] [ID]", "Revert a commit, by default the workspace's last", 0, 1,
       "Exit status 121: a path has been edited since, and nothing was reverted."},
      undo_main},
+    {{"redo", CMD_REDO, "[OPTIONS] [ID]", "Revert an undo, by default the workspace's last", 0, 1,
+      "It also brings back what 'undo --force' overwrote.\n"
+      "Exit status 121: a path has been edited since, and nothing was reverted."},
+     redo_main},
     {{"log", CMD_LOG, "[OPTIONS] [ID]", "Show the audit log, oldest first", 0, 1}, log_main},
     {{"race", CMD_RACE, "[OPTIONS] --check 'TEXT' -c 'TEXT' -c 'TEXT'...",
       "Run candidates side by side, and take one that passes a check", 0, 0,

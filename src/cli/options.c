@@ -87,7 +87,9 @@ static const struct option options[] = {
     {"report", "FILE", FOR(CMD_RUN, CMD_EXEC), AT(report), set_text, "write the report to a file"},
     {"stat", NULL, FOR(CMD_DIFF), AT(stat), set_switch, "show the summary in place of the patch"},
     {"root", "DIR", FOR(CMD_DIFF), AT(root), set_text, "the patch of a --write directory, not of the workspace"},
-    {"force", NULL, FOR(CMD_COMMIT, CMD_UNDO), AT(force), set_switch, "overwrite what has been edited meanwhile"},
+    {"force", NULL, FOR(CMD_COMMIT, CMD_UNDO, CMD_REDO), AT(force), set_switch, "overwrite what has been edited meanwhile"},
+    {"no-undo", NULL, FOR(CMD_COMMIT, CMD_UNDO, CMD_REDO), AT(no_undo), set_switch,
+     "do not keep the files that it replaces or removes"},
     {"allow-violation", NULL, FOR(CMD_COMMIT), AT(allow_violation), set_switch, "commit although the run had a violation"},
     {"all", NULL, FOR(CMD_DISCARD), AT(all), set_switch, "every kept run"},
     {"last", "N", FOR(CMD_LOG), AT(last), set_number, "only the last N records", 'n', .parse = parse_count},
@@ -99,9 +101,9 @@ static const struct option options[] = {
     {"kernel", "PATH", FOR(CMD_SETUP_MICROVM), AT(kernel), add_text,
      "a .deb, a kernel, or its modules' directory (repeatable)"},
     {"remove", NULL, FOR(CMD_SETUP_EBPF), AT(remove), set_switch, "undo the set-up"},
-    {"json", NULL, FOR(CMD_LIST, CMD_COMMIT, CMD_UNDO, CMD_LOG, CMD_DOCTOR, CMD_CHECK, CMD_SHOW, CMD_RESILIENCE), AT(json),
+    {"json", NULL, FOR(CMD_LIST, CMD_COMMIT, CMD_UNDO, CMD_REDO, CMD_LOG, CMD_DOCTOR, CMD_CHECK, CMD_SHOW, CMD_RESILIENCE), AT(json),
      set_switch, "print JSON"},
-    {"quiet", NULL, FOR(CMD_RUN, CMD_OPEN, CMD_EXEC, CMD_COMMIT, CMD_UNDO), AT(quiet), set_switch, "say nothing unless it goes wrong", 'q'},
+    {"quiet", NULL, FOR(CMD_RUN, CMD_OPEN, CMD_EXEC, CMD_COMMIT, CMD_UNDO, CMD_REDO), AT(quiet), set_switch, "say nothing unless it goes wrong", 'q'},
     {"help", NULL, NULL, AT(help), set_switch, "show this help", 'h'},
 };
 // clang-format on
@@ -116,7 +118,7 @@ bool command_in(enum command command, const enum command *list) {
 static bool takes_setting(enum command command, const struct setting *setting) {
     if (command == CMD_EXEC)
         return streq(setting->flag, "env") || streq(setting->flag, "timeout");
-    if (command_in(command, FOR(CMD_UNDO, CMD_TRUST, CMD_UNINSTALL)))
+    if (command_in(command, FOR(CMD_UNDO, CMD_REDO, CMD_TRUST, CMD_UNINSTALL)))
         return streq(setting->key, "workspace.path");
     if (command == CMD_COMMIT)
         return streq(setting->key, "changes.allow");

@@ -15,6 +15,7 @@ enum command {
     CMD_COMMIT,
     CMD_DISCARD,
     CMD_UNDO,
+    CMD_REDO,
     CMD_LOG,
     CMD_DOCTOR,
     CMD_SETUP_EBPF,
@@ -94,7 +95,7 @@ struct arguments {
     uint64_t deadline;
     uint64_t last, idle_timeout, owner_fd;
     bool allow_violation;
-    bool cilium, revoke, json, quiet, force, stat, all, remove, help;
+    bool cilium, revoke, json, quiet, force, no_undo, stat, all, remove, help;
 };
 
 /* `words` ends in NULL. */

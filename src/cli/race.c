@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/race_table.h"
 #include "cli/request.h"
+#include "sandbox/finish.h"
 
 #define STATUS_NO_WINNER 1
 
@@ -139,7 +140,9 @@ static void say_obstacles(const json_t *result) {
     const json_t *events = json_object_get(result, "events");
     for (size_t i = 0; i < json_array_size(events); i++)
         say("%s", json_get_text(json_array_get(events, i), "detail"));
-    if (streq(disposition, "conflict"))
+    if (streq(disposition, "conflict") && !events_advise_force(events))
+        say("conflict: nothing was committed, and the winner is kept; run the race again");
+    else if (streq(disposition, "conflict"))
         say("conflict: nothing was committed, and the winner is kept; 'specjail commit --force %s' "
             "overwrites those edits",
             id);

@@ -171,9 +171,8 @@ static void say_how_to_read(const struct commit_result *result) {
 void summary_next_step(const struct commit_result *result) {
     AUTO(buffer_free) struct buffer example = {0};
     if (result->landing == LANDING_CONFLICT) {
-        say("conflict: nothing was committed, and the run is kept; 'specjail commit --force %s' overwrites "
-            "those edits",
-            result->id);
+        say("conflict: nothing was committed, and the run is kept; %s",
+            objections_advice(&result->objections, result->id).text);
         return;
     }
     FOR_EACH(objection, &result->objections) {

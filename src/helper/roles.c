@@ -11,9 +11,12 @@
 #include "base/fd.h"
 #include "base/helper.h"
 #include "base/process.h"
+#include "changes/git_locks.h"
+#include "changes/git_objects.h"
 #include "changes/overview.h"
 #include "changes/patch.h"
 #include "changes/protected_paths.h"
+#include "changes/trim.h"
 #include "gate/leaks.h"
 #include "gate/user_rego.h"
 #include "group/daemon.h"
@@ -52,6 +55,9 @@ static const struct role {
     {"secrets-git", leaks_main, CONFINE_READ, libgit2_load},
     {"patch", patch_main, CONFINE_READ, libgit2_load},
     {"summary", overview_main, CONFINE_READ, libgit2_load},
+    {"ignored", trim_ignored_main, CONFINE_READ, libgit2_load},
+    /* It is handed a repository's objects, and what a commit has staged for it. */
+    {"git-objects", git_objects_main, CONFINE_READ, libgit2_load},
 
     {"checkpoint", archive_save_main, UNCONFINED},
     {"keep-abandoned", abandoned_main, UNCONFINED},
@@ -69,6 +75,7 @@ static const struct role {
 
     {"dial", dial_helper_main, UNCONFINED},
     {"publish", publish_main, UNCONFINED},
+    {"git-unlock", git_locks_guard_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},
     {"reaper", reaper_main, UNCONFINED, .is_daemon = true},
     {"unmount", unmount_main, UNCONFINED, .is_daemon = true},

@@ -64,6 +64,12 @@ static int assist(struct witness *witness, const struct seccomp_notif *notice) {
         witness->saw_own_rules = true;
     else if (notice->data.nr == SYS_utimensat)
         witness_times(witness, notice);
+    else if (syscall_is_unlink(notice->data.nr))
+        witness_unlink(witness, notice);
+    else if (syscall_is_open(notice->data.nr))
+        witness_open(witness, notice);
+    else if (syscall_is_old_utime(notice->data.nr))
+        witness_miss(witness);
     else if (syscall_is_link(notice->data.nr) && is_local_clone(notice))
         return -EXDEV;
     else

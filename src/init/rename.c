@@ -7,13 +7,6 @@
 
 #include "base/cursor.h"
 #include "base/overlay.h"
-#include "init/caller.h"
-
-/* A name in a directory that someone else holds open. */
-struct spot {
-    int directory;
-    const char *name;
-};
 
 static int try_rename(const struct spot *from, const struct spot *to, unsigned flags) {
     return overlay_rename(from->directory, from->name, to->directory, to->name, flags);
@@ -57,6 +50,12 @@ static int rename_directory(struct witness *witness, const struct spot *from, co
     return try_rename(from, to, flags) == 0 ? 0 : LEFT_TO_KERNEL;
 }
 
+static void leaves(struct witness *witness, const struct spot *from, const struct spot *to) {
+    witness_move(witness, from->directory, from->name);
+    witness_name(witness, SIGHTING_DEPARTURE, from->directory, from->name);
+    witness_name(witness, SIGHTING_ARRIVAL, to->directory, to->name);
+}
+
 int rename_names(struct witness *witness, int from_directory, const char *from_name, int to_directory,
                  const char *to_name, unsigned flags) {
     const struct spot from = {from_directory, from_name}, to = {to_directory, to_name};
@@ -70,17 +69,24 @@ int rename_names(struct witness *witness, int from_directory, const char *from_n
                        target.st_nlink > 1;
     if (may_be_same && same_inode(&source, &target))
         return 0;
-    witness_move(witness, from.directory, from.name);
+    if (flags & RENAME_EXCHANGE)
+        leaves(witness, &to, &from);
+    else if (!(flags & RENAME_NOREPLACE))
+        witness_name(witness, SIGHTING_REMOVAL, to.directory, to.name);
+    if (!S_ISDIR(source.st_mode))
+        leaves(witness, &from, &to);
     if (may_be_same) {
         /* A name that the run linked to a file of the host has another inode number. The overlay finds out
          * only in its upper layer, and then answers ESTALE. */
         int result = try_rename(&from, &to, flags);
         return result == 0 || result == -ESTALE ? 0 : LEFT_TO_KERNEL;
     }
-    if (flags & RENAME_EXCHANGE)
-        witness_move(witness, to.directory, to.name);
-    return S_ISDIR(source.st_mode) || flags & RENAME_EXCHANGE ? rename_directory(witness, &from, &to, flags)
-                                                              : LEFT_TO_KERNEL;
+    if (!S_ISDIR(source.st_mode) && !(flags & RENAME_EXCHANGE))
+        return LEFT_TO_KERNEL;
+    int result = rename_directory(witness, &from, &to, flags);
+    if (result == 0 || witness->saw_own_rules)
+        witness_directory(witness, from, to, flags & RENAME_EXCHANGE);
+    return result;
 }
 
 int rename_for(struct witness *witness, const struct seccomp_notif *notice) {
@@ -89,18 +95,11 @@ int rename_for(struct witness *witness, const struct seccomp_notif *notice) {
     const __u64 *call = with_directories ? given : (__u64[]){AT_FDCWD, given[0], AT_FDCWD, given[1]};
     unsigned flags = notice->data.nr == SYS_renameat2 ? given[4] : 0;
 
-    AUTO(caller_close) struct caller caller = caller_open(notice);
+    AUTO(caller_close) struct caller caller = witness_caller(witness, notice);
     AUTO(place_close) struct place from = {.directory = -1};
     AUTO(place_close) struct place to = {.directory = -1};
-    struct stat source;
     if (caller_find_place(&caller, (int)call[0], call[1], &from) < 0 ||
-        fstatat(from.directory, from.name, &source, AT_SYMLINK_NOFOLLOW) < 0)
-        return LEFT_TO_KERNEL;
-    if (!S_ISDIR(source.st_mode) && source.st_nlink == 1 && !(flags & RENAME_EXCHANGE)) {
-        witness_move(witness, from.directory, from.name);
-        return LEFT_TO_KERNEL;
-    }
-    if (caller_find_place(&caller, (int)call[2], call[3], &to) < 0)
+        caller_find_place(&caller, (int)call[2], call[3], &to) < 0)
         return LEFT_TO_KERNEL;
     return rename_names(witness, from.directory, from.name, to.directory, to.name, flags);
 }

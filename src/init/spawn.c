@@ -6,6 +6,7 @@
 #include <termios.h>
 
 #include "base/fd.h"
+#include "base/overlay.h"
 #include "init/lineage.h"
 #include "jail/seccomp.h"
 
@@ -86,12 +87,14 @@ static int open_stream(struct child *child, struct spawned *spawned, int stream)
     return attach(spawned, stream, ends[stream == STDIN_FILENO]);
 }
 
-/* gVisor's /dev/tty leads nowhere, but its /dev can be written. */
+/* gVisor's /dev/tty leads nowhere, but its /dev can be written. An unlink() would have init wait for its own
+ * answer. */
 static void mend_dev_tty(int terminal) {
     AUTO_CLOSE int held = open_at(AT_FDCWD, "/dev/tty", O_RDONLY | O_NOCTTY);
     AUTO_FREE char *name = NULL;
-    if (held < 0 && read_link(AT_FDCWD, fd_path(terminal).text, &name) == 0 && unlink("/dev/tty") == 0)
-        BEST_EFFORT(symlink(name, "/dev/tty"));
+    if (held < 0 && read_link(AT_FDCWD, fd_path(terminal).text, &name) == 0 &&
+        symlink(name, "/dev/tty.new") == 0)
+        overlay_rename(AT_FDCWD, "/dev/tty.new", AT_FDCWD, "/dev/tty", 0);
 }
 
 /* A session leader ignores Ctrl-Z, so a command is a job in init's session, and init takes its pty. Init can

@@ -99,6 +99,12 @@ static void write_verdicts(struct filter *filter, enum filter_kind kind, bool is
     verdicts[VERDICT_PRLIMIT] = argument_in(filter, 0, init_pid, COUNT(init_pid), denied, sets_core);
     verdicts[VERDICT_SETRLIMIT] = argument_in(filter, 0, core, COUNT(core), core_limit, allow);
     verdicts[VERDICT_RENAME] = argument_in(filter, 5, own_rename, COUNT(own_rename), allow, notify);
+    branch(filter, BPF_JSET, AT_REMOVEDIR, allow, notify);
+    verdicts[VERDICT_UNLINKAT] = load_argument(filter, 2);
+    for (unsigned flags_at = 1; flags_at <= 2; flags_at++) {
+        branch(filter, BPF_JSET, O_APPEND, branch(filter, BPF_JSET, O_TRUNC, allow, notify), allow);
+        verdicts[flags_at == 1 ? VERDICT_OPEN : VERDICT_OPENAT] = load_argument(filter, flags_at);
+    }
     /* A process can have only one listener. runsc does without its own if the kernel seems to offer none. */
     if (kind == FILTER_RUNTIME) {
         branch(filter, BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER, answer(filter, SECCOMP_RET_ERRNO | EINVAL),
@@ -131,14 +137,14 @@ static label write_search(struct filter *filter, const struct run *runs, size_t 
     return branch(filter, BPF_JGE, runs[half].first, above, below);
 }
 
-static int compile(struct filter *filter, enum filter_kind kind, bool watch_renames, bool is_traced,
+static int compile(struct filter *filter, enum filter_kind kind, bool watches_files, bool is_traced,
                    uid_t uid) {
     uint8_t verdicts[SYSCALL_COUNT];
     label targets[VERDICT_COUNT];
     struct run runs[SYSCALL_COUNT + 3];
     size_t count = 0;
     filter->length = 0;
-    syscalls_judge(kind, watch_renames, verdicts);
+    syscalls_judge(kind, watches_files, verdicts);
     write_verdicts(filter, kind, is_traced, uid, targets);
 
     for (uint32_t number = 0; number < SYSCALL_COUNT; number++)
@@ -155,8 +161,8 @@ static int compile(struct filter *filter, enum filter_kind kind, bool watch_rena
     return filter->length > FILTER_MAX ? -E2BIG : 0;
 }
 
-int filter_compile(struct filter *filter, enum filter_kind kind, bool watch_renames, uid_t uid) {
-    return compile(filter, kind, watch_renames, false, uid);
+int filter_compile(struct filter *filter, enum filter_kind kind, bool watches_files, uid_t uid) {
+    return compile(filter, kind, watches_files, false, uid);
 }
 
 int filter_compile_traced(struct filter *filter, enum filter_kind kind, uid_t uid) {

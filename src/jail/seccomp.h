@@ -28,7 +28,7 @@ struct filter {
 };
 
 /* `uid` is the one id that the set*uid calls may name. */
-int filter_compile(struct filter *filter, enum filter_kind kind, bool watch_renames, uid_t uid);
+int filter_compile(struct filter *filter, enum filter_kind kind, bool watches_files, uid_t uid);
 
 /* For gVisor's kernel. A violation stops for the tracer, and fails with ENOSYS if there is none. A debugger
  * could let it through, so with FILTER_DEBUG it just fails with EPERM. */

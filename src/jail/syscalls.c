@@ -22,9 +22,13 @@ enum {
 #ifdef __x86_64__
 #define X86(...) __VA_ARGS__
 #define PLAIN_LINK SYS_link
+#define PLAIN_OPEN SYS_open
+#define PLAIN_UNLINK SYS_unlink
 #else
 #define X86(...)
 #define PLAIN_LINK SYS_linkat
+#define PLAIN_OPEN SYS_openat
+#define PLAIN_UNLINK SYS_unlinkat
 #endif
 
 // clang-format off
@@ -177,7 +181,7 @@ static void mark(uint8_t *verdicts, struct group group, enum verdict verdict) {
         verdicts[group.calls[i]] = verdict;
 }
 
-void syscalls_judge(enum filter_kind kind, bool watch_renames, uint8_t verdicts[SYSCALL_COUNT]) {
+void syscalls_judge(enum filter_kind kind, bool watches_files, uint8_t verdicts[SYSCALL_COUNT]) {
     memset(verdicts, VERDICT_UNLISTED, SYSCALL_COUNT);
     if (kind == FILTER_FILE_SERVER)
         FOR_TABLE(group, file_server_groups)
@@ -204,12 +208,22 @@ void syscalls_judge(enum filter_kind kind, bool watch_renames, uint8_t verdicts[
     }
     if (kind == FILTER_DEBUG || kind == FILTER_RUNTIME)
         mark(verdicts, (struct group)GROUP(tracing), VERDICT_ALLOW);
-    if (watch_renames) {
+    if (watches_files) {
         mark(verdicts, (struct group)GROUP(renaming), VERDICT_RENAME);
         verdicts[PLAIN_LINK] = VERDICT_NOTIFY;
         verdicts[SYS_linkat] = VERDICT_NOTIFY;
         verdicts[SYS_utimensat] = VERDICT_RENAME;
         verdicts[SYS_landlock_restrict_self] = VERDICT_NOTIFY;
+        verdicts[PLAIN_UNLINK] = VERDICT_NOTIFY;
+        verdicts[SYS_unlinkat] = VERDICT_UNLINKAT;
+    }
+    /* gVisor appends by itself, so its gofer's calls never show O_APPEND. */
+    if (watches_files && kind != FILTER_RUNTIME) {
+        verdicts[PLAIN_OPEN] = VERDICT_OPEN;
+        verdicts[SYS_openat] = VERDICT_OPENAT;
+        for (int number = 0; number < SYSCALL_COUNT; number++)
+            if (syscall_is_old_utime(number))
+                verdicts[number] = VERDICT_NOTIFY;
     }
 }
 
@@ -238,7 +252,20 @@ bool syscall_is_link(int number) {
 bool syscall_is_watched(int number) {
     return syscall_is_rename(number) || syscall_is_link(number) || number == SYS_linkat ||
            number == SYS_utimensat || number == SYS_landlock_restrict_self || number == SYS_setrlimit ||
-           number == SYS_prlimit64;
+           number == SYS_prlimit64 || syscall_is_unlink(number) || syscall_is_open(number) ||
+           syscall_is_old_utime(number);
+}
+
+bool syscall_is_unlink(int number) {
+    return number == PLAIN_UNLINK || number == SYS_unlinkat;
+}
+
+bool syscall_is_open(int number) {
+    return number == PLAIN_OPEN || number == SYS_openat;
+}
+
+bool syscall_is_old_utime(int number) {
+    return X86(number == SYS_utime || number == SYS_utimes || number == SYS_futimesat ||) false;
 }
 
 bool syscall_is_rename(int number) {

@@ -18,6 +18,9 @@ enum verdict {
     VERDICT_PRLIMIT,
     VERDICT_SETRLIMIT,
     VERDICT_RENAME,
+    VERDICT_UNLINKAT,
+    VERDICT_OPEN,
+    VERDICT_OPENAT,
     VERDICT_LONE_FUTEX,
     VERDICT_NO_LISTENER,
     VERDICT_SET_1_UID,
@@ -35,7 +38,7 @@ enum filter_kind {
     FILTER_RUNTIME,     /* for runsc, which traces its stubs and builds a jail of its own */
 };
 
-void syscalls_judge(enum filter_kind kind, bool watch_renames, uint8_t verdicts[SYSCALL_COUNT]);
+void syscalls_judge(enum filter_kind kind, bool watches_files, uint8_t verdicts[SYSCALL_COUNT]);
 
 /* A call that sets the mode of a file other than a directory. */
 struct mode_call {
@@ -52,7 +55,11 @@ const short *syscalls_of_gateway(size_t *count);
 /* The name of a call that can be a violation, or NULL. */
 const char *syscall_name(int number);
 bool syscall_is_rename(int number);
-/* No violation, but shown to init first: for an overlay's sake, or because it sets the limit on core dumps.
+bool syscall_is_unlink(int number);
+bool syscall_is_open(int number);
+/* The forerunners of utimensat(), which no C library still calls. */
+bool syscall_is_old_utime(int number);
+/* No violation, but shown to init first: for a commit's sake, or because it sets the limit on core dumps.
  */
 bool syscall_is_watched(int number);
 /* Whether it is the call behind the C library's link(), which is watched along with the renames. */

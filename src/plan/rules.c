@@ -28,8 +28,8 @@ static int grant(const struct view *view, struct confinement *confinement) {
         /* Such as a ~/.gitconfig that links to a place outside the home. */
         if (entry->kind == VIEW_PLAIN && !entry->is_directory && !view_cover(view, entry->path))
             TRY(confinement_allow(confinement, entry->path, ACCESS_READ));
-        if (entry->kind == VIEW_THROWAWAY || (entry->root && entry->root->mode == WORKSPACE_OVERLAY))
-            confinement->on_overlay = true;
+        if (entry->kind == VIEW_THROWAWAY || (entry->root && entry->root->mode != WORKSPACE_DIRECT))
+            confinement->watches_files = true;
         if (entry->root && entry->root->mode == WORKSPACE_DIRECT)
             confinement->writes_through = true;
     }

@@ -5,7 +5,7 @@
 void setup_encode(struct buffer *out, const struct confinement *confinement) {
     buffer_put_u32(out, PROTOCOL_VERSION);
     buffer_put_u8(out, confinement->profile);
-    buffer_put_u8(out, confinement->on_overlay);
+    buffer_put_u8(out, confinement->watches_files);
     buffer_put_u8(out, confinement->writes_through);
     buffer_put_u64(out, confinement->max_tasks);
     buffer_put_u64(out, confinement->max_file_size);
@@ -20,7 +20,7 @@ int setup_decode(struct reader *in, struct confinement *confinement) {
     if (read_u32(in) != PROTOCOL_VERSION)
         return -EPROTONOSUPPORT;
     confinement->profile = read_u8(in);
-    confinement->on_overlay = read_u8(in);
+    confinement->watches_files = read_u8(in);
     confinement->writes_through = read_u8(in);
     confinement->max_tasks = read_u64(in);
     confinement->max_file_size = read_u64(in);

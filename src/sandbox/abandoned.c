@@ -85,8 +85,7 @@ int abandoned_main(struct helper_job *job, struct error *error) {
                                  .masked = &masked,
                                  .started = (int64_t)read_u64(in),
                                  .git_index = -EBADF,
-                                 .may_commit = true,
-                                 .sightings = &(struct buffer){0}};
+                                 .may_commit = true};
     read_strings(in, &masked);
     TRY(read_roots(in, &roots, error));
     AUTO_JSON json_t *description = json_loads(text, 0, NULL);

@@ -120,8 +120,8 @@ static void sight(struct loader *loader, const struct item *item, const struct m
     loader->found.failed |= !path;
     if (path && lstat(path, &host) == 0 && !S_ISDIR(host.st_mode) && host.st_nlink > 1 &&
         (S_ISREG(item->facts.mode) || item->facts.mode != host.st_mode))
-        sighting_encode(&loader->found,
-                        &(struct sighting){move->inode, move->born, status_time(item->facts.times[0]), path});
+        sighting_encode(&loader->found, &(struct sighting){SIGHTING_COPY, 0, move->inode, move->born,
+                                                           status_time(item->facts.times[0]), .path = path});
 }
 
 /* Once a file has its last name, and so its final change time. */
@@ -234,6 +234,8 @@ static int read_snapshot(struct reader *in, struct snapshot *snapshot) {
         node->inode = read_u64(in);
         node->changed = to_timespec((int64_t)read_u64(in));
         node->mode = read_u32(in);
+        node->size = read_u64(in);
+        node->modified = (int64_t)read_u64(in);
     }
     return in->failed ? -EBADMSG : 0;
 }
@@ -260,9 +262,14 @@ static int follow_moves(struct loader *loader, struct reader sightings) {
         AUTO(sighting_free) struct sighting sighting = {0};
         TRY(sighting_decode(&sightings, &sighting));
         const struct move *move = find_move(loader, sighting.inode);
-        if (move && move->old_born == sighting.born)
-            sighting_encode(&provenance->sightings,
-                            &(struct sighting){move->inode, move->born, sighting.accessed, sighting.path});
+        bool is_restored = move && move->old_born == sighting.born;
+        if (is_restored) {
+            sighting.inode = move->inode;
+            sighting.born = move->born;
+        }
+        /* Without a birth time, one of a file that has gone could be taken for a restored file's. */
+        if (is_restored || sighting.born || sighting.kind != SIGHTING_COPY)
+            sighting_encode(&provenance->sightings, &sighting);
     }
     buffer_add(&provenance->sightings, buffer_text(&loader->found), loader->found.size);
     return buffer_status(&loader->found) ?: buffer_status(&provenance->sightings);

@@ -200,6 +200,8 @@ static void save_provenance(struct buffer *out, const struct sandbox *sandbox) {
             buffer_put_u64(out, node->inode);
             buffer_put_u64(out, nanoseconds(node->changed));
             buffer_put_u32(out, node->mode);
+            buffer_put_u64(out, node->size);
+            buffer_put_u64(out, node->modified);
         }
     }
     buffer_put_u64(out, sandbox->sightings.size);

@@ -15,7 +15,7 @@ static inline int audit_run(const struct run *run) {
     return audit_command(run, &run->result, "run");
 }
 int audit_unmask(const struct run *run);
-/* For "commit", "undo" and "discard". `workspace` may be NULL. */
+/* For "commit", "undo", "redo" and "discard". `workspace` may be NULL. */
 int audit_action(const struct state *state, const char *action, const char *id, const char *workspace,
                  const char *result, size_t changes);
 

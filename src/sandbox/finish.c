@@ -74,7 +74,8 @@ static void note_landing(const struct commit_result *commit, struct result *resu
         result_add_objections(result, EVENT_GATE, &commit->objections, "allow it with --allow-change");
     } else {
         result->disposition = DISPOSITION_CONFLICT;
-        result_add_objections(result, EVENT_FILESYSTEM, &commit->objections, "commit --force overwrites it");
+        result_add_objections(result, EVENT_FILESYSTEM, &commit->objections,
+                              objections_hint(&commit->objections));
     }
 }
 

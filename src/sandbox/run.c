@@ -130,11 +130,17 @@ int run_find_changes(struct run *run, bool is_live, struct result *result, struc
     const struct sandbox *sandbox = &run->sandbox;
     if (sandbox_is_direct(sandbox))
         return report_new_held_paths(run, result, error);
-    struct scan_inputs inputs = {
-        &sandbox->roots,       run->group.scratch.fd,
-        &sandbox->view.masked, sandbox->started,
-        sandbox->git_index,    run->request.may_commit && !is_live && (!sandbox->fault || keeps_faulted(run)),
-        &sandbox->sightings,   is_live};
+    struct scan_inputs inputs = {&sandbox->roots,
+                                 run->group.scratch.fd,
+                                 &sandbox->view.masked,
+                                 sandbox->started,
+                                 sandbox->git_index,
+                                 run->request.may_commit && !is_live &&
+                                     (!sandbox->fault || keeps_faulted(run)),
+                                 &sandbox->sightings,
+                                 is_live,
+                                 run->backend.kind == SANDBOX_GVISOR,
+                                 sandbox->booted};
     int status = changes_scan(&run->changes, &inputs, error);
     if (status < 0)
         changes_free(&run->changes);

@@ -3,14 +3,13 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "base/path.h"
+#include "changes/origins.h"
 #include "policy/units.h"
 #include "sandbox/hints.h"
 #include "sandbox/setup.h"
 
 /* How long init gets to report the end of what it was told to kill, before it is killed itself. */
 #define LAST_WORD (250 * MILLISECOND)
-#define MAX_SIGHTINGS (64 * MIB)
 /* The time that another kernel takes to start is not the command's, up to this much. */
 #define BOOT_ALLOWANCE (60 * SECOND)
 
@@ -131,9 +130,7 @@ static int take_refusal(struct sandbox *sandbox, struct reader *payload) {
 static int take_sighting(struct sandbox *sandbox, struct reader *payload) {
     AUTO(sighting_free) struct sighting sighting = {0};
     TRY(sighting_decode(payload, &sighting) ?: reader_finish(payload));
-    if (sandbox->sightings.size < MAX_SIGHTINGS && path_below_any(sighting.path, &sandbox->in.layout->roots))
-        sighting_encode(&sandbox->sightings, &sighting);
-    return buffer_status(&sandbox->sightings);
+    return origins_record(&sandbox->sightings, &sandbox->roots, sandbox->started, &sighting);
 }
 
 static int take_failure(struct sandbox *sandbox, struct reader *payload) {
@@ -208,6 +205,7 @@ int sandbox_open(struct sandbox *sandbox, const struct sandbox_inputs *inputs, s
         .deadline = {.ready = deadline_passed, .owner = sandbox},
         .heartbeat = {.ready = send_heartbeat, .owner = sandbox},
         .launched = clock_read(CLOCK_REALTIME),
+        .booted = clock_boot_time(),
         .git_index = -1,
     };
     CHECK(loop_add(inputs->loop, &sandbox->deadline) ?: loop_add(inputs->loop, &sandbox->heartbeat), error,

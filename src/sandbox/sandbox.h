@@ -59,6 +59,7 @@ struct sandbox {
     struct exec *execs;
     uint32_t last_id;
     int64_t launched; /* by the system's clock */
+    int64_t booted;   /* clock_boot_time() then */
     int64_t started;  /* as in a manifest */
     int git_index;
     uint64_t free_bytes; /* those in the scratch that do not count against the disk limit */

@@ -16,8 +16,9 @@ static int record(void *context, int directory, const char *name) {
     if (!node)
         return -ENOMEM;
     size_t end = recorder->snapshot->count;
-    *node = (struct snapshot_node){strdup(name),  recorder->current, end,
-                                   status.st_ino, status.st_ctim,    status.st_mode};
+    *node = (struct snapshot_node){
+        strdup(name),   recorder->current,          end, status.st_ino, status.st_ctim, status.st_mode,
+        status.st_size, status_time(status.st_mtim)};
     if (!node->name)
         return -ENOMEM;
     if (!S_ISDIR(status.st_mode))
@@ -46,6 +47,12 @@ int snapshot_take(int directory, const char *name, struct snapshot *snapshot) {
 
 bool snapshot_matches(const struct snapshot_node *node, const struct stat *status) {
     return node->inode == status->st_ino && nanoseconds(node->changed) == nanoseconds(status->st_ctim);
+}
+
+/* The copy's file system may keep only whole seconds. */
+bool snapshot_is_copy_of(const struct snapshot_node *node, uint64_t size, struct timespec modified) {
+    int64_t time = status_time(modified);
+    return node->size == size && (node->modified == time || node->modified == time - time % SECOND);
 }
 
 void snapshot_free(struct snapshot *snapshot) {

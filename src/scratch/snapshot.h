@@ -13,6 +13,8 @@ struct snapshot_node {
     ino_t inode;
     struct timespec changed;
     mode_t mode;
+    uint64_t size;
+    int64_t modified; /* as status_time() gives it */
 };
 
 /* A directory comes before what it holds, and siblings are sorted. The top is first. */
@@ -23,4 +25,6 @@ struct snapshot {
 
 int snapshot_take(int directory, const char *name, struct snapshot *snapshot);
 bool snapshot_matches(const struct snapshot_node *node, const struct stat *status);
+/* Whether a regular file of the host still has the size and time that its copy was made with. */
+bool snapshot_is_copy_of(const struct snapshot_node *node, uint64_t size, struct timespec modified);
 void snapshot_free(struct snapshot *snapshot);

@@ -9,13 +9,15 @@ from harness import Box, remove_tree
 from trees import age, describe, timeless, without_directory_times
 
 START = """
-mkdir -p dir gone/sub turns; ln -s edited link
+mkdir -p dir gone/sub turns from/sub; ln -s edited link
 for name in edited removed tool dir/edited gone/sub/f turns/f; do echo old > $name; done
+echo old | tee from/f from/g > from/sub/f
 """
 SCRIPT = """
 echo new > edited; echo new > dir/edited; rm -r removed gone turns; echo new > turns; ln -sfn dir link
 mkdir -p new/sub; echo new > new/sub/f; ln new/sub/f dir/added; chmod 700 tool dir
 """
+RENAMES = "mv from new/to; echo new > new/to/f; mv new/to/sub zone"
 WRITES = re.compile(
     "f?chmod(at)?|fchownat|fsetxattr|fsync|ftruncate|(sym|un)?linkat|mk(dir|nod)at|"
     "renameat2?|syncfs|utimensat|write"
@@ -57,7 +59,7 @@ def steps_in(log):
 class Scene:
     """A fresh workspace in which one operation is ready to go: "commit", "run" or "undo"."""
 
-    def __init__(self, box, operation, split=False, start=START, script=SCRIPT):
+    def __init__(self, box, operation, split=False, start=START, script=SCRIPT + RENAMES):
         self.top = box.top / "scene"
         self.outer = Box(self.top)
         self.outer.started = box.started
@@ -122,7 +124,6 @@ class Scene:
         assert self.outcome() == new and kept_ids(self.box) == []
         if self.operation == "undo":
             assert self.box.cli("undo").returncode == 125
-        elif "cannot be undone" not in words + (done.stderr if done else ""):
-            succeed(self.box, "undo")
-            assert self.tree() == self.old
+        succeed(self.box, "redo" if self.operation == "undo" else "undo")
+        assert self.tree() == self.old
         return "old" if is_old else "new"

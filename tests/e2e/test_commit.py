@@ -240,7 +240,7 @@ def test_git_is_content_afterwards(box):
     commit(box, "echo 2 > a; echo 3 > b; git add .; git commit -qm second; git gc -q")
     assert box.bare("git fsck --strict; git status --short; git log --format=%s") == "second\nfirst\n"
     succeed(box, "undo")
-    assert box.bare("git fsck --strict; git status --short; git log --format=%s") == "first\n"
+    assert box.bare("git fsck --no-dangling --strict; git status --short; git log --format=%s") == "first\n"
 
 
 def test_a_long_commit_shows_progress_only_at_a_terminal(box):

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from commits import MODES, Paused, commit, keep, kept_ids, names_in, succeed
-from harness import PATIENCE, SPECJAIL, wait_for
+from commits import MODES, Paused, SplitBox, commit, keep, kept_ids, names_in, succeed
+from harness import PATIENCE, PYTHON, SPECJAIL, wait_for
 from trees import age, describe
 
 START = """
@@ -63,6 +63,16 @@ AGREEMENTS = {
     "run only reads": ("cat file", "echo host > file", "grep host file"),
     "host only reads": ("echo run >> file; rm -r dir", "cat file dir/a; ls -R", "grep run file"),
     "host sets the root's mode": ("echo run > file", "chmod 750 .", "stat -c %a . | grep 750"),
+    "run makes a file twice": ("echo 1 > new; sed -i s/1/2/ new", "echo host > n", "grep 2 new"),
+    "run unpacks and replaces": ("cp -p file new; sed -i s/file/2/ new", "echo host > n", "grep 2 new"),
+    "run moves and replaces": ("mv file new; sed -i s/file/2/ new", "echo host > n", "grep 2 new"),
+    "run moves and edits": ("mv file new; echo 2 >> new", "echo host > n; cat file", "grep 2 new"),
+    "run edits in a renamed directory": ("mv dir new; sed -i s/a/2/ new/a", "touch n", "grep 2 new/a"),
+    "host works around the run": (
+        "echo run > dir/a; echo run >> dir/sub/b; sed -i s/a/run/ spare/a",
+        "touch n dir/n dir/sub/n spare/n; cat dir/a",
+        "grep run dir/a; grep run dir/sub/b; grep run spare/a",
+    ),
     "caches": (
         "echo run > cache/__pycache__/m.pyc; mkdir .mypy_cache; echo run > .mypy_cache/x",
         "echo host > cache/__pycache__/m.pyc; mkdir .mypy_cache; echo host > .mypy_cache/x",
@@ -146,13 +156,104 @@ def test_an_edit_just_before_the_run_is_no_conflict(box):
     assert box.read("file") == "host 19run\n"
 
 
-@pytest.mark.parametrize(("mode", "disposition"), [("overlay", "committed"), ("copy", "conflict")])
-def test_a_deletion_that_looks_like_an_addition(box, mode, disposition):
+# The host deletes or renames `file`, and the upper layer alone would show an addition.
+REPLACEMENTS = {
+    "sed": "sed -i s/file/run/ file",
+    "remove and create": "rm file; echo run > file",
+    "backup": "mv file file~; echo run > file; rm file~",
+    "edit, then sed": "echo run > file; sed -i s/run/ran/ file",
+    "edit and move another": "echo run > file; cat dir/a; mv dir/a dir/c; rm dir/sub/b",
+    "link": "ln -sf dir file",
+}
+
+
+@pytest.mark.parametrize("name", REPLACEMENTS)
+@pytest.mark.parametrize("meanwhile", ["rm file", "mv file renamed"])
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.contract
+def test_a_file_that_the_host_removes_does_not_come_back(box, name, meanwhile, mode):
     prepare(box)
-    run = Paused(box, "sed -i s/file/run/ file", "--workspace-mode", mode)
-    box.bare("rm file")
-    assert run.finish()["disposition"] == disposition
-    assert (box.workspace / "file").exists() == (disposition == "committed")
+    run = Paused(box, f"({REPLACEMENTS[name]}) > /dev/null", "--workspace-mode", mode)
+    box.bare(meanwhile)
+    assert run.finish().status == 121 and "file was deleted" in run.words
+    assert not os.path.lexists(box.workspace / "file")
+
+
+def test_nor_if_the_run_replaces_it_afterwards(box):
+    prepare(box)
+    run = Paused(box, "sed s/file/run/ file > new", afterwards="mv new file")
+    box.bare("mv file renamed")
+    assert run.finish().status == 121 and not (box.workspace / "file").exists()
+
+
+@pytest.mark.parametrize("name", ["appending", "replacing", "removing", "overwriting"])
+@pytest.mark.parametrize("mode", MODES)
+def test_an_exchanged_directory_that_the_host_has_worked_in(box, name, mode):
+    scripts = {
+        "appending": "echo run >> dir/a",
+        "replacing": "sed -i s/a/run/ dir/a",
+        "removing": "rm dir/a",
+        "overwriting": "echo run > dir/a",
+    }
+    prepare(box)
+    box.bare("touch -d @1000000001 spare/a")
+    run = Paused(box, scripts[name], "--workspace-mode", mode)
+    box.bare("rm -r dir; mv spare dir; touch dir/new")
+    assert run.finish().status == 121 and box.read("dir/a") == "spare/a\n"
+
+
+APPENDS = ["echo x >> {}", "echo x | tee -a {}", PYTHON + " -c \"open('{}', 'a').write('x\\n')\""]
+
+
+@pytest.mark.parametrize("append", APPENDS)
+@pytest.mark.parametrize("name", ["file", "new"])
+@pytest.mark.parametrize("mode", [*MODES, "kept"])
+@pytest.mark.contract
+def test_equal_appends_are_a_conflict(box, append, name, mode):
+    prepare(box)
+    script = append.format(name) + " > /dev/null" * ("tee" in append)
+    run = keep(box, script) if mode == "kept" else Paused(box, script, "--workspace-mode", mode)
+    commit(box, script)
+    assert (box.cli("commit", run).returncode if mode == "kept" else run.finish().status) == 121
+
+
+# One directory's file system claims to be SMB, and stamps its files an hour early.
+SLOW_SERVER = """
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+static int is_served(struct stat *status) { return status->st_dev == strtoull(getenv("DEVICE"), 0, 10); }
+int fstatat(int directory, const char *name, struct stat *status, int flags) {
+    int result = syscall(SYS_newfstatat, directory, name, status, flags);
+    if (!result && is_served(status)) status->st_ctim.tv_sec -= 3600;
+    return result;
+}
+int fstat(int fd, struct stat *status) { return fstatat(fd, "", status, AT_EMPTY_PATH); }
+int fstatat64(int d, const char *name, struct stat64 *s, int f) { return fstatat(d, name, (void *)s, f); }
+int fstat64(int fd, struct stat64 *status) { return fstat(fd, (void *)status); }
+int fstatfs64(int fd, struct statfs64 *system) {
+    struct stat status;
+    int result = syscall(SYS_fstatfs, fd, system);
+    if (!fstat(fd, &status) && is_served(&status)) system->f_type = 0xFE534D42;
+    return result;
+}
+int fstatfs(int fd, struct statfs *system) { return fstatfs64(fd, (void *)system); }
+"""
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("meanwhile", "status"), [("echo host > file", 121), ("echo host > other", 0)])
+def test_an_edit_on_a_file_server_whose_clock_is_behind(box, mode, meanwhile, status):
+    box.compile(box.outside / "slow.so", SLOW_SERVER, "-shared", "-fPIC")
+    box = SplitBox(box)
+    box.bare("echo old > file; sleep 0.05")
+    box.env |= {"LD_PRELOAD": box.outside / "slow.so", "DEVICE": os.stat(f"{box.workspace}/").st_dev}
+    run = Paused(box, "echo run > file", "--workspace-mode", mode)
+    box.bare(meanwhile)
+    assert run.finish().status == status, run.words
 
 
 def test_a_conflict_elsewhere_does_not_stop_a_commit_of_some_paths(box):

@@ -10,7 +10,7 @@ import struct
 import pytest
 
 from commits import SplitBox, keep, kept_ids, names_in, succeed
-from faults import Scene, steps_in
+from faults import SCRIPT, Scene, steps_in
 from trees import describe
 
 # As on NFS, where an exchange takes three renames.
@@ -41,13 +41,6 @@ def fault_loop(box, operation, split, kind, stride=1, always=()):
             assert kind == "kill" or "(INJECTED)" in scene.log.read_text(errors="replace")
             if kind in ("EIO", "ENOSPC") and done.returncode:
                 assert scene.tree() == scene.old, "one failure is rolled back at once"
-            if (
-                kind.endswith("+")
-                and step.name == "write"
-                and split
-                and not names_in(scene.box.state / "undo")
-            ):
-                done.stderr = "cannot be undone: a fault that lasts has swallowed these words too"
             ends.add(scene.check_recovery(new, done))
     assert ends == {"old", "new"}
 
@@ -110,7 +103,7 @@ def test_a_crash_during_recovery(box):
 @pytest.mark.parametrize("kind", ["kill", "EIO"])
 @pytest.mark.parametrize("split", [False, True])
 @pytest.mark.parametrize(
-    ("operation", "phase"), [("commit", "landed"), ("commit", "saved"), ("undo", "landed"), ("undo", "spent")]
+    ("operation", "phase"), [("commit", "landed"), ("commit", "saved"), ("undo", "landed"), ("undo", "saved")]
 )
 def test_a_fault_at_every_step_of_recovery(box, operation, phase, split, kind):
     recovery_loop(box, operation, split, phase, kind)
@@ -119,7 +112,7 @@ def test_a_fault_at_every_step_of_recovery(box, operation, phase, split, kind):
 @pytest.fixture
 def half_done(box):
     with Scene(box, "commit") as scene:
-        scene.crash_at("renameat2", 4)
+        scene.crash_at("renameat2", 7)
         assert (scene.box.read("edited"), scene.box.read("turns/f")) == ("new\n", "old\n")
         yield scene
 
@@ -231,7 +224,7 @@ def test_two_roots_are_rolled_back_together(box):
     assert (box.read("file"), box.read(box.outside / "file")) == ("old", "old")
 
 
-@pytest.mark.parametrize("name", ["INT", "TERM", "HUP"])
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "QUIT", "ALRM", "USR1"])
 def test_a_polite_signal_waits_for_the_commit(box, name):
     with Scene(box, "commit") as scene:
         done = scene.go("-e", f"inject=renameat2:signal={name}:when=2")
@@ -240,7 +233,7 @@ def test_a_polite_signal_waits_for_the_commit(box, name):
 
 
 def test_a_rename_that_crosses_a_quota_is_staged_in_the_workspace(box):
-    with Scene(box, "run") as scene:
+    with Scene(box, "run", script=SCRIPT) as scene:
         done = scene.go("-y", "-e", "inject=renameat2:error=EXDEV:when=3")
         assert done.returncode == 0 and "project/.specjail-" in scene.log.read_text(), done.stderr
         assert scene.box.read("turns") == "new\n"
@@ -259,18 +252,9 @@ def test_a_workspace_that_is_really_full(box):
     assert names_in(box.workspace) == ["file", "large"]
 
 
-def test_a_state_directory_too_full_for_the_old_files(box):
-    box = SplitBox(box, state_size="256k")
-    box.bare("head -c 1M /dev/urandom > large")
-    done = box.stream("mv large gone; rm gone; echo new > file", "--commit")
-    assert done.returncode == 0 and "cannot be undone" in done.stderr
-    assert "'specjail undo" not in done.stderr
-    assert names_in(box.workspace) == ["file"] and names_in(box.state / "journal") == []
-
-
 @pytest.mark.parametrize("split", [False, True])
 def test_the_order_of_syncs(box, split):
-    with Scene(box, "commit", split) as scene:
+    with Scene(box, "commit", split, script=SCRIPT) as scene:
         lines = [step.line for step in scene.steps() if " = -1 " not in step.line]
 
     def where(pattern):

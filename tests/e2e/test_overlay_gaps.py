@@ -135,6 +135,8 @@ LINKS = {
     "replace": "sed -i s/1/9/ two",
     "remove": "rm two",
     "remove-and-write": "rm two; echo more >>a/one",
+    "mode-and-remove": "chmod 700 two; rm two",
+    "write-and-remove-all": "echo more >>two; rm -r two a b",
     "one-more": "ln two four; echo more >>four",
     "a-first-one": "ln single twin; echo more >>twin",
     "move": "rename two moved",
@@ -186,10 +188,28 @@ def test_many_moved_links_each_find_their_own(box):
         assert (box.workspace / f"b/{number}").samefile(box.workspace / f"z/{number}")
 
 
-def test_names_that_were_changed_apart_on_an_overlay_both_keep_their_contents(box):
-    prepare(box, "echo 1 >a; ln a b; ln a c")
-    box.output("echo 2 >>a; echo 3 >>b", "--commit")
-    assert [box.read(name) for name in "abc"] == ["1\n2\n", "1\n3\n", "1\n2\n"]
+LOST_WRITES = {
+    "two names": "echo 2 >>a; echo 3 >>b",
+    "name removed": "echo 2 >>a; rm a",
+    "name replaced": "echo 2 >>a; echo 9 >new; mv new a",
+    "moved and removed": "echo 2 >a; mv a z; rm z",
+    "directory removed": "echo 2 >>d/c; rm -r d",
+    "written after the removal": "exec 3>>a; rm a; echo 2 >&3",
+    "moved unseen": 'echo 2 >>a; py \'import ctypes; ctypes.CDLL(None).prctl(4, 0); os.rename("a", "z")\'',
+}
+
+
+@pytest.mark.parametrize("name", LOST_WRITES)
+@pytest.mark.contract
+def test_a_write_that_an_overlay_keeps_from_the_other_names_is_a_conflict(box, name):
+    if box.sandbox != "process" and name == "moved unseen":
+        pytest.skip("another kernel's file server sees every call")
+    prepare(box, "mkdir d; echo 1 >a; ln a b; ln a d/c; ln a e")
+    before, script = tree(box.workspace), CALLS + LOST_WRITES[name]
+    report = box.run(["bash", "-ec", script], "--commit")
+    assert (report.status, report["disposition"]) == (121, "conflict") and tree(box.workspace) == before
+    assert "--workspace-mode copy" in report.events("filesystem")[0]["detail"]
+    compare(box, script, "--workspace-mode", "copy")
 
 
 @as_both

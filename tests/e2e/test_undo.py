@@ -1,17 +1,13 @@
-"""Undo: which commit it takes, its conflicts, and how long it stays possible."""
+"""Undo and redo: which commit they take, and their conflicts."""
 
 import json
-import os
 import shutil
 import struct
-import time
 
 import pytest
 
 from commits import SplitBox, commit, keep, names_in, succeed
-from trees import age, describe
-
-DAY_NS = 86400 * 10**9
+from trees import age, describe, without_directory_times
 
 
 def records(box):
@@ -33,7 +29,7 @@ def test_untracked_files_come_back(box, split):
     run = commit(box, "rm -rf data .env .git")
     assert names_in(box.workspace) == []
     assert f"of run {run}" in succeed(box, "undo")
-    assert describe(box.workspace) == before and records(box) == []
+    assert describe(box.workspace) == before
     assert split or (box.workspace / "data/m").stat().st_ino == inode
     assert "no commit" in refusal(box) and "no commit" in refusal(box, run)
 
@@ -104,6 +100,8 @@ def test_undo_overwrites_no_later_edit_unless_forced(box, since, path):
     after = describe(box.workspace)
     assert all(after[name] == before[name] for name in ("edited", "removed", "gone", "gone/f"))
     assert "new" not in after
+    succeed(box, "redo")
+    assert without_directory_times(describe(box.workspace)) == without_directory_times(edited)
 
 
 @pytest.mark.parametrize(
@@ -146,40 +144,39 @@ def test_each_part_of_a_run_is_undone_by_itself(box):
         assert names_in(box.workspace) == left
 
 
-def backdate(box, run, days):
-    (name,) = (name for name in records(box) if run in name)
-    (box.state / "undo" / name).rename(
-        box.state / "undo" / f"{time.time_ns() - days * DAY_NS:016x}{name[16:]}"
-    )
+@pytest.mark.parametrize("split", [False, True])
+def test_undo_and_redo_go_to_and_fro(box, split):
+    box = SplitBox(box) if split else box
+    before, run = committed(box)
+    after = describe(box.workspace)
+    for _ in range(3):
+        assert "'specjail redo'" in succeed(box, "undo") and describe(box.workspace) == before
+        assert f"of run {run}" in succeed(box, "redo") and describe(box.workspace) == after
+    assert "there is no undo in" in box.cli("redo").stderr and len(records(box)) == 1
+    actions = [record["action"] for record in map(json.loads, (box.state / "audit.jsonl").open())]
+    assert actions == ["run", *["undo", "redo"] * 3]
 
 
-def test_records_go_after_a_week(box):
-    old, recent = commit(box, "echo 1 > a"), commit(box, "echo 2 > b")
-    backdate(box, old, 8)
-    backdate(box, recent, 6)
-    commit(box, "echo 3 > c")
-    assert len(records(box)) == 2 and "no commit" in refusal(box, old)
-    succeed(box, "undo", recent)
+def test_redo_walks_forward_through_the_undos(box):
+    runs = [commit(box, f"echo {number} > f") for number in range(3)]
+    for _ in runs:
+        succeed(box, "undo")
+    assert box.cli("redo", runs[2]).returncode == 121
+    for number, run in enumerate(runs):
+        answer = json.loads(box.cli("redo", "--json").stdout)
+        assert (answer["id"], answer["disposition"], box.read("f")) == (run, "committed", f"{number}\n")
 
 
-def test_the_oldest_records_go_beyond_two_gibibytes(box):
-    box.bare("truncate -s 900M a b c; truncate -s 3G huge")
-    runs = [commit(box, f"rm {name}") for name in "abc"]
-    assert [name.split("-")[2][:10] for name in records(box)] == runs[1:]
-    commit(box, "rm huge")
-    assert len(records(box)) == 1
+def test_redo_overwrites_no_later_edit_unless_forced(box):
+    committed(box)
     succeed(box, "undo")
-    assert names_in(box.workspace) == ["huge"]
-
-
-def test_the_oldest_records_go_beyond_a_thousand(box):
-    commit(box, "echo 1 > a")
-    (name,) = records(box)
-    for earlier in range(1, 1000):
-        os.mkdir(box.state / "undo" / f"{int(name[:16], 16) - earlier:016x}{name[16:]}")
-    oldest = records(box)[0]
-    commit(box, "echo 2 > b")
-    assert len(records(box)) == 1000 and oldest not in records(box)
+    box.write("edited", "mine\n")
+    done = box.cli("redo")
+    assert done.returncode == 121 and "redo --force" in done.stderr and box.read("edited") == "mine\n"
+    succeed(box, "redo", "--force")
+    assert box.read("edited") == "run\n"
+    succeed(box, "undo")
+    assert box.read("edited") == "mine\n"
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,7 @@ TEST(the_default_plan) {
     assert_true(has_rule("/usr", ACCESS_READ) && has_rule(WORKSPACE, ACCESS_WRITE) &&
                 has_rule("/proc", ACCESS_READ));
     assert_false(has_rule("/usr", ACCESS_WRITE) || has_rule("/tmp", ACCESS_SOCKETS));
-    assert_true(rig.plan.confinement.on_overlay && !rig.plan.confinement.writes_through);
+    assert_true(rig.plan.confinement.watches_files && !rig.plan.confinement.writes_through);
     assert_true(rig.plan.user_namespace < 0 && rig.plan.net_namespace < 0);
     for (size_t i = 1; i < rig.plan.mounts.count; i++)
         assert_true(path_compare(rig.plan.mounts.items[i - 1].target, rig.plan.mounts.items[i].target) < 0);

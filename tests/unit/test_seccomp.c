@@ -85,6 +85,12 @@ static uint32_t meaning(enum verdict verdict, bool strict, const __u64 *argument
         return first == 1 ? FAILS(EPERM) : second == RLIMIT_CORE && arguments[2] ? notify : ALLOW;
     case VERDICT_SETRLIMIT:
         return first == RLIMIT_CORE ? notify : ALLOW;
+    case VERDICT_UNLINKAT:
+        return arguments[2] & AT_REMOVEDIR ? ALLOW : notify;
+    case VERDICT_OPEN:
+    case VERDICT_OPENAT:
+        return (arguments[verdict == VERDICT_OPEN ? 1 : 2] & (O_APPEND | O_TRUNC)) == O_APPEND ? notify
+                                                                                               : ALLOW;
     case VERDICT_RENAME:
         return (uint32_t)arguments[5] == OVERLAY_OWN_RENAME ? ALLOW : notify;
     case VERDICT_LONE_FUTEX:
@@ -114,6 +120,8 @@ static struct seccomp_data random_call(int number) {
                                        CLONE_NEWNET,
                                        CLONE_VM,
                                        FUTEX_WAKE_PRIVATE,
+                                       O_APPEND,
+                                       O_APPEND | O_TRUNC,
                                        OVERLAY_OWN_RENAME};
     struct seccomp_data call = {number, NATIVE_ARCH};
     FOR_TABLE(argument, call.args)

@@ -2,6 +2,7 @@
 
 #include "agents/mcp/schemas.h"
 #include "base/path.h"
+#include "changes/objections.h"
 
 /* In bytes. A result is sent twice, as text and as data, and clients cap what they pass on. */
 #define MAX_STREAM (8 * KIB)
@@ -133,7 +134,11 @@ static int explain_commit(const json_t *answer, struct tool_outcome *outcome) {
             "user to read 'specjail diff %s' and run 'specjail commit %s', which says how to allow "
             "them; call discard once they have. Or undo those changes, and commit the rest.",
             id, id));
-    if (streq(disposition, "conflict"))
+    if (streq(disposition, "conflict") && !events_advise_force(json_object_get(answer, "events")))
+        TRY(outcome_note(outcome,
+                         "Nothing was committed: the events name what is in the way. Once no program "
+                         "is using those files, call discard and redo your work."));
+    else if (streq(disposition, "conflict"))
         TRY(outcome_note(
             outcome,
             "Nothing was committed: the events name paths that were edited outside the sandbox "

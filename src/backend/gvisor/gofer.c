@@ -71,8 +71,11 @@ static int serve_rename(int listener, struct witness *witness, const struct secc
     if (is_plain && caller_find_place(&gofer, (int)call[0], call[1], &from) >= 0 &&
         is_directory(from.directory, from.name) &&
         caller_find_place(&gofer, (int)call[2], call[3], &to) >= 0) {
-        if (overlay_rename(from.directory, from.name, to.directory, to.name, 0) == 0)
+        if (overlay_rename(from.directory, from.name, to.directory, to.name, 0) == 0) {
+            witness_directory(witness, (struct spot){from.directory, from.name},
+                              (struct spot){to.directory, to.name}, false);
             return 0;
+        }
         find_held(&gofer, &from, &held);
     }
     int result = rename_for(witness, notice);
@@ -102,9 +105,12 @@ static int assist(int listener, struct witness *witness, const struct seccomp_no
         return serve_rename(listener, witness, notice);
     if (syscall_is_link(notice->data.nr) || notice->data.nr == SYS_linkat)
         return serve_link(witness, notice);
-    if (notice->data.nr != SYS_utimensat)
+    if (syscall_is_unlink(notice->data.nr))
+        witness_unlink(witness, notice);
+    else if (notice->data.nr == SYS_utimensat)
+        witness_times(witness, notice);
+    else
         return -EPERM;
-    witness_times(witness, notice);
     return LEFT_TO_KERNEL;
 }
 

@@ -118,7 +118,7 @@ static int set_up(struct backend_init *self, struct confinement confinement, str
     TRY(give_up_files(error));
     TRY(bridge_confine(error));
     /* What an overlay needs help with, the file server sees to. */
-    confinement.on_overlay = false;
+    confinement.watches_files = false;
     bridge_send_setup(&self->bridge, &confinement);
     return 0;
 }

@@ -57,20 +57,22 @@ static int add_handle(struct service *service, struct node *node, int *fd, struc
     return 0;
 }
 
-static int open_file(const struct nodes *nodes, const struct node *node, int flags) {
-    AUTO_CLOSE int place = node_open(nodes, node);
+static int open_file(struct service *service, const struct node *node, int flags) {
+    AUTO_CLOSE int place = node_open(&service->nodes, node);
     struct stat status;
     TRY(place);
     TRY(sys(fstat(place, &status)));
     if (!S_ISREG(status.st_mode) || !S_ISREG(node->file.kind))
         return S_ISDIR(status.st_mode) ? -EISDIR : -EACCES;
+    if (flags & O_APPEND && !(flags & O_TRUNC))
+        witness_append(&service->witness, place, -EBADF, NULL);
     return open_at(AT_FDCWD, fd_path(place).text, flags & OPEN_FLAGS);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info) {
     struct service *service = libfuse.req_userdata(request);
     struct node *node = roster_get(&service->nodes.by_id, id);
-    AUTO_CLOSE int fd = open_file(&service->nodes, node, info->flags);
+    AUTO_CLOSE int fd = open_file(service, node, info->flags);
     OR_REPLY(request, fd);
     OR_REPLY(request, add_handle(service, node, &fd, info));
     libfuse.reply_open(request, info);
@@ -82,6 +84,8 @@ static void on_create(fuse_req_t request, fuse_ino_t id, const char *name, mode_
     struct nodes *nodes = &parent.service->nodes;
     struct fuse_entry_param entry;
     OR_REPLY(request, parent.fd);
+    if (info->flags & O_APPEND && !(info->flags & O_TRUNC))
+        witness_append(&parent.service->witness, -ENOENT, parent.fd, name);
     AUTO_CLOSE int fd = sys(
         openat(parent.fd, name, (info->flags & OPEN_FLAGS) | O_CREAT | O_EXCL | O_CLOEXEC, mode & ALLPERMS));
     /* The guest remembered an absence that is no more. This makes it look again. */

@@ -1,0 +1,149 @@
+#include "changes/git_rules.h"
+
+#include "base/path.h"
+#include "changes/git_dirs.h"
+
+#define MAX_PACKED_REFS (256 * MIB)
+/* No more than its first line, which is all that deleting a ref may write there. */
+#define PACKED_HEADER 64
+
+/* An undo of a later commit gives a file a new change time, and its old modification time. */
+static bool host_wrote(const struct plan_inputs *inputs, const struct manifest *plan, uint32_t directory,
+                       const char *path) {
+    struct version now;
+    if (version_at(forest_enter(&inputs->changes->host, plan, directory), path, &now) < 0 || !now.mode ||
+        !manifest_started_before(plan, now.changed))
+        return false;
+    return !inputs->is_undo || manifest_started_before(plan, status_time(now.modified)) ||
+           !ledger_explains(inputs->ledger, now.changed);
+}
+
+bool git_head_moved(const struct plan_inputs *inputs, const struct manifest *plan, uint32_t directory) {
+    static const char *const signs[] = {"HEAD", "logs/HEAD", "ORIG_HEAD", "COMMIT_EDITMSG",
+                                        "reftable/tables.list"};
+    FOR_TABLE(sign, signs)
+        if (host_wrote(inputs, plan, directory, *sign))
+            return true;
+    return false;
+}
+
+/* A line of packed-refs is "ID NAME". True if that cannot be read. */
+static bool is_packed(const struct buffer *packed, const struct manifest *plan, uint32_t repository,
+                      uint32_t index) {
+    AUTO_FREE char *top = manifest_full_path(plan, repository);
+    AUTO_FREE char *path = manifest_full_path(plan, index);
+    AUTO_FREE char *line = top && path ? string_format(" %s\n", path_below(path, top)) : NULL;
+    return !line || !packed->size || memmem(packed->data, packed->size, line, strlen(line));
+}
+
+/* A ref is in a file of its own, or else in packed-refs, so a change to the one can hide a change to the
+ * other.
+ */
+static void check_refs(const struct plan_inputs *inputs, const struct manifest *plan, uint32_t repository,
+                       struct conflicts *conflicts) {
+    AUTO(buffer_free) struct buffer packed = {0};
+    uint32_t refs = manifest_child(plan, repository, "refs"),
+             own = manifest_child(plan, repository, "packed-refs");
+    if (refs == NO_ENTRY)
+        return;
+    const struct entry *ours = own != NO_ENTRY && is_swapped(&plan->items[own]) ? &plan->items[own] : NULL;
+    bool run_packed = ours && !inputs->is_undo && ours->after.size > MAX(ours->before.size, PACKED_HEADER);
+    bool host_packed = !ours && host_wrote(inputs, plan, repository, "packed-refs");
+    bool host_switched = !run_packed && host_wrote(inputs, plan, repository, "HEAD");
+    uint32_t heads = manifest_child(plan, refs, "heads");
+    if (host_packed) {
+        AUTO_CLOSE int file =
+            open_regular(forest_enter(&inputs->changes->host, plan, repository), "packed-refs");
+        if (read_all(file, &packed, MAX_PACKED_REFS) < 0)
+            buffer_truncate(&packed, 0);
+    }
+    for (uint32_t index = refs; index < plan->items[refs].end; index++) {
+        const struct entry *entry = &plan->items[index], *wanted = &inputs->changes->manifest.items[index];
+        bool is_branch = heads != NO_ENTRY && heads < index && index < plan->items[heads].end;
+        bool is_left_out = wanted->flags & LANDED || (inputs->chosen && !inputs->chosen[index]) ||
+                           (inputs->is_undo && wanted->action == ACTION_SKIP);
+        bool is_loose_throughout =
+            S_ISREG(entry->before.mode) && S_ISREG(entry->after.mode) && is_swapped(entry);
+        const char *why = NULL;
+        if (run_packed && S_ISDIR(entry->before.mode) && entry->action == ACTION_ADJUST &&
+            manifest_started_before(plan, status_time(entry->before.modified)))
+            why = "was changed on the host while the run packed it";
+        else if (host_packed && !is_left_out && !entry_is_directory(wanted) && !is_loose_throughout &&
+                 is_packed(&packed, plan, repository, index))
+            why = "may have been changed in packed-refs on the host meanwhile";
+        else if (host_switched && is_branch && is_swapped(entry) && !entry->after.mode)
+            why = "would be removed, and the host may have checked it out meanwhile";
+        if (why)
+            conflicts_add(conflicts, index, NULL, REMEDY_RERUN, why);
+    }
+}
+
+/* Whether overriding a conflict could cost the host a commit. */
+static bool is_about_commits(const struct plan_inputs *inputs, const struct manifest *plan, uint32_t index) {
+    const struct entry *entry = &plan->items[index];
+    if (entry->git_part == GIT_INDEX)
+        return git_head_moved(inputs, plan, entry->git_directory);
+    return entry->git_directory == index || (entry->git_part != GIT_OTHER && entry->git_part != GIT_LOCK);
+}
+
+static int note_branch(const struct plan_inputs *inputs, uint32_t index) {
+    AUTO(buffer_free) struct buffer id = {0};
+    const struct manifest *wanted = &inputs->changes->manifest;
+    AUTO_FREE char *path = manifest_shown_path(wanted, index);
+    if (inputs->is_undo || !path || !strstr(path, "refs/") || !S_ISREG(wanted->items[index].after.mode) ||
+        changes_read(inputs->changes, index, AFTER, &id, 80) < 0 ||
+        strspn(buffer_text(&id), "0123456789abcdef") < 40)
+        return 0;
+    return strings_addf(inputs->notes,
+                        "the run had set %s to %.12s, which 'git merge' or 'git cherry-pick' takes", path,
+                        id.data);
+}
+
+/* Its new objects still land, so the run's own commits can be had. So do the repositories of new submodules.
+ */
+static int leave_repository(const struct plan_inputs *inputs, struct manifest *plan, uint32_t repository) {
+    AUTO_FREE char *path = manifest_shown_path(plan, repository);
+    TRY(strings_addf(inputs->notes, "%s stays as the host has it, so that no commit is lost",
+                     path ?: ".git"));
+    if (is_swapped(&plan->items[repository]))
+        manifest_skip(plan, repository);
+    uint32_t modules = manifest_child(plan, repository, "modules");
+    for (uint32_t index = repository + 1; index < plan->items[repository].end; index++) {
+        const struct entry *entry = &plan->items[index];
+        if (index == modules) {
+            index = entry->end - 1;
+        } else if (entry->action == ACTION_SWAP && (entry->git_part != GIT_OBJECT || entry->before.mode)) {
+            TRY(entry->git_part == GIT_REF ? note_branch(inputs, index) : 0);
+            manifest_skip(plan, index);
+        }
+    }
+    return 0;
+}
+
+int git_rules_apply(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts) {
+    AUTO_FREE bool *leaves = calloc(plan->count, sizeof *leaves);
+    if (!leaves)
+        return -ENOMEM;
+    for (uint32_t index = 0; index < plan->count; index++)
+        if (git_repository_of(plan, index) == index && git_repository_stays(plan, index)) {
+            check_refs(inputs, plan, index, conflicts);
+            leaves[index] = inputs->leaves_git;
+        }
+    FOR_EACH(conflict, conflicts) {
+        uint32_t repository = git_repository_of(plan, conflict->index);
+        if (repository == NO_ENTRY || conflict->remedy > REMEDY_RERUN)
+            continue;
+        conflict->remedy = REMEDY_RERUN;
+        if (!S_ISDIR(plan->items[repository].before.mode) || !is_about_commits(inputs, plan, conflict->index))
+            continue;
+        /* One cannot stay behind in a directory that goes as a whole. */
+        if (plan->items[repository].action == ACTION_INSIDE)
+            conflict->remedy = REMEDY_RERUN_ONLY;
+        else
+            leaves[repository] = inputs->force;
+    }
+    for (uint32_t index = 0; index < plan->count; index++)
+        if (leaves[index])
+            TRY(leave_repository(inputs, plan, index));
+    return 0;
+}
