@@ -5,4 +5,5 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
     parser.addoption("--quick", action="store_true", help="run only the core, on the process back end")
     parser.addoption("--sandbox", help="run every test on this back end, and on no other")
+    parser.addoption("--git-seeds", metavar="FIRST-LAST", help="the sequences that test_git_model.py runs")
     parser.addoption("--soak", type=int, metavar="COUNT", help="the number of runs in each soak")

@@ -33,6 +33,7 @@ cp -P build/libspecjail.so build/libspecjail.so.*[0-9] build/library-driver "$co
 cp -r --parents build/man/man? build/meson-info/intro-installed.json "$copy"
 [ ! -e .tools/uv/bin/uv ] || cp --parents .tools/uv/bin/uv "$copy"
 if [ -e .tools/python39 ] && [[ " $* " == *" --full "* ]]; then cp -a --parents .tools/python39 "$copy"; fi
+[ ! -e .tools/first-release/specjail ] || cp --parents .tools/first-release/specjail "$copy"
 [ ! -e .tools/runsc/runsc ] || cp --parents .tools/runsc/runsc "$copy"
 [ ! -e .tools/microvm/kernel ] || cp -r --parents .tools/microvm/kernel "$copy"
 [ ! -e .tools/vsock/vhost-device-vsock ] || cp --parents .tools/vsock/vhost-device-vsock "$copy"

@@ -101,7 +101,7 @@ static int set_up(struct confinement confinement, struct error *error) {
     TRY(files_start(&confinement, &driver.server, error));
     driver.sightings = (struct watch){driver.server.sightings, POLLIN, .ready = pass_sightings};
     CHECK(loop_add(&driver.loop, &driver.sightings) ?: start_guest(), error, "cannot mount the files");
-    confinement.on_overlay = false;
+    confinement.watches_files = false;
     CHECK(bridge_send_setup(&driver.bridge, &confinement), error, "cannot reach init");
     return 0;
 }
