@@ -50,7 +50,8 @@ static int add_ranges(struct strings *config, const char *label, const struct ra
     return 0;
 }
 
-/* The daemon dials, from where its first run stood. A proxy's address may hold a password. */
+/* The daemon dials with its first run's network namespace and proxy. A proxy's address may hold a password.
+ */
 static int add_way_out(struct strings *config, const struct network_policy *network) {
     static const char *const variables[] = {"https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"};
     struct stat host;

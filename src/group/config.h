@@ -12,7 +12,7 @@ struct group_config_inputs {
 };
 
 int group_config_list(const struct group_config_inputs *inputs, struct strings *config);
-/* Names a set of config. Whoever joins by it still compares them. */
+/* Names a configuration. A run that joins by this hash still compares the lines. */
 uint64_t group_config_hash(const struct strings *config);
 /* -EINVAL, with the differences, unless both are the same. */
 int group_config_compare(const char *group, const struct strings *its, const struct strings *ours,

@@ -68,7 +68,7 @@ static int welcome(struct group_daemon *daemon, int *socket, struct error *error
     buffer_put_string(&payload, stores->group.scratch.path);
     CHECK(group_send(*socket, GROUP_WELCOME, &payload, &(struct fds){fds, COUNT(fds)})
               ?: group_members_add(&daemon->members, socket),
-          error, "cannot let the run in");
+          error, "cannot send the run the group's namespaces");
     return 0;
 }
 
@@ -123,7 +123,7 @@ static int set_up(struct group_daemon *daemon, const struct strings *config, str
                       error);
 }
 
-/* Those who are left find their link closed, and end as failed. */
+/* Runs that are still going find their socket closed, and fail. */
 static void shut_down(struct group_daemon *daemon) {
     unlinkat(daemon->place.directory, GROUP_SOCKET, 0);
     unlinkat(daemon->place.base, daemon->place.name, AT_REMOVEDIR);

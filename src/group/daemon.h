@@ -13,8 +13,7 @@ struct group_address {
     char *name;
 };
 
-/* Starts it, and does not wait. It tells a failure to those
- * who connect. */
+/* Starts it, and does not wait. It tells a failure to those who connect. */
 int group_daemon_start(const struct group_address *place, const struct policy *policy,
                        const struct strings *config);
 

@@ -22,7 +22,7 @@ static int connect_to_daemon(int directory) {
     return fd_take(&fd);
 }
 
-/* Of those who find nobody there, the one who gets the lock starts the daemon, which inherits it. The
+/* Of the runs that find no daemon, the one that gets the flock() starts the daemon, which inherits it. The
  * connection is made first, so that the daemon has somebody to tell a failure to. */
 static int start_daemon(struct group_address place, const struct policy *policy,
                         const struct strings *config) {
@@ -44,7 +44,7 @@ static int await(int fd, int64_t deadline) {
     return ready > 0 ? 0 : ready ?: -ETIMEDOUT;
 }
 
-/* Returns a connection, with the daemon's first word. */
+/* Returns a connection, with the daemon's first message in `word`. */
 static int meet(struct group_address place, const struct policy *policy, const struct strings *config,
                 int64_t deadline, struct group_packet *word) {
     AUTO_CLOSE int directory = open_or_make_directory(place.base, place.name, 0700);
@@ -57,7 +57,8 @@ static int meet(struct group_address place, const struct policy *policy, const s
     }
     TRY(fd);
     TRY(await(fd, deadline) ?: group_receive(fd, word));
-    /* A connection from before the daemon listened has the founder for its peer, who may have left. */
+    /* Until the daemon has called listen(), SO_PEERCRED names the run that started it, which may have exited.
+     */
     if (word->type == GROUP_WELCOME && control_check_peer(fd) < 0) {
         fds_close(&word->fds);
         return -EAGAIN;
@@ -73,10 +74,11 @@ static bool is_passing(int result) {
 static int check_config(int file, const char *group, const struct strings *ours, struct error *error) {
     AUTO(strings_free) struct strings its = {0};
     AUTO(buffer_free) struct buffer bytes = {0};
-    CHECK(read_file(AT_FDCWD, fd_path(file).text, &bytes, 64 * MIB), error, "cannot read the group's config");
+    CHECK(read_file(AT_FDCWD, fd_path(file).text, &bytes, 64 * MIB), error,
+          "cannot read the group's configuration");
     struct reader in = reader_of(bytes.data, bytes.size);
     read_strings(&in, &its);
-    CHECK(reader_finish(&in), error, "cannot read the group's config");
+    CHECK(reader_finish(&in), error, "cannot read the group's configuration");
     return group_config_compare(group, &its, ours, error);
 }
 

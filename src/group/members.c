@@ -10,7 +10,7 @@
  * bytes. */
 #define SETTLING_ROUNDS 2
 #define DIALLING_GRACE (2 * SECOND)
-/* Of a run that reads none, as when it is stopped. The rest are counted. */
+/* Events that are queued for a run that reads none, as when it is stopped. The rest are only counted. */
 #define MAX_WAITING 1000
 
 struct group_member {
@@ -126,7 +126,7 @@ void group_members_tell(void *owner, bool is_refusal, const char *detail, const 
         stores_release(TAKE(members->stores));
 }
 
-static void post_last_words(struct group_member *member) {
+static void post_totals(struct group_member *member) {
     const struct traffic *traffic = &member->members->network->monitor.traffic;
     char detail[64];
     snprintf(detail, sizeof detail, "%ju more attempts", (uintmax_t)member->untold);
@@ -169,12 +169,12 @@ static void settle(struct group_member *member) {
         } else if (awaits_ruling(member)) {
             return;
         } else {
-            post_last_words(member);
+            post_totals(member);
         }
     }
 }
 
-/* What init said to a supervisor that never read it may have been a violation. */
+/* If a supervisor was killed with frames of init's unread, one of them may have reported a violation. */
 static void note_departure(struct group_member *member) {
     int unread = 0;
     if (member->phase == MEMBER_RUNS && ioctl(member->init, FIONREAD, &unread) == 0 && unread)

@@ -1,4 +1,4 @@
-/* The first half of a view's plan: all that a command gets to see. plan/masks.h then takes some of it back.
+/* The first half of a view: all that a command gets to see. plan/masks.h then takes some of it back.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The second half of a view's plan: credentials, specjail's own directories and the host's sockets are
+/* The second half of a view: credentials, specjail's own directories and the host's sockets are
  * covered by dummies, and configuration files by copies without their secrets. */
 #pragma once
 

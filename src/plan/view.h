@@ -1,4 +1,5 @@
-/* The plan of what a command sees: a list of paths, and what stands at each. Nothing is mounted here. */
+/* What a command sees, in the user's terms: a list of paths, and what stands at each. plan/planner.h turns it
+ * into mounts, and hints and the agents' file tools ask it about paths. */
 #pragma once
 
 #include "base/confinement.h"
@@ -12,7 +13,7 @@ enum view_kind {
     /* These show the host's files. */
     VIEW_RO_BIND,    /* read-only, with the mounts below it */
     VIEW_RO_OVERLAY, /* read-only through an overlay, behind which sockets and FIFOs lead nowhere */
-    VIEW_THROWAWAY,  /* copy-on-write; the changes go the way of the home's */
+    VIEW_THROWAWAY,  /* copy-on-write; its changes are stored and dropped with the home's */
     VIEW_ROOT,       /* a directory of the transaction */
     VIEW_PINNED,     /* within a direct root: as it is, but it cannot be renamed or removed */
     VIEW_RO_PINNED,  /* the same, and read-only */

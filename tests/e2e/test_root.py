@@ -1,5 +1,6 @@
 """Started by root, the command is somebody else, and root trusts nothing that others can write."""
 
+import fcntl
 import os
 import stat
 import subprocess
@@ -28,6 +29,28 @@ def test_the_command_is_not_the_hosts_root(box):
         assert [int(status[f"Cap{name}"][0], 16) for name in ("Prm", "Eff", "Bnd")] == [lease, 0, 0]
     running.communicate()
     assert running.returncode == 0
+
+
+def memory_of(pid):
+    found = b""
+    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb") as memory:
+        for span, rights in [line.split()[:2] for line in maps]:
+            if rights.startswith("rw"):
+                start, end = (int(address, 16) for address in span.split("-"))
+                found += os.pread(memory.fileno(), end - start, start)
+    return found
+
+
+def test_init_is_a_sealed_static_program_with_none_of_the_supervisors_memory(box):
+    running = box.start("echo ready; cat", stdin=subprocess.PIPE, env={"TOKEN": "dummy-of-the-supervisor"})
+    assert running.stdout.readline() == "ready\n"
+    (init,) = box.bare(f"pgrep -P {running.pid} specjail-init").split()
+    assert b"dummy-of-the-supervisor" in memory_of(running.pid)
+    assert b"dummy-of-the-supervisor" not in memory_of(init)
+    with open(f"/proc/{init}/maps") as maps, open(f"/proc/{init}/exe") as program:
+        assert {line.split()[5] for line in maps if "/" in line} == {"/memfd:specjail-init"}
+        assert fcntl.fcntl(program, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE
+    running.communicate()
 
 
 @pytest.mark.parametrize("shown", ["system", "directory", "files", "toolchain", "everything"])
