@@ -144,7 +144,7 @@ int helper_finish(struct helper *running, helper_receive *receive, void *context
     if (WIFSIGNALED(status))
         return fail(error, -ECANCELED, "the %s helper died of signal %d", helper.role, WTERMSIG(status));
     if (read(helper.errors, message, sizeof message - 1) <= 0)
-        return fail(error, -WEXITSTATUS(status), "the %s helper failed", helper.role);
+        return fail(error, -WEXITSTATUS(status), "cannot run the %s helper", helper.role);
     error_set(error, 0, "%s", message);
     return -WEXITSTATUS(status);
 }

@@ -53,7 +53,7 @@ static bool fits_outer_overlay(const struct planner_inputs *inputs, const struct
 
 static int plan_toolchain(const struct planner_inputs *inputs, const struct jail_plan *plan,
                           struct plan_mount *mount) {
-    TRY(name_layer(&mount->name, mount->source.path));
+    TRY(name_layer(&mount->name, mount->target));
     /* Two overlays on one upper layer would corrupt it, so a group's store is left to group/namespaces.h. */
     mount->second_store = disposable_store(inputs);
     mount->store = inputs->storage->cache_path ? STORE_LASTING : mount->second_store;

@@ -21,7 +21,7 @@ CALLS = """
     unshare vmsplice
 """.split()  # noqa: SIM905
 # A refusal may name the layer in place of the error.
-LAYERS = {"landlock_create_ruleset": "cannot apply Landlock", "unshare": "cannot create user namespaces"}
+LAYERS = {"landlock_create_ruleset": "cannot apply Landlock", "unshare": "cannot create a network namespace"}
 LAYERS |= dict.fromkeys(["mount_setattr", "open_tree"], "root may not make mounts here")
 # `nothing` is the control, which must need no excuse.
 each_call = pytest.mark.parametrize("call", ["nothing", *CALLS])

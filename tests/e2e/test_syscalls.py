@@ -265,8 +265,8 @@ def test_a_command_cannot_take_inits_place_as_listener(box):
 @pytest.mark.parametrize(
     "call, failure, named",
     [
-        ("clone", "EPERM", "user namespaces"),
-        ("unshare", "ENOSPC", "namespaces"),
+        ("clone", "EPERM", "cannot start the jail"),
+        ("unshare", "ENOSPC", "network namespace"),
         ("mount_setattr", "ENOSYS", "cannot"),
         ("pivot_root", "EINVAL", "root directory"),
         ("landlock_create_ruleset", "ENOSYS", "Landlock"),
