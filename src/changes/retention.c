@@ -72,9 +72,16 @@ static void list_runs(struct store *store) {
     }
 }
 
-static void store_open(struct store *store) {
-    AUTO(strings_free) struct strings names = {0};
+/* Some file systems, such as ramfs, have no size. */
+static void measure_disk(struct store *store) {
     struct statvfs system = {0};
+    bool is_known = fstatvfs(store->state->fd, &system) == 0 && system.f_blocks;
+    store->disk = is_known ? (uint64_t)system.f_blocks * system.f_frsize : UINT64_MAX;
+    store->available = is_known ? (uint64_t)system.f_bavail * system.f_frsize : UINT64_MAX;
+}
+
+static void list_items(struct store *store) {
+    AUTO(strings_free) struct strings names = {0};
     store->records = history_records(store->state, &names);
     FOR_EACH(name, &names)
         add_item(store, name,
@@ -83,10 +90,6 @@ static void store_open(struct store *store) {
     list_runs(store);
     if (store->count)
         qsort(store->items, store->count, sizeof *store->items, by_time);
-    /* Some file systems, such as ramfs, have no size. */
-    bool is_known = fstatvfs(store->state->fd, &system) == 0 && system.f_blocks;
-    store->disk = is_known ? (uint64_t)system.f_blocks * system.f_frsize : UINT64_MAX;
-    store->available = is_known ? (uint64_t)system.f_bavail * system.f_frsize : UINT64_MAX;
 }
 
 static const char *id_of(const struct item *item, struct run_id *storage) {
@@ -225,7 +228,8 @@ static void keep_budgets(struct store *store) {
 void retention_apply(const struct state *state, const char *spared_id, struct strings *notes) {
     AUTO(store_free) struct store store = {state, spared_id, notes};
     int64_t oldest = clock_read(CLOCK_REALTIME) - SECOND * 86400 * RETENTION_DAYS;
-    store_open(&store);
+    measure_disk(&store);
+    list_items(&store);
     FOR_EACH(item, &store)
         if (item->time < oldest && !is_spared(&store, item)) {
             drop(&store, item, false);
@@ -241,11 +245,12 @@ void retention_apply(const struct state *state, const char *spared_id, struct st
 
 int retention_make_room(const struct state *state, uint64_t bytes, const char *spared_id,
                         struct strings *notes) {
-    AUTO(store_free) struct store store = {state, spared_id, notes};
+    AUTO(store_free) struct store store = {state, spared_id, notes, -1};
     uint64_t within_reach = 0;
-    store_open(&store);
+    measure_disk(&store);
     if (store.available >= bytes)
         return 0;
+    list_items(&store);
     FOR_EACH(item, &store) {
         item->size = measure(&store, item);
         within_reach += is_spared(&store, item) ? 0 : item->size;
