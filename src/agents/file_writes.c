@@ -156,7 +156,7 @@ static int judge_outcome(struct file_access *access, const struct file_writes *w
     bool has_secret = false;
     CHECK(make_plan(access->call->layout, writes, with_deletions, &changes.manifest), access->reason,
           "cannot look at what would be written");
-    TRY(forest_open_host(&changes.host, &changes.manifest, access->reason));
+    TRY(root_fds_open_host(&changes.host, &changes.manifest, access->reason));
     FOR_EACH(write, writes)
         has_secret |= secret_find_next(write->text, strlen(write->text), &(struct secret){0});
     TRY(consult(access, writes, &changes, false));

@@ -45,7 +45,7 @@ int append_plan(struct changes *changes, struct manifest *plan, uint32_t index) 
         start > entry->after.size || entry->flags & PARTED ||
         (wanted->before.mode && wanted->before.inode != entry->before.inode))
         return 0;
-    struct spot spot = forest_find(&changes->host, plan, index);
+    struct spot spot = root_fds_find(&changes->host, plan, index);
     AUTO_CLOSE int theirs = AS_OWNER(open_regular(spot.directory, spot.name));
     AUTO_CLOSE int ours = changes_open(changes, index, AFTER);
     TRY(ours);
@@ -113,13 +113,13 @@ static int cut_bytes(const struct entry *entry, struct spot spot, int slot) {
     return sys(fsync(file));
 }
 
-int appends_apply(struct journal *journal, struct forest *host, bool after_crash, struct strings *notes) {
+int appends_apply(struct journal *journal, struct root_fds *host, bool after_crash, struct strings *notes) {
     bool cuts = journal->kind == JOURNAL_UNDO, passed_over = false;
     FOR_EACH(entry, &journal->plan) {
         uint32_t index = entry - journal->plan.items;
         if (entry->action != ACTION_APPEND)
             continue;
-        struct spot spot = forest_find(host, &journal->plan, index);
+        struct spot spot = root_fds_find(host, &journal->plan, index);
         AUTO_CLOSE int slot = open_regular(journal->stages.items[0].fd, slot_name(index, "").text);
         TRY(slot);
         int result = spot.directory < 0 ? spot.directory

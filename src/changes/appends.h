@@ -13,4 +13,4 @@ int append_fill(struct journal *journal, struct changes *changes, uint32_t index
 
 /* Makes all the appends. For an undo it cuts them off again, where the file is not in use and ends in them;
  * `notes` gets a line for each of the others. After a crash it first looks for what is there already. */
-int appends_apply(struct journal *journal, struct forest *host, bool after_crash, struct strings *notes);
+int appends_apply(struct journal *journal, struct root_fds *host, bool after_crash, struct strings *notes);

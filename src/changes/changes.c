@@ -30,7 +30,7 @@ int changes_open(struct changes *changes, uint32_t index, enum side side) {
     if (changes->is_kept)
         return open_stored(changes->store, store_name(index, side), version_on(entry, side));
     struct spot spot =
-        forest_find(side == BEFORE ? &changes->host : &changes->layers, &changes->manifest, index);
+        root_fds_find(side == BEFORE ? &changes->host : &changes->layers, &changes->manifest, index);
     return spot.directory < 0 ? spot.directory : AS_OWNER(open_regular(spot.directory, spot.name));
 }
 
@@ -52,8 +52,8 @@ int changes_read(struct changes *changes, uint32_t index, enum side side, struct
 
 void changes_free(struct changes *changes) {
     manifest_free(&changes->manifest);
-    forest_close(&changes->host);
-    forest_close(&changes->layers);
+    root_fds_close(&changes->host);
+    root_fds_close(&changes->layers);
     if (changes->is_kept)
         fd_close(&changes->store);
     changes->is_kept = false;

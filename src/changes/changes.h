@@ -2,7 +2,7 @@
  * layers while its scratch exists, and in a store of numbered files once it has been kept. */
 #pragma once
 
-#include "changes/forest.h"
+#include "changes/root_fds.h"
 
 enum side {
     BEFORE,
@@ -11,8 +11,8 @@ enum side {
 
 struct changes {
     struct manifest manifest;
-    struct forest host, layers; /* empty for a kept run */
-    int store;                  /* only for a kept run */
+    struct root_fds host, layers; /* empty for a kept run */
+    int store;                    /* only for a kept run */
     bool is_kept;
     bool spares_layers; /* keeping copies their files, where it would move them */
     /* For changes that nobody has made yet, in place of the layers: each entry's new text, or NULL where that

@@ -4,7 +4,6 @@
 #include <sys/file.h>
 
 #include "base/dispose.h"
-#include "changes/databases.h"
 #include "changes/git_dirs.h"
 #include "changes/git_index.h"
 #include "changes/history.h"
@@ -15,6 +14,7 @@
 #include "changes/plan.h"
 #include "changes/recovery.h"
 #include "changes/retention.h"
+#include "changes/selection.h"
 #include "policy/units.h"
 
 /* How often a plan is made again because the host's git wrote a file between the plan and the locks. */
@@ -26,7 +26,7 @@ struct committer {
     struct changes *changes;
     int lock, slots; /* for an undo or redo: the record's */
     enum journal_kind kind;
-    struct ledger ledger;
+    struct commit_locks locks;
     uint8_t *chosen;
     char *source;
     /* What one attempt tells the next. */
@@ -34,7 +34,7 @@ struct committer {
 };
 
 static void committer_free(struct committer *committer) {
-    ledger_close(&committer->ledger);
+    commit_locks_close(&committer->locks);
     fd_close(&committer->lock);
     fd_close(&committer->slots);
     free(committer->chosen);
@@ -50,11 +50,11 @@ static int claim_roots(struct committer *committer, struct error *error) {
         CHECK(strings_add(&roots, manifest->items[root].name), error, "cannot list the roots");
     if (!(committer->result->workspace = strdup(manifest->items[0].name)))
         return out_of_memory(error);
-    CHECK(ledger_open(&committer->ledger, state) ?: ledger_lock_roots(&committer->ledger, &roots), error,
-          "cannot lock %s", state->path);
+    CHECK(commit_locks_open(&committer->locks, state) ?: commit_locks_take_roots(&committer->locks, &roots),
+          error, "cannot lock %s", state->path);
     TRY(recover(state, &roots, &committer->result->notes, error));
-    forest_close(&committer->changes->host);
-    TRY(forest_open_host(&committer->changes->host, manifest, error));
+    root_fds_close(&committer->changes->host);
+    TRY(root_fds_open_host(&committer->changes->host, manifest, error));
     git_classify(&committer->changes->manifest, &committer->changes->host);
     /* An earlier release kept these in a run. */
     if (committer->kind == JOURNAL_COMMIT)
@@ -69,7 +69,7 @@ static int open_journal(struct committer *committer, struct journal *journal) {
     journal->keeps_nothing = committer->request->keeps_nothing;
     journal->source = strdup(committer->source ?: "");
     TRY(name && journal->source ? journals : -ENOMEM);
-    TRY(ledger_lock(&committer->ledger, name, true));
+    TRY(commit_locks_take(&committer->locks, name, true));
     TRY(journal->directory = open_or_make_directory(journals, name, 0700));
     journal->name = TAKE(name);
     if (committer->kind == JOURNAL_COMMIT)
@@ -104,7 +104,7 @@ static int make_plan(struct committer *committer, struct manifest *plan, struct 
     struct commit_result *result = committer->result;
     struct changes *changes = committer->changes;
     bool is_commit = committer->kind == JOURNAL_COMMIT;
-    struct plan_inputs inputs = {changes,        &committer->ledger,    committer->chosen, !is_commit,
+    struct plan_inputs inputs = {changes,        &committer->locks,     committer->chosen, !is_commit,
                                  request->force, committer->leaves_git, committer->slots,  notes};
     AUTO(conflicts_free) struct conflicts conflicts = {0};
     objections_free(&result->objections);
@@ -162,13 +162,13 @@ static int attempt(struct committer *committer, bool is_last, struct error *erro
     if (committer->kind != JOURNAL_COMMIT || does_something(&journal.plan)) {
         struct error trouble;
         journal.plan.git_index = digest_new_index(committer, &journal.plan);
-        int64_t begun = ledger_begin_period();
+        int64_t begun = commit_period_begin();
         landed = open_journal(committer, &journal) ?: land(&job);
         if (journal.name)
             concluded = journal_conclude(request->state, &journal, &committer->changes->host, true,
                                          &result->notes, &trouble);
         helper_stop(&job.guard);
-        ledger_end_period(&committer->ledger, begun, landed == 0 ? &journal.plan : NULL);
+        commit_period_end(&committer->locks, begun, landed == 0 ? &journal.plan : NULL);
         result->can_be_undone = !journal.keeps_nothing && landed == 0 && journal.phase != PHASE_SPENT;
         if (concluded < 0)
             strings_addf(&result->notes, "%s; the next specjail command will try again", trouble.text);
@@ -199,76 +199,6 @@ static int run(struct committer *committer, struct error *error) {
     return result;
 }
 
-static void choose_entry(const struct manifest *manifest, uint8_t *chosen, uint32_t index) {
-    memset(chosen + index, CHOSEN, manifest->items[index].end - index);
-    while ((index = manifest->items[index].parent) != NO_ENTRY && !chosen[index])
-        chosen[index] = LEADS_TO_CHOSEN;
-}
-
-static int choose_database(const struct manifest *manifest, uint8_t *chosen, uint32_t index) {
-    AUTO(strings_free) struct strings names = {0};
-    const struct entry *entry = &manifest->items[index];
-    TRY(entry_is_directory(entry) ? 0 : database_files(entry->name, &names));
-    FOR_EACH(name, &names) {
-        uint32_t other = manifest_child(manifest, entry->parent, *name);
-        if (other != NO_ENTRY && !entry_is_directory(&manifest->items[other]))
-            choose_entry(manifest, chosen, other);
-    }
-    return 0;
-}
-
-static int choose(struct committer *committer, struct error *error) {
-    const struct manifest *manifest = &committer->changes->manifest;
-    const struct strings *paths = committer->request->paths;
-    if (!paths || !paths->count)
-        return 0;
-    if (!(committer->chosen = calloc(manifest->count, 1)))
-        return out_of_memory(error);
-    FOR_EACH(path, paths) {
-        uint32_t index = manifest_find(manifest, *path, NULL);
-        if (index == NO_ENTRY || manifest->items[index].flags & LANDED)
-            return refuse(error, "run %s has no change at %s", committer->request->id, *path);
-        /* A ref is of no use without its objects. Settings and hooks stand alone. */
-        const struct entry *entry = &manifest->items[index];
-        bool is_state = entry->git_part && entry->git_part != GIT_OTHER;
-        choose_entry(manifest, committer->chosen, index);
-        uint32_t repository = is_state ? git_repository_of(manifest, index) : NO_ENTRY;
-        for (uint32_t at = repository; repository != NO_ENTRY && at < manifest->items[repository].end; at++)
-            if (manifest->items[at].git_part && manifest->items[at].git_part != GIT_OTHER &&
-                at + 1 == manifest->items[at].end)
-                choose_entry(manifest, committer->chosen, at);
-        CHECK(choose_database(manifest, committer->chosen, index), error, "cannot choose the changes");
-    }
-    for (uint32_t index = 0; index < manifest->count; index++) {
-        const struct entry *entry = &manifest->items[index];
-        const uint32_t other_ends[] = {entry->peer, entry->before.same_as, entry->after.same_as};
-        FOR_TABLE(other, other_ends)
-            if (committer->chosen[index] == CHOSEN && *other && *other != NO_ENTRY)
-                choose_entry(manifest, committer->chosen, *other);
-    }
-    return 0;
-}
-
-/* A directory that the run removed is still to go, even if all that it held has been chosen. */
-static bool is_left_empty(const struct manifest *manifest, const uint8_t *chosen, uint32_t index) {
-    if (!chosen || chosen[index] == CHOSEN || manifest->items[index].after.mode ||
-        manifest->items[index].flags & LANDED || !S_ISDIR(manifest->items[index].before.mode))
-        return false;
-    FOR_CHILDREN(child, manifest, index)
-        if (chosen[child] != CHOSEN && !(manifest->items[child].flags & LANDED))
-            return false;
-    return true;
-}
-
-static void count_chosen(const struct committer *committer) {
-    const struct manifest *manifest = &committer->changes->manifest;
-    for (uint32_t index = 0; index < manifest->count; index++) {
-        bool is_chosen = !committer->chosen || committer->chosen[index] == CHOSEN;
-        if (change_kind(manifest, index) != CHANGE_NONE || is_left_empty(manifest, committer->chosen, index))
-            *(is_chosen ? &committer->result->landed : &committer->result->remaining) += 1;
-    }
-}
-
 /* Were this lost in a crash, the paths would be equal results next time, and no harm done. */
 static void mark_landed(const struct committer *committer) {
     struct changes *changes = committer->changes;
@@ -283,8 +213,10 @@ int commit(struct changes *changes, const struct commit_request *request, struct
     AUTO(committer_free) struct committer committer = {request, result, changes, -1, -1};
     struct error ignored;
     snprintf(result->id, sizeof result->id, "%s", request->id);
-    TRY(claim_roots(&committer, error) ?: choose(&committer, error));
-    count_chosen(&committer);
+    TRY(claim_roots(&committer, error));
+    if (request->paths && request->paths->count)
+        TRY(selection_make(&changes->manifest, request->paths, request->id, &committer.chosen, error));
+    selection_count(&changes->manifest, committer.chosen, &result->landed, &result->remaining);
     if (changes->is_kept && !result->remaining &&
         !(committer.source = string_format(STATE_RUNS "/%s", request->id)))
         return out_of_memory(error);

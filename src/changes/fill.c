@@ -24,7 +24,7 @@ static bool is_made(const struct entry *entry) {
 /* Without its ACL, a file's group would get the rights that were meant for the users named there. */
 static int keep_acl(struct filler *filler, uint32_t index, int to) {
     char acl[4 * KIB];
-    struct spot spot = forest_find(&filler->changes->host, &filler->journal->plan, index);
+    struct spot spot = root_fds_find(&filler->changes->host, &filler->journal->plan, index);
     AUTO_CLOSE int old = spot.directory < 0 ? spot.directory : open_regular(spot.directory, spot.name);
     int size = old < 0 ? old : sys(fgetxattr(old, ACCESS_ACL, acl, sizeof acl));
     /* If the host has replaced the file just now, the swap will say so. */

@@ -10,13 +10,13 @@ static bool has_child(const struct manifest *manifest, int on_host, uint32_t ind
 }
 
 /* git takes any directory that looks like this for its own, whatever its name. */
-static bool is_git_directory(const struct manifest *manifest, struct forest *host, uint32_t index) {
+static bool is_git_directory(const struct manifest *manifest, struct root_fds *host, uint32_t index) {
     const struct entry *entry = &manifest->items[index];
     if (!S_ISDIR(entry->before.mode) && !S_ISDIR(entry->after.mode))
         return false;
     if (streq(path_last_name(entry->name), ".git"))
         return true;
-    int on_host = S_ISDIR(entry->before.mode) ? forest_enter(host, manifest, index) : -ENOENT;
+    int on_host = S_ISDIR(entry->before.mode) ? root_fds_enter(host, manifest, index) : -ENOENT;
     return has_child(manifest, on_host, index, "HEAD") &&
            (has_child(manifest, on_host, index, "commondir") ||
             (has_child(manifest, on_host, index, "objects") && has_child(manifest, on_host, index, "refs")));
@@ -52,7 +52,7 @@ static enum git_part part_of(const struct entry *entry, const struct entry *pare
     return GIT_OBJECT;
 }
 
-void git_classify(struct manifest *manifest, struct forest *host) {
+void git_classify(struct manifest *manifest, struct root_fds *host) {
     for (uint32_t index = 0; index < manifest->count; index++) {
         struct entry *entry = &manifest->items[index];
         const struct entry *parent = entry->parent == NO_ENTRY ? NULL : &manifest->items[entry->parent];
@@ -132,16 +132,16 @@ static int leave_state(void *context, int directory, const char *name) {
     return 0;
 }
 
-bool git_host_wrote_state(const struct manifest *plan, struct forest *host, uint32_t repository) {
+bool git_host_wrote_state(const struct manifest *plan, struct root_fds *host, uint32_t repository) {
     static const struct tree_visitor visitor = {.visit = visit_state, .leave = leave_state};
-    int top = forest_enter(host, plan, repository);
+    int top = root_fds_enter(host, plan, repository);
     return top < 0 || tree_walk(top, &visitor, &(struct search){.plan = plan, .directory = repository}) < 0;
 }
 
-bool git_objects_changed(const struct manifest *plan, struct forest *host, uint32_t repository) {
+bool git_objects_changed(const struct manifest *plan, struct root_fds *host, uint32_t repository) {
     AUTO(strings_free) struct strings names = {0};
     AUTO_CLOSE int objects =
-        open_beneath(forest_enter(host, plan, repository), "objects", O_PATH | O_DIRECTORY);
+        open_beneath(root_fds_enter(host, plan, repository), "objects", O_PATH | O_DIRECTORY);
     if (objects < 0)
         return objects != -ENOENT;
     if (directory_list(objects, &names) < 0 || strings_add(&names, ".") < 0)

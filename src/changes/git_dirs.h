@@ -1,10 +1,10 @@
 /* Finds the git directories among a manifest's entries, going by names alone (gitrepository-layout(5)). */
 #pragma once
 
-#include "changes/forest.h"
+#include "changes/root_fds.h"
 
 /* Sets each entry's `git_part` and `git_directory`. */
-void git_classify(struct manifest *manifest, struct forest *host);
+void git_classify(struct manifest *manifest, struct root_fds *host);
 
 /* The git directory that has the objects and branches for an entry: that of a linked worktree has none of its
  * own. NO_ENTRY outside any. */
@@ -21,6 +21,6 @@ void git_drop_leftovers(struct manifest *manifest);
 
 /* Whether the host has written a ref, a reflog or an index of a repository since the plan's run began, other
  * than by landing this plan. True if that cannot be told. */
-bool git_host_wrote_state(const struct manifest *plan, struct forest *host, uint32_t repository);
+bool git_host_wrote_state(const struct manifest *plan, struct root_fds *host, uint32_t repository);
 /* The same for adding or removing an object, but it cannot tell who did that. */
-bool git_objects_changed(const struct manifest *plan, struct forest *host, uint32_t repository);
+bool git_objects_changed(const struct manifest *plan, struct root_fds *host, uint32_t repository);

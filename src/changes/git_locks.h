@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/helper.h"
-#include "changes/forest.h"
 #include "changes/journal.h"
 #include "changes/objections.h"
+#include "changes/root_fds.h"
 
 /* Waits a moment for each lock, and then gives -ESTALE and a conflict. git_locks_release() is due whatever
  * the result. `guard` is a helper that releases them if we are killed, so that git is not blocked until

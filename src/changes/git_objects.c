@@ -52,7 +52,7 @@ static int add_unit(const struct journal *journal, const struct step *step, uint
     return 0;
 }
 
-static int ask(const struct journal *journal, struct forest *host, uint32_t repository, int stage,
+static int ask(const struct journal *journal, struct root_fds *host, uint32_t repository, int stage,
                uint32_t *broken) {
     const struct manifest *plan = &journal->plan;
     AUTO(buffer_free) struct buffer request = {0};
@@ -68,7 +68,7 @@ static int ask(const struct journal *journal, struct forest *host, uint32_t repo
             TRY(add_unit(journal, &step, repository, view, &request));
     }
     AUTO_CLOSE int objects =
-        open_beneath(forest_enter(host, plan, repository), "objects", O_PATH | O_DIRECTORY);
+        open_beneath(root_fds_enter(host, plan, repository), "objects", O_PATH | O_DIRECTORY);
     if (objects < 0 || helper_call(&(struct helper_request){"git-objects", &request, (int[]){objects, view},
                                                             2, TIMEOUT, .own_session = true},
                                    &answer, &ignored) < 0)
@@ -80,7 +80,7 @@ static int ask(const struct journal *journal, struct forest *host, uint32_t repo
     return 0;
 }
 
-int git_objects_check(const struct journal *journal, struct forest *host, uint32_t repository,
+int git_objects_check(const struct journal *journal, struct root_fds *host, uint32_t repository,
                       uint32_t *broken) {
     const struct manifest *plan = &journal->plan;
     uint32_t first = repository;

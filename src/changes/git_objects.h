@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/helper.h"
-#include "changes/forest.h"
 #include "changes/journal.h"
+#include "changes/root_fds.h"
 
 /* Looks at the staged files of one repository, if the host has changed its objects since the run began. Gives
  * the entry of one that leads to a missing object, or that cannot be followed; else NO_ENTRY. */
-int git_objects_check(const struct journal *journal, struct forest *host, uint32_t repository,
+int git_objects_check(const struct journal *journal, struct root_fds *host, uint32_t repository,
                       uint32_t *broken);
 
 /* The confined helper that does the reading. */

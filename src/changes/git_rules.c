@@ -11,11 +11,11 @@
 static bool host_wrote(const struct plan_inputs *inputs, const struct manifest *plan, uint32_t directory,
                        const char *path) {
     struct version now;
-    if (version_at(forest_enter(&inputs->changes->host, plan, directory), path, &now) < 0 || !now.mode ||
+    if (version_at(root_fds_enter(&inputs->changes->host, plan, directory), path, &now) < 0 || !now.mode ||
         !manifest_started_before(plan, now.changed))
         return false;
     return !inputs->is_undo || manifest_started_before(plan, status_time(now.modified)) ||
-           !ledger_explains(inputs->ledger, now.changed);
+           !changed_by_commit(inputs->locks, now.changed);
 }
 
 bool git_head_moved(const struct plan_inputs *inputs, const struct manifest *plan, uint32_t directory) {
@@ -53,7 +53,7 @@ static void check_refs(const struct plan_inputs *inputs, const struct manifest *
     uint32_t heads = manifest_child(plan, refs, "heads");
     if (host_packed) {
         AUTO_CLOSE int file =
-            open_regular(forest_enter(&inputs->changes->host, plan, repository), "packed-refs");
+            open_regular(root_fds_enter(&inputs->changes->host, plan, repository), "packed-refs");
         if (read_all(file, &packed, MAX_PACKED_REFS) < 0)
             buffer_truncate(&packed, 0);
     }

@@ -7,26 +7,27 @@
 #include "base/process.h"
 
 /* The names of one inode of the host that has several. An overlay makes a copy for each that the run uses. */
-struct family {
+struct link_set {
     uint64_t inode;
     uint32_t links, seen;
-    uint32_t heir;   /* the entry with the copy that all names are to get, or NO_ENTRY */
-    uint32_t named;  /* an entry whose old version it is */
-    uint32_t mode;   /* that a copy had been given when the run removed it, or 0 */
-    bool lost_write; /* a copy that has gone, or one that is not the heir, has a write that the heir lacks */
+    uint32_t final_copy; /* the entry with the copy that all names are to get, or NO_ENTRY */
+    uint32_t named;      /* an entry whose old version it is */
+    uint32_t mode;       /* that a copy had been given when the run removed it, or 0 */
+    bool lost_write; /* a copy that has gone, or one that is not the final copy, has a write that the final
+                        copy lacks */
     bool survives;   /* some name of it is left in the root */
 };
 
 struct linker {
     struct changes *changes;
     const struct scan_inputs *inputs;
-    const struct sightings *sightings;
-    struct family *items;
+    const struct file_events *file_events;
+    struct link_set *items;
     size_t count;
     uint32_t *origins; /* as origins_trace() gives them */
     dev_t device;
     int layer;
-    int pool;           /* in the scratch: a link to each family's new version, named by the old inode */
+    int pool;           /* in the scratch: a link to each set's new version, named by the old inode */
     struct buffer path; /* absolute, of the current directory */
     size_t root_length;
     int added;
@@ -43,44 +44,45 @@ struct pool_name {
     char text[24];
 };
 
-static struct pool_name pool_name(const struct family *family) {
+static struct pool_name pool_name(const struct link_set *set) {
     struct pool_name name;
-    snprintf(name.text, sizeof name.text, "%ju", (uintmax_t)family->inode);
+    snprintf(name.text, sizeof name.text, "%ju", (uintmax_t)set->inode);
     return name;
 }
 
 static int by_inode(const void *left, const void *right) {
-    const struct family *a = left, *b = right;
+    const struct link_set *a = left, *b = right;
     return (a->inode > b->inode) - (a->inode < b->inode);
 }
 
-static struct family *find_family(const struct linker *linker, uint64_t inode) {
-    return bsearch(&(struct family){.inode = inode}, linker->items, linker->count, sizeof *linker->items,
+static struct link_set *find_link_set(const struct linker *linker, uint64_t inode) {
+    return bsearch(&(struct link_set){.inode = inode}, linker->items, linker->count, sizeof *linker->items,
                    by_inode);
 }
 
-static struct family *family_of_copy(const struct linker *linker, uint32_t index) {
+static struct link_set *link_set_of_copy(const struct linker *linker, uint32_t index) {
     uint32_t origin = linker->origins[index];
     return origin == NO_ENTRY ? NULL
-                              : find_family(linker, linker->changes->manifest.items[origin].before.inode);
+                              : find_link_set(linker, linker->changes->manifest.items[origin].before.inode);
 }
 
-/* Without an heir the run only removed names. A commit still replaces the others, so that undo can join them.
+/* Without a final copy the run only removed names. A commit still replaces the others, so that undo can join
+ * them.
  */
-static bool lacks_names(const struct linker *linker, const struct family *family) {
-    return family->seen < family->links && (linker->inputs->may_commit || family->heir != NO_ENTRY);
+static bool lacks_names(const struct linker *linker, const struct link_set *set) {
+    return set->seen < set->links && (linker->inputs->may_commit || set->final_copy != NO_ENTRY);
 }
 
-static int find_families(struct linker *linker, uint32_t root) {
+static int find_link_sets(struct linker *linker, uint32_t root) {
     const struct manifest *manifest = &linker->changes->manifest;
     for (uint32_t i = root; i < manifest->items[root].end; i++) {
         const struct version *before = &manifest->items[i].before;
         if (!has_other_names(before))
             continue;
-        struct family *family = LIST_ADD(linker);
-        if (!family)
+        struct link_set *set = LIST_ADD(linker);
+        if (!set)
             return -ENOMEM;
-        *family = (struct family){before->inode, before->links, 1, NO_ENTRY, i};
+        *set = (struct link_set){before->inode, before->links, 1, NO_ENTRY, i};
     }
     if (!linker->count)
         return 0;
@@ -110,14 +112,14 @@ static bool is_as(struct changes *changes, uint32_t copy, uint32_t other, enum s
 }
 
 /* The first copy that the run changed, or else any. */
-static void choose_heirs(struct linker *linker, uint32_t root) {
+static void choose_final_copies(struct linker *linker, uint32_t root) {
     const struct entry *items = linker->changes->manifest.items;
     for (uint32_t i = root; i < items[root].end; i++) {
-        struct family *family = family_of_copy(linker, i);
-        if (family && (family->heir == NO_ENTRY ||
-                       (items[i].after.inode != items[family->heir].after.inode &&
-                        is_as(linker->changes, family->heir, linker->origins[family->heir], BEFORE))))
-            family->heir = i;
+        struct link_set *set = link_set_of_copy(linker, i);
+        if (set && (set->final_copy == NO_ENTRY ||
+                    (items[i].after.inode != items[set->final_copy].after.inode &&
+                     is_as(linker->changes, set->final_copy, linker->origins[set->final_copy], BEFORE))))
+            set->final_copy = i;
     }
 }
 
@@ -161,48 +163,49 @@ static int open_in_layer(struct linker *linker) {
     return fd_take(&at);
 }
 
-static int add_to_pool(struct linker *linker, const struct family *family, int directory, const char *name,
+static int add_to_pool(struct linker *linker, const struct link_set *set, int directory, const char *name,
                        const char *pooled) {
     const struct copy_options options = {.mode_mask = 0777, .links = linker->pool};
     if (faccessat(linker->pool, pooled, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         return 0;
-    if (family->heir == NO_ENTRY) {
+    if (set->final_copy == NO_ENTRY) {
         TRY(AS_OWNER(copy_tree(directory, name, linker->pool, pooled, &options)));
-        return S_ISREG(family->mode) ? sys(fchmodat(linker->pool, pooled, family->mode & 0777, 0)) : 0;
+        return S_ISREG(set->mode) ? sys(fchmodat(linker->pool, pooled, set->mode & 0777, 0)) : 0;
     }
-    struct spot spot = forest_find(&linker->changes->layers, &linker->changes->manifest, family->heir);
+    struct spot spot = root_fds_find(&linker->changes->layers, &linker->changes->manifest, set->final_copy);
     return spot.directory < 0 ? spot.directory
                               : AS_OWNER(sys(linkat(spot.directory, spot.name, linker->pool, pooled, 0)));
 }
 
-static int add_member(struct linker *linker, struct family *family, int directory, const char *name) {
-    struct pool_name pooled = pool_name(family);
+static int add_member(struct linker *linker, struct link_set *set, int directory, const char *name) {
+    struct pool_name pooled = pool_name(set);
     struct stat parent;
-    TRY(add_to_pool(linker, family, directory, name, pooled.text));
+    TRY(add_to_pool(linker, set, directory, name, pooled.text));
     AUTO_CLOSE int place = open_in_layer(linker);
     TRY(place);
     TRY(sys(fstat(place, &parent)));
     linker->added++;
-    family->survives = true;
+    set->survives = true;
     return keep_time(place, AS_OWNER(sys(linkat(linker->pool, pooled.text, place, name, 0))), &parent);
 }
 
-/* Gives the heir every name of the family's other copies, unless the run changed those in their own way. */
+/* Gives the final copy every name of the set's other copies, unless the run changed those in their own way.
+ */
 static int join_copies(struct linker *linker, uint32_t root) {
     struct changes *changes = linker->changes;
     const struct entry *items = changes->manifest.items;
     for (uint32_t i = root; i < items[root].end; i++) {
-        struct family *family = family_of_copy(linker, i);
-        if (!family || items[i].after.inode == items[family->heir].after.inode)
+        struct link_set *set = link_set_of_copy(linker, i);
+        if (!set || items[i].after.inode == items[set->final_copy].after.inode)
             continue;
-        if (!is_as(changes, i, linker->origins[i], BEFORE) && !is_as(changes, i, family->heir, AFTER)) {
-            family->lost_write = true;
+        if (!is_as(changes, i, linker->origins[i], BEFORE) && !is_as(changes, i, set->final_copy, AFTER)) {
+            set->lost_write = true;
             continue;
         }
-        struct pool_name pooled = pool_name(family);
+        struct pool_name pooled = pool_name(set);
         struct stat parent;
-        TRY(add_to_pool(linker, family, -1, NULL, pooled.text));
-        struct spot spot = forest_find(&changes->layers, &changes->manifest, i);
+        TRY(add_to_pool(linker, set, -1, NULL, pooled.text));
+        struct spot spot = root_fds_find(&changes->layers, &changes->manifest, i);
         TRY(spot.directory < 0 ? spot.directory : sys(fstat(spot.directory, &parent)));
         TRY(AS_OWNER(sys(unlinkat(spot.directory, spot.name, 0))));
         TRY(keep_time(spot.directory,
@@ -217,25 +220,25 @@ static int join_copies(struct linker *linker, uint32_t root) {
  */
 static void find_lost_writes(struct linker *linker, uint32_t root) {
     const struct manifest *manifest = &linker->changes->manifest;
-    FOR_EACH(sighting, linker->sightings) {
-        bool is_last = sighting->kind == SIGHTING_REMOVAL && sighting->links == 1;
-        uint32_t origin = is_last ? origin_of(manifest, linker->sightings, sighting) : NO_ENTRY;
+    FOR_EACH(event, linker->file_events) {
+        bool is_last = event->kind == FILE_EVENT_REMOVAL && event->links == 1;
+        uint32_t origin = is_last ? origin_of(manifest, linker->file_events, event) : NO_ENTRY;
         if (origin < root || origin >= manifest->items[root].end)
             continue;
         const struct version *old = &manifest->items[origin].before;
-        struct family *family = find_family(linker, old->inode);
-        uint32_t at = manifest_find(manifest, sighting->path, NULL);
+        struct link_set *set = find_link_set(linker, old->inode);
+        uint32_t at = manifest_find(manifest, event->path, NULL);
         /* The call failed. */
-        if (at != NO_ENTRY && family_of_copy(linker, at) == family &&
-            manifest->items[at].after.inode == sighting->inode)
+        if (at != NO_ENTRY && link_set_of_copy(linker, at) == set &&
+            manifest->items[at].after.inode == event->inode)
             continue;
-        family->mode = sighting->mode;
-        family->lost_write |= sighting->flags & SIGHTED_WRITER || sighting->size != old->size ||
-                              sighting->modified != status_time(old->modified);
+        set->mode = event->mode;
+        set->lost_write |= event->flags & FILE_WRITER || event->size != old->size ||
+                           event->modified != status_time(old->modified);
     }
-    for (uint32_t i = root; linker->sightings->missed_some && i < manifest->items[root].end; i++)
+    for (uint32_t i = root; linker->file_events->missed_some && i < manifest->items[root].end; i++)
         if (has_other_names(&manifest->items[i].before) && linker->origins[i] == NO_ENTRY)
-            find_family(linker, manifest->items[i].before.inode)->lost_write = true;
+            find_link_set(linker, manifest->items[i].before.inode)->lost_write = true;
 }
 
 static int visit(void *context, int directory, const char *name) {
@@ -243,8 +246,8 @@ static int visit(void *context, int directory, const char *name) {
     struct stat status;
     if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || status.st_dev != linker->device)
         return TREE_NEXT;
-    struct family *family = find_family(linker, status.st_ino);
-    if (!(family && lacks_names(linker, family)) && !S_ISDIR(status.st_mode))
+    struct link_set *set = find_link_set(linker, status.st_ino);
+    if (!(set && lacks_names(linker, set)) && !S_ISDIR(status.st_mode))
         return TREE_NEXT;
     AUTO_FREE char *path = path_join(linker->path.data, name);
     if (!path)
@@ -252,8 +255,7 @@ static int visit(void *context, int directory, const char *name) {
     if (strings_contain(linker->inputs->masked, path) || strlen(path) >= PATH_MAX)
         return TREE_NEXT;
     if (!S_ISDIR(status.st_mode))
-        return is_untouched(&linker->changes->manifest, path) ? add_member(linker, family, directory, name)
-                                                              : 0;
+        return is_untouched(&linker->changes->manifest, path) ? add_member(linker, set, directory, name) : 0;
     if (AS_OWNER(sys(faccessat(directory, name, R_OK | X_OK, AT_EACCESS))) < 0)
         return TREE_NEXT;
     buffer_addf(&linker->path, "/%s", name);
@@ -267,38 +269,38 @@ static int leave(void *context, int directory, const char *name) {
 }
 
 static int complete_overlay(struct changes *changes, uint32_t index, const struct root *root,
-                            const struct scan_inputs *inputs, const struct sightings *sightings,
+                            const struct scan_inputs *inputs, const struct file_events *file_events,
                             struct strings *parted) {
     static const struct tree_visitor visitor = {.visit = visit, .leave = leave};
     AUTO(linker_free)
     struct linker linker = {
         .changes = changes,
         .inputs = inputs,
-        .sightings = sightings,
+        .file_events = file_events,
         .device = root->status.st_dev,
         .layer = changes->layers.tops[changes->manifest.items[index].root],
         .pool = -1,
         .root_length = strlen(root->path),
     };
-    TRY(find_families(&linker, index));
+    TRY(find_link_sets(&linker, index));
     if (!linker.count)
         return 0;
     linker.origins = calloc(changes->manifest.count, sizeof *linker.origins);
-    TRY(linker.origins ? origins_trace(changes, index, sightings, linker.origins) : -ENOMEM);
-    choose_heirs(&linker, index);
+    TRY(linker.origins ? origins_trace(changes, index, file_events, linker.origins) : -ENOMEM);
+    choose_final_copies(&linker, index);
     find_lost_writes(&linker, index);
     AUTO_CLOSE int scratch = AS_OWNER(open_at(linker.layer, "..", O_PATH | O_DIRECTORY));
     TRY(linker.pool = open_or_make_directory(scratch, "links", 0700));
     TRY(join_copies(&linker, index));
     bool must_search = false;
-    FOR_EACH(family, &linker)
-        must_search |= lacks_names(&linker, family);
+    FOR_EACH(set, &linker)
+        must_search |= lacks_names(&linker, set);
     buffer_add_text(&linker.path, root->path);
     if (must_search)
         TRY(buffer_status(&linker.path) ?: tree_walk(root->fd, &visitor, &linker));
-    FOR_EACH(family, &linker)
-        if (family->lost_write && (family->survives || family->heir != NO_ENTRY))
-            TRY(strings_take(parted, manifest_full_path(&changes->manifest, family->named)));
+    FOR_EACH(set, &linker)
+        if (set->lost_write && (set->survives || set->final_copy != NO_ENTRY))
+            TRY(strings_take(parted, manifest_full_path(&changes->manifest, set->named)));
     return tree_remove(scratch, "links") ?: linker.added;
 }
 
@@ -315,7 +317,7 @@ static int complete_copy(struct changes *changes, uint32_t index, const struct r
         if (!has_other_names(after) || after->changed > copied)
             continue;
         struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, after->modified};
-        struct spot spot = forest_find(&changes->layers, manifest, i);
+        struct spot spot = root_fds_find(&changes->layers, manifest, i);
         TRY(spot.directory);
         TRY(AS_OWNER(sys(utimensat(spot.directory, spot.name, times, AT_SYMLINK_NOFOLLOW))));
         stirred++;
@@ -324,12 +326,12 @@ static int complete_copy(struct changes *changes, uint32_t index, const struct r
 }
 
 int hard_links_complete(struct changes *changes, const struct scan_inputs *inputs,
-                        const struct sightings *sightings, struct strings *parted) {
+                        const struct file_events *file_events, struct strings *parted) {
     int total = 0;
     FOR_ROOTS(index, &changes->manifest) {
         const struct root *root = &inputs->roots->items[changes->manifest.items[index].root];
         int added = root->mode == WORKSPACE_OVERLAY
-                        ? complete_overlay(changes, index, root, inputs, sightings, parted)
+                        ? complete_overlay(changes, index, root, inputs, file_events, parted)
                         : complete_copy(changes, index, root);
         TRY(added);
         total += added;

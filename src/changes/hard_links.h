@@ -9,4 +9,4 @@
 /* Returns a positive number if it changed a layer, which must then be scanned again. `parted` gets the paths
  * of files whose names can no longer be joined without losing a write. */
 int hard_links_complete(struct changes *changes, const struct scan_inputs *inputs,
-                        const struct sightings *sightings, struct strings *parted);
+                        const struct file_events *file_events, struct strings *parted);

@@ -75,7 +75,7 @@ bool ignorer_ignores(const struct ignorer *ignorer, struct changes *changes, uin
     if (spelled)
         ignorer->git->ignore_path_is_ignored(&ignored, ignorer->repository, spelled);
     if (spelled && !ignored && S_ISDIR(entry->before.mode) && changes->host.count)
-        load_rules(ignorer, forest_enter(&changes->host, &changes->manifest, index), ".gitignore", path);
+        load_rules(ignorer, root_fds_enter(&changes->host, &changes->manifest, index), ".gitignore", path);
     return ignored;
 }
 

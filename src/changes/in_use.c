@@ -59,7 +59,7 @@ static int add_entry(struct checker *checker, uint32_t index) {
                                (replaces || (S_ISREG(entry->after.mode) && is_side_file(entry->name)));
     if (!is_swapped(entry) || (!replaces && !may_have_side_files))
         return 0;
-    struct spot spot = forest_find(&checker->changes->host, checker->plan, index);
+    struct spot spot = root_fds_find(&checker->changes->host, checker->plan, index);
     TRY(spot.directory);
     if (replaces)
         TRY(open_files_add(&checker->files, spot, index));

@@ -57,9 +57,9 @@ static int decode(struct helper_job *job, struct changes *changes, struct manife
     if (MAX(hosts, layers) > MAX_ROOTS)
         return -EBADMSG;
     while (hosts--)
-        TRY(forest_add(&changes->host, fds_shift(&job->fds)));
+        TRY(root_fds_add(&changes->host, fds_shift(&job->fds)));
     while (layers--)
-        TRY(forest_add(&changes->layers, fds_shift(&job->fds)));
+        TRY(root_fds_add(&changes->layers, fds_shift(&job->fds)));
     changes->store = fds_shift(&job->fds);
     TRY(manifest_decode(in, &changes->manifest));
     TRY(read_proposed(in, changes));

@@ -6,7 +6,7 @@
 #include "base/copy.h"
 #include "base/dispose.h"
 #include "base/process.h"
-#include "changes/ledger.h"
+#include "changes/commit_locks.h"
 #include "scratch/scratch.h"
 
 #define FORMAT_VERSION 1
@@ -16,20 +16,20 @@
 #define MAX_MANIFEST (4 * GIB)
 
 static int move_in(struct changes *changes, uint32_t index, int store, const char *name) {
-    struct spot spot = forest_find(&changes->layers, &changes->manifest, index);
+    struct spot spot = root_fds_find(&changes->layers, &changes->manifest, index);
     TRY(spot.directory);
     TRY(AS_OWNER(sys(renameat(spot.directory, spot.name, store, name))));
     return sys(fchmodat(store, name, 0600, 0));
 }
 
 /* A commit trusts a stored base version to be what the scan saw, and the host may have written since. */
-static bool is_still(const struct version *seen, int file, struct ledger *ledger) {
+static bool is_still(const struct version *seen, int file, struct commit_locks *locks) {
     struct stat status;
     if (fstat(file, &status) < 0 || status.st_ino != seen->inode ||
         !same_time(status.st_mtim, seen->modified))
         return false;
     return status_time(status.st_ctim) == seen->changed ||
-           ledger_explains(ledger, status_time(status.st_ctim));
+           changed_by_commit(locks, status_time(status.st_ctim));
 }
 
 /* A base version must not take the room that the run itself needs. */
@@ -40,7 +40,7 @@ static bool leaves_room(int store, const struct version *version) {
 }
 
 static int copy_in(struct changes *changes, uint32_t index, enum side side, int store, const char *name,
-                   struct ledger *ledger) {
+                   struct commit_locks *locks) {
     bool is_wanted = side == AFTER || leaves_room(store, &changes->manifest.items[index].before);
     AUTO_CLOSE int from = is_wanted ? changes_open(changes, index, side) : -ENOSPC;
     /* Without a base version the diff says so, and a commit goes by change times alone. */
@@ -48,20 +48,20 @@ static int copy_in(struct changes *changes, uint32_t index, enum side side, int 
         return side == BEFORE ? 0 : from;
     AUTO_CLOSE int to = open_beneath(store, name, O_WRONLY | O_CREAT | O_EXCL);
     TRY(to < 0 ? to : copy_contents(from, to) ?: copy_user_xattrs(from, to));
-    bool is_valid = side == AFTER || is_still(&changes->manifest.items[index].before, from, ledger);
+    bool is_valid = side == AFTER || is_still(&changes->manifest.items[index].before, from, locks);
     return is_valid ? 0 : sys(unlinkat(store, name, 0));
 }
 
 static int store_side(const struct state *state, struct changes *changes, enum side side, int store,
                       bool sync_singly) {
-    AUTO(ledger_close) struct ledger ledger = {.state = state};
+    AUTO(commit_locks_close) struct commit_locks locks = {.state = state};
     for (uint32_t index = 0; index < changes->manifest.count; index++) {
         if (!store_holds(&changes->manifest.items[index], side))
             continue;
         struct store_name name = store_name(index, side);
         int moved =
             side == AFTER && !changes->spares_layers ? move_in(changes, index, store, name.text) : -EXDEV;
-        TRY(moved == -EXDEV ? copy_in(changes, index, side, store, name.text, &ledger) : moved);
+        TRY(moved == -EXDEV ? copy_in(changes, index, side, store, name.text, &locks) : moved);
         AUTO_CLOSE int file = sync_singly ? open_regular(store, name.text) : -ENOENT;
         if (file != -ENOENT)
             TRY(file < 0 ? file : sys(fsync(file)));
@@ -126,8 +126,8 @@ int kept_save(const struct state *state, const char *id, const json_t *descripti
     if (result < 0 && store >= 0)
         dispose(runs, draft, store);
     CHECK(result, error, "cannot keep the run in %s", state->path);
-    forest_close(&changes->host);
-    forest_close(&changes->layers);
+    root_fds_close(&changes->host);
+    root_fds_close(&changes->layers);
     /* Opened again, so that the lock goes. */
     changes->store = open_at(store, ".", O_RDONLY | O_DIRECTORY);
     changes->is_kept = true;

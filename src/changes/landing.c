@@ -46,7 +46,7 @@ static int object(struct landing_job *job, uint32_t index, const char *why) {
 /* With git's locks held, what this finds stays true until the last swap. */
 static int check_repositories(struct landing_job *job) {
     const struct manifest *plan = &job->journal->plan;
-    struct forest *host = &job->changes->host;
+    struct root_fds *host = &job->changes->host;
     cursor_reset(&host->cursor);
     for (uint32_t index = 0; index < plan->count; index++) {
         const struct entry *entry = &plan->items[index];
@@ -60,7 +60,7 @@ static int check_repositories(struct landing_job *job) {
             return object(job, broken, "needs an object that the host may have pruned meanwhile");
         if (entry->action != ACTION_SWAP)
             continue;
-        struct spot spot = forest_find(host, plan, index);
+        struct spot spot = root_fds_find(host, plan, index);
         int result = version_at(spot.directory, spot.name, &now);
         TRY(is_interference(result) ? 0 : result);
         job->git_came_first =

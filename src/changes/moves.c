@@ -8,7 +8,7 @@ static bool is_fully_listed(struct changes *changes, const struct manifest *plan
         AUTO(strings_free) struct strings names = {0};
         if (plan->items[index].action != ACTION_ADJUST || !S_ISDIR(plan->items[index].before.mode))
             continue;
-        if (AS_OWNER(directory_list(forest_enter(&changes->host, plan, index), &names)) < 0)
+        if (AS_OWNER(directory_list(root_fds_enter(&changes->host, plan, index), &names)) < 0)
             return false;
         FOR_EACH(name, &names) {
             uint32_t child = manifest_child(plan, index, *name);
@@ -29,7 +29,7 @@ static bool can_be_an_end(struct changes *changes, const struct manifest *plan, 
         return false;
     while (!S_ISDIR(plan->items[on_host].before.mode))
         on_host = plan->items[on_host].parent;
-    return same_mount(forest_enter(&changes->host, plan, on_host), changes->host.tops[entry->root]) &&
+    return same_mount(root_fds_enter(&changes->host, plan, on_host), changes->host.tops[entry->root]) &&
            is_fully_listed(changes, plan, index);
 }
 
@@ -68,7 +68,7 @@ static bool is_unchanged(struct changes *changes, const struct manifest *plan, u
         return old->target && streq(old->target, fresh->target);
     if (!S_ISREG(old->mode) || !old->size || plan->items[to].peer == from)
         return true;
-    struct spot spot = forest_find(&changes->host, plan, from);
+    struct spot spot = root_fds_find(&changes->host, plan, from);
     AUTO_CLOSE int theirs = AS_OWNER(open_regular(spot.directory, spot.name));
     AUTO_CLOSE int ours = changes_open(changes, to, AFTER);
     return ours >= 0 && theirs >= 0 && same_contents(ours, theirs) == 1;
@@ -104,7 +104,7 @@ void moves_plan(struct changes *changes, struct manifest *plan, const struct con
 }
 
 /* What is to come back into a renamed directory must not meet a name that the host has added there. */
-static int check_room(struct forest *host, const struct manifest *plan, uint32_t from, uint32_t to,
+static int check_room(struct root_fds *host, const struct manifest *plan, uint32_t from, uint32_t to,
                       struct conflicts *conflicts) {
     FOR_CHILDREN(child, plan, to) {
         const struct entry *entry = &plan->items[child];
@@ -113,7 +113,7 @@ static int check_room(struct forest *host, const struct manifest *plan, uint32_t
         if (!is_swapped(entry) || !entry->after.mode ||
             (known != NO_ENTRY && is_swapped(&plan->items[known])))
             continue;
-        TRY(version_at(forest_enter(host, plan, from), entry->name, &now));
+        TRY(version_at(root_fds_enter(host, plan, from), entry->name, &now));
         if (now.mode)
             conflicts_add(conflicts, from, entry->name, REMEDY_RERUN_ONLY,
                           "was created on the host meanwhile, and is in the way; move it away");
@@ -121,7 +121,7 @@ static int check_room(struct forest *host, const struct manifest *plan, uint32_t
     return 0;
 }
 
-int moves_check(struct forest *host, struct manifest *plan, struct conflicts *conflicts) {
+int moves_check(struct root_fds *host, struct manifest *plan, struct conflicts *conflicts) {
     for (uint32_t to = 0; to < plan->count; to++) {
         struct entry *entry = &plan->items[to];
         uint32_t from = entry->after.same_as;

@@ -10,4 +10,4 @@
 void moves_plan(struct changes *changes, struct manifest *plan, const struct conflicts *conflicts);
 /* For the plan of an undo or redo. Its record has no copy of what was renamed, so that must still be there.
  */
-int moves_check(struct forest *host, struct manifest *plan, struct conflicts *conflicts);
+int moves_check(struct root_fds *host, struct manifest *plan, struct conflicts *conflicts);

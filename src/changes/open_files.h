@@ -1,7 +1,7 @@
 /* How the host's programs are using a file, going by leases, locks and /proc. */
 #pragma once
 
-#include "changes/forest.h"
+#include "changes/root_fds.h"
 
 enum use {
     USE_NONE, /* it may be open for reading, or running: replacing it harms neither */

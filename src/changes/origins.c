@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/process.h"
 
-#define MAX_SIGHTINGS (64 * MIB)
+#define MAX_FILE_EVENTS (64 * MIB)
 
 static bool host_has(const struct roots *roots, const char *path) {
     FOR_EACH(root, roots) {
@@ -18,27 +18,27 @@ static bool host_has(const struct roots *roots, const char *path) {
 }
 
 /* A file of the host is older than the run, and a copy of one has been read last before it. */
-static bool looks_older(const struct sighting *sighting, int64_t started) {
-    return sighting->born < started || sighting->accessed < started;
+static bool looks_older(const struct file_event *event, int64_t started) {
+    return event->born < started || event->accessed < started;
 }
 
-int origins_record(struct buffer *sightings, const struct roots *roots, int64_t started,
-                   struct sighting *sighting) {
-    bool matters = sighting->kind == SIGHTING_MISSED;
+int origins_record(struct buffer *file_events, const struct roots *roots, int64_t started,
+                   struct file_event *event) {
+    bool matters = event->kind == FILE_EVENT_MISSED;
     FOR_EACH(root, roots)
-        matters |= root->mode != WORKSPACE_DIRECT && path_below(sighting->path, root->path);
-    sighting->flags &= ~SIGHTED_ON_HOST;
-    if (matters && (sighting->kind == SIGHTING_REMOVAL || sighting->kind == SIGHTING_DEPARTURE) &&
-        sighting->born >= started) {
-        sighting->flags |= host_has(roots, sighting->path) ? SIGHTED_ON_HOST : 0;
-        matters = sighting->flags & SIGHTED_ON_HOST || sighting->accessed != sighting->born;
+        matters |= root->mode != WORKSPACE_DIRECT && path_below(event->path, root->path);
+    event->flags &= ~FILE_ON_HOST;
+    if (matters && (event->kind == FILE_EVENT_REMOVAL || event->kind == FILE_EVENT_DEPARTURE) &&
+        event->born >= started) {
+        event->flags |= host_has(roots, event->path) ? FILE_ON_HOST : 0;
+        matters = event->flags & FILE_ON_HOST || event->accessed != event->born;
     }
-    if (!matters || sightings->size >= MAX_SIGHTINGS)
+    if (!matters || file_events->size >= MAX_FILE_EVENTS)
         return 0;
-    sighting_encode(sightings, sighting);
-    if (sightings->size >= MAX_SIGHTINGS)
-        sighting_encode(sightings, &(struct sighting){SIGHTING_MISSED});
-    return buffer_status(sightings);
+    file_event_encode(file_events, event);
+    if (file_events->size >= MAX_FILE_EVENTS)
+        file_event_encode(file_events, &(struct file_event){FILE_EVENT_MISSED});
+    return buffer_status(file_events);
 }
 
 /* A command cannot forge these: overlayfs stores the ones that it sets under other names. */
@@ -49,60 +49,61 @@ int overlay_mark(int directory, const char *name, const char *mark, char *value)
 }
 
 static int by_inode(const void *left, const void *right) {
-    const struct sighting *a = ((const struct first_sighting *)left)->sighting,
-                          *b = ((const struct first_sighting *)right)->sighting;
+    const struct file_event *a = ((const struct first_event *)left)->event,
+                            *b = ((const struct first_event *)right)->event;
     return (a->inode > b->inode) - (a->inode < b->inode);
 }
 
 static int by_file(const void *left, const void *right) {
-    const struct sighting *a = ((const struct first_sighting *)left)->sighting,
-                          *b = ((const struct first_sighting *)right)->sighting;
+    const struct file_event *a = ((const struct first_event *)left)->event,
+                            *b = ((const struct first_event *)right)->event;
     return by_inode(left, right) ?: (a->born > b->born) - (a->born < b->born);
 }
 
 static int by_file_and_order(const void *left, const void *right) {
-    const struct first_sighting *a = left, *b = right;
-    return by_file(a, b) ?: (a->sighting > b->sighting) - (a->sighting < b->sighting);
+    const struct first_event *a = left, *b = right;
+    return by_file(a, b) ?: (a->event > b->event) - (a->event < b->event);
 }
 
-/* Later sightings of a file show what the run has made of it. */
-static int index_files(struct sightings *sightings) {
-    struct first_sighting *first = sightings->by_file = calloc(sightings->count + 1, sizeof *first);
+/* Later events of a file show what the run has made of it. */
+static int index_files(struct file_events *file_events) {
+    struct first_event *first = file_events->by_file = calloc(file_events->count + 1, sizeof *first);
     size_t count = 0;
     if (!first)
         return -ENOMEM;
-    FOR_EACH(sighting, sightings)
-        if (sighting->kind == SIGHTING_COPY)
-            first[count++].sighting = sighting;
+    FOR_EACH(event, file_events)
+        if (event->kind == FILE_EVENT_COPY)
+            first[count++].event = event;
     qsort(first, count, sizeof *first, by_file_and_order);
     for (size_t next = 0; next < count; next++)
-        if (!next || by_file(&first[next], &first[sightings->files - 1]))
-            first[sightings->files++] = first[next];
+        if (!next || by_file(&first[next], &first[file_events->files - 1]))
+            first[file_events->files++] = first[next];
     return 0;
 }
 
-int sightings_decode(const struct buffer *encoded, struct sightings *sightings) {
-    sightings->missed_some = !encoded;
+int file_events_decode(const struct buffer *encoded, struct file_events *file_events) {
+    file_events->missed_some = !encoded;
     for (struct reader in = encoded ? reader_of(encoded->data, encoded->size) : reader_of("", 0); in.left;) {
-        struct sighting *sighting = LIST_ADD(sightings);
-        TRY(sighting ? sighting_decode(&in, sighting) : -ENOMEM);
-        sightings->missed_some |= sighting->kind == SIGHTING_MISSED;
+        struct file_event *event = LIST_ADD(file_events);
+        TRY(event ? file_event_decode(&in, event) : -ENOMEM);
+        file_events->missed_some |= event->kind == FILE_EVENT_MISSED;
     }
-    return index_files(sightings);
+    return index_files(file_events);
 }
 
-void sightings_free(struct sightings *sightings) {
-    FOR_EACH(sighting, sightings)
-        sighting_free(sighting);
-    free(sightings->items);
-    free(sightings->by_file);
+void file_events_free(struct file_events *file_events) {
+    FOR_EACH(event, file_events)
+        file_event_free(event);
+    free(file_events->items);
+    free(file_events->by_file);
 }
 
-static const struct sighting *find_first(const struct sightings *sightings, const struct sighting *file,
-                                         int (*order)(const void *, const void *)) {
-    const struct first_sighting *found =
-        bsearch(&(struct first_sighting){file}, sightings->by_file, sightings->files, sizeof *found, order);
-    return found ? found->sighting : NULL;
+static const struct file_event *find_first(const struct file_events *file_events,
+                                           const struct file_event *file,
+                                           int (*order)(const void *, const void *)) {
+    const struct first_event *found =
+        bsearch(&(struct first_event){file}, file_events->by_file, file_events->files, sizeof *found, order);
+    return found ? found->event : NULL;
 }
 
 static bool has_time_of(const struct manifest *manifest, const struct version *original, int64_t accessed) {
@@ -116,9 +117,9 @@ static bool is_copy_of_before(const struct manifest *manifest, const struct entr
            has_time_of(manifest, &entry->before, entry->after.accessed);
 }
 
-uint32_t origin_of(const struct manifest *manifest, const struct sightings *sightings,
-                   const struct sighting *sighting) {
-    const struct sighting *first = find_first(sightings, sighting, by_file) ?: sighting;
+uint32_t origin_of(const struct manifest *manifest, const struct file_events *file_events,
+                   const struct file_event *event) {
+    const struct file_event *first = find_first(file_events, event, by_file) ?: event;
     uint32_t at = manifest_find(manifest, first->path, NULL);
     return at != NO_ENTRY && has_other_names(&manifest->items[at].before) &&
                    has_time_of(manifest, &manifest->items[at].before, first->accessed)
@@ -126,7 +127,7 @@ uint32_t origin_of(const struct manifest *manifest, const struct sightings *sigh
                : NO_ENTRY;
 }
 
-/* For a file that init never sighted. It is where it was copied up, unless it had a single name, whose moves
+/* For a file that init never reported. It is where it was copied up, unless it had a single name, whose moves
  * init passes over. Overlayfs marks the copies of such files, but only regular ones. The others can have been
  * copied up in place by nothing but a change of mode. */
 static bool stayed_in_place(const struct manifest *manifest, const struct entry *entry) {
@@ -134,21 +135,21 @@ static bool stayed_in_place(const struct manifest *manifest, const struct entry 
            (S_ISREG(entry->after.mode) || entry->after.mode != entry->before.mode);
 }
 
-static int trace_entry(struct changes *changes, const struct sightings *sightings, uint32_t index,
+static int trace_entry(struct changes *changes, const struct file_events *file_events, uint32_t index,
                        uint32_t *origin) {
     const struct manifest *manifest = &changes->manifest;
     const struct entry *entry = &manifest->items[index];
     uint32_t found = stayed_in_place(manifest, entry) ? index : NO_ENTRY;
-    struct sighting key = {.inode = entry->after.inode};
-    if (found == NO_ENTRY && !find_first(sightings, &key, by_inode))
+    struct file_event key = {.inode = entry->after.inode};
+    if (found == NO_ENTRY && !find_first(file_events, &key, by_inode))
         return 0;
     struct statx status;
-    struct spot spot = forest_find(&changes->layers, manifest, index);
+    struct spot spot = root_fds_find(&changes->layers, manifest, index);
     TRY(spot.directory);
     TRY(AS_OWNER(sys(statx(spot.directory, spot.name, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status))));
     key.born = statx_birth(&status);
-    if (find_first(sightings, &key, by_file))
-        found = origin_of(manifest, sightings, &key);
+    if (find_first(file_events, &key, by_file))
+        found = origin_of(manifest, file_events, &key);
     if (found == NO_ENTRY || manifest->items[found].root != entry->root ||
         !same_type(&manifest->items[found].before, &entry->after))
         return 0;
@@ -159,85 +160,86 @@ static int trace_entry(struct changes *changes, const struct sightings *sighting
     return 0;
 }
 
-int origins_trace(struct changes *changes, uint32_t root, const struct sightings *sightings,
+int origins_trace(struct changes *changes, uint32_t root, const struct file_events *file_events,
                   uint32_t *origins) {
     const struct manifest *manifest = &changes->manifest;
     for (uint32_t index = root; index < manifest->items[root].end; index++) {
         mode_t mode = manifest->items[index].after.mode;
         origins[index] = NO_ENTRY;
         if (mode && !S_ISDIR(mode))
-            TRY(trace_entry(changes, sightings, index, &origins[index]));
+            TRY(trace_entry(changes, file_events, index, &origins[index]));
     }
     return 0;
 }
 
 /* Whether the file that the run removed or renamed was the host's at that name, or a copy of it. */
-static bool was_hosts(const struct manifest *manifest, const struct sightings *sightings,
-                      const struct sighting *sighting, const struct entry *holder) {
-    const struct sighting *first = find_first(sightings, sighting, by_file) ?: sighting;
-    return sighting->flags & SIGHTED_ON_HOST ||
-           (holder->flags & WAS_THERE && !(holder->flags & REPLACED) && streq(first->path, sighting->path) &&
+static bool was_hosts(const struct manifest *manifest, const struct file_events *file_events,
+                      const struct file_event *event, const struct entry *holder) {
+    const struct file_event *first = find_first(file_events, event, by_file) ?: event;
+    return event->flags & FILE_ON_HOST ||
+           (holder->flags & WAS_THERE && !(holder->flags & REPLACED) && streq(first->path, event->path) &&
             looks_older(first, manifest->started));
 }
 
 /* For a name that the host lacks. The overlay marks a copied-up file, but not whether the run moved it there,
  * and marks nothing if the run put a new file in the place of the host's. `first` may be NULL. */
-static bool was_deleted_on_host(const struct manifest *manifest, const struct sightings *sightings,
-                                const struct entry *entry, const struct sighting *first) {
+static bool was_deleted_on_host(const struct manifest *manifest, const struct file_events *file_events,
+                                const struct entry *entry, const struct file_event *first) {
     const struct entry *holder = &manifest->items[entry->parent];
     if (holder->before.mode && !manifest_started_before(manifest, holder->before.changed))
         return false;
-    if (first && (first->kind == SIGHTING_REMOVAL || first->kind == SIGHTING_DEPARTURE))
-        return was_hosts(manifest, sightings, first, holder);
-    if (first && first->kind == SIGHTING_ARRIVAL)
+    if (first && (first->kind == FILE_EVENT_REMOVAL || first->kind == FILE_EVENT_DEPARTURE))
+        return was_hosts(manifest, file_events, first, holder);
+    if (first && first->kind == FILE_EVENT_ARRIVAL)
         return false;
-    return entry->flags & WAS_THERE || (sightings->missed_some && !first && holder->flags & WAS_THERE);
+    return entry->flags & WAS_THERE || (file_events->missed_some && !first && holder->flags & WAS_THERE);
 }
 
 /* Change times miss an older directory that the host has moved into place and then worked in, and an edit on
  * a file server whose clock is behind. So this compares the file with what the run found. `may_have_moved`
  * says that the host has changed names both in a directory above it, and in the one above that. */
 static bool was_exchanged(const struct manifest *manifest, const struct entry *entry,
-                          const struct sighting *first, bool may_have_moved) {
+                          const struct file_event *first, bool may_have_moved) {
     const struct version *now = &entry->before;
-    if (first && first->kind != SIGHTING_COPY && first->mode && first->born &&
+    if (first && first->kind != FILE_EVENT_COPY && first->mode && first->born &&
         first->born < manifest->started)
         /* The overlay may use an inode number's high bits for the layer. */
         return first->size != now->size || first->modified != status_time(now->modified) ||
                (may_have_moved && (uint32_t)first->inode != (uint32_t)now->inode);
-    if (!may_have_moved || (first && first->kind != SIGHTING_COPY) || !S_ISREG(entry->after.mode) ||
+    if (!may_have_moved || (first && first->kind != FILE_EVENT_COPY) || !S_ISREG(entry->after.mode) ||
         has_other_names(now) || manifest->items[entry->parent].flags & REPLACED)
         return false;
     return !has_time_of(manifest, now, first ? first->accessed : entry->after.accessed) &&
            now->accessed < manifest->started;
 }
 
-/* For each entry, the first sighting at its name. Any append there is noted on the way. */
-static void find_firsts(struct manifest *manifest, const struct sightings *sightings,
-                        const struct sighting **firsts) {
-    FOR_EACH(sighting, sightings) {
+/* For each entry, the first event at its name. Any append there is noted on the way. */
+static void find_firsts(struct manifest *manifest, const struct file_events *file_events,
+                        const struct file_event **firsts) {
+    FOR_EACH(event, file_events) {
         uint32_t index =
-            sighting->kind <= SIGHTING_APPEND ? manifest_find(manifest, sighting->path, NULL) : NO_ENTRY;
+            event->kind <= FILE_EVENT_APPEND ? manifest_find(manifest, event->path, NULL) : NO_ENTRY;
         if (index == NO_ENTRY)
             continue;
-        if (sighting->kind == SIGHTING_APPEND)
+        if (event->kind == FILE_EVENT_APPEND)
             manifest->items[index].flags |= APPENDED;
         /* One that only shows a copy says nothing about the name. */
-        if (!firsts[index] || (firsts[index]->kind == SIGHTING_COPY && sighting->kind != SIGHTING_COPY))
-            firsts[index] = sighting;
+        if (!firsts[index] || (firsts[index]->kind == FILE_EVENT_COPY && event->kind != FILE_EVENT_COPY))
+            firsts[index] = event;
     }
 }
 
-int origins_explain(struct manifest *manifest, const struct roots *roots, const struct sightings *sightings) {
-    AUTO_FREE const struct sighting **firsts = calloc(manifest->count, sizeof(const struct sighting *));
+int origins_explain(struct manifest *manifest, const struct roots *roots,
+                    const struct file_events *file_events) {
+    AUTO_FREE const struct file_event **firsts = calloc(manifest->count, sizeof(const struct file_event *));
     AUTO_FREE bool *may_have_moved = calloc(manifest->count, sizeof *may_have_moved);
     if (!firsts || !may_have_moved)
         return -ENOMEM;
-    find_firsts(manifest, sightings, firsts);
+    find_firsts(manifest, file_events, firsts);
     for (uint32_t index = 0; index < manifest->count; index++) {
         struct entry *entry = &manifest->items[index];
-        const struct sighting *first = firsts[index];
-        if ((sightings->missed_some || sightings->missed_appends) && S_ISREG(entry->after.mode))
+        const struct file_event *first = firsts[index];
+        if ((file_events->missed_some || file_events->missed_appends) && S_ISREG(entry->after.mode))
             entry->flags |= APPENDED;
         if (entry->parent == NO_ENTRY || roots->items[entry->root].mode != WORKSPACE_OVERLAY)
             continue;
@@ -245,14 +247,14 @@ int origins_explain(struct manifest *manifest, const struct roots *roots, const 
             may_have_moved[entry->parent] ||
             (S_ISDIR(entry->before.mode) && manifest_started_before(manifest, entry->before.changed) &&
              manifest_started_before(manifest, manifest->items[entry->parent].before.changed));
-        if (first && first->kind == SIGHTING_APPEND && first->flags & SIGHTED_UNTOUCHED)
+        if (first && first->kind == FILE_EVENT_APPEND && first->flags & FILE_UNTOUCHED)
             entry->appended_at = first->size;
         if (S_ISREG(entry->before.mode) &&
             was_exchanged(manifest, entry, first, may_have_moved[entry->parent]))
             entry->flags |= EXCHANGED;
         if (!entry->before.mode && entry->after.mode && !S_ISDIR(entry->after.mode))
             entry->flags = (entry->flags & ~WAS_THERE) |
-                           (was_deleted_on_host(manifest, sightings, entry, first) ? WAS_THERE : 0);
+                           (was_deleted_on_host(manifest, file_events, entry, first) ? WAS_THERE : 0);
     }
     return 0;
 }

@@ -65,7 +65,7 @@ static bool since_start(const struct planner *planner, int64_t change_time) {
 }
 
 static bool by_user_since_start(const struct planner *planner, const struct version *now) {
-    return since_start(planner, now->changed) && !ledger_explains(planner->inputs->ledger, now->changed);
+    return since_start(planner, now->changed) && !changed_by_commit(planner->inputs->locks, now->changed);
 }
 
 /* Adding or removing a name sets both of a directory's times. Moving it, or changing its mode, sets only one.
@@ -84,11 +84,11 @@ static bool was_moved(const struct planner *planner, const struct entry *wanted)
         !since_start(planner, planner->wanted->items[wanted->parent].before.changed))
         return false;
     return was_handled(planner, seen) ||
-           ledger_saw_arrive(planner->inputs->ledger, seen->inode, planner->wanted->started);
+           moved_by_commit(planner->inputs->locks, seen->inode, planner->wanted->started);
 }
 
 static int open_on_host(const struct planner *planner, uint32_t index) {
-    struct spot spot = forest_find(&planner->inputs->changes->host, planner->plan, index);
+    struct spot spot = root_fds_find(&planner->inputs->changes->host, planner->plan, index);
     return spot.directory < 0 ? spot.directory : AS_OWNER(open_regular(spot.directory, spot.name));
 }
 
@@ -105,7 +105,7 @@ static bool host_has(const struct planner *planner, uint32_t index, enum side si
         return false;
     if (S_ISLNK(version->mode)) {
         AUTO_FREE char *target = NULL;
-        struct spot spot = forest_find(&planner->inputs->changes->host, planner->plan, index);
+        struct spot spot = root_fds_find(&planner->inputs->changes->host, planner->plan, index);
         return read_link(spot.directory, spot.name, &target) == 0 && streq(target, version->target ?: "");
     }
     if (!S_ISREG(version->mode))
@@ -125,7 +125,7 @@ static bool is_as_scanned(const struct planner *planner, uint32_t index) {
     AUTO_CLOSE int base = is_kept && S_ISREG(seen->mode) ? open_wanted(planner, index, BEFORE) : -1;
     return is_kept && base != -ENOENT
                ? host_has(planner, index, BEFORE)
-               : now->inode == seen->inode && ledger_explains(planner->inputs->ledger, now->changed);
+               : now->inode == seen->inode && changed_by_commit(planner->inputs->locks, now->changed);
 }
 
 /* Why the host's file, which is not a directory, may not be the one that the run saw; or NULL. */
@@ -175,7 +175,7 @@ static bool born_since_start(const struct planner *planner, int directory) {
 static int check_emptied(struct planner *planner, uint32_t index) {
     AUTO(strings_free) struct strings names = {0};
     const struct entry *entry = &planner->plan->items[index];
-    int directory = forest_enter(&planner->inputs->changes->host, planner->plan, index);
+    int directory = root_fds_enter(&planner->inputs->changes->host, planner->plan, index);
     TRY(directory < 0 ? directory : AS_OWNER(directory_list(directory, &names)));
     FOR_EACH(name, &names) {
         uint32_t child = manifest_child(planner->wanted, index, *name);
@@ -232,16 +232,16 @@ static bool brings_something(const struct manifest *wanted, uint32_t index) {
 static void choose_owner(struct planner *planner, struct entry *entry) {
     const struct entry *parent = &planner->plan->items[entry->parent], *root = planner->plan->items;
     const struct version *holder = parent->action == ACTION_ADJUST ? &parent->before : &parent->after;
-    const struct version *heir =
+    const struct version *replaced =
         entry->peer != NO_ENTRY ? &planner->wanted->items[entry->peer].before : &entry->before;
     while (root->root != entry->root)
         root = &planner->plan->items[root->end];
     bool by_root = geteuid() == 0;
     entry->after.uid = by_root ? root->before.uid : geteuid();
     entry->after.gid = holder->mode & S_ISGID ? holder->gid : by_root ? root->before.gid : getegid();
-    if (same_type(heir, &entry->after)) {
-        entry->after.uid = heir->uid;
-        entry->after.gid = heir->gid;
+    if (same_type(replaced, &entry->after)) {
+        entry->after.uid = replaced->uid;
+        entry->after.gid = replaced->gid;
     }
 }
 
@@ -305,7 +305,7 @@ static bool is_already_back(const struct planner *planner, uint32_t index) {
 }
 
 static bool host_used_repository(struct planner *planner, uint32_t index) {
-    struct forest *host = &planner->inputs->changes->host;
+    struct root_fds *host = &planner->inputs->changes->host;
     uint32_t repository = git_repository_of(planner->plan, index);
     if (planner->repository != repository)
         planner->is_used = git_objects_changed(planner->plan, host, repository) ||
@@ -361,7 +361,7 @@ static int plan_entry(struct planner *planner, uint32_t index) {
     bool only_leads = planner->inputs->chosen && planner->inputs->chosen[index] == LEADS_TO_CHOSEN;
     struct version now = {0};
     if (!parent || S_ISDIR(parent->before.mode)) {
-        struct spot spot = forest_find(&planner->inputs->changes->host, planner->plan, index);
+        struct spot spot = root_fds_find(&planner->inputs->changes->host, planner->plan, index);
         TRY(version_at(spot.directory, spot.name, &now));
     }
     now.target = entry->before.target;

@@ -4,12 +4,13 @@
 #pragma once
 
 #include "changes/changes.h"
+#include "changes/commit_locks.h"
 #include "changes/conflicts.h"
-#include "changes/ledger.h"
+#include "changes/selection.h"
 
 struct plan_inputs {
-    struct changes *changes; /* with its host forest open */
-    struct ledger *ledger;
+    struct changes *changes; /* with its host roots open */
+    struct commit_locks *locks;
     const uint8_t *chosen; /* an enum choice for each entry, or NULL for all */
     bool is_undo; /* or a redo: the manifest is an earlier plan turned round, whose swaps must stay as they
                      were */
@@ -17,12 +18,6 @@ struct plan_inputs {
     bool leaves_git; /* with `force`: every repository stays as the host has it */
     int slots;       /* for an undo: the record's */
     struct strings *notes;
-};
-
-enum choice {
-    NOT_CHOSEN,
-    LEADS_TO_CHOSEN,
-    CHOSEN
 };
 
 int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts);

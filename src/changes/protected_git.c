@@ -25,14 +25,14 @@ static char *relative_to(const struct marker *marker, const char *directory, con
 
 static bool is_in_roots(const struct marker *marker, const char *path) {
     uint32_t nearest;
-    manifest_find(marker->future.plan, path, &nearest);
+    manifest_find(marker->planned.plan, path, &nearest);
     return nearest != NO_ENTRY;
 }
 
 /* A file as it will be after the commit. Outside the roots, only what `question` yields. */
 static int read_git_file(const struct marker *marker, enum host_question question, const char *path,
                          struct buffer *text, size_t limit) {
-    return is_in_roots(marker, path) ? future_read(&marker->future, path, text, limit)
+    return is_in_roots(marker, path) ? planned_read(&marker->planned, path, text, limit)
                                      : host_ask(marker->supervisor, question, path, text);
 }
 
@@ -48,7 +48,7 @@ static int read_config(const struct marker *marker, const struct resolved *file,
 static int list_hooks(const struct marker *marker, const char *path, struct strings *names) {
     AUTO(buffer_free) struct buffer links = {0};
     if (is_in_roots(marker, path))
-        return future_list(&marker->future, path, names);
+        return planned_list(&marker->planned, path, names);
     TRY(host_ask(marker->supervisor, ASK_LINKS, path, &links));
     for (size_t at = 0; at < links.size; at += strlen(links.data + at) + 1)
         TRY(strings_add(names, links.data + at));
@@ -59,7 +59,7 @@ static int list_hooks(const struct marker *marker, const char *path, struct stri
 static char *resolve_in_roots(const struct marker *marker, const char *directory, const char *path) {
     AUTO_FREE char *full = relative_to(marker, directory, path);
     AUTO(resolved_free) struct resolved end = {0};
-    return full && future_resolve(&marker->future, full, &end) == 0 && is_in_roots(marker, end.path)
+    return full && planned_resolve(&marker->planned, full, &end) == 0 && is_in_roots(marker, end.path)
                ? TAKE(end.path)
                : NULL;
 }
@@ -81,7 +81,7 @@ static bool is_submodules_tree(const struct repository *repository, const struct
     if (!repository->directory || !is_inner(repository->directory) ||
         !gitconfig_matches(setting, "core.worktree") || *setting->value == '~')
         return false;
-    const struct manifest *plan = repository->marker->future.plan;
+    const struct manifest *plan = repository->marker->planned.plan;
     AUTO_FREE char *tree = resolve_in_roots(repository->marker, repository->directory, setting->value);
     AUTO_FREE char *inside = tree ? string_format("%s/", tree) : NULL;
     FOR_ROOTS(root, plan)
@@ -104,7 +104,7 @@ static bool gets_worse(const struct repository *repository, uint32_t index, cons
     AUTO(gitconfig_free) struct gitconfig before = {0};
     AUTO(buffer_free) struct buffer old = {0};
     AUTO(buffer_free) struct buffer fresh = {0};
-    if (S_ISREG(repository->marker->future.plan->items[index].before.mode) &&
+    if (S_ISREG(repository->marker->planned.plan->items[index].before.mode) &&
         read_file(AT_FDCWD, path, &text, MAX_FILE) == 0)
         gitconfig_parse(buffer_text(&text), text.size, &before);
     write_dangerous(repository, &before, &old);
@@ -121,7 +121,7 @@ static int judge_config(struct repository *repository, const char *path, int dep
     if (result < 0 || depth > MAX_INCLUDE_DEPTH || repository->files++ > MAX_CONFIG_FILES)
         return result == -ENOMEM ? result : 0;
     result = read_config(marker, &file, &config);
-    uint32_t index = manifest_find(marker->future.plan, file.path, NULL);
+    uint32_t index = manifest_find(marker->planned.plan, file.path, NULL);
     if (index != NO_ENTRY && !S_ISDIR(file.mode) &&
         (result < 0 || marker->inventory || gets_worse(repository, index, file.path, &config)))
         marker->marks[index] = PROTECTED_GIT_CONFIG;
@@ -143,7 +143,7 @@ static int mark_hooks(struct marker *marker, const char *base, const char *given
     AUTO(resolved_free) struct resolved hooks = {0};
     AUTO(strings_free) struct strings names = {0};
     TRY(mark_path(marker, path, PROTECTED_GIT_HOOK));
-    if (future_resolve(&marker->future, path, &hooks) < 0 || !S_ISDIR(hooks.mode))
+    if (planned_resolve(&marker->planned, path, &hooks) < 0 || !S_ISDIR(hooks.mode))
         return 0;
     /* A hook is often a link to a script among the project's files. */
     TRY(list_hooks(marker, hooks.path, &names));
@@ -213,11 +213,11 @@ static int judge_repository(struct marker *marker, const char *directory, const 
 /* Also holds whatever a file system that ignores case would take for that name. */
 static uint32_t child_of(struct marker *marker, uint32_t directory, const char *name) {
     mark_variants(marker, directory, name, PROTECTED_GIT_REDIRECT);
-    return directory == NO_ENTRY ? NO_ENTRY : manifest_child(marker->future.plan, directory, name);
+    return directory == NO_ENTRY ? NO_ENTRY : manifest_child(marker->planned.plan, directory, name);
 }
 
 static uint32_t altered_child(struct marker *marker, uint32_t directory, const char *name) {
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     uint32_t child = child_of(marker, directory, name);
     return child != NO_ENTRY && plan->items[child].after.mode && plan_alters(&plan->items[child]) ? child
                                                                                                   : NO_ENTRY;
@@ -229,14 +229,14 @@ static int judge_work_tree(struct marker *marker, uint32_t index, const char *pa
     AUTO_FREE char *directory = follow_pointer(marker, path, ".git", "gitdir: ");
     uint32_t pointer = altered_child(marker, index, ".git");
     if (pointer != NO_ENTRY) {
-        const struct entry *entry = &marker->future.plan->items[pointer];
+        const struct entry *entry = &marker->planned.plan->items[pointer];
         bool is_usual = !marker->inventory && !entry->before.mode && directory &&
                         is_in_roots(marker, directory) && is_inner(directory);
         if (!is_usual)
             marker->marks[pointer] = PROTECTED_GIT_REDIRECT;
     }
     uint32_t maker = child_of(marker, index, ".git");
-    if (maker != NO_ENTRY && marker->future.plan->items[maker].before.mode)
+    if (maker != NO_ENTRY && marker->planned.plan->items[maker].before.mode)
         maker = NO_ENTRY;
     return directory ? judge_repository(marker, directory, path, maker, global) : 0;
 }
@@ -247,8 +247,8 @@ static void judge_lines(struct marker *marker, uint32_t index, const char *direc
     AUTO(buffer_free) struct buffer text = {0};
     if (index == NO_ENTRY)
         return;
-    bool bad = !S_ISREG(marker->future.plan->items[index].after.mode) ||
-               changes_read(marker->future.changes, index, AFTER, &text, MAX_FILE) < 0 ||
+    bool bad = !S_ISREG(marker->planned.plan->items[index].after.mode) ||
+               changes_read(marker->planned.changes, index, AFTER, &text, MAX_FILE) < 0 ||
                strlen(text.data) != text.size;
     char *rest = text.data;
     for (const char *line; !bad && (line = strsep(&rest, "\n"));)
@@ -279,8 +279,8 @@ static void judge_commondir(struct marker *marker, uint32_t index, const char *d
     if (index == NO_ENTRY)
         return;
     bool is_usual = !marker->inventory && is_linked(directory) &&
-                    S_ISREG(marker->future.plan->items[index].after.mode) &&
-                    changes_read(marker->future.changes, index, AFTER, &text, MAX_FILE) == 0 &&
+                    S_ISREG(marker->planned.plan->items[index].after.mode) &&
+                    changes_read(marker->planned.changes, index, AFTER, &text, MAX_FILE) == 0 &&
                     (streq(buffer_text(&text), "../..\n") || streq(buffer_text(&text), "../.."));
     if (!is_usual)
         marker->marks[index] = PROTECTED_GIT_REDIRECT;
@@ -291,7 +291,7 @@ static void mark_links(struct marker *marker, uint32_t index) {
     static const char *const own[] = {"objects",   "refs",         "reftable",     "logs",
                                       "info",      "modules",      "worktrees",    "rr-cache",
                                       "sequencer", "rebase-merge", "rebase-apply", "lfs"};
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     FOR_CHILDREN(child, plan, index) {
         uint32_t end = child + 1;
         FOR_TABLE(name, own)
@@ -317,32 +317,32 @@ static void judge_git_files(struct marker *marker, uint32_t index, const char *p
     mark_links(marker, index);
 }
 
-typedef mode_t child_finder(const struct future *, uint32_t, const char *);
+typedef mode_t child_finder(const struct planned_tree *, uint32_t, const char *);
 
 /* git takes any directory that looks like this for a repository, whatever its name. One that serves only its
  * linked worktrees needs no HEAD. */
-static bool is_git_directory(const struct future *future, uint32_t index, child_finder *find) {
-    bool has_head = find(future, index, "HEAD");
-    return (has_head && find(future, index, "commondir")) ||
-           (find(future, index, "objects") && find(future, index, "refs") &&
-            (has_head || find(future, index, "worktrees")));
+static bool is_git_directory(const struct planned_tree *planned, uint32_t index, child_finder *find) {
+    bool has_head = find(planned, index, "HEAD");
+    return (has_head && find(planned, index, "commondir")) ||
+           (find(planned, index, "objects") && find(planned, index, "refs") &&
+            (has_head || find(planned, index, "worktrees")));
 }
 
 /* A directory that becomes a git directory makes git use the config, hooks and links that are in it already,
  * which an earlier commit could add without being held. */
-static bool wakes_planted_files(const struct future *future, uint32_t index) {
-    return !is_git_directory(future, index, present_child) && present_has_children(future, index);
+static bool wakes_planted_files(const struct planned_tree *planned, uint32_t index) {
+    return !is_git_directory(planned, index, host_child) && host_has_children(planned, index);
 }
 
 static int judge_directory(struct marker *marker, uint32_t index, const struct strings *global) {
-    const struct future *future = &marker->future;
-    const struct entry *entry = &future->plan->items[index];
+    const struct planned_tree *planned = &marker->planned;
+    const struct entry *entry = &planned->plan->items[index];
     bool is_named = strcasecmp(path_last_name(entry->name), ".git") == 0;
-    bool is_git = is_git_directory(future, index, future_child),
-         is_work_tree = future_child(future, index, ".git");
+    bool is_git = is_git_directory(planned, index, planned_child),
+         is_work_tree = planned_child(planned, index, ".git");
     if (!is_named && !is_git && !is_work_tree)
         return 0;
-    AUTO_FREE char *path = manifest_full_path(future->plan, index);
+    AUTO_FREE char *path = manifest_full_path(planned->plan, index);
     if (!path)
         return -ENOMEM;
     /* What cannot be looked up by path cannot be judged. */
@@ -355,13 +355,13 @@ static int judge_directory(struct marker *marker, uint32_t index, const struct s
     if (!is_named && !is_git)
         return 0;
     judge_git_files(marker, index, path);
-    if (is_git && !marker->marks[index] && wakes_planted_files(future, index))
+    if (is_git && !marker->marks[index] && wakes_planted_files(planned, index))
         marker->marks[index] = PROTECTED_GIT_WAKING;
     return judge_repository(marker, path, path, NO_ENTRY, global);
 }
 
 int mark_repositories(struct marker *marker, const struct strings *user_configs) {
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     AUTO(strings_free) struct strings global = {0};
     struct repository user = {marker, NULL, &global};
     FOR_EACH(path, user_configs)

@@ -1,11 +1,11 @@
 /* Within the search for protected paths: the marks that its rules put on a plan's entries. */
 #pragma once
 
-#include "changes/future.h"
+#include "changes/planned_tree.h"
 #include "changes/protected_paths.h"
 
 struct marker {
-    struct future future;
+    struct planned_tree planned;
     uint8_t *marks; /* an enum protection for each entry; a directory's goes for all below it */
     const char *home;
     const struct watched *watched;
@@ -15,7 +15,7 @@ struct marker {
 
 /* Marks a directory's entries that differ from `name` in case alone: some file systems take them for it. */
 void mark_variants(struct marker *marker, uint32_t directory, const char *name, enum protection kind);
-/* Resolves a path in the future, and marks the links and the variants on the way. */
+/* Resolves a path in the planned tree, and marks the links and the variants on the way. */
 int mark_way(struct marker *marker, const char *path, enum protection kind, struct resolved *resolved);
 /* The same, and marks where it ends. */
 int mark_path(struct marker *marker, const char *path, enum protection kind);

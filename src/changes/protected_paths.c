@@ -27,13 +27,13 @@ const char *const protection_names[PROTECTED_COUNT] = {
 };
 
 static void mark_entry_at(struct marker *marker, const char *path, enum protection kind) {
-    uint32_t index = manifest_find(marker->future.plan, path, NULL);
+    uint32_t index = manifest_find(marker->planned.plan, path, NULL);
     if (index != NO_ENTRY && (!marker->marks[index] || kind < marker->marks[index]))
         marker->marks[index] = kind;
 }
 
 void mark_variants(struct marker *marker, uint32_t directory, const char *name, enum protection kind) {
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     if (directory == NO_ENTRY || marker->inventory)
         return;
     FOR_CHILDREN(child, plan, directory) {
@@ -44,7 +44,7 @@ void mark_variants(struct marker *marker, uint32_t directory, const char *name, 
 }
 
 static void mark_variants_along(struct marker *marker, const char *path, enum protection kind) {
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     FOR_ROOTS(root, plan) {
         const char *rest = path_below(path, plan->items[root].name);
         for (uint32_t at = root; rest && *rest && at != NO_ENTRY;) {
@@ -59,7 +59,7 @@ static void mark_variants_along(struct marker *marker, const char *path, enum pr
 }
 
 int mark_way(struct marker *marker, const char *path, enum protection kind, struct resolved *resolved) {
-    TRY(path ? future_resolve(&marker->future, path, resolved) : -ENOMEM);
+    TRY(path ? planned_resolve(&marker->planned, path, resolved) : -ENOMEM);
     FOR_EACH(link, &resolved->links) {
         mark_entry_at(marker, *link, kind);
         mark_variants_along(marker, *link, kind);
@@ -95,7 +95,7 @@ static enum protection protection_by_name(const struct watched *watched, const c
 }
 
 static void mark_names(struct marker *marker) {
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     uint32_t dependencies_end = 0;
     for (uint32_t index = 0; index < plan->count; index++) {
         const struct entry *entry = &plan->items[index];
@@ -120,11 +120,11 @@ static int mark_link_targets(struct marker *marker, uint32_t directory) {
     FOR_EACH(named, marker->watched) {
         const char *first = named->parent ?: named->name;
         if (!streq(first, looked_for))
-            found = present_child(&marker->future, directory, first);
+            found = host_child(&marker->planned, directory, first);
         looked_for = first;
         if (!found || (!named->parent && !S_ISLNK(found)))
             continue;
-        AUTO_FREE char *top = manifest_full_path(marker->future.plan, directory);
+        AUTO_FREE char *top = manifest_full_path(marker->planned.plan, directory);
         AUTO_FREE char *path = top ? string_format("%s/%s/%s", top, named->parent ?: ".", named->name) : NULL;
         TRY(mark_path(marker, path, named->kind));
     }
@@ -132,7 +132,7 @@ static int mark_link_targets(struct marker *marker, uint32_t directory) {
 }
 
 static int mark_all_link_targets(struct marker *marker) {
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     for (uint32_t index = 0; index < plan->count;) {
         const struct entry *entry = &plan->items[index];
         bool stays = entry->action == ACTION_ADJUST && S_ISDIR(entry->after.mode) &&
@@ -157,11 +157,11 @@ static int mark_installation(struct marker *marker, const struct search *search)
     TRY(directory ? mark_path(marker, search->program, PROTECTED_INSTALLATION) : -ENOMEM);
     TRY(mark_path(marker, search->invoked, PROTECTED_INSTALLATION));
     path_to_parent(directory);
-    uint32_t index = manifest_find(marker->future.plan, directory, NULL);
+    uint32_t index = manifest_find(marker->planned.plan, directory, NULL);
     if (index == NO_ENTRY)
         return 0;
-    FOR_CHILDREN(child, marker->future.plan, index) {
-        const char *name = marker->future.plan->items[child].name;
+    FOR_CHILDREN(child, marker->planned.plan, index) {
+        const char *name = marker->planned.plan->items[child].name;
         if (streq(name, "specjail-init") || after_prefix(name, "libspecjail"))
             marker->marks[child] = PROTECTED_INSTALLATION;
     }
@@ -181,7 +181,7 @@ static bool takes_effect(const struct entry *entry, enum protection kind, bool i
 }
 
 static int mark_all(struct marker *marker, const struct search *search, struct buffer *answer) {
-    const struct manifest *plan = marker->future.plan;
+    const struct manifest *plan = marker->planned.plan;
     uint8_t *marks = marker->marks;
     mark_names(marker);
     FOR_EACH(path, &search->watched.policy_files)

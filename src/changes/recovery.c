@@ -35,7 +35,7 @@ static int remove_source(const struct state *state, const char *source) {
 }
 
 /* `is_ours` is false after a crash, when the user may have worked on since. */
-static int settle_swaps(struct journal *journal, struct forest *host, bool is_ours, struct strings *notes,
+static int settle_swaps(struct journal *journal, struct root_fds *host, bool is_ours, struct strings *notes,
                         struct error *error) {
     CHECK(stages_open(journal), error, "cannot open the staged files");
     /* Without its stage there is nothing to put back, and no telling what happened. */
@@ -64,7 +64,7 @@ static int adopt_slots(const struct state *state, const struct journal *journal)
     return source < 0 ? source : sys(renameat(source, JOURNAL_SLOTS, journal->directory, JOURNAL_SLOTS));
 }
 
-static int save_old_files(const struct state *state, struct journal *journal, struct forest *host,
+static int save_old_files(const struct state *state, struct journal *journal, struct root_fds *host,
                           bool is_ours, struct strings *notes, struct error *error) {
     bool has_record = journal->kind != JOURNAL_COMMIT;
     int saved = 0;
@@ -88,10 +88,10 @@ static int save_old_files(const struct state *state, struct journal *journal, st
     return 0;
 }
 
-int journal_conclude(const struct state *state, struct journal *journal, struct forest *host, bool is_ours,
+int journal_conclude(const struct state *state, struct journal *journal, struct root_fds *host, bool is_ours,
                      struct strings *notes, struct error *error) {
     if (!host->count && (journal->phase == PHASE_APPLYING || journal->phase == PHASE_LANDED))
-        TRY(forest_open_host(host, &journal->plan, error));
+        TRY(root_fds_open_host(host, &journal->plan, error));
     if (journal->phase == PHASE_APPLYING)
         TRY(settle_swaps(journal, host, is_ours, notes, error));
     if (journal->phase == PHASE_LANDED)
@@ -122,18 +122,18 @@ static bool concerns(const struct journal *journal, const struct strings *roots)
 }
 
 /* Its disk may just not be mounted, so the journal waits for it, for a time. */
-static bool root_is_away(const struct journal *journal, struct forest *host) {
+static bool root_is_away(const struct journal *journal, struct root_fds *host) {
     struct error ignored;
-    int result = forest_open_host(host, &journal->plan, &ignored);
+    int result = root_fds_open_host(host, &journal->plan, &ignored);
     if (result < 0)
-        forest_close(host);
+        root_fds_close(host);
     return result == -ENOENT || result == -ESTALE;
 }
 
 static int recover_one(const struct state *state, int journals, const char *name, const struct strings *roots,
                        struct strings *notes, struct error *error) {
     AUTO(journal_free) struct journal journal = {0};
-    AUTO(forest_close) struct forest host = {0};
+    AUTO(root_fds_close) struct root_fds host = {0};
     int result = journal_read(journals, name, &journal);
     if (result == -ENOENT)
         return 0;
@@ -188,7 +188,7 @@ void signals_restore(const sigset_t *before) {
 int recover(const struct state *state, const struct strings *roots, struct strings *notes,
             struct error *error) {
     AUTO(strings_free) struct strings names = {0};
-    AUTO(ledger_close) struct ledger ledger = {0};
+    AUTO(commit_locks_close) struct commit_locks locks = {0};
     AUTO_CLOSE int journals = open_beneath(state->fd, STATE_JOURNAL, O_RDONLY | O_DIRECTORY);
     if (journals == -ENOENT)
         return 0;
@@ -197,17 +197,17 @@ int recover(const struct state *state, const struct strings *roots, struct strin
     if (!names.count)
         return 0;
     /* Whoever comes second waits, so that it cannot take a journal under repair for one at work. */
-    CHECK(ledger_open(&ledger, state) ?: ledger_lock(&ledger, RECOVERY_LOCK, true), error, "cannot lock %s",
-          state->path);
+    CHECK(commit_locks_open(&locks, state) ?: commit_locks_take(&locks, RECOVERY_LOCK, true), error,
+          "cannot lock %s", state->path);
     AUTO(signals_restore) sigset_t unblocked = signals_block();
     strings_sort(&names);
     for (size_t i = names.count; i--;) {
         const char *name = names.items[i];
-        if (strchr(name, '.') || ledger_lock(&ledger, name, false) < 0)
+        if (strchr(name, '.') || commit_locks_take(&locks, name, false) < 0)
             continue;
-        int64_t begun = ledger_begin_period();
+        int64_t begun = commit_period_begin();
         int result = recover_one(state, journals, name, roots, notes, error);
-        ledger_end_period(&ledger, begun, NULL);
+        commit_period_end(&locks, begun, NULL);
         TRY(result);
     }
     dispose_leftovers(journals, TRASH_SUFFIX);

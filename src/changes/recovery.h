@@ -5,9 +5,9 @@
 
 #include <signal.h>
 
-#include "changes/forest.h"
+#include "changes/commit_locks.h"
 #include "changes/journal.h"
-#include "changes/ledger.h"
+#include "changes/root_fds.h"
 
 /* Recovery would cope with a signal, but the workspace would be half new until it ran. So each that can wait
  * does, while a root is being changed. */
@@ -15,7 +15,7 @@ sigset_t signals_block(void);
 void signals_restore(const sigset_t *before);
 
 /* `is_ours` unless its owner has died. After a failure the journal stays, for another try. */
-int journal_conclude(const struct state *state, struct journal *journal, struct forest *host, bool is_ours,
+int journal_conclude(const struct state *state, struct journal *journal, struct root_fds *host, bool is_ours,
                      struct strings *notes, struct error *error);
 
 /* Concludes every journal whose owner has died, with a line in `notes` for each. It fails only if one that

@@ -105,11 +105,11 @@ int renames_find(struct changes *changes) {
 }
 
 /* Where a directory's path leads after a rename, or with `backwards` where it led before. */
-static int follow(char **path, const struct sighting *rename, bool backwards) {
+static int follow(char **path, const struct file_event *rename, bool backwards) {
     const char *from = backwards ? rename->other : rename->path,
                *to = backwards ? rename->path : rename->other;
     const char *rest = path_below(*path, from);
-    if (!rest && rename->kind == SIGHTING_EXCHANGE && (rest = path_below(*path, to)))
+    if (!rest && rename->kind == FILE_EVENT_EXCHANGE && (rest = path_below(*path, to)))
         to = from;
     char *moved = !rest ? NULL : *rest ? path_join(to, rest) : strdup(to);
     if (moved) {
@@ -120,8 +120,8 @@ static int follow(char **path, const struct sighting *rename, bool backwards) {
 }
 
 /* For the directory that was at `name` just before the rename number `at`. */
-static int pair_directory(struct manifest *manifest, const struct sighting **renames, size_t count, size_t at,
-                          const char *name) {
+static int pair_directory(struct manifest *manifest, const struct file_event **renames, size_t count,
+                          size_t at, const char *name) {
     AUTO_FREE char *first = strdup(name);
     AUTO_FREE char *last = strdup(name);
     if (!first || !last)
@@ -142,18 +142,19 @@ static int pair_directory(struct manifest *manifest, const struct sighting **ren
     return 0;
 }
 
-int renames_find_directories(struct manifest *manifest, const struct sightings *sightings) {
-    AUTO_FREE const struct sighting **renames = calloc(sightings->count + 1, sizeof(const struct sighting *));
+int renames_find_directories(struct manifest *manifest, const struct file_events *file_events) {
+    AUTO_FREE const struct file_event **renames =
+        calloc(file_events->count + 1, sizeof(const struct file_event *));
     size_t count = 0;
     if (!renames)
         return -ENOMEM;
-    FOR_EACH(sighting, sightings)
-        if (sighting->kind == SIGHTING_RENAME || sighting->kind == SIGHTING_EXCHANGE)
-            renames[count++] = sighting;
+    FOR_EACH(event, file_events)
+        if (event->kind == FILE_EVENT_RENAME || event->kind == FILE_EVENT_EXCHANGE)
+            renames[count++] = event;
     /* The last to arrive at a name is the one that is there. */
     for (size_t at = count <= MAX_DIRECTORY_RENAMES ? count : 0; at--;) {
         TRY(pair_directory(manifest, renames, count, at, renames[at]->path));
-        if (renames[at]->kind == SIGHTING_EXCHANGE)
+        if (renames[at]->kind == FILE_EVENT_EXCHANGE)
             TRY(pair_directory(manifest, renames, count, at, renames[at]->other));
     }
     return 0;

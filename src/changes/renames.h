@@ -6,4 +6,4 @@
 /* Pairs each deleted file with an added one of exactly the same contents, in the same root. */
 int renames_find(struct changes *changes);
 /* Sets `same_as` for each directory that init saw being renamed, between its first name and its last. */
-int renames_find_directories(struct manifest *manifest, const struct sightings *sightings);
+int renames_find_directories(struct manifest *manifest, const struct file_events *file_events);

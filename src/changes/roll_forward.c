@@ -7,7 +7,7 @@
 
 struct resumption {
     struct journal *journal;
-    struct forest *host;
+    struct root_fds *host;
     struct strings *notes;
     struct steps steps; /* those that are left */
     /* For each repository: the rank from which its steps are no longer safe, or 0 if all are. */
@@ -31,7 +31,7 @@ static int drop_done_steps(struct resumption *resumption) {
         TRY(done);
         /* A renamed directory's slot is also empty before that has set out. */
         if (done && step->is_move && step->puts) {
-            struct spot place = forest_find(resumption->host, &resumption->journal->plan, step->index);
+            struct spot place = root_fds_find(resumption->host, &resumption->journal->plan, step->index);
             struct version now = {0};
             version_at(place.directory, place.name, &now);
             is_visible |= step->rank >= RANK_INDEX &&
@@ -50,7 +50,7 @@ static bool has_foreign_packed_refs(struct resumption *resumption, uint32_t repo
     const struct manifest *plan = &resumption->journal->plan;
     uint32_t own = manifest_child(plan, repository, "packed-refs");
     struct version now = {0};
-    version_at(forest_enter(resumption->host, plan, repository), "packed-refs", &now);
+    version_at(root_fds_enter(resumption->host, plan, repository), "packed-refs", &now);
     return now.mode && manifest_started_before(plan, now.changed) &&
            (own == NO_ENTRY || now.inode != plan->items[own].after.inode);
 }
@@ -101,7 +101,7 @@ static int take_the_rest(struct resumption *resumption, struct helper *guard) {
     return swap_complete(journal, resumption->host);
 }
 
-int roll_forward(struct journal *journal, struct forest *host, struct strings *notes) {
+int roll_forward(struct journal *journal, struct root_fds *host, struct strings *notes) {
     AUTO(resumption_free)
     struct resumption resumption = {journal, host, notes, .stops_at = calloc(journal->plan.count, 1), true};
     AUTO(manifest_free) struct manifest whole = {0};

@@ -287,17 +287,18 @@ static int scan_roots(struct changes *changes, const struct scan_inputs *inputs,
 
 int changes_scan(struct changes *changes, const struct scan_inputs *inputs, struct error *error) {
     for (size_t i = 0; i < inputs->roots->count; i++) {
-        CHECK(forest_add(&changes->host, fd_dup(inputs->roots->items[i].fd))
-                  ?: forest_add(&changes->layers,
-                                open_beneath(inputs->scratch, root_layer_name(i).text, O_PATH)),
+        CHECK(root_fds_add(&changes->host, fd_dup(inputs->roots->items[i].fd))
+                  ?: root_fds_add(&changes->layers,
+                                  open_beneath(inputs->scratch, root_layer_name(i).text, O_PATH)),
               error, "cannot open the run's files");
     }
-    AUTO(sightings_free) struct sightings sightings = {.missed_appends = inputs->hides_appends};
+    AUTO(file_events_free) struct file_events file_events = {.missed_appends = inputs->hides_appends};
     AUTO(strings_free) struct strings parted = {0};
-    CHECK(sightings_decode(inputs->sightings, &sightings), error, "cannot read what init saw of the files");
+    CHECK(file_events_decode(inputs->file_events, &file_events), error,
+          "cannot read what init saw of the files");
     changes->manifest.started = find_start(inputs);
     TRY(scan_roots(changes, inputs, error));
-    int added = inputs->is_live ? 0 : hard_links_complete(changes, inputs, &sightings, &parted);
+    int added = inputs->is_live ? 0 : hard_links_complete(changes, inputs, &file_events, &parted);
     CHECK(added, error, "cannot follow the hard links of the changed files");
     if (added)
         TRY(scan_roots(changes, inputs, error));
@@ -308,8 +309,8 @@ int changes_scan(struct changes *changes, const struct scan_inputs *inputs, stru
     }
     git_classify(&changes->manifest, &changes->host);
     git_drop_leftovers(&changes->manifest);
-    CHECK(renames_find(changes) ?: renames_find_directories(&changes->manifest, &sightings)
-              ?: origins_explain(&changes->manifest, inputs->roots, &sightings),
+    CHECK(renames_find(changes) ?: renames_find_directories(&changes->manifest, &file_events)
+              ?: origins_explain(&changes->manifest, inputs->roots, &file_events),
           error, "cannot compare the changed files");
     if (inputs->may_commit && inputs->git_index >= 0 && git_own_index(&changes->manifest) != NO_ENTRY)
         changes->manifest.git_index = git_index_digest(inputs->git_index);

@@ -10,9 +10,9 @@ struct scan_inputs {
     int scratch;
     const struct strings *masked; /* never a change */
     int64_t started;
-    int git_index;                  /* the workspace's, opened before the run; or negative */
-    bool may_commit;                /* worth the search for hard links that only a commit needs */
-    const struct buffer *sightings; /* encoded as in base/sighting.h; NULL if they are lost */
+    int git_index;                    /* the workspace's, opened before the run; or negative */
+    bool may_commit;                  /* worth the search for hard links that only a commit needs */
+    const struct buffer *file_events; /* encoded as in base/file_event.h; NULL if they are lost */
     bool is_live; /* the layers are still mounted, so nothing is added to them for a file's other names */
     bool hides_appends; /* the back end does not show O_APPEND to init */
     int64_t booted;     /* clock_boot_time() at the start, or 0 */

@@ -15,7 +15,7 @@
 
 struct chooser {
     struct journal *journal;
-    struct forest *host;
+    struct root_fds *host;
     struct fds anchors; /* for each stage, a directory on its mount */
 };
 
@@ -40,7 +40,7 @@ static int add_stage_in_root(struct chooser *chooser, uint32_t index, int anchor
     const struct manifest *plan = &chooser->journal->plan;
     uint32_t holder = index;
     for (uint32_t at = index; (at = plan->items[at].parent) != NO_ENTRY;) {
-        int directory = forest_enter(chooser->host, plan, at);
+        int directory = root_fds_enter(chooser->host, plan, at);
         if (!same_mount(directory, anchor))
             break;
         if (faccessat(directory, ".", W_OK, AT_EACCESS) == 0)
@@ -61,7 +61,7 @@ static bool passes_something_on(int root) {
 
 static int stage_for(struct chooser *chooser, uint32_t directory, bool only_in_roots) {
     const struct manifest *plan = &chooser->journal->plan;
-    int entered = forest_enter(chooser->host, plan, directory);
+    int entered = root_fds_enter(chooser->host, plan, directory);
     AUTO_CLOSE int anchor = entered < 0 ? entered : fd_dup(entered);
     TRY(anchor);
     bool in_root = only_in_roots || (chooser->journal->kind == JOURNAL_COMMIT &&
@@ -111,7 +111,7 @@ int stages_open(struct journal *journal) {
     return 0;
 }
 
-int stages_make(struct journal *journal, struct forest *host, const char *slots, bool only_in_roots) {
+int stages_make(struct journal *journal, struct root_fds *host, const char *slots, bool only_in_roots) {
     AUTO(chooser_free) struct chooser chooser = {journal, host};
     TRY(add_stage(&chooser, strdup(slots), false, open_canonical(slots, O_PATH | O_DIRECTORY)));
     uint32_t directory = NO_ENTRY;

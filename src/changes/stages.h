@@ -3,11 +3,11 @@
  * root. */
 #pragma once
 
-#include "changes/forest.h"
 #include "changes/journal.h"
+#include "changes/root_fds.h"
 
 /* Gives each swap a stage, and makes the stages. `slots` is the one in the state directory, which exists. */
-int stages_make(struct journal *journal, struct forest *host, const char *slots, bool only_in_roots);
+int stages_make(struct journal *journal, struct root_fds *host, const char *slots, bool only_in_roots);
 /* For recovery. One that is missing gets a negative descriptor. */
 int stages_open(struct journal *journal);
 

@@ -68,7 +68,7 @@ static int survey_root(struct changes *changes, const struct root *root, int64_t
                        const struct strings *frozen) {
     static const struct tree_visitor visitor = {
         .visit = survey_name, .leave = survey_leave, .tolerant = true};
-    TRY(forest_add(&changes->host, fd_dup(root->fd)) ?: forest_add(&changes->layers, fd_dup(root->fd)));
+    TRY(root_fds_add(&changes->host, fd_dup(root->fd)) ?: root_fds_add(&changes->layers, fd_dup(root->fd)));
     int index = scan_add_root(&changes->manifest, root, &root->status);
     TRY(index);
     changes->manifest.items[index].action = ACTION_ADJUST;

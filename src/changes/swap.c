@@ -49,12 +49,12 @@ static int is_intact(const struct manifest *plan, uint32_t index, struct spot sp
     return unit_is_intact(&unit, side);
 }
 
-static int take_step(const struct journal *journal, struct forest *host, const struct step *step) {
+static int take_step(const struct journal *journal, struct root_fds *host, const struct step *step) {
     struct spot slot = step_slot(journal, step);
     /* A renamed directory changes where the names below it lead. */
     if (step->is_move)
         cursor_reset(&host->cursor);
-    struct spot place = forest_find(host, &journal->plan, step->index);
+    struct spot place = root_fds_find(host, &journal->plan, step->index);
     if (!step->takes)
         return move(slot, place);
     TRY(step->puts ? exchange(place, slot, step) : move(place, slot));
@@ -85,10 +85,10 @@ static int set_attributes(int pinned, const struct version *now, const struct ve
     return S_ISDIR(now->mode) && result == -EPERM ? 0 : result;
 }
 
-static int adjust(struct manifest *plan, struct forest *host, uint32_t index) {
+static int adjust(struct manifest *plan, struct root_fds *host, uint32_t index) {
     const struct entry *entry = &plan->items[index];
     struct version now = {0}, wanted = entry->after;
-    AUTO_CLOSE int pinned = pin(forest_find(host, plan, index), &now);
+    AUTO_CLOSE int pinned = pin(root_fds_find(host, plan, index), &now);
     TRY(pinned);
     if (now.inode != entry->before.inode || !same_type(&now, &entry->before) ||
         (!S_ISDIR(now.mode) && !version_matches(&entry->before, &now)))
@@ -109,21 +109,21 @@ static bool is_rearranged(const struct manifest *plan, uint32_t index, enum side
     return version_on(entry, side)->same_as;
 }
 
-static int set_rearranged(struct manifest *plan, struct forest *host, uint32_t index, enum side side) {
+static int set_rearranged(struct manifest *plan, struct root_fds *host, uint32_t index, enum side side) {
     struct version now = {0};
-    AUTO_CLOSE int pinned = pin(forest_find(host, plan, index), &now);
+    AUTO_CLOSE int pinned = pin(root_fds_find(host, plan, index), &now);
     TRY(pinned);
     return S_ISDIR(now.mode) ? set_attributes(pinned, &now, version_on(&plan->items[index], side)) : -ESTALE;
 }
 
-static int set_final_attributes(struct manifest *plan, struct forest *host, uint32_t index) {
+static int set_final_attributes(struct manifest *plan, struct root_fds *host, uint32_t index) {
     return plan->items[index].action == ACTION_ADJUST ? adjust(plan, host, index)
            : is_rearranged(plan, index, AFTER)        ? set_rearranged(plan, host, index, AFTER)
                                                       : 0;
 }
 
-static int sync_entry(const struct manifest *plan, struct forest *host, uint32_t index) {
-    struct spot spot = forest_find(host, plan, index);
+static int sync_entry(const struct manifest *plan, struct root_fds *host, uint32_t index) {
+    struct spot spot = root_fds_find(host, plan, index);
     mode_t mode = plan->items[index].before.mode;
     if (plan->items[index].action == ACTION_ADJUST && !S_ISDIR(mode) && !S_ISREG(mode))
         return 0;
@@ -142,7 +142,7 @@ static bool needs_sync(const struct manifest *plan, uint32_t index, enum side si
 }
 
 /* `side` is the one that the roots now have. */
-static int sync_all(const struct journal *journal, struct forest *host, enum side side) {
+static int sync_all(const struct journal *journal, struct root_fds *host, enum side side) {
     const struct manifest *plan = &journal->plan;
     size_t count = 0;
     for (uint32_t index = 0; index < plan->count; index++)
@@ -167,7 +167,7 @@ static int judge_step(const struct manifest *plan, uint32_t index, int result, s
     return -ESTALE;
 }
 
-int swap_apply(struct journal *journal, struct forest *host, const struct progress *progress,
+int swap_apply(struct journal *journal, struct root_fds *host, const struct progress *progress,
                struct objections *conflicts) {
     struct manifest *plan = &journal->plan;
     AUTO(steps_free) struct steps steps = {0};
@@ -186,7 +186,7 @@ int swap_apply(struct journal *journal, struct forest *host, const struct progre
 
 struct reverter {
     struct journal *journal;
-    struct forest *host;
+    struct root_fds *host;
     struct strings *notes;
 };
 
@@ -208,7 +208,7 @@ static int rescue(const struct reverter *reverter, uint32_t index, const struct 
     snprintf(name, sizeof name, "%.200s.specjail-old-%s-%u", entry->name,
              journal_name_id(reverter->journal->name).text, index);
     bool in_git = entry->git_part && entry->git_directory != index, beside = place.directory >= 0 && !in_git;
-    int holder = in_git ? forest_enter(reverter->host, &reverter->journal->plan, entry->git_directory)
+    int holder = in_git ? root_fds_enter(reverter->host, &reverter->journal->plan, entry->git_directory)
                         : place.directory;
     struct spot refuge = {holder >= 0 ? holder : reverter->host->tops[entry->root], name};
     if (old)
@@ -240,7 +240,7 @@ static int settle_parked(const struct reverter *reverter, const struct step *ste
         return 0;
     TRY(version_at(slot.directory, slot.name, &slotted));
     return slotted.mode ? put_back(reverter, step->index, parked,
-                                   forest_find(reverter->host, &reverter->journal->plan, step->index))
+                                   root_fds_find(reverter->host, &reverter->journal->plan, step->index))
                         : move(parked, slot);
 }
 
@@ -249,7 +249,7 @@ static int revert_move(const struct reverter *reverter, const struct step *step)
     struct spot slot = step_slot(reverter->journal, step);
     struct version slotted, placed = {0};
     cursor_reset(&reverter->host->cursor);
-    struct spot place = forest_find(reverter->host, plan, step->index);
+    struct spot place = root_fds_find(reverter->host, plan, step->index);
     TRY(version_at(slot.directory, slot.name, &slotted));
     if (step->takes)
         return slotted.mode ? put_back(reverter, step->index, slot, place) : 0;
@@ -267,7 +267,7 @@ static int revert_step(const struct reverter *reverter, const struct step *step)
     if (step->is_move)
         return revert_move(reverter, step);
     TRY(settle_parked(reverter, step));
-    struct spot place = forest_find(reverter->host, plan, index);
+    struct spot place = root_fds_find(reverter->host, plan, index);
     if (!is_interference(place.directory))
         TRY(place.directory);
     TRY(version_at(slot.directory, slot.name, &slotted));
@@ -296,7 +296,7 @@ static int revert_step(const struct reverter *reverter, const struct step *step)
 static int revert_adjustment(const struct reverter *reverter, uint32_t index) {
     const struct entry *entry = &reverter->journal->plan.items[index];
     struct version now = {0};
-    AUTO_CLOSE int pinned = pin(forest_find(reverter->host, &reverter->journal->plan, index), &now);
+    AUTO_CLOSE int pinned = pin(root_fds_find(reverter->host, &reverter->journal->plan, index), &now);
     if (pinned < 0)
         return is_interference(pinned) ? 0 : pinned;
     if (now.inode != entry->before.inode || !same_type(&now, &entry->before))
@@ -315,7 +315,7 @@ static bool adds_objects(const struct manifest *plan, const struct step *step) {
            git_repository_stays(plan, step->index);
 }
 
-int swap_revert(struct journal *journal, struct forest *host, struct strings *notes) {
+int swap_revert(struct journal *journal, struct root_fds *host, struct strings *notes) {
     struct manifest *plan = &journal->plan;
     struct reverter reverter = {journal, host, notes};
     AUTO(steps_free) struct steps steps = {0};
@@ -334,17 +334,17 @@ int swap_revert(struct journal *journal, struct forest *host, struct strings *no
     return sync_all(journal, host, BEFORE);
 }
 
-int swap_was_taken(struct journal *journal, struct forest *host, const struct step *step,
+int swap_was_taken(struct journal *journal, struct root_fds *host, const struct step *step,
                    struct strings *notes) {
     TRY(settle_parked(&(struct reverter){journal, host, notes}, step));
     return step_is_done(journal, step);
 }
 
-int swap_resume(struct journal *journal, struct forest *host, const struct step *step,
+int swap_resume(struct journal *journal, struct root_fds *host, const struct step *step,
                 struct strings *notes) {
     struct reverter reverter = {journal, host, notes};
     const struct entry *entry = &journal->plan.items[step->index];
-    struct spot place = forest_find(host, &journal->plan, step->index);
+    struct spot place = root_fds_find(host, &journal->plan, step->index);
     struct version now = {0};
     int result = version_at(place.directory, place.name, &now);
     bool is_as_planned =
@@ -354,12 +354,13 @@ int swap_resume(struct journal *journal, struct forest *host, const struct step 
     if (!is_interference(result) && (result < 0 || is_as_planned))
         return result;
     struct spot slot = step_slot(journal, step);
-    TRY(step->is_move ? rescue(&reverter, step->index, &slot, forest_find(host, &journal->plan, step->index))
-                      : note(&reverter, step->index, ""));
+    TRY(step->is_move
+            ? rescue(&reverter, step->index, &slot, root_fds_find(host, &journal->plan, step->index))
+            : note(&reverter, step->index, ""));
     return -ESTALE;
 }
 
-int swap_complete(struct journal *journal, struct forest *host) {
+int swap_complete(struct journal *journal, struct root_fds *host) {
     cursor_reset(&host->cursor);
     for (uint32_t index = journal->plan.count; index--;) {
         int result = set_final_attributes(&journal->plan, host, index);

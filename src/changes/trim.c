@@ -51,13 +51,13 @@ int trim_ignored_main(struct helper_job *job, struct error *error) {
 static int find_ignored(struct manifest *plan, struct buffer *ignored) {
     struct changes changes = {.manifest = *plan};
     struct error unsaid;
-    int result = forest_open_host(&changes.host, plan, &unsaid);
+    int result = root_fds_open_host(&changes.host, plan, &unsaid);
     if (result == 0) {
         git_classify(plan, &changes.host);
         result = inspect(&changes, &(struct inspection){"ignored", NULL, &(struct buffer){0}, TIMEOUT},
                          receive_into_buffer, ignored, &unsaid);
     }
-    forest_close(&changes.host);
+    root_fds_close(&changes.host);
     return result ?: ignored->size == plan->count ? 0 : -EBADMSG;
 }
 

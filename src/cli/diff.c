@@ -52,8 +52,8 @@ int diff_main(struct invocation *invocation, struct error *error) {
         return view_paths(&changes, &arguments->operands, error);
     if (arguments->stat) {
         /* Only for its ignore rules. */
-        if (changes.is_kept && forest_open_host(&changes.host, &changes.manifest, &ignored) < 0)
-            forest_close(&changes.host);
+        if (changes.is_kept && root_fds_open_host(&changes.host, &changes.manifest, &ignored) < 0)
+            root_fds_close(&changes.host);
         CHECK(summary_write(STDOUT_FILENO, &changes, &invocation->places, SUMMARY_LONG), error,
               "cannot write the summary");
         return 0;

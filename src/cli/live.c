@@ -79,10 +79,10 @@ int live_changes(struct live *live, struct changes *changes, struct error *error
           error, "cannot read the sandbox's changes");
     struct reader in = reader_of(bytes.data, bytes.size);
     CHECK(manifest_decode(&in, &changes->manifest), error, "cannot read the sandbox's changes");
-    TRY(forest_open_host(&changes->host, &changes->manifest, error));
+    TRY(root_fds_open_host(&changes->host, &changes->manifest, error));
     AUTO_CLOSE int scratch = open_canonical(path, O_PATH | O_DIRECTORY);
     for (size_t i = 0; i < changes->host.count; i++)
-        CHECK(forest_add(&changes->layers, open_beneath(scratch, root_layer_name(i).text, O_PATH)), error,
+        CHECK(root_fds_add(&changes->layers, open_beneath(scratch, root_layer_name(i).text, O_PATH)), error,
               "cannot open the sandbox's files");
     return 0;
 }

@@ -281,8 +281,8 @@ static int dispatch(char **words, struct error *error) {
         return invoke(&wrapped_call, words + 1, error);
     if (streq(*words, COMPLETE_COMMAND))
         return complete_main(words + 1, error);
-    if (streq(*words, SABOTEUR_COMMAND))
-        return saboteur_main(words + 1);
+    if (streq(*words, INJECT_COMMAND))
+        return inject_main(words + 1);
     if (streq(*words, CANARY_COMMAND))
         return canary_main(words + 1);
     if (**words == '-')

@@ -3,8 +3,8 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "ops/inject.h"
 #include "ops/race_rules.h"
-#include "ops/saboteur.h"
 #include "policy/settings.h"
 
 enum command {

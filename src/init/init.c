@@ -38,7 +38,7 @@ struct init {
     struct loop loop;
     struct link *link;
     struct watch children, listener, heartbeat, modes_poll;
-    struct witness witness;
+    struct file_tracker tracker;
     struct freezer freezer;
     struct recent_exits exits; /* of processes that the kernel's OOM killer may have ended */
     bool has_killed;           /* the next to be reaped are not among those */
@@ -57,7 +57,7 @@ static void notified(void *owner) {
     struct init *init = owner;
     AUTO(refusal_free) struct refusal refusal = {0};
     AUTO(buffer_free) struct buffer payload = {0};
-    if (!listener_serve(init->listener.fd, &init->witness, init->profile != SYSCALLS_DEBUG, &refusal))
+    if (!listener_serve(init->listener.fd, &init->tracker, init->profile != SYSCALLS_DEBUG, &refusal))
         return;
     if (!refusal.fatal && ++init->refusals > MAX_REFUSALS)
         return;
@@ -192,7 +192,7 @@ static void tell_modes(void *owner) {
 static int announce(struct init *init, const struct confined *confined, struct error *error) {
     init->listener =
         (struct watch){confined->listener, init->is_traced ? 0 : POLLIN, .ready = notified, .owner = init};
-    CHECK(witness_start(&init->witness, &init->loop, init->link) ?: loop_add(&init->loop, &init->listener),
+    CHECK(tracker_start(&init->tracker, &init->loop, init->link) ?: loop_add(&init->loop, &init->listener),
           error, "init cannot watch for violations");
     init->confined = true;
     CHECK(link_send_u32(init->link, FRAME_READY, 0, confined->landlock_abi), error, "init cannot answer");
@@ -238,7 +238,7 @@ static int start(struct init *init, uint32_t id, struct reader *payload, struct 
         CHECK(expect_heartbeats(init), error, "init cannot watch its supervisor");
     /* The jail may have been built long before its only command. */
     if (id == 1 && request.flags & START_LAST)
-        init->witness.since = clock_read(CLOCK_REALTIME);
+        init->tracker.since = clock_read(CLOCK_REALTIME);
     struct spawned spawned = {0};
     int result = add_command(init, id, &request, &spawned, error);
     /* One command that cannot start must not cost the others their work. */

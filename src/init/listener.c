@@ -55,25 +55,25 @@ static int set_core_limit(const struct seccomp_data *call) {
 }
 
 /* For a call that is watched, and no violation. The result is as rename_for()'s. */
-static int assist(struct witness *witness, const struct seccomp_notif *notice) {
+static int assist(struct file_tracker *tracker, const struct seccomp_notif *notice) {
     if (notice->data.nr == SYS_setrlimit || notice->data.nr == SYS_prlimit64)
         return set_core_limit(&notice->data);
     if (syscall_is_rename(notice->data.nr))
-        return rename_for(witness, notice);
+        return rename_for(tracker, notice);
     if (notice->data.nr == SYS_landlock_restrict_self)
-        witness->saw_own_rules = true;
+        tracker->saw_own_rules = true;
     else if (notice->data.nr == SYS_utimensat)
-        witness_times(witness, notice);
+        tracker_times(tracker, notice);
     else if (syscall_is_unlink(notice->data.nr))
-        witness_unlink(witness, notice);
+        tracker_unlink(tracker, notice);
     else if (syscall_is_open(notice->data.nr))
-        witness_open(witness, notice);
+        tracker_open(tracker, notice);
     else if (syscall_is_old_utime(notice->data.nr))
-        witness_miss(witness);
+        tracker_miss(tracker);
     else if (syscall_is_link(notice->data.nr) && is_local_clone(notice))
         return -EXDEV;
     else
-        witness_link(witness, notice);
+        tracker_link(tracker, notice);
     return LEFT_TO_KERNEL;
 }
 
@@ -86,14 +86,14 @@ void listener_answer(int listener, const struct seccomp_notif *notice, int resul
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
-bool listener_serve(int listener, struct witness *witness, bool fatal, struct refusal *refusal) {
+bool listener_serve(int listener, struct file_tracker *tracker, bool fatal, struct refusal *refusal) {
     struct seccomp_notif notice = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
         return false; /* the caller was interrupted, and its call did not run */
 
     /* Letting a call continue is racy, which is fine here: no refusal depends on the caller's memory. */
     if (notice.data.arch == NATIVE_ARCH && syscall_is_watched(notice.data.nr)) {
-        listener_answer(listener, &notice, assist(witness, &notice));
+        listener_answer(listener, &notice, assist(tracker, &notice));
         return false;
     }
     AUTO_CLOSE int proc = open_at(AT_FDCWD, "/proc", O_PATH | O_DIRECTORY);

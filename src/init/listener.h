@@ -2,7 +2,7 @@
  * with. */
 #pragma once
 
-#include "init/witness.h"
+#include "init/file_tracker.h"
 
 /* Each gives a new string for a refusal, or NULL without memory. `proc` is a /proc that knows `pid`. */
 char *describe_call(const struct seccomp_data *call);
@@ -13,4 +13,4 @@ void listener_answer(int listener, const struct seccomp_notif *notice, int resul
 
 /* Serves one notification. A forbidden call never runs: with `fatal` every process is killed, and without it
  * the call fails with EPERM. Then it returns true and describes the call; a string is NULL without memory. */
-bool listener_serve(int listener, struct witness *witness, bool fatal, struct refusal *refusal);
+bool listener_serve(int listener, struct file_tracker *tracker, bool fatal, struct refusal *refusal);

@@ -23,15 +23,15 @@ static bool is_on_overlay(int directory) {
     return fstatfs(directory, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
 }
 
-static void moving(void *witness, int directory, const char *name) {
-    witness_move(witness, directory, name);
+static void moving(void *tracker, int directory, const char *name) {
+    tracker_move(tracker, directory, name);
 }
 
-static int rename_directory(struct witness *witness, const struct spot *from, const struct spot *to,
+static int rename_directory(struct file_tracker *tracker, const struct spot *from, const struct spot *to,
                             unsigned flags) {
-    const struct lift_watcher watcher = {moving, witness};
+    const struct lift_watcher watcher = {moving, tracker};
     /* The caller may have fewer rights than init, so the kernel must judge its own call. */
-    if (witness->saw_own_rules) {
+    if (tracker->saw_own_rules) {
         if (is_on_overlay(from->directory) && overlay_lift(from->directory, from->name, &watcher) == 0 &&
             flags & RENAME_EXCHANGE)
             overlay_lift(to->directory, to->name, &watcher);
@@ -50,18 +50,21 @@ static int rename_directory(struct witness *witness, const struct spot *from, co
     return try_rename(from, to, flags) == 0 ? 0 : LEFT_TO_KERNEL;
 }
 
-static void leaves(struct witness *witness, const struct spot *from, const struct spot *to) {
-    witness_move(witness, from->directory, from->name);
-    witness_name(witness, SIGHTING_DEPARTURE, from->directory, from->name);
-    witness_name(witness, SIGHTING_ARRIVAL, to->directory, to->name);
+static void leaves(struct file_tracker *tracker, const struct spot *from, const struct spot *to) {
+    tracker_move(tracker, from->directory, from->name);
+    tracker_name(tracker, FILE_EVENT_DEPARTURE, from->directory, from->name);
+    tracker_name(tracker, FILE_EVENT_ARRIVAL, to->directory, to->name);
 }
 
-int rename_names(struct witness *witness, int from_directory, const char *from_name, int to_directory,
+int rename_names(struct file_tracker *tracker, int from_directory, const char *from_name, int to_directory,
                  const char *to_name, unsigned flags) {
     const struct spot from = {from_directory, from_name}, to = {to_directory, to_name};
     struct stat source, target;
     if (fstatat(from.directory, from.name, &source, AT_SYMLINK_NOFOLLOW) < 0 ||
         !same_mount(from.directory, to.directory))
+        return LEFT_TO_KERNEL;
+    /* mv tries this first. It will fail, so nothing arrives. */
+    if (flags & RENAME_NOREPLACE && fstatat(to.directory, to.name, &target, AT_SYMLINK_NOFOLLOW) == 0)
         return LEFT_TO_KERNEL;
     /* Renaming one name of a file to another does nothing, but an overlay takes them for two files. */
     bool may_be_same = !S_ISDIR(source.st_mode) && !flags &&
@@ -70,11 +73,11 @@ int rename_names(struct witness *witness, int from_directory, const char *from_n
     if (may_be_same && same_inode(&source, &target))
         return 0;
     if (flags & RENAME_EXCHANGE)
-        leaves(witness, &to, &from);
+        leaves(tracker, &to, &from);
     else if (!(flags & RENAME_NOREPLACE))
-        witness_name(witness, SIGHTING_REMOVAL, to.directory, to.name);
+        tracker_name(tracker, FILE_EVENT_REMOVAL, to.directory, to.name);
     if (!S_ISDIR(source.st_mode))
-        leaves(witness, &from, &to);
+        leaves(tracker, &from, &to);
     if (may_be_same) {
         /* A name that the run linked to a file of the host has another inode number. The overlay finds out
          * only in its upper layer, and then answers ESTALE. */
@@ -83,23 +86,23 @@ int rename_names(struct witness *witness, int from_directory, const char *from_n
     }
     if (!S_ISDIR(source.st_mode) && !(flags & RENAME_EXCHANGE))
         return LEFT_TO_KERNEL;
-    int result = rename_directory(witness, &from, &to, flags);
-    if (result == 0 || witness->saw_own_rules)
-        witness_directory(witness, from, to, flags & RENAME_EXCHANGE);
+    int result = rename_directory(tracker, &from, &to, flags);
+    if (result == 0 || tracker->saw_own_rules)
+        tracker_directory(tracker, from, to, flags & RENAME_EXCHANGE);
     return result;
 }
 
-int rename_for(struct witness *witness, const struct seccomp_notif *notice) {
+int rename_for(struct file_tracker *tracker, const struct seccomp_notif *notice) {
     const __u64 *given = notice->data.args;
     bool with_directories = notice->data.nr == SYS_renameat || notice->data.nr == SYS_renameat2;
     const __u64 *call = with_directories ? given : (__u64[]){AT_FDCWD, given[0], AT_FDCWD, given[1]};
     unsigned flags = notice->data.nr == SYS_renameat2 ? given[4] : 0;
 
-    AUTO(caller_close) struct caller caller = witness_caller(witness, notice);
+    AUTO(caller_close) struct caller caller = tracker_caller(tracker, notice);
     AUTO(place_close) struct place from = {.directory = -1};
     AUTO(place_close) struct place to = {.directory = -1};
     if (caller_find_place(&caller, (int)call[0], call[1], &from) < 0 ||
         caller_find_place(&caller, (int)call[2], call[3], &to) < 0)
         return LEFT_TO_KERNEL;
-    return rename_names(witness, from.directory, from.name, to.directory, to.name, flags);
+    return rename_names(tracker, from.directory, from.name, to.directory, to.name, flags);
 }

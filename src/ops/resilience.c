@@ -54,7 +54,7 @@ static int arm(const struct experiment *experiment, struct policy *policy, struc
     if (fault == FAULT_VIOLATION && policy->syscalls == SYSCALLS_DEBUG)
         policy->syscalls = SYSCALLS_DEFAULT;
     TRY(own_program(&program) ?: strings_add(&policy->read, program));
-    const char *words[] = {program, SABOTEUR_COMMAND, fault_names[fault], experiment->request.argv->items[0],
+    const char *words[] = {program, INJECT_COMMAND, fault_names[fault], experiment->request.argv->items[0],
                            experiment->request.text};
     FOR_TABLE(word, words)
         TRY(strings_add(argv, *word));
@@ -130,7 +130,7 @@ static bool has_struck(enum fault fault, const json_t *report) {
     } signs[] = {[FAULT_TIMEOUT] = {"timeout", "time limit"},
                  [FAULT_OOM] = {"limit", "memory limit"},
                  [FAULT_DISK_FULL] = {"limit", "disk limit"},
-                 [FAULT_NETWORK_DOWN] = {NULL, SABOTEUR_HOST},
+                 [FAULT_NETWORK_DOWN] = {NULL, INJECT_HOST},
                  [FAULT_VIOLATION] = {"violation", "umount2"}};
     if (!signs[fault].event)
         return fault == FAULT_NONE;

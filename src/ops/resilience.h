@@ -1,7 +1,7 @@
 /* Runs a target speculatively, with or without a fault, and measures what is left of it on the host. */
 #pragma once
 
-#include "ops/saboteur.h"
+#include "ops/inject.h"
 #include "sandbox/run.h"
 
 #define DEFAULT_TARGET "speculative-build"

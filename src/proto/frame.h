@@ -5,8 +5,8 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/confinement.h"
+#include "base/file_event.h"
 #include "base/reader.h"
-#include "base/sighting.h"
 
 #define PROTOCOL_VERSION 1
 #define HEARTBEAT_PERIOD (500 * MILLISECOND)
@@ -30,7 +30,7 @@ enum frame_type {
     FRAME_STOPPED,       /* nothing; job control stopped the exec */
     FRAME_EXIT,          /* struct ending */
     FRAME_REFUSED,       /* struct refusal */
-    FRAME_SIGHTING,      /* struct sighting */
+    FRAME_FILE_EVENT,    /* struct file_event */
     FRAME_FROZEN,        /* u8 1 if every process has stopped, 0 if init has given up */
     FRAME_OOM_KILLED,    /* u8 1 if /dev/shm is the cause; the id is the exec that was killed, or 0 */
     FRAME_EXCEEDED = 48, /* u8 0 memory, 2 tasks, 3 disk: a kernel of the sandbox's own has met that limit */

@@ -6,7 +6,7 @@ void provenance_free(struct provenance *provenance) {
     FOR_TABLE(snapshot, provenance->snapshots)
         snapshot_free(snapshot);
     free(provenance->violation);
-    buffer_free(&provenance->sightings);
+    buffer_free(&provenance->file_events);
 }
 
 bool archive_covers(const char *name) {

@@ -17,7 +17,7 @@ struct provenance {
     char *violation;
     struct copy_reasons copies;
     struct snapshot snapshots[MAX_ROOTS];
-    struct buffer sightings;
+    struct buffer file_events;
 };
 void provenance_free(struct provenance *provenance);
 

@@ -2,7 +2,7 @@
  * structs are written as they are.
  *
  * An archive is: the start time; the violation; for each root a byte that says whether it is a copy, and its
- * snapshot; the sightings; and then the entries. An entry is its name, a struct facts, a link's target, and
+ * snapshot; the file events; and then the entries. An entry is its name, a struct facts, a link's target, and
  * its extended attributes up to an empty name. A directory's entries follow it, also up to an empty name. */
 #pragma once
 

@@ -27,7 +27,7 @@ struct loader {
     struct item *items; /* the directories that are being filled */
     size_t count;
     struct buffer path;  /* on the host, within an overlaid root; else empty */
-    struct buffer found; /* sightings of files in their places */
+    struct buffer found; /* file events of files in their places */
     struct {
         struct move *items;
         size_t count;
@@ -111,8 +111,8 @@ static int load_attributes(const struct loader *loader, int directory, const str
 }
 
 /* Init passes over the moves of files that are older than itself. So one that may be the copy of a host file
- * with several names is sighted here, where it would have been judged to stand in its original's place. */
-static void sight(struct loader *loader, const struct item *item, const struct move *move) {
+ * with several names is reported here, where it would have been judged to stand in its original's place. */
+static void add_copy_event(struct loader *loader, const struct item *item, const struct move *move) {
     if (!loader->path.size || S_ISDIR(item->facts.mode) || S_ISCHR(item->facts.mode) || item->has_origin)
         return;
     AUTO_FREE char *path = path_join(loader->path.data, item->name);
@@ -120,8 +120,9 @@ static void sight(struct loader *loader, const struct item *item, const struct m
     loader->found.failed |= !path;
     if (path && lstat(path, &host) == 0 && !S_ISDIR(host.st_mode) && host.st_nlink > 1 &&
         (S_ISREG(item->facts.mode) || item->facts.mode != host.st_mode))
-        sighting_encode(&loader->found, &(struct sighting){SIGHTING_COPY, 0, move->inode, move->born,
-                                                           status_time(item->facts.times[0]), .path = path});
+        file_event_encode(&loader->found,
+                          &(struct file_event){FILE_EVENT_COPY, 0, move->inode, move->born,
+                                               status_time(item->facts.times[0]), .path = path});
 }
 
 /* Once a file has its last name, and so its final change time. */
@@ -134,7 +135,7 @@ static int record(struct loader *loader, int directory, const struct item *item)
         return -ENOMEM;
     *move = (struct move){facts->inode,      now.stx_ino,    facts->born,
                           statx_birth(&now), facts->changed, statx_time(now.stx_ctime)};
-    sight(loader, item, move);
+    add_copy_event(loader, item, move);
     if (!S_ISREG(facts->mode))
         return 0;
     struct match *match = LIST_ADD(&loader->matches);
@@ -246,8 +247,8 @@ static const struct move *find_move(const struct loader *loader, uint64_t inode)
                : NULL;
 }
 
-/* Snapshots and sightings know files by their inodes and times, which are all new. */
-static int follow_moves(struct loader *loader, struct reader sightings) {
+/* Snapshots and file events know files by their inodes and times, which are all new. */
+static int follow_moves(struct loader *loader, struct reader file_events) {
     struct provenance *provenance = loader->provenance;
     if (loader->moves.count)
         qsort(loader->moves.items, loader->moves.count, sizeof(struct move), by_inode);
@@ -258,26 +259,26 @@ static int follow_moves(struct loader *loader, struct reader sightings) {
             node->inode = untouched ? move->inode : 0;
             node->changed = to_timespec(untouched ? move->changed : 1);
         }
-    while (sightings.left) {
-        AUTO(sighting_free) struct sighting sighting = {0};
-        TRY(sighting_decode(&sightings, &sighting));
-        const struct move *move = find_move(loader, sighting.inode);
-        bool is_restored = move && move->old_born == sighting.born;
+    while (file_events.left) {
+        AUTO(file_event_free) struct file_event event = {0};
+        TRY(file_event_decode(&file_events, &event));
+        const struct move *move = find_move(loader, event.inode);
+        bool is_restored = move && move->old_born == event.born;
         if (is_restored) {
-            sighting.inode = move->inode;
-            sighting.born = move->born;
+            event.inode = move->inode;
+            event.born = move->born;
         }
         /* Without a birth time, one of a file that has gone could be taken for a restored file's. */
-        if (is_restored || sighting.born || sighting.kind != SIGHTING_COPY)
-            sighting_encode(&provenance->sightings, &sighting);
+        if (is_restored || event.born || event.kind != FILE_EVENT_COPY)
+            file_event_encode(&provenance->file_events, &event);
     }
-    buffer_add(&provenance->sightings, buffer_text(&loader->found), loader->found.size);
-    return buffer_status(&loader->found) ?: buffer_status(&provenance->sightings);
+    buffer_add(&provenance->file_events, buffer_text(&loader->found), loader->found.size);
+    return buffer_status(&loader->found) ?: buffer_status(&provenance->file_events);
 }
 
 /* Leaves the reader at the entries. */
 static int read_provenance(struct reader *in, size_t roots, struct provenance *provenance,
-                           struct reader *sightings) {
+                           struct reader *file_events) {
     provenance->started = (int64_t)read_u64(in);
     provenance->violation = read_string(in);
     for (size_t i = 0; i < roots; i++) {
@@ -285,7 +286,7 @@ static int read_provenance(struct reader *in, size_t roots, struct provenance *p
         TRY(read_snapshot(in, &provenance->snapshots[i]));
     }
     size_t size = read_u64(in);
-    *sightings = reader_of(read_bytes(in, size), size);
+    *file_events = reader_of(read_bytes(in, size), size);
     return in->failed ? -EBADMSG : 0;
 }
 
@@ -297,8 +298,8 @@ int archive_share(struct archive_place from, struct archive_place to, size_t roo
     AUTO(buffer_free) struct buffer archive = {0};
     AUTO(provenance_free) struct provenance provenance = {0};
     TRY(read_file(from.store, archive_file(from.number).name, &archive, SIZE_MAX / 2));
-    struct reader in = reader_of(archive.data, archive.size), sightings;
-    TRY(read_provenance(&in, roots, &provenance, &sightings));
+    struct reader in = reader_of(archive.data, archive.size), file_events;
+    TRY(read_provenance(&in, roots, &provenance, &file_events));
     while (in.left) {
         AUTO(item_free) struct item item = {.name = read_string(&in)};
         TRY(!item.name ? -EBADMSG : *item.name ? read_item(&in, &item) : 0);
@@ -316,12 +317,12 @@ int archive_load(const struct sandbox_inputs *inputs, struct archive_place from,
     AUTO(loader_free) struct loader loader = {inputs, provenance, from.store, -1, cursor_at(scratch->fd)};
     bool has_copies = false;
     TRY(read_file(from.store, archive_file(from.number).name, &archive, SIZE_MAX / 2));
-    struct reader in = reader_of(archive.data, archive.size), sightings;
-    TRY(read_provenance(&in, inputs->layout->roots.count, provenance, &sightings));
+    struct reader in = reader_of(archive.data, archive.size), file_events;
+    TRY(read_provenance(&in, inputs->layout->roots.count, provenance, &file_events));
     FOR_TABLE(reason, provenance->copies.of)
         has_copies |= *reason != NULL;
     TRY(load_entries(&loader, &in));
-    TRY(follow_moves(&loader, sightings));
+    TRY(follow_moves(&loader, file_events));
     /* A snapshot tells a changed file by its change time, so that clock must have moved on. */
     int64_t now;
     TRY(scratch_stamp(scratch, has_copies ? clock_read(CLOCK_REALTIME) : 0, &now));

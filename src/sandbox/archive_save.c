@@ -204,8 +204,8 @@ static void save_provenance(struct buffer *out, const struct sandbox *sandbox) {
             buffer_put_u64(out, node->modified);
         }
     }
-    buffer_put_u64(out, sandbox->sightings.size);
-    buffer_add(out, buffer_text(&sandbox->sightings), sandbox->sightings.size);
+    buffer_put_u64(out, sandbox->file_events.size);
+    buffer_add(out, buffer_text(&sandbox->file_events), sandbox->file_events.size);
 }
 
 static int write_archive(const struct order *order, struct reader provenance, uint64_t *bytes,

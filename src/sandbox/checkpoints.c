@@ -157,8 +157,8 @@ static int resume(struct sandbox *sandbox, struct sandbox_inputs inputs, struct 
         root->snapshot = provenance.snapshots[i];
         provenance.snapshots[i] = (struct snapshot){0};
     }
-    sandbox->sightings = provenance.sightings;
-    provenance.sightings = (struct buffer){0};
+    sandbox->file_events = provenance.file_events;
+    provenance.file_events = (struct buffer){0};
     return 0;
 }
 

@@ -16,7 +16,7 @@ static void take_from_host(struct feeder *feeder, size_t size) {
     char sink[CHUNK];
     feeder->offered = 0;
     feeder->taken += size;
-    if (feeder->inlet == INLET_PEEK_FILE)
+    if (feeder->source == SOURCE_PEEK_FILE)
         lseek(feeder->from.fd, (off_t)size, SEEK_CUR);
     else if (size)
         vmsplice(feeder->from.fd, &(struct iovec){sink, MIN(size, sizeof sink)}, 1, SPLICE_F_NONBLOCK);
@@ -53,19 +53,19 @@ static void command_has_room(void *owner) {
     /* The pipe has one slot, so room in it means that all has been read. */
     if (feeder->offered)
         take_from_host(feeder, feeder->offered);
-    if (feeder->inlet != INLET_PLAIN && feeder->taken >= PEEK_LIMIT) {
+    if (feeder->source != SOURCE_PLAIN && feeder->taken >= PEEK_LIMIT) {
         fcntl(feeder->to.fd, F_SETPIPE_SZ, CHUNK);
-        feeder->inlet = INLET_PLAIN;
+        feeder->source = SOURCE_PLAIN;
     }
     wait_for_command(feeder, feeder->pending.size);
 }
 
 static int offer(struct feeder *feeder) {
     char page[PAGE];
-    int size = feeder->inlet == INLET_PEEK_PIPE
+    int size = feeder->source == SOURCE_PEEK_PIPE
                    ? sys(tee(feeder->from.fd, feeder->to.fd, PAGE, SPLICE_F_NONBLOCK))
                    : sys(pread(feeder->from.fd, page, sizeof page, lseek(feeder->from.fd, 0, SEEK_CUR)));
-    if (size > 0 && feeder->inlet == INLET_PEEK_FILE)
+    if (size > 0 && feeder->source == SOURCE_PEEK_FILE)
         size = sys(write(feeder->to.fd, page, size));
     feeder->offered = MAX(size, 0);
     return size;
@@ -75,12 +75,12 @@ static int read_pending(struct feeder *feeder) {
     char *room = buffer_reserve(&feeder->pending, CHUNK);
     int size = room ? sys(read(feeder->from.fd, room, CHUNK)) : -ENOMEM;
     /* Ctrl-D ends one read, and a terminal goes on afterwards. */
-    if (size == 0 && feeder->inlet == INLET_TERMINAL && feeder->to_terminal &&
+    if (size == 0 && feeder->source == SOURCE_TERMINAL && feeder->to_terminal &&
         !(feeder->from.revents & POLLHUP))
         room[size++] = CEOF;
     if (size <= 0)
         return size;
-    feeder->saw_interrupt = feeder->inlet == INLET_TERMINAL && memchr(room, CINTR, size);
+    feeder->saw_interrupt = feeder->source == SOURCE_TERMINAL && memchr(room, CINTR, size);
     buffer_commit(&feeder->pending, size);
     return size;
 }
@@ -109,12 +109,12 @@ static void host_has_input(void *owner) {
         feeder->from.events = POLLIN;
         return;
     }
-    if (feeder->inlet == INLET_TERMINAL && (!may_read_terminal(feeder) || last_line_is_unread(feeder))) {
+    if (feeder->source == SOURCE_TERMINAL && (!may_read_terminal(feeder) || last_line_is_unread(feeder))) {
         feeder->from.events = 0;
         feeder->from.deadline = clock_now() + TERMINAL_PAUSE;
         return;
     }
-    bool peeks = feeder->inlet == INLET_PEEK_PIPE || feeder->inlet == INLET_PEEK_FILE;
+    bool peeks = feeder->source == SOURCE_PEEK_PIPE || feeder->source == SOURCE_PEEK_FILE;
     int size = peeks ? offer(feeder) : read_pending(feeder);
     if (size > 0)
         feeder->last_input = clock_now();
@@ -124,20 +124,20 @@ static void host_has_input(void *owner) {
         feeder_stop(feeder);
 }
 
-static int open_inlet(struct feeder *feeder, int from) {
+static int open_source(struct feeder *feeder, int from) {
     struct stat status;
     TRY(sys(fstat(from, &status)));
     bool is_file = S_ISREG(status.st_mode) && lseek(from, 0, SEEK_CUR) >= 0;
     if ((is_file || S_ISFIFO(status.st_mode)) && fcntl(feeder->to.fd, F_SETPIPE_SZ, PAGE) >= 0)
-        feeder->inlet = is_file ? INLET_PEEK_FILE : INLET_PEEK_PIPE;
+        feeder->source = is_file ? SOURCE_PEEK_FILE : SOURCE_PEEK_PIPE;
     bool is_terminal = S_ISCHR(status.st_mode) && isatty(from);
     if (is_terminal)
-        feeder->inlet = INLET_TERMINAL;
+        feeder->source = SOURCE_TERMINAL;
     /* Another reader may take what poll() has promised. */
     int own = is_terminal || S_ISFIFO(status.st_mode) ? reopen_nonblocking(from, O_RDONLY) : -1;
     /* On a descriptor that is open for writing too, vmsplice() would write to the host's pipe. */
-    if (own < 0 && feeder->inlet == INLET_PEEK_PIPE && (fcntl(from, F_GETFL) & O_ACCMODE) != O_RDONLY)
-        feeder->inlet = INLET_PLAIN;
+    if (own < 0 && feeder->source == SOURCE_PEEK_PIPE && (fcntl(from, F_GETFL) & O_ACCMODE) != O_RDONLY)
+        feeder->source = SOURCE_PLAIN;
     return own >= 0 ? own : fd_dup(from);
 }
 
@@ -149,6 +149,6 @@ int feeder_start(struct feeder *feeder, struct loop *loop, int from, int to, boo
         .to_terminal = to_terminal,
     };
     TRY(fd_set_nonblocking(to));
-    TRY(feeder->from.fd = open_inlet(feeder, from));
+    TRY(feeder->from.fd = open_source(feeder, from));
     return loop_add(loop, &feeder->from) ?: loop_add(loop, &feeder->to);
 }

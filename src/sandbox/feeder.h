@@ -10,11 +10,11 @@ struct feeder {
     struct loop *loop; /* NULL unless it is running */
     struct watch from, to;
     enum {
-        INLET_PLAIN,
-        INLET_PEEK_PIPE,
-        INLET_PEEK_FILE,
-        INLET_TERMINAL,
-    } inlet;
+        SOURCE_PLAIN,
+        SOURCE_PEEK_PIPE,
+        SOURCE_PEEK_FILE,
+        SOURCE_TERMINAL,
+    } source;
     bool to_terminal;
     bool owns_keys; /* the caller's to set; else a pager further down the pipeline may be reading them */
     size_t offered; /* copied to the command, and not yet taken from the host */

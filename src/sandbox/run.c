@@ -137,7 +137,7 @@ int run_find_changes(struct run *run, bool is_live, struct result *result, struc
                                  sandbox->git_index,
                                  run->request.may_commit && !is_live &&
                                      (!sandbox->fault || keeps_faulted(run)),
-                                 &sandbox->sightings,
+                                 &sandbox->file_events,
                                  is_live,
                                  run->backend.kind == SANDBOX_GVISOR,
                                  sandbox->booted};

@@ -127,10 +127,10 @@ static int take_refusal(struct sandbox *sandbox, struct reader *payload) {
     return 0;
 }
 
-static int take_sighting(struct sandbox *sandbox, struct reader *payload) {
-    AUTO(sighting_free) struct sighting sighting = {0};
-    TRY(sighting_decode(payload, &sighting) ?: reader_finish(payload));
-    return origins_record(&sandbox->sightings, &sandbox->roots, sandbox->started, &sighting);
+static int take_file_event(struct sandbox *sandbox, struct reader *payload) {
+    AUTO(file_event_free) struct file_event event = {0};
+    TRY(file_event_decode(payload, &event) ?: reader_finish(payload));
+    return origins_record(&sandbox->file_events, &sandbox->roots, sandbox->started, &event);
 }
 
 static int take_failure(struct sandbox *sandbox, struct reader *payload) {
@@ -190,8 +190,8 @@ static int handle(void *owner, struct frame *frame) {
         return take_refusal(sandbox, &frame->payload);
     if (frame->type == FRAME_EXCEEDED)
         return take_excess(sandbox, &frame->payload);
-    if (frame->type == FRAME_SIGHTING)
-        return take_sighting(sandbox, &frame->payload);
+    if (frame->type == FRAME_FILE_EVENT)
+        return take_file_event(sandbox, &frame->payload);
     for (struct exec *exec = sandbox->execs; exec; exec = exec->next)
         if (exec->id == frame->id)
             return exec_handle(exec, sandbox->in.loop, frame);

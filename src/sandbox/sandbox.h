@@ -54,8 +54,8 @@ struct sandbox {
     struct watch deadline; /* the time-out, and after a fault the wait for init's last word */
     struct watch heartbeat;
     struct strings environment;
-    struct strings frozen;   /* in direct mode: the held paths that were there at the start */
-    struct buffer sightings; /* encoded, in the order in which init sent them */
+    struct strings frozen;     /* in direct mode: the held paths that were there at the start */
+    struct buffer file_events; /* encoded, in the order in which init sent them */
     struct exec *execs;
     uint32_t last_id;
     int64_t launched; /* by the system's clock */

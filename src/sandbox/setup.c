@@ -87,7 +87,8 @@ static bool needs_copy(const struct sandbox *sandbox, struct copy_reasons *reaso
     FOR_EACH(root, &sandbox->roots) {
         if (root->mode != WORKSPACE_OVERLAY || sandbox->in.policy->workspace_mode != WORKSPACE_AUTO)
             continue;
-        AUTO_FREE char *path = foreign_find(root, &sandbox->in.group->identity, root->path, FOREIGN_GLANCE);
+        AUTO_FREE char *path =
+            foreign_find(root, &sandbox->in.group->identity, root->path, FOREIGN_NAMES_AT_START);
         if (path)
             reasons->of[root - sandbox->roots.items] = "it holds files of another owner or group";
         found |= path != NULL;
@@ -220,7 +221,7 @@ static void dismantle(struct sandbox *sandbox) {
     roots_free(&sandbox->roots);
     strings_free(&sandbox->environment);
     strings_free(&sandbox->frozen);
-    buffer_free(&sandbox->sightings);
+    buffer_free(&sandbox->file_events);
     fd_close(&sandbox->git_index);
     jail_end(&sandbox->jail);
 }

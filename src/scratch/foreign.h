@@ -5,7 +5,7 @@
 #include "scratch/roots.h"
 
 /* How many names a search looks at: before every run, and to explain a failure. */
-#define FOREIGN_GLANCE 160
+#define FOREIGN_NAMES_AT_START 160
 #define FOREIGN_SEARCH 200000
 
 /* One such file at `path`, on the way to it or below it, as a new string; or NULL. `path` is canonical and in

@@ -24,7 +24,7 @@ static struct {
     struct loop loop;
     struct bridge bridge;
     struct file_server server;
-    struct watch sightings;
+    struct watch file_events;
 } driver;
 static char message[FILES_MAX_MESSAGE];
 
@@ -87,20 +87,21 @@ static int start_guest(void) {
     return MIN(pid, 0);
 }
 
-static void pass_sightings(void *owner) {
-    for (ssize_t size; (size = recv(driver.server.sightings, message, sizeof message, MSG_DONTWAIT)) >= 0;) {
+static void pass_file_events(void *owner) {
+    for (ssize_t size;
+         (size = recv(driver.server.file_events, message, sizeof message, MSG_DONTWAIT)) >= 0;) {
         if (size == 0) {
-            driver.sightings.events = 0;
+            driver.file_events.events = 0;
             return;
         }
-        link_send(driver.bridge.supervisor, FRAME_SIGHTING, 0, &(struct buffer){message, size}, NULL);
+        link_send(driver.bridge.supervisor, FRAME_FILE_EVENT, 0, &(struct buffer){message, size}, NULL);
     }
 }
 
 static int set_up(struct confinement confinement, struct error *error) {
     TRY(files_start(&confinement, &driver.server, error));
-    driver.sightings = (struct watch){driver.server.sightings, POLLIN, .ready = pass_sightings};
-    CHECK(loop_add(&driver.loop, &driver.sightings) ?: start_guest(), error, "cannot mount the files");
+    driver.file_events = (struct watch){driver.server.file_events, POLLIN, .ready = pass_file_events};
+    CHECK(loop_add(&driver.loop, &driver.file_events) ?: start_guest(), error, "cannot mount the files");
     confinement.watches_files = false;
     CHECK(bridge_send_setup(&driver.bridge, &confinement), error, "cannot reach init");
     return 0;
@@ -108,7 +109,7 @@ static int set_up(struct confinement confinement, struct error *error) {
 
 static int from_init(void *owner, struct frame *frame) {
     if (frame->type == FRAME_EXIT)
-        pass_sightings(owner);
+        pass_file_events(owner);
     return 0;
 }
 

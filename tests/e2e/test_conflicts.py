@@ -164,6 +164,8 @@ REPLACEMENTS = {
     "edit, then sed": "echo run > file; sed -i s/run/ran/ file",
     "edit and move another": "echo run > file; cat dir/a; mv dir/a dir/c; rm dir/sub/b",
     "link": "ln -sf dir file",
+    "mv": "echo run > new; mv new file",
+    "hard link": "echo run > new; ln -f new file",
 }
 
 

@@ -139,7 +139,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     write_new_file(top, "canary", "text", 4);
     require(fstatat(top, "canary", &before, 0) == 0);
     require(service && service_open(service, root, null) == 0);
-    service->witness.socket = null;
+    service->tracker.socket = null;
     populate(service, root);
     for (size_t done = 0; size >= 3 && done < MAX_REQUESTS; done++) {
         const uint8_t *head = (const uint8_t *)data;
@@ -151,8 +151,8 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
         data += 3 + length;
         size -= 3 + length;
     }
-    for (size_t i = 0; i < MIN(service->witness.pinned, WITNESS_PINS); i++)
-        fd_close(&service->witness.pins[i].fd);
+    for (size_t i = 0; i < MIN(service->tracker.pinned, TRACKER_PINS); i++)
+        fd_close(&service->tracker.pins[i].fd);
     service_close(service);
     require(fstatat(top, "canary", &after, 0) == 0 &&
             status_time(before.st_ctim) == status_time(after.st_ctim));

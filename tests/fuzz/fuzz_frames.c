@@ -52,7 +52,7 @@ static int decode(void *owner, struct frame *frame) {
     CHECK_CODEC(start, struct start, start_free, frame->payload);
     CHECK_CODEC(ending, struct ending, keep_ending, frame->payload);
     CHECK_CODEC(refusal, struct refusal, refusal_free, frame->payload);
-    CHECK_CODEC(sighting, struct sighting, sighting_free, frame->payload);
+    CHECK_CODEC(file_event, struct file_event, file_event_free, frame->payload);
     CHECK_CODEC(briefing, struct briefing, briefing_free, frame->payload);
     check_control(frame);
     return 0;

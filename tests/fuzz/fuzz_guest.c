@@ -52,7 +52,8 @@ static int from_guest(void *services, struct frame *frame) {
 static int as_supervisor(void *owner, struct frame *frame) {
     AUTO(refusal_free) struct refusal refusal = {0};
     struct ending ending;
-    require(frame->type >= FRAME_READY && frame->type != FRAME_SIGHTING && (int)frame->type < GUEST_BRIEFING);
+    require(frame->type >= FRAME_READY && frame->type != FRAME_FILE_EVENT &&
+            (int)frame->type < GUEST_BRIEFING);
     if (frame->type == FRAME_EXIT && ending_decode(&frame->payload, &ending) == 0)
         require(ending.signal < NSIG);
     if (frame->type == FRAME_REFUSED && refusal_decode(&frame->payload, &refusal) == 0)
@@ -65,9 +66,10 @@ static void do_nothing(void *owner) {
 
 /* A frame with a sound header and often a sound payload, which mutations would seldom find. */
 static void make_frame(struct buffer *out, struct reader *in) {
-    static const uint8_t types[] = {FRAME_STARTED, FRAME_EXIT,  FRAME_REFUSED, FRAME_SIGHTING, FRAME_DATA,
-                                    FRAME_CREDIT,  FRAME_CLOSE, GUEST_FILES,   GUEST_LOOKUP,   GUEST_KNOCK,
-                                    TUNNEL_OPEN,   TUNNEL_DATA, TUNNEL_CREDIT, TUNNEL_END,     TUNNEL_RESET};
+    static const uint8_t types[] = {FRAME_STARTED, FRAME_EXIT,   FRAME_REFUSED, FRAME_FILE_EVENT,
+                                    FRAME_DATA,    FRAME_CREDIT, FRAME_CLOSE,   GUEST_FILES,
+                                    GUEST_LOOKUP,  GUEST_KNOCK,  TUNNEL_OPEN,   TUNNEL_DATA,
+                                    TUNNEL_CREDIT, TUNNEL_END,   TUNNEL_RESET};
     AUTO(buffer_free) struct buffer payload = {0};
     uint8_t type = types[read_u8(in) % COUNT(types)], choice = read_u8(in), size = read_u8(in);
     if (type == GUEST_KNOCK)

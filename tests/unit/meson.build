@@ -5,6 +5,7 @@ subjects = [
   'address',
   'buffer',
   'capture',
+  'commit_plan',
   'dns',
   'environment',
   'frame',

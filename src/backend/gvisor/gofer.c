@@ -61,7 +61,7 @@ static void replace_held(int listener, uint64_t call, const struct place *tree, 
 
 /* gVisor lets no other file call run during a rename, so the gofer's descriptors hold still. It has no
  * RENAME_EXCHANGE. */
-static int serve_rename(int listener, struct witness *witness, const struct seccomp_notif *notice) {
+static int serve_rename(int listener, struct file_tracker *tracker, const struct seccomp_notif *notice) {
     const __u64 *call = notice->data.args;
     AUTO(caller_close) struct caller gofer = caller_open(notice);
     AUTO(place_close) struct place from = {.directory = -1};
@@ -72,22 +72,22 @@ static int serve_rename(int listener, struct witness *witness, const struct secc
         is_directory(from.directory, from.name) &&
         caller_find_place(&gofer, (int)call[2], call[3], &to) >= 0) {
         if (overlay_rename(from.directory, from.name, to.directory, to.name, 0) == 0) {
-            witness_directory(witness, (struct spot){from.directory, from.name},
+            tracker_directory(tracker, (struct spot){from.directory, from.name},
                               (struct spot){to.directory, to.name}, false);
             return 0;
         }
         find_held(&gofer, &from, &held);
     }
-    int result = rename_for(witness, notice);
+    int result = rename_for(tracker, notice);
     if (held.count && (result == 0 || result == LEFT_TO_KERNEL))
         replace_held(listener, notice->id, result == 0 ? &to : &from, &held);
     return result;
 }
 
 /* The gofer links a descriptor, which before Linux 6.10 only the host's root may do. */
-static int serve_link(struct witness *witness, const struct seccomp_notif *notice) {
+static int serve_link(struct file_tracker *tracker, const struct seccomp_notif *notice) {
     const __u64 *call = notice->data.args;
-    witness_link(witness, notice);
+    tracker_link(tracker, notice);
     if (notice->data.nr != SYS_linkat || !(call[4] & AT_EMPTY_PATH))
         return LEFT_TO_KERNEL;
     AUTO(caller_close) struct caller gofer = caller_open(notice);
@@ -100,24 +100,24 @@ static int serve_link(struct witness *witness, const struct seccomp_notif *notic
                : LEFT_TO_KERNEL;
 }
 
-static int assist(int listener, struct witness *witness, const struct seccomp_notif *notice) {
+static int assist(int listener, struct file_tracker *tracker, const struct seccomp_notif *notice) {
     if (syscall_is_rename(notice->data.nr))
-        return serve_rename(listener, witness, notice);
+        return serve_rename(listener, tracker, notice);
     if (syscall_is_link(notice->data.nr) || notice->data.nr == SYS_linkat)
-        return serve_link(witness, notice);
+        return serve_link(tracker, notice);
     if (syscall_is_unlink(notice->data.nr))
-        witness_unlink(witness, notice);
+        tracker_unlink(tracker, notice);
     else if (notice->data.nr == SYS_utimensat)
-        witness_times(witness, notice);
+        tracker_times(tracker, notice);
     else
         return -EPERM;
     return LEFT_TO_KERNEL;
 }
 
-void gofer_serve(int listener, struct witness *witness) {
+void gofer_serve(int listener, struct file_tracker *tracker) {
     struct seccomp_notif notice = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
         return;
-    int result = notice.data.arch == NATIVE_ARCH ? assist(listener, witness, &notice) : -EPERM;
+    int result = notice.data.arch == NATIVE_ARCH ? assist(listener, tracker, &notice) : -EPERM;
     listener_answer(listener, &notice, result);
 }

@@ -21,7 +21,7 @@ struct backend_init {
     struct bridge bridge;
     struct link *tracer;
     struct watch listener, complaints;
-    struct witness witness;
+    struct file_tracker tracker;
     struct buffer complained; /* the start of it */
     bool was_ready, saw_exit;
 };
@@ -29,7 +29,7 @@ struct backend_init {
 static void notified(void *owner) {
     struct backend_init *self = owner;
     if (self->listener.revents & POLLIN)
-        gofer_serve(self->listener.fd, &self->witness);
+        gofer_serve(self->listener.fd, &self->tracker);
     else
         self->listener.events = 0;
 }
@@ -59,17 +59,17 @@ static int from_init(void *owner, struct frame *frame) {
     if (frame->type == FRAME_EXIT)
         link_receive_now(self->tracer);
     /* Only pid 1 sees the host's files as they are. */
-    return frame->type == FRAME_SIGHTING ? -EBADMSG : 0;
+    return frame->type == FRAME_FILE_EVENT ? -EBADMSG : 0;
 }
 
 static int connect_all(struct backend_init *self, const struct launched *ends) {
     struct link_options options = {ends->tracer, ends->tracer, .handle = from_tracer, .owner = self};
     self->listener = (struct watch){ends->listener, POLLIN, .ready = notified, .owner = self};
     self->complaints = (struct watch){ends->complaints, POLLIN, .ready = hear_complaint, .owner = self};
-    self->witness.foreign_root = GOFER_ROOT;
+    self->tracker.foreign_root = GOFER_ROOT;
     TRY(link_new(&self->loop, &options, &self->tracer));
     TRY(bridge_connect(&self->bridge, &self->loop, ends->init, ends->init));
-    TRY(witness_start(&self->witness, &self->loop, self->bridge.supervisor));
+    TRY(tracker_start(&self->tracker, &self->loop, self->bridge.supervisor));
     return loop_add(&self->loop, &self->listener) ?: loop_add(&self->loop, &self->complaints);
 }
 

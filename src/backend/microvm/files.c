@@ -13,7 +13,7 @@
 #define PIPE_SIZE (256 * 1024)
 
 struct ends {
-    int requests, replies, sightings;
+    int requests, replies, file_events;
 };
 
 /* Both ends are the same program, so this needs no encoding. */
@@ -36,7 +36,7 @@ struct server {
 static void ends_close(struct ends *ends) {
     fd_close(&ends->requests);
     fd_close(&ends->replies);
-    fd_close(&ends->sightings);
+    fd_close(&ends->file_events);
 }
 
 static int serve_one(struct server *server) {
@@ -97,7 +97,7 @@ static int prepare(struct server *server, const struct confinement *confinement,
     AUTO_CLOSE int root = open_at(AT_FDCWD, "/", O_PATH | O_DIRECTORY);
     server->requests = (struct watch){ends->requests, POLLIN, .ready = on_request, .owner = server};
     CHECK(MIN(root, 0)
-              ?: witness_start_apart(&server->service.witness, &server->loop, ends->sightings)
+              ?: tracker_start_apart(&server->service.tracker, &server->loop, ends->file_events)
               ?: loop_add(&server->loop, &server->requests)
               ?: service_open(&server->service, root, ends->replies),
           error, "cannot start a FUSE session");
@@ -129,7 +129,7 @@ static int make_pipe(int *out, int *in) {
 static int connect_ends(struct ends *ours, struct ends *theirs) {
     TRY(make_pipe(&theirs->requests, &ours->requests));
     TRY(make_pipe(&ours->replies, &theirs->replies));
-    return socket_pair(SOCK_SEQPACKET, &ours->sightings, &theirs->sightings);
+    return socket_pair(SOCK_SEQPACKET, &ours->file_events, &theirs->file_events);
 }
 
 int files_start(const struct confinement *confinement, struct file_server *server, struct error *error) {
@@ -139,7 +139,7 @@ int files_start(const struct confinement *confinement, struct file_server *serve
     CHECK(connect_ends(&ours, &theirs), error, "cannot make pipes to the file server");
     /* A fork, since neither our executable nor libfuse need be in the jail. Pid 1 has nothing of the
      * supervisor's. */
-    pid_t pid = helper_fork((int[]){theirs.requests, theirs.replies, theirs.sightings}, 3);
+    pid_t pid = helper_fork((int[]){theirs.requests, theirs.replies, theirs.file_events}, 3);
     CHECK(pid, error, "cannot start the file server");
     if (pid == 0)
         run_server(confinement, &theirs);
@@ -152,7 +152,7 @@ int files_start(const struct confinement *confinement, struct file_server *serve
         error_prefix(error, "cannot start the file server");
         return greeting.result;
     }
-    *server =
-        (struct file_server){pid, fd_take(&ours.requests), fd_take(&ours.replies), fd_take(&ours.sightings)};
+    *server = (struct file_server){pid, fd_take(&ours.requests), fd_take(&ours.replies),
+                                   fd_take(&ours.file_events)};
     return 0;
 }

@@ -15,12 +15,12 @@ struct file_server {
     /* Pipes that carry FUSE messages end to end. Each begins with its whole length, as 32 bits. */
     int requests; /* to write to */
     int replies;  /* to read from; it ends if the server does, as it does on a message that it cannot frame */
-    /* A SOCK_SEQPACKET socket. Each packet is the payload of one FRAME_SIGHTING, of at most
-     * FILES_MAX_SIGHTING bytes, and is queued before the reply that it belongs to. So pass on all that is
+    /* A SOCK_SEQPACKET socket. Each packet is the payload of one FRAME_FILE_EVENT, of at most
+     * FILES_MAX_FILE_EVENT bytes, and is queued before the reply that it belongs to. So pass on all that is
      * waiting before a FRAME_EXIT. The server waits while the socket is full. */
-    int sightings;
+    int file_events;
 };
-#define FILES_MAX_SIGHTING 8192
+#define FILES_MAX_FILE_EVENT 8192
 
 /* Loads libfuse3. It must come before the jail is entered, while the host's files are in sight. */
 int files_load(struct error *error);

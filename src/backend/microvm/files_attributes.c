@@ -38,7 +38,7 @@ static int set_times(const struct target *file, const struct stat *wanted, int w
     const struct timespec times[] = {
         choose_time(wanted->st_atim, which & FUSE_SET_ATTR_ATIME, which & FUSE_SET_ATTR_ATIME_NOW),
         choose_time(wanted->st_mtim, which & FUSE_SET_ATTR_MTIME, which & FUSE_SET_ATTR_MTIME_NOW)};
-    witness_file(&file->service->witness, file->fd, true);
+    tracker_file(&file->service->tracker, file->fd, true);
     return sys(utimensat(AT_FDCWD, fd_path(file->fd).text, times, 0));
 }
 

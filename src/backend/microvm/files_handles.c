@@ -65,7 +65,7 @@ static int open_file(struct service *service, const struct node *node, int flags
     if (!S_ISREG(status.st_mode) || !S_ISREG(node->file.kind))
         return S_ISDIR(status.st_mode) ? -EISDIR : -EACCES;
     if (flags & O_APPEND && !(flags & O_TRUNC))
-        witness_append(&service->witness, place, -EBADF, NULL);
+        tracker_append(&service->tracker, place, -EBADF, NULL);
     return open_at(AT_FDCWD, fd_path(place).text, flags & OPEN_FLAGS);
 }
 
@@ -85,7 +85,7 @@ static void on_create(fuse_req_t request, fuse_ino_t id, const char *name, mode_
     struct fuse_entry_param entry;
     OR_REPLY(request, parent.fd);
     if (info->flags & O_APPEND && !(info->flags & O_TRUNC))
-        witness_append(&parent.service->witness, -ENOENT, parent.fd, name);
+        tracker_append(&parent.service->tracker, -ENOENT, parent.fd, name);
     AUTO_CLOSE int fd = sys(
         openat(parent.fd, name, (info->flags & OPEN_FLAGS) | O_CREAT | O_EXCL | O_CLOEXEC, mode & ALLPERMS));
     /* The guest remembered an absence that is no more. This makes it look again. */

@@ -66,8 +66,8 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent_id, con
     OR_REPLY(request, parent.fd);
     /* A package manager's attempt to link from its cache must not copy the cache up. */
     if (file.node->mount.id == parent.node->mount.id) {
-        witness_file(&file.service->witness, file.fd, false);
-        witness_name(&file.service->witness, SIGHTING_ARRIVAL, parent.fd, name);
+        tracker_file(&file.service->tracker, file.fd, false);
+        tracker_name(&file.service->tracker, FILE_EVENT_ARRIVAL, parent.fd, name);
     }
     /* This follows the descriptor to the file, and no further if that is a symbolic link. */
     OR_REPLY(request, sys(linkat(AT_FDCWD, fd_path(file.fd).text, parent.fd, name, AT_SYMLINK_FOLLOW)));
@@ -79,7 +79,7 @@ static int remove_from(fuse_req_t request, fuse_ino_t id, const char *name, int 
     TARGET parent = target_open(request, id);
     TRY(parent.fd);
     AUTO_CLOSE int hold = node_hold(&parent.service->nodes, parent.node, parent.fd, name);
-    witness_name(&parent.service->witness, SIGHTING_REMOVAL, parent.fd, name);
+    tracker_name(&parent.service->tracker, FILE_EVENT_REMOVAL, parent.fd, name);
     TRY(sys(unlinkat(parent.fd, name, flags)));
     node_unlinked(&parent.service->nodes, parent.node, name, &hold);
     return 0;
@@ -102,7 +102,7 @@ static void on_rename(fuse_req_t request, fuse_ino_t from_id, const char *from_n
     OR_REPLY(request, flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : 0);
     struct service *service = from.service;
     AUTO_CLOSE int hold = node_hold(&service->nodes, to.node, to.fd, to_name);
-    int result = rename_names(&service->witness, from.fd, from_name, to.fd, to_name, flags);
+    int result = rename_names(&service->tracker, from.fd, from_name, to.fd, to_name, flags);
     if (result == LEFT_TO_KERNEL)
         result = sys(renameat2(from.fd, from_name, to.fd, to_name, flags));
     if (result == 0)

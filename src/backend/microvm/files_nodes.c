@@ -6,7 +6,7 @@
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
-#include "base/sighting.h"
+#include "base/file_event.h"
 
 #define ROOT_ID 1
 #define LOW_BITS 40

@@ -7,7 +7,7 @@
 #define READ_ONLY_SECONDS 60.0
 #define WRITABLE_SECONDS 1.0
 
-#define SPARE_DESCRIPTORS (WITNESS_PINS + 64)
+#define SPARE_DESCRIPTORS (TRACKER_PINS + 64)
 
 struct target target_open(fuse_req_t request, fuse_ino_t id) {
     struct service *service = libfuse.req_userdata(request);

@@ -5,7 +5,7 @@
 #include "backend/microvm/files_libfuse.h"
 #include "backend/microvm/files_nodes.h"
 #include "backend/microvm/files_wire.h"
-#include "init/witness.h"
+#include "init/file_tracker.h"
 
 #define SERVICE_MAX_HANDLES 65536
 
@@ -14,14 +14,14 @@ struct service {
     struct nodes nodes;
     struct roster handles;
     size_t max_handles;
-    struct witness witness;
+    struct file_tracker tracker;
     int replies;
     int status;         /* of writing to `replies` */
     uint32_t also_want; /* while FUSE_INIT is answered */
     _Alignas(uint64_t) char data[FILES_MAX_DATA], listing[FILES_MAX_DATA];
 };
 
-/* `service` is zeroed, but for its witness, and must stay where it is. service_close() is due in any case. */
+/* `service` is zeroed, but for its tracker, and must stay where it is. service_close() is due in any case. */
 int service_open(struct service *service, int root, int replies);
 void service_close(struct service *service);
 /* Serves a message of `header->len` bytes, which are at least a header. Fails only if it cannot reply. */

@@ -15,7 +15,7 @@ static void tell_guest(const struct services *services, enum guest_frame type, c
 
 static void lose_server(struct services *services, int failure) {
     services->files.failure = failure;
-    services->files.requests.events = services->files.replies.events = services->files.sightings.events = 0;
+    services->files.requests.events = services->files.replies.events = services->files.file_events.events = 0;
 }
 
 static void write_requests(void *owner) {
@@ -72,12 +72,12 @@ static void read_replies(void *owner) {
     buffer_drop_front(unframed, unframed->size - rest.left);
 }
 
-static void pass_sightings(void *owner) {
+static void pass_file_events(void *owner) {
     struct services *services = owner;
-    char packet[FILES_MAX_SIGHTING];
+    char packet[FILES_MAX_FILE_EVENT];
     int size;
-    while ((size = sys(recv(services->files.sightings.fd, packet, sizeof packet, MSG_DONTWAIT))) > 0)
-        if (link_send_bytes(services->bridge->supervisor, FRAME_SIGHTING, 0, packet, size) < 0)
+    while ((size = sys(recv(services->files.file_events.fd, packet, sizeof packet, MSG_DONTWAIT))) > 0)
+        if (link_send_bytes(services->bridge->supervisor, FRAME_FILE_EVENT, 0, packet, size) < 0)
             return;
     if (size != -EAGAIN)
         lose_server(services, size ?: -EPIPE);
@@ -136,10 +136,10 @@ int services_handle(struct services *services, struct frame *frame) {
     if ((int)frame->type >= GUEST_BRIEFING)
         return serve(services, frame) ?: BRIDGE_TAKEN;
     /* Only the file server knows the host's inodes. */
-    if (frame->type == FRAME_SIGHTING || frame->type < FRAME_READY)
+    if (frame->type == FRAME_FILE_EVENT || frame->type < FRAME_READY)
         return -EBADMSG;
     if (frame->type == FRAME_EXIT || frame->type == FRAME_FROZEN)
-        pass_sightings(services);
+        pass_file_events(services);
     /* Without its files, whatever a command has done is no result. */
     return services->files.failure ? BRIDGE_TAKEN : 0;
 }
@@ -161,7 +161,7 @@ int services_open(struct services *services, struct loop *loop, const struct bri
     *services = (struct services){bridge, .tunnels = {loop, bridge->init, .dial = socket_connect}};
     TRY(watch(loop, &services->files.requests, server->requests, 0, write_requests, services));
     TRY(watch(loop, &services->files.replies, server->replies, POLLIN, read_replies, services));
-    TRY(watch(loop, &services->files.sightings, server->sightings, POLLIN, pass_sightings, services));
+    TRY(watch(loop, &services->files.file_events, server->file_events, POLLIN, pass_file_events, services));
     TRY(watch(loop, &services->dns, socket_bound(SOCK_DGRAM, (struct endpoint){loopbacks[0], 0}), POLLIN,
               pass_answer, services));
     FOR_EACH(number, published) {
@@ -174,7 +174,7 @@ int services_open(struct services *services, struct loop *loop, const struct bri
 }
 
 void services_close(struct services *services) {
-    struct watch *own[] = {&services->files.requests, &services->files.replies, &services->files.sightings,
+    struct watch *own[] = {&services->files.requests, &services->files.replies, &services->files.file_events,
                            &services->dns};
     tunnels_free(&services->tunnels);
     FOR_TABLE(slot, own)

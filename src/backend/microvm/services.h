@@ -14,7 +14,7 @@
 struct services {
     const struct bridge *bridge;
     struct {
-        struct watch requests, replies, sightings;
+        struct watch requests, replies, file_events;
         struct buffer unwritten, unframed;
         int failure; /* negative once the server has gone */
     } files;

@@ -1,4 +1,4 @@
-#include "ops/saboteur.h"
+#include "ops/inject.h"
 
 #include <netdb.h>
 #include <sys/mman.h>
@@ -38,7 +38,7 @@ static void strike(enum fault fault, int file) {
         umount2("", 0);
 }
 
-int saboteur_main(char **words) {
+int inject_main(char **words) {
     enum fault fault = FAULT_TIMEOUT;
     struct addrinfo *unused;
     while (words[0] && fault < FAULT_ALL && !streq(words[0], fault_names[fault]))
@@ -46,11 +46,11 @@ int saboteur_main(char **words) {
     /* Outside a jail, none of this is harmless. */
     if (fault == FAULT_ALL || !words[0] || !words[1] || !words[2] || !getenv("SPECJAIL_ID"))
         return EXIT_FAILURE;
-    AUTO_CLOSE int file = open_at(AT_FDCWD, SABOTEUR_FILE, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
+    AUTO_CLOSE int file = open_at(AT_FDCWD, INJECT_FILE, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
     if (file < 0 || write_all(file, "injected\n", strlen("injected\n")) < 0)
         return EXIT_FAILURE;
     leave_daemon();
-    if (fault == FAULT_NETWORK_DOWN && getaddrinfo(SABOTEUR_HOST, NULL, NULL, &unused) == 0)
+    if (fault == FAULT_NETWORK_DOWN && getaddrinfo(INJECT_HOST, NULL, NULL, &unused) == 0)
         return EXIT_FAILURE;
     pid_t target = fork();
     if (target == 0)

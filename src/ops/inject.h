@@ -4,11 +4,11 @@
 
 #include "base/macros.h"
 
-/* The hidden subcommand: `specjail saboteur FAULT SHELL TEXT`. */
-#define SABOTEUR_COMMAND "saboteur"
-#define SABOTEUR_FILE ".specjail-fault"
+/* The hidden subcommand: `specjail inject-fault FAULT SHELL TEXT`. */
+#define INJECT_COMMAND "inject-fault"
+#define INJECT_FILE ".specjail-fault"
 /* A name that is reserved never to exist. */
-#define SABOTEUR_HOST "network-down.invalid"
+#define INJECT_HOST "network-down.invalid"
 
 #define STRIKE_AFTER_MS 1000
 /* The limits that it overruns, by half at most. */
@@ -28,4 +28,4 @@ enum fault {
 /* Ending in NULL. */
 extern const char *const fault_names[];
 
-int saboteur_main(char **words);
+int inject_main(char **words);

@@ -1,4 +1,4 @@
-#include "changes/ledger.h"
+#include "changes/commit_locks.h"
 
 #include <sys/file.h>
 
@@ -16,34 +16,34 @@ struct record {
     uint64_t arrival; /* the inode of a directory that was moved into place, or 0 for the period itself */
 };
 
-int ledger_open(struct ledger *ledger, const struct state *state) {
+int commit_locks_open(struct commit_locks *locks, const struct state *state) {
     int fd = open_beneath(state->fd, LOCKS, O_RDWR | O_CREAT);
     TRY(fd);
-    *ledger = (struct ledger){.locks = fd, .is_open = true, .state = state};
+    *locks = (struct commit_locks){.fd = fd, .is_open = true, .state = state};
     return 0;
 }
 
-void ledger_close(struct ledger *ledger) {
-    if (ledger->is_open)
-        fd_close(&ledger->locks);
-    buffer_free(&ledger->periods);
-    *ledger = (struct ledger){0};
+void commit_locks_close(struct commit_locks *locks) {
+    if (locks->is_open)
+        fd_close(&locks->fd);
+    buffer_free(&locks->periods);
+    *locks = (struct commit_locks){0};
 }
 
 static struct flock byte_for(const char *name, short type) {
     return (struct flock){.l_type = type, .l_start = (off_t)(hash_text(name) >> 2), .l_len = 1};
 }
 
-static int take(const struct ledger *ledger, struct flock *lock, bool wait) {
-    return sys(TEMP_FAILURE_RETRY(fcntl(ledger->locks, wait ? F_OFD_SETLKW : F_OFD_SETLK, lock)));
+static int take(const struct commit_locks *locks, struct flock *lock, bool wait) {
+    return sys(TEMP_FAILURE_RETRY(fcntl(locks->fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, lock)));
 }
 
-int ledger_lock(struct ledger *ledger, const char *name, bool wait) {
+int commit_locks_take(struct commit_locks *locks, const char *name, bool wait) {
     struct flock lock = byte_for(name, F_WRLCK);
-    return take(ledger, &lock, wait);
+    return take(locks, &lock, wait);
 }
 
-int ledger_lock_roots(struct ledger *ledger, const struct strings *roots) {
+int commit_locks_take_roots(struct commit_locks *locks, const struct strings *roots) {
     AUTO(strings_free) struct strings paths = {0};
     FOR_EACH(root, roots) {
         AUTO_FREE char *path = strdup(*root);
@@ -55,12 +55,12 @@ int ledger_lock_roots(struct ledger *ledger, const struct strings *roots) {
     strings_sort(&paths);
     FOR_EACH(path, &paths) {
         struct flock lock = byte_for(*path, strings_contain(roots, *path) ? F_WRLCK : F_RDLCK);
-        TRY(take(ledger, &lock, true));
+        TRY(take(locks, &lock, true));
     }
     return 0;
 }
 
-int64_t ledger_begin_period(void) {
+int64_t commit_period_begin(void) {
     return clock_read(CLOCK_REALTIME_COARSE);
 }
 
@@ -84,7 +84,7 @@ static int make_room(int fd) {
 }
 
 /* A period that gets lost can only cause a conflict too many. So it is left out if its arrivals are. */
-void ledger_end_period(struct ledger *ledger, int64_t begun, const struct manifest *landed) {
+void commit_period_end(struct commit_locks *locks, int64_t begun, const struct manifest *landed) {
     static const struct manifest nothing;
     AUTO(buffer_free) struct buffer bytes = {0};
     int64_t ended = clock_read(CLOCK_REALTIME);
@@ -92,8 +92,8 @@ void ledger_end_period(struct ledger *ledger, int64_t begun, const struct manife
     FOR_EACH(entry, landed ?: &nothing)
         if (entry->action == ACTION_SWAP && S_ISDIR(entry->after.mode))
             put_record(&bytes, (struct record){begun, ended, entry->after.inode});
-    ledger->periods_read = false;
-    AUTO_CLOSE int fd = open_beneath(ledger->state->fd, PERIODS, O_RDWR | O_CREAT | O_APPEND);
+    locks->periods_read = false;
+    AUTO_CLOSE int fd = open_beneath(locks->state->fd, PERIODS, O_RDWR | O_CREAT | O_APPEND);
     if (buffer_status(&bytes) < 0 || bytes.size > MAX_RECORDS / 2 * RECORD_SIZE || flock(fd, LOCK_EX) < 0 ||
         make_room(fd) < 0)
         return;
@@ -102,15 +102,15 @@ void ledger_end_period(struct ledger *ledger, int64_t begun, const struct manife
         BEST_EFFORT(ftruncate(fd, size));
 }
 
-static struct reader read_periods(struct ledger *ledger) {
-    if (!ledger->periods_read) {
-        buffer_truncate(&ledger->periods, 0);
-        AUTO_CLOSE int fd = open_beneath(ledger->state->fd, PERIODS, O_RDONLY);
-        if (flock(fd, LOCK_SH) < 0 || read_all(fd, &ledger->periods, 2 * MAX_RECORDS * RECORD_SIZE) < 0)
-            buffer_truncate(&ledger->periods, 0);
+static struct reader read_periods(struct commit_locks *locks) {
+    if (!locks->periods_read) {
+        buffer_truncate(&locks->periods, 0);
+        AUTO_CLOSE int fd = open_beneath(locks->state->fd, PERIODS, O_RDONLY);
+        if (flock(fd, LOCK_SH) < 0 || read_all(fd, &locks->periods, 2 * MAX_RECORDS * RECORD_SIZE) < 0)
+            buffer_truncate(&locks->periods, 0);
     }
-    ledger->periods_read = true;
-    return reader_of(ledger->periods.data, ledger->periods.size);
+    locks->periods_read = true;
+    return reader_of(locks->periods.data, locks->periods.size);
 }
 
 static bool next_record(struct reader *in, struct record *record) {
@@ -120,17 +120,17 @@ static bool next_record(struct reader *in, struct record *record) {
     return !in->failed;
 }
 
-bool ledger_explains(struct ledger *ledger, int64_t change_time) {
+bool changed_by_commit(struct commit_locks *locks, int64_t change_time) {
     struct record record;
-    for (struct reader in = read_periods(ledger); next_record(&in, &record);)
+    for (struct reader in = read_periods(locks); next_record(&in, &record);)
         if (!record.arrival && record.begun <= change_time && change_time <= record.ended)
             return true;
     return false;
 }
 
-bool ledger_saw_arrive(struct ledger *ledger, uint64_t inode, int64_t since) {
+bool moved_by_commit(struct commit_locks *locks, uint64_t inode, int64_t since) {
     struct record record;
-    for (struct reader in = read_periods(ledger); next_record(&in, &record);)
+    for (struct reader in = read_periods(locks); next_record(&in, &record);)
         if (record.arrival == inode && record.ended >= since)
             return true;
     return false;

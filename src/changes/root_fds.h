@@ -6,7 +6,7 @@
 #include "changes/manifest.h"
 #include "policy/layout.h"
 
-struct forest {
+struct root_fds {
     int tops[MAX_ROOTS];
     size_t count;
     struct cursor cursor;
@@ -14,16 +14,16 @@ struct forest {
 };
 
 /* Takes `fd` over. A negative one is returned as the failure. */
-int forest_add(struct forest *forest, int fd);
+int root_fds_add(struct root_fds *roots, int fd);
 /* Opens the roots on the host. -ESTALE if one is no longer the directory that the manifest was made from. */
-int forest_open_host(struct forest *forest, const struct manifest *manifest, struct error *error);
-void forest_close(struct forest *forest);
+int root_fds_open_host(struct root_fds *roots, const struct manifest *manifest, struct error *error);
+void root_fds_close(struct root_fds *roots);
 
 /* The descriptor of a directory entry, valid until the next call. */
-int forest_enter(struct forest *forest, const struct manifest *manifest, uint32_t directory);
+int root_fds_enter(struct root_fds *roots, const struct manifest *manifest, uint32_t directory);
 
 /* An entry's place, valid until the next call. */
-struct spot forest_find(struct forest *forest, const struct manifest *manifest, uint32_t index);
+struct spot root_fds_find(struct root_fds *roots, const struct manifest *manifest, uint32_t index);
 
 /* Whether a call failed because somebody else has changed what is at a place, or on the way there. */
 static inline bool is_interference(int result) {

@@ -1,0 +1,49 @@
+/* What init saw of a file just before a call changed it. An overlay's upper layer shows only how things
+ * ended, and these say how they began. init/file_tracker.h sends them, and changes/origins.h draws the
+ * conclusions. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "base/buffer.h"
+#include "base/reader.h"
+
+enum file_event_kind {
+    FILE_EVENT_COPY,      /* a file of the upper layer is to be moved, linked or given new times */
+    FILE_EVENT_REMOVAL,   /* this name is to be unlinked, or another renamed over it */
+    FILE_EVENT_DEPARTURE, /* it is to be renamed */
+    FILE_EVENT_ARRIVAL,   /* a file is to be renamed or linked to this name */
+    FILE_EVENT_APPEND,    /* it is to be opened with O_APPEND */
+    FILE_EVENT_RENAME,    /* this directory has been renamed to `other` */
+    FILE_EVENT_EXCHANGE,  /* or exchanged with it */
+    FILE_EVENT_MISSED,    /* init could not look at a call; it has no path */
+    FILE_EVENT_KINDS
+};
+
+enum {
+    FILE_UNTOUCHED = 1, /* for an append: the run has not changed the file yet */
+    FILE_WRITER = 2,    /* for a removal: a process has it open for writing */
+    FILE_ON_HOST = 4,   /* added by the supervisor: the host had this name then */
+};
+
+struct file_event {
+    uint8_t kind, flags;
+    uint64_t inode;
+    int64_t born; /* 0 where the file system does not say */
+    int64_t accessed, modified;
+    uint64_t size;
+    uint32_t mode, links; /* a mode of 0 if there is no such file */
+    char *path, *other;
+};
+
+void file_event_encode(struct buffer *out, const struct file_event *event);
+/* Reads one, and leaves the reader at the next. */
+int file_event_decode(struct reader *in, struct file_event *event);
+void file_event_free(struct file_event *event);
+
+/* One with no path yet. */
+struct file_event file_event_of(enum file_event_kind kind, const struct statx *status);
+
+/* As status_time() gives them. */
+int64_t statx_time(struct statx_timestamp time);
+int64_t statx_birth(const struct statx *status);
