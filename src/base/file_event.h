@@ -11,7 +11,7 @@
 enum file_event_kind {
     FILE_EVENT_COPY,      /* a file of the upper layer is to be moved, linked or given new times */
     FILE_EVENT_REMOVAL,   /* this name is to be unlinked, or another renamed over it */
-    FILE_EVENT_DEPARTURE, /* it is to be renamed */
+    FILE_EVENT_DEPARTURE, /* it is to be renamed to `other`, or to move with its directory */
     FILE_EVENT_ARRIVAL,   /* a file is to be renamed or linked to this name */
     FILE_EVENT_APPEND,    /* it is to be opened with O_APPEND */
     FILE_EVENT_RENAME,    /* this directory has been renamed to `other` */

@@ -41,9 +41,10 @@ int append_plan(struct changes *changes, struct manifest *plan, uint32_t index) 
     if (start == NO_OFFSET && S_ISREG(wanted->before.mode) &&
         !manifest_started_before(plan, wanted->before.changed))
         start = wanted->before.size;
-    if (!S_ISREG(entry->after.mode) || portable_mode(entry->before.mode) != entry->after.mode ||
-        start > entry->after.size || entry->flags & PARTED ||
-        (wanted->before.mode && wanted->before.inode != entry->before.inode))
+    /* Another of its names may be outside the roots. */
+    if (entry->before.links != 1 || !S_ISREG(entry->after.mode) ||
+        portable_mode(entry->before.mode) != entry->after.mode || start > entry->after.size ||
+        entry->flags & PARTED || (wanted->before.mode && wanted->before.inode != entry->before.inode))
         return 0;
     struct spot spot = root_fds_find(&changes->host, plan, index);
     AUTO_CLOSE int theirs = AS_OWNER(open_regular(spot.directory, spot.name));
@@ -51,11 +52,7 @@ int append_plan(struct changes *changes, struct manifest *plan, uint32_t index) 
     TRY(ours);
     if (count_same(ours, 0, theirs, 0, start) != start)
         return 0;
-    /* With several names, the first of them appends for all. */
-    bool is_done = false;
-    for (const struct entry *other = plan->items; entry->before.links > 1 && other < entry; other++)
-        is_done |= other->action == ACTION_APPEND && other->before.inode == entry->before.inode;
-    entry->action = start == entry->after.size || is_done ? ACTION_SKIP : ACTION_APPEND;
+    entry->action = start == entry->after.size ? ACTION_SKIP : ACTION_APPEND;
     entry->appended_at = start;
     entry->after.size += entry->before.size - start;
     entry->flags &= ~SAME_CONTENT;

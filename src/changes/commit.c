@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include "base/dispose.h"
+#include "base/path.h"
 #include "changes/git_dirs.h"
 #include "changes/git_index.h"
 #include "changes/history.h"
@@ -29,6 +30,7 @@ struct committer {
     struct commit_locks locks;
     uint8_t *chosen;
     char *source;
+    bool is_overtaken; /* the workspace has a later commit than that record */
     /* What one attempt tells the next. */
     bool only_in_roots, leaves_git;
 };
@@ -78,14 +80,15 @@ static int open_journal(struct committer *committer, struct journal *journal) {
 }
 
 /* What reverting this plan needs in order to tell a refreshed index from a changed one. */
-static uint64_t digest_new_index(const struct committer *committer, const struct manifest *plan) {
-    uint32_t index = git_own_index(plan);
-    if (index == NO_ENTRY || plan->items[index].action == ACTION_SKIP)
-        return 0;
-    AUTO_CLOSE int fd = committer->kind == JOURNAL_COMMIT
-                            ? changes_open(committer->changes, index, AFTER)
-                            : open_regular(committer->slots, slot_name(index, "").text);
-    return git_index_digest(fd);
+static void digest_new_indexes(const struct committer *committer, struct manifest *plan) {
+    for (uint32_t index = 0; index < plan->count; index++) {
+        if (plan->items[index].git_part != GIT_INDEX || !is_swapped(&plan->items[index]))
+            continue;
+        AUTO_CLOSE int fd = committer->kind == JOURNAL_COMMIT
+                                ? changes_open(committer->changes, index, AFTER)
+                                : open_regular(committer->slots, slot_name(index, "").text);
+        plan->items[index].index_digest = git_index_digest(fd);
+    }
 }
 
 static bool does_something(const struct manifest *plan) {
@@ -117,7 +120,7 @@ static int make_plan(struct committer *committer, struct manifest *plan, struct 
         return 0;
     if (is_commit)
         moves_plan(changes, plan, &conflicts);
-    CHECK((is_commit ? 0 : moves_check(&changes->host, plan, &conflicts))
+    CHECK((is_commit ? 0 : moves_check(&changes->host, plan, committer->kind, committer->is_overtaken, &conflicts))
               ?: in_use_check(changes, plan, is_commit, &conflicts)
                      ?: conflicts_report(&conflicts, plan, request->force, &result->objections),
           error, "cannot compare the changes with %s", result->workspace);
@@ -161,7 +164,7 @@ static int attempt(struct committer *committer, bool is_last, struct error *erro
     /* A commit of nothing would hide the last real one from `undo`. */
     if (committer->kind != JOURNAL_COMMIT || does_something(&journal.plan)) {
         struct error trouble;
-        journal.plan.git_index = digest_new_index(committer, &journal.plan);
+        digest_new_indexes(committer, &journal.plan);
         int64_t begun = commit_period_begin();
         landed = open_journal(committer, &journal) ?: land(&job);
         if (journal.name)
@@ -291,6 +294,10 @@ int commit_revert(enum journal_kind kind, const struct commit_request *request, 
         result->landed += entry->action != ACTION_SKIP && change_kind(&changes.manifest, index);
         dropped += !!(entry->flags & DROPPED);
     }
+    AUTO_FREE char *latest = NULL;
+    committer.is_overtaken =
+        history_find(request->state, JOURNAL_UNDO, NULL, changes.manifest.items[0].name, &latest) == 0 &&
+        journal_name_time(latest) > journal_name_time(path_last_name(committer.source));
     turn_round(&changes.manifest, journal_stamped(&record));
     TRY(claim_roots(&committer, error) ?: run(&committer, error));
     if (result->landing != LANDING_DONE)

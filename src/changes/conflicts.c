@@ -13,15 +13,23 @@ static void conflict_free(struct conflict *conflict) {
     free(conflict->why);
 }
 
+void conflicts_remove(struct conflicts *conflicts, size_t at) {
+    conflict_free(&conflicts->items[at]);
+    conflicts->items[at] = conflicts->items[--conflicts->count];
+}
+
+void conflicts_change(struct conflicts *conflicts, size_t at, enum remedy remedy, const char *why) {
+    struct conflict *conflict = &conflicts->items[at];
+    free(conflict->why);
+    conflict->remedy = remedy;
+    conflict->why = strdup(why);
+    conflicts->failed |= !conflict->why;
+}
+
 void conflicts_forget(struct conflicts *conflicts, uint32_t index) {
-    size_t kept = 0;
-    FOR_EACH(conflict, conflicts) {
-        if (conflict->index == index)
-            conflict_free(conflict);
-        else
-            conflicts->items[kept++] = *conflict;
-    }
-    conflicts->count = kept;
+    for (size_t at = conflicts->count; at--;)
+        if (conflicts->items[at].index == index)
+            conflicts_remove(conflicts, at);
 }
 
 /* Those that decide the advice come first, since only the first few are named. */

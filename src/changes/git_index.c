@@ -1,7 +1,7 @@
 #include "changes/git_index.h"
 
+#include "base/fd.h"
 #include "base/text.h"
-#include "changes/inspector.h"
 
 #define MAX_INDEX (256 * MIB)
 #define TIMEOUT (60 * SECOND)
@@ -101,9 +101,4 @@ uint64_t git_index_digest(int fd) {
         return 0;
     struct reader in = reader_of(answer.data, answer.size);
     return read_u64(&in);
-}
-
-uint32_t git_own_index(const struct manifest *manifest) {
-    uint32_t git = manifest_child(manifest, 0, ".git");
-    return git == NO_ENTRY ? NO_ENTRY : manifest_child(manifest, git, "index");
 }

@@ -7,7 +7,7 @@
 #include "changes/unit.h"
 
 /* In a stage: hard links to what the helper reads. The new objects are in objects/, under git's names, and
- * every other file is named by its entry. */
+ * every other file but `shallow` is named by its entry. */
 #define VIEW "check"
 #define TIMEOUT (120 * SECOND)
 
@@ -43,6 +43,8 @@ static int add_unit(const struct journal *journal, const struct step *step, uint
             continue;
         if (entry->git_part == GIT_OBJECT)
             TRY(add_object(plan, index, unit_find(&unit, index), view));
+        if (entry->parent == repository && streq(entry->name, "shallow"))
+            TRY(link_into(unit_find(&unit, index), view, "shallow"));
         if (!names_objects(entry))
             continue;
         TRY(link_into(unit_find(&unit, index), view, slot_name(index, "").text));
@@ -67,6 +69,10 @@ static int ask(const struct journal *journal, struct root_fds *host, uint32_t re
         if (!done)
             TRY(add_unit(journal, &step, repository, view, &request));
     }
+    /* The host's, unless the run brings its own. */
+    if (faccessat(view, "shallow", F_OK, 0) < 0)
+        copy_tree(root_fds_enter(host, plan, repository), "shallow", view, "shallow",
+                  &(struct copy_options){.mode_mask = 0600, .links = -1});
     AUTO_CLOSE int objects =
         open_beneath(root_fds_enter(host, plan, repository), "objects", O_PATH | O_DIRECTORY);
     if (objects < 0 || helper_call(&(struct helper_request){"git-objects", &request, (int[]){objects, view},

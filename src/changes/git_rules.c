@@ -1,6 +1,9 @@
 #include "changes/git_rules.h"
 
+#include <limits.h>
+
 #include "base/path.h"
+#include "base/tree.h"
 #include "changes/git_dirs.h"
 
 #define MAX_PACKED_REFS (256 * MIB)
@@ -27,6 +30,73 @@ bool git_head_moved(const struct plan_inputs *inputs, const struct manifest *pla
     return false;
 }
 
+/* Its file `gitdir` has the path of the worktree's .git. */
+static bool is_live_worktree(struct changes *changes, uint32_t index) {
+    const struct manifest *wanted = &changes->manifest;
+    AUTO(buffer_free) struct buffer text = {0};
+    AUTO(resolved_free) struct resolved place = {0};
+    AUTO_CLOSE int file = open_regular(root_fds_enter(&changes->host, wanted, index), "gitdir");
+    AUTO_FREE char *directory = manifest_full_path(wanted, index);
+    if (!directory || read_all(file, &text, PATH_MAX) < 0 || !text.size)
+        return false;
+    text.data[strcspn(text.data, "\n")] = '\0';
+    AUTO_FREE char *path = *text.data == '/' ? strdup(text.data) : path_join(directory, text.data);
+    if (!path || path_resolve(path, &place) < 0 || !place.mode)
+        return false;
+    uint32_t pointer = manifest_find(wanted, place.path, NULL);
+    return pointer == NO_ENTRY || wanted->items[pointer].after.mode;
+}
+
+bool git_prunes_live_worktree(struct changes *changes, uint32_t top) {
+    const struct manifest *wanted = &changes->manifest;
+    for (uint32_t index = top; index < wanted->items[top].end; index++) {
+        const struct entry *entry = &wanted->items[index];
+        if (entry->git_directory == index && git_repository_of(wanted, index) != index &&
+            !entry->after.mode && is_live_worktree(changes, index))
+            return true;
+    }
+    return false;
+}
+
+static bool host_switched_branch(const struct plan_inputs *inputs, const struct manifest *plan,
+                                 uint32_t repository) {
+    AUTO(strings_free) struct strings names = {0};
+    AUTO_CLOSE int worktrees = open_beneath(root_fds_enter(&inputs->changes->host, plan, repository),
+                                            "worktrees", O_PATH | O_DIRECTORY);
+    directory_list(worktrees, &names);
+    FOR_EACH(name, &names) {
+        AUTO_FREE char *head = string_format("worktrees/%s/HEAD", *name);
+        if (!head || host_wrote(inputs, plan, repository, head))
+            return true;
+    }
+    return host_wrote(inputs, plan, repository, "HEAD");
+}
+
+/* Stops a walk with -EEXIST. Only making or deleting a reflog changes its directory's time. */
+static int find_changed_directory(void *plan, int directory, const char *name) {
+    struct version now;
+    TRY(version_at(directory, name, &now));
+    if (!S_ISDIR(now.mode) || streq(name, "remotes"))
+        return TREE_NEXT;
+    return manifest_started_before(plan, status_time(now.modified)) ? -EEXIST : TREE_DESCEND;
+}
+
+/* The host may have deleted a branch because the run had merged it. The lines that the run added to the
+ * reflogs are then all that would still lead to its commits, so an undo leaves them. The stash's log is the
+ * stash. */
+static void keep_reflogs(const struct plan_inputs *inputs, struct manifest *plan, uint32_t repository) {
+    uint32_t logs = manifest_child(plan, repository, "logs");
+    int top = logs == NO_ENTRY ? -ENOENT : root_fds_enter(&inputs->changes->host, plan, logs);
+    if (top < 0 || tree_walk(top, &(struct tree_visitor){.visit = find_changed_directory}, plan) != -EEXIST)
+        return;
+    for (uint32_t index = logs; index < plan->items[logs].end; index++) {
+        const struct entry *entry = &plan->items[index];
+        if (entry->action == ACTION_SWAP && !streq(entry->name, "stash") && entry->before.mode &&
+            (!entry->after.mode || entry->after.size < entry->before.size))
+            manifest_skip(plan, index);
+    }
+}
+
 /* A line of packed-refs is "ID NAME". True if that cannot be read. */
 static bool is_packed(const struct buffer *packed, const struct manifest *plan, uint32_t repository,
                       uint32_t index) {
@@ -49,7 +119,7 @@ static void check_refs(const struct plan_inputs *inputs, const struct manifest *
     const struct entry *ours = own != NO_ENTRY && is_swapped(&plan->items[own]) ? &plan->items[own] : NULL;
     bool run_packed = ours && !inputs->is_undo && ours->after.size > MAX(ours->before.size, PACKED_HEADER);
     bool host_packed = !ours && host_wrote(inputs, plan, repository, "packed-refs");
-    bool host_switched = !run_packed && host_wrote(inputs, plan, repository, "HEAD");
+    bool host_switched = !run_packed && host_switched_branch(inputs, plan, repository);
     uint32_t heads = manifest_child(plan, refs, "heads");
     if (host_packed) {
         AUTO_CLOSE int file =
@@ -84,6 +154,19 @@ static bool is_about_commits(const struct plan_inputs *inputs, const struct mani
     if (entry->git_part == GIT_INDEX)
         return git_head_moved(inputs, plan, entry->git_directory);
     return entry->git_directory == index || (entry->git_part != GIT_OTHER && entry->git_part != GIT_LOCK);
+}
+
+static int find_repository(void *context, int directory, const char *name) {
+    return streq(name, ".git") ? -EEXIST : is_directory(directory, name) ? TREE_DESCEND : TREE_NEXT;
+}
+
+/* For a name that the host has added to a directory that would go. */
+static bool holds_repository(const struct plan_inputs *inputs, const struct manifest *plan,
+                             const struct conflict *conflict) {
+    static const struct tree_visitor visitor = {.visit = find_repository, .tolerant = true};
+    AUTO_CLOSE int top = open_beneath(root_fds_enter(&inputs->changes->host, plan, conflict->index),
+                                      conflict->child, O_PATH | O_DIRECTORY);
+    return top >= 0 && (streq(conflict->child, ".git") || tree_walk(top, &visitor, NULL) == -EEXIST);
 }
 
 static int note_branch(const struct plan_inputs *inputs, uint32_t index) {
@@ -127,10 +210,17 @@ int git_rules_apply(const struct plan_inputs *inputs, struct manifest *plan, str
     for (uint32_t index = 0; index < plan->count; index++)
         if (git_repository_of(plan, index) == index && git_repository_stays(plan, index)) {
             check_refs(inputs, plan, index, conflicts);
+            if (inputs->is_undo)
+                keep_reflogs(inputs, plan, index);
             leaves[index] = inputs->leaves_git;
         }
     FOR_EACH(conflict, conflicts) {
         uint32_t repository = git_repository_of(plan, conflict->index);
+        if (repository == NO_ENTRY && conflict->child && !plan->items[conflict->index].before.same_as &&
+            holds_repository(inputs, plan, conflict))
+            conflicts_change(
+                conflicts, conflict - conflicts->items, REMEDY_RERUN_ONLY,
+                "has a repository that the host made meanwhile, and would be removed; move it away");
         if (repository == NO_ENTRY || conflict->remedy > REMEDY_RERUN)
             continue;
         conflict->remedy = REMEDY_RERUN;

@@ -1,8 +1,10 @@
-/* The helper of changes/git_objects.h. From each id in a file it follows the run's new objects, as far as one
- * that the host has. It need not go further, since git prunes nothing that a remaining object refers to. */
+/* The helper of changes/git_objects.h. From each id in a file it follows the objects as far as one that is in
+ * a pack of the host's. Such a pack has all that its objects refer to. A loose object may have lost that,
+ * since `git repack -d` drops what is unreachable from the packs, and leaves the loose ones. */
 #define entry libc_entry /* <search.h> has a struct of that name too */
 #include <search.h>
 #undef entry
+#include <stdio.h>
 
 #include "base/path.h"
 #include "changes/git_index.h"
@@ -16,6 +18,8 @@
 struct walk {
     const struct libgit2 *git;
     git_odb *host, *fresh;
+    int objects;           /* the host's */
+    struct buffer shallow; /* the ids of the commits whose parents are left out on purpose, as text */
     struct buffer pending; /* raw ids */
     void *seen;
 };
@@ -47,10 +51,10 @@ static int add_lines(struct walk *walk, struct buffer *text, enum git_part part)
 }
 
 /* The header of a commit or a tag, which ends at an empty line. libgit2 puts a NUL after the data. */
-static void add_header(struct walk *walk, const char *data) {
+static void add_header(struct walk *walk, const char *data, bool is_shallow) {
     for (const char *line = data; *line && *line != '\n'; line += *line == '\n') {
-        add_hex(walk, after_prefix(line, "tree ") ?: after_prefix(line, "parent ")
-                          ?: after_prefix(line, "object ") ?: "");
+        const char *parent = is_shallow ? NULL : after_prefix(line, "parent ");
+        add_hex(walk, after_prefix(line, "tree ") ?: parent ?: after_prefix(line, "object ") ?: "");
         line = strchrnul(line, '\n');
     }
 }
@@ -71,23 +75,28 @@ static int visit(struct walk *walk, const git_oid *id) {
     git_odb_object *object;
     git_object_t type;
     size_t size;
-    if (tfind(id->id, &walk->seen, by_id) || git->odb_exists(walk->host, id) == 1)
+    char hex[HEX + 1], path[HEX + 2];
+    git->oid_tostr(hex, sizeof hex, id);
+    snprintf(path, sizeof path, "%.2s/%s", hex, hex + 2);
+    bool is_loose = faccessat(walk->objects, path, F_OK, AT_EACCESS) == 0;
+    git_odb *odb = is_loose ? walk->host : walk->fresh;
+    if (tfind(id->id, &walk->seen, by_id) || (!is_loose && git->odb_exists(walk->host, id) == 1))
         return 0;
     void *key = malloc(RAW);
     if (!key || !tsearch(memcpy(key, id->id, RAW), &walk->seen, by_id)) {
         free(key);
         return -ENOMEM;
     }
-    if (git->odb_read_header(&size, &type, walk->fresh, id) < 0)
+    if (git->odb_read_header(&size, &type, odb, id) < 0)
         return -ENOENT;
     if (type == GIT_OBJECT_BLOB)
         return 0;
-    if (git->odb_read(&object, walk->fresh, id) < 0)
+    if (git->odb_read(&object, odb, id) < 0)
         return -ENOENT;
     if (type == GIT_OBJECT_TREE)
         add_tree(walk, reader_of(git->odb_object_data(object), git->odb_object_size(object)));
     else
-        add_header(walk, git->odb_object_data(object));
+        add_header(walk, git->odb_object_data(object), strstr(buffer_text(&walk->shallow), hex));
     git->odb_object_free(object);
     return 0;
 }
@@ -112,6 +121,8 @@ int git_objects_main(struct helper_job *job, struct error *error) {
     struct walk walk = {0};
     int objects = fds_shift(&job->fds), view = fds_shift(&job->fds);
     uint32_t broken = NO_ENTRY;
+    walk.objects = objects;
+    read_file(view, "shallow", &walk.shallow, MAX_FILE);
     AUTO_FREE char *fresh = path_join(fd_path(view).text, "objects");
     TRY(libgit2_start(&walk.git, error));
     if (!fresh || walk.git->odb_open(&walk.host, fd_path(objects).text) < 0 ||

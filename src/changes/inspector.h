@@ -27,7 +27,3 @@ struct inspected {
     struct manifest plan; /* the manifest itself, if no plan was handed over */
 };
 int inspector_accept(struct helper_job *job, struct inspected *inspected, struct error *error);
-
-/* For git_index_digest(). That header's names collide with libgit2's, so the table of roles cannot include
- * it. */
-helper_function git_index_main;

@@ -92,7 +92,7 @@ void manifest_skip(struct manifest *plan, uint32_t index) {
 }
 
 int manifest_copy(const struct manifest *from, struct manifest *to) {
-    *to = (struct manifest){.started = from->started, .git_index = from->git_index};
+    *to = (struct manifest){.started = from->started};
     FOR_EACH(entry, from) {
         TRY(manifest_add(to, entry->parent, entry->name));
         struct entry *copy = &to->items[to->count - 1];
@@ -245,7 +245,6 @@ void manifest_encode(struct buffer *out, const struct manifest *manifest) {
     buffer_put_string(out, MAGIC);
     buffer_put_u32(out, FORMAT_VERSION);
     buffer_put_u64(out, manifest->started);
-    buffer_put_u64(out, manifest->git_index);
     buffer_put_u32(out, manifest->count);
     FOR_EACH(entry, manifest) {
         buffer_put_string(out, entry->name);
@@ -259,6 +258,7 @@ void manifest_encode(struct buffer *out, const struct manifest *manifest) {
         buffer_put_u32(out, entry->before.same_as);
         buffer_put_u32(out, entry->after.same_as);
         buffer_put_u64(out, entry->appended_at);
+        buffer_put_u64(out, entry->index_digest);
     }
 }
 
@@ -284,7 +284,7 @@ int manifest_decode(struct reader *in, struct manifest *manifest) {
     if (!version || version > FORMAT_VERSION)
         return version ? -EPROTONOSUPPORT : -EBADMSG;
     manifest->started = (int64_t)read_u64(in);
-    manifest->git_index = read_u64(in);
+    uint64_t index_digest = version == 1 ? read_u64(in) : 0;
     for (uint32_t count = read_u32(in); manifest->count < count;) {
         AUTO_FREE char *name = read_string(in);
         uint32_t parent = read_u32(in);
@@ -302,6 +302,7 @@ int manifest_decode(struct reader *in, struct manifest *manifest) {
             entry->before.same_as = read_u32(in);
             entry->after.same_as = read_u32(in);
             entry->appended_at = read_u64(in);
+            entry->index_digest = read_u64(in);
         }
         if (entry->root >= MAX_ROOTS || entry->action > ACTION_APPEND ||
             MAX(entry->before.same_as, entry->after.same_as) >= count ||
@@ -310,5 +311,10 @@ int manifest_decode(struct reader *in, struct manifest *manifest) {
             return -EBADMSG;
     }
     close_up_to(manifest, NO_ENTRY);
+    /* Version 1 has one digest, that of the workspace's own index. */
+    uint32_t git = index_digest && manifest->count ? manifest_child(manifest, 0, ".git") : NO_ENTRY;
+    uint32_t index = git == NO_ENTRY ? NO_ENTRY : manifest_child(manifest, git, "index");
+    if (index != NO_ENTRY)
+        manifest->items[index].index_digest = index_digest;
     return in->failed || !manifest->count ? -EBADMSG : 0;
 }

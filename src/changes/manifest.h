@@ -34,6 +34,7 @@ enum {
     PARTED = 128,    /* the run wrote through a hard link, and the overlay kept that from the other names */
     DROPPED = 256,   /* in an undo record: the old version was deleted to make room */
     CACHE = 512,     /* in a plan: is_disposable() says so of it, or of a directory above */
+    SOURCE_GONE = 1024, /* the run renamed it from a name that the host has removed since */
 };
 
 #define NO_OFFSET UINT64_MAX
@@ -73,6 +74,7 @@ struct entry {
     uint8_t git_part;
     uint32_t git_directory; /* the nearest at or above it, or NO_ENTRY */
     uint64_t appended_at;   /* with APPENDED: the file's size before the run's first write, or NO_OFFSET */
+    uint64_t index_digest;  /* of a git index before the run, or in a plan after it; else 0 */
     struct version before, after;
 };
 
@@ -84,8 +86,7 @@ static inline bool is_swapped(const struct entry *entry) {
 struct manifest {
     struct entry *items; /* a directory comes before what it holds, and siblings are sorted */
     size_t count;
-    int64_t started;    /* a file with this change time or a later one was changed during or after the run */
-    uint64_t git_index; /* the digest of the workspace's index before the run, or 0 */
+    int64_t started; /* a file with this change time or a later one was changed during or after the run */
 };
 
 enum change_kind {

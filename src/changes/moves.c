@@ -19,13 +19,14 @@ static bool is_fully_listed(struct changes *changes, const struct manifest *plan
     return true;
 }
 
-/* Both ends must be on the root's own mount. What lies in a git directory lands in git's order instead. */
+/* Both ends must be on the root's own mount. What lies in a git directory lands in git's order instead. A
+ * cache may hold names that are in no plan, and that the gate has therefore not judged. */
 static bool can_be_an_end(struct changes *changes, const struct manifest *plan, uint32_t index,
                           enum side side) {
     const struct entry *entry = &plan->items[index];
     uint32_t on_host = index;
     if (entry->parent == NO_ENTRY || entry->action == ACTION_SKIP || entry->git_part ||
-        !S_ISDIR(version_on(entry, side)->mode) || version_on(entry, side)->same_as)
+        entry->flags & CACHE || !S_ISDIR(version_on(entry, side)->mode) || version_on(entry, side)->same_as)
         return false;
     while (!S_ISDIR(plan->items[on_host].before.mode))
         on_host = plan->items[on_host].parent;
@@ -54,14 +55,14 @@ static void pair(struct manifest *plan, uint32_t from, uint32_t to) {
     fresh->inode = old->inode;
 }
 
-/* A file with several names is copied with the others, so that they stay linked. */
+/* A file with several names in the root is copied with the others, so that they stay linked. */
 static bool is_unchanged(struct changes *changes, const struct manifest *plan, uint32_t from, uint32_t to) {
     const struct version *old = &plan->items[from].before, *fresh = &plan->items[to].after;
     if (plan->items[from].action == ACTION_SKIP || old->same_as || !same_type(old, fresh))
         return false;
     if (S_ISDIR(old->mode))
         return true;
-    if (old->mode != fresh->mode || old->links != 1 || fresh->links != 1 || old->size != fresh->size ||
+    if (old->mode != fresh->mode || fresh->links != 1 || old->size != fresh->size ||
         !same_time(old->modified, fresh->modified))
         return false;
     if (S_ISLNK(old->mode))
@@ -101,17 +102,24 @@ void moves_plan(struct changes *changes, struct manifest *plan, const struct con
         if (from != NO_ENTRY && is_unchanged(changes, plan, from, to))
             pair(plan, from, to);
     }
+    /* No scan shows a socket in its new place, but a server may be listening on it. */
+    FOR_EACH(entry, plan)
+        if (entry->action == ACTION_INSIDE && S_ISSOCK(entry->before.mode) && !entry->after.mode) {
+            uint32_t holder = plan->items[entry->parent].before.same_as;
+            if (holder && manifest_child(plan, holder, entry->name) == NO_ENTRY)
+                entry->action = ACTION_SKIP;
+        }
 }
 
-/* What is to come back into a renamed directory must not meet a name that the host has added there. */
+/* A name that the host has added to a renamed directory must not be one that the plan has at the other end.
+ */
 static int check_room(struct root_fds *host, const struct manifest *plan, uint32_t from, uint32_t to,
                       struct conflicts *conflicts) {
     FOR_CHILDREN(child, plan, to) {
         const struct entry *entry = &plan->items[child];
         uint32_t known = manifest_child(plan, from, entry->name);
         struct version now;
-        if (!is_swapped(entry) || !entry->after.mode ||
-            (known != NO_ENTRY && is_swapped(&plan->items[known])))
+        if (!is_swapped(entry) || (known != NO_ENTRY && is_swapped(&plan->items[known])))
             continue;
         TRY(version_at(root_fds_enter(host, plan, from), entry->name, &now));
         if (now.mode)
@@ -121,7 +129,29 @@ static int check_room(struct root_fds *host, const struct manifest *plan, uint32
     return 0;
 }
 
-int moves_check(struct root_fds *host, struct manifest *plan, struct conflicts *conflicts) {
+/* What was added or edited in a renamed directory goes back with it. So nothing is lost, and a redo need not
+ * ask. But the gate has judged a later commit's files only where they are now. */
+static void judge_what_is_carried(struct root_fds *host, const struct manifest *plan, enum journal_kind kind,
+                                  bool is_overtaken, struct conflicts *conflicts) {
+    for (size_t i = conflicts->count; i--;) {
+        struct conflict *conflict = &conflicts->items[i];
+        struct version now = {0};
+        if (!plan->items[conflict->index].before.same_as)
+            continue;
+        if (conflict->child)
+            version_at(root_fds_enter(host, plan, conflict->index), conflict->child, &now);
+        if (S_ISSOCK(now.mode) || (kind == JOURNAL_REDO && !is_overtaken))
+            conflicts_remove(conflicts, i);
+        else if (is_overtaken)
+            conflicts_change(
+                conflicts, i, REMEDY_RERUN_ONLY,
+                "was changed since, in a directory that would be renamed; undo the later commits first");
+    }
+}
+
+int moves_check(struct root_fds *host, struct manifest *plan, enum journal_kind kind, bool is_overtaken,
+                struct conflicts *conflicts) {
+    judge_what_is_carried(host, plan, kind, is_overtaken, conflicts);
     for (uint32_t to = 0; to < plan->count; to++) {
         struct entry *entry = &plan->items[to];
         uint32_t from = entry->after.same_as;

@@ -7,7 +7,7 @@
 
 #define MAX_FILE_EVENTS (64 * MIB)
 
-static bool host_has(const struct roots *roots, const char *path) {
+bool roots_have(const struct roots *roots, const char *path) {
     FOR_EACH(root, roots) {
         const char *below = path_below(path, root->path);
         AUTO_CLOSE int file = below ? open_beneath(root->fd, below, O_PATH | O_NOFOLLOW) : -ENOENT;
@@ -30,9 +30,11 @@ int origins_record(struct buffer *file_events, const struct roots *roots, int64_
     event->flags &= ~FILE_ON_HOST;
     if (matters && (event->kind == FILE_EVENT_REMOVAL || event->kind == FILE_EVENT_DEPARTURE) &&
         event->born >= started) {
-        event->flags |= host_has(roots, event->path) ? FILE_ON_HOST : 0;
+        event->flags |= roots_have(roots, event->path) ? FILE_ON_HOST : 0;
         matters = event->flags & FILE_ON_HOST || event->accessed != event->born;
     }
+    if (matters && event->kind == FILE_EVENT_RENAME && roots_have(roots, event->path))
+        event->flags |= FILE_ON_HOST;
     if (!matters || file_events->size >= MAX_FILE_EVENTS)
         return 0;
     file_event_encode(file_events, event);
@@ -229,8 +231,27 @@ static void find_firsts(struct manifest *manifest, const struct file_events *fil
     }
 }
 
-int origins_explain(struct manifest *manifest, const struct roots *roots,
+/* Opening a file for writing copies it up, as SQLite does for a SELECT. A write would have left the copy with
+ * a time after its birth, and any other way to get there has an event. */
+static bool was_only_opened(struct changes *changes, uint32_t index) {
+    const struct manifest *manifest = &changes->manifest;
+    const struct entry *entry = &manifest->items[index];
+    struct statx status;
+    if (!S_ISREG(entry->after.mode) || portable_mode(entry->before.mode) != entry->after.mode ||
+        !manifest_started_before(manifest, entry->before.changed))
+        return false;
+    for (uint32_t above = entry->parent; above != NO_ENTRY; above = manifest->items[above].parent)
+        if (manifest->items[above].flags & REPLACED || manifest->items[above].after.same_as)
+            return false;
+    struct spot spot = root_fds_find(&changes->layers, manifest, index);
+    return statx(spot.directory, spot.name, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
+           status_time(entry->after.modified) < statx_birth(&status) &&
+           overlay_mark(spot.directory, spot.name, "user.overlay.origin", NULL) == 1;
+}
+
+int origins_explain(struct changes *changes, const struct roots *roots,
                     const struct file_events *file_events) {
+    struct manifest *manifest = &changes->manifest;
     AUTO_FREE const struct file_event **firsts = calloc(manifest->count, sizeof(const struct file_event *));
     AUTO_FREE bool *may_have_moved = calloc(manifest->count, sizeof *may_have_moved);
     if (!firsts || !may_have_moved)
@@ -252,6 +273,8 @@ int origins_explain(struct manifest *manifest, const struct roots *roots,
         if (S_ISREG(entry->before.mode) &&
             was_exchanged(manifest, entry, first, may_have_moved[entry->parent]))
             entry->flags |= EXCHANGED;
+        if (!first && !file_events->missed_some && was_only_opened(changes, index))
+            entry->flags |= LANDED;
         if (!entry->before.mode && entry->after.mode && !S_ISDIR(entry->after.mode))
             entry->flags = (entry->flags & ~WAS_THERE) |
                            (was_deleted_on_host(manifest, file_events, entry, first) ? WAS_THERE : 0);

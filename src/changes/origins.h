@@ -8,6 +8,9 @@
 #include "changes/changes.h"
 #include "scratch/roots.h"
 
+/* Whether the host now has something at a path in one of the roots. */
+bool roots_have(const struct roots *roots, const char *path);
+
 /* Appends a file event to those of a sandbox, if it can matter to a commit. */
 int origins_record(struct buffer *file_events, const struct roots *roots, int64_t started,
                    struct file_event *event);
@@ -41,6 +44,7 @@ uint32_t origin_of(const struct manifest *manifest, const struct file_events *fi
 int origins_trace(struct changes *changes, uint32_t root, const struct file_events *file_events,
                   uint32_t *origins);
 
-/* Settles WAS_THERE, APPENDED and EXCHANGED, by what the run first did at each name. */
-int origins_explain(struct manifest *manifest, const struct roots *roots,
+/* Settles WAS_THERE, APPENDED and EXCHANGED, by what the run first did at each name. A file that the run only
+ * opened for writing, and the host has changed, is left out. */
+int origins_explain(struct changes *changes, const struct roots *roots,
                     const struct file_events *file_events);

@@ -157,7 +157,7 @@ enum refresh {
 static enum refresh index_refresh(const struct planner *planner, uint32_t index, bool head_moved) {
     AUTO_CLOSE int host_file = open_on_host(planner, index);
     AUTO_CLOSE int run_file = open_wanted(planner, index, AFTER);
-    uint64_t base = index == git_own_index(planner->plan) ? planner->wanted->git_index : 0;
+    uint64_t base = planner->wanted->items[index].index_digest;
     uint64_t host = git_index_digest(host_file), run = git_index_digest(run_file);
     if (run && (run == host || run == base))
         return RUN_REFRESHED;
@@ -308,8 +308,10 @@ static bool host_used_repository(struct planner *planner, uint32_t index) {
     struct root_fds *host = &planner->inputs->changes->host;
     uint32_t repository = git_repository_of(planner->plan, index);
     if (planner->repository != repository)
-        planner->is_used = git_objects_changed(planner->plan, host, repository) ||
-                           git_host_wrote_state(planner->plan, host, repository);
+        planner->is_used =
+            git_objects_changed(planner->plan, host, repository) ||
+            git_host_wrote_state(planner->plan, host, repository) ||
+            (!planner->inputs->is_undo && git_prunes_live_worktree(planner->inputs->changes, repository));
     planner->repository = repository;
     return planner->is_used;
 }
@@ -381,6 +383,11 @@ static int plan_entry(struct planner *planner, uint32_t index) {
         if ((entry->git_part == GIT_OBJECT || entry->git_part == GIT_OBJECT_CACHE) &&
             plan_object(planner, index))
             return 0;
+        if (!is_undo && entry->git_part == GIT_NESTED && !entry->after.mode &&
+            git_prunes_live_worktree(planner->inputs->changes, index))
+            return strings_add(planner->inputs->notes,
+                               "git took a worktree that the sandbox hides for deleted; "
+                               "it has not been pruned, and --read shows it");
         /* It says which objects have no parents here, and those stay. */
         if (is_undo && streq(entry->name, "shallow") && entry->parent == entry->git_directory &&
             host_used_repository(planner, index))
@@ -411,6 +418,21 @@ static int plan_entry(struct planner *planner, uint32_t index) {
     return S_ISDIR(now.mode) ? check_emptied(planner, index) : 0;
 }
 
+/* Otherwise a file that the host has deleted or renamed would come back, under the name that the run gave it.
+ */
+static void check_sources(struct planner *planner) {
+    const struct entry *plan = planner->plan->items;
+    FOR_EACH(wanted, planner->wanted) {
+        uint32_t index = wanted - planner->wanted->items;
+        uint32_t source = wanted->after.same_as ?: wanted->after.mode ? wanted->peer : NO_ENTRY;
+        bool is_gone = source != NO_ENTRY && plan[source].action == ACTION_SKIP && !plan[source].git_part &&
+                       !(plan[source].flags & LANDED);
+        if (is_swapped(&plan[index]) && !plan[index].git_part && (is_gone || wanted->flags & SOURCE_GONE))
+            conflict(planner, index, NULL,
+                     "was renamed by the run from a name that the host has removed meanwhile");
+    }
+}
+
 int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts) {
     const struct manifest *wanted = &inputs->changes->manifest;
     AUTO_FREE bool *moved = calloc(wanted->count, sizeof *moved);
@@ -431,9 +453,10 @@ int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct co
             TRY(plan_entry(&planner, index));
         index = plan->items[index].action == ACTION_SKIP ? entry->end : index + 1;
     }
+    if (!inputs->is_undo)
+        check_sources(&planner);
     if (planner.kept_objects)
-        TRY(strings_add(inputs->notes,
-                        "the host has used the repository meanwhile, so the objects that the run "
-                        "pruned or repacked stay; 'git gc' removes them"));
+        TRY(strings_add(inputs->notes, "the host may still need them, so the objects that the run "
+                                       "pruned or repacked stay; 'git gc' removes them"));
     return git_rules_apply(inputs, plan, conflicts);
 }

@@ -7,6 +7,8 @@
 #define HASHED_BYTES (16 * KIB)
 /* Each is followed through all the others. */
 #define MAX_DIRECTORY_RENAMES 10000
+/* Likewise. One is enough for a conflict, but the run may have deleted most of them again. */
+#define MAX_LOST_SOURCES 1000
 
 struct candidate {
     uint64_t key; /* the root and the size, and later the start of the contents too */
@@ -156,6 +158,37 @@ int renames_find_directories(struct manifest *manifest, const struct file_events
         TRY(pair_directory(manifest, renames, count, at, renames[at]->path));
         if (renames[at]->kind == FILE_EVENT_EXCHANGE)
             TRY(pair_directory(manifest, renames, count, at, renames[at]->other));
+    }
+    return 0;
+}
+
+/* The entry at which a path ends up, by the renames from the event number `at` on. */
+static int find_destination(const struct manifest *manifest, const struct file_events *file_events, size_t at,
+                            uint32_t *index) {
+    AUTO_FREE char *path = strdup(file_events->items[at].path);
+    for (const struct file_event *event = file_events->items + at;
+         path && event < file_events->items + file_events->count; event++)
+        if (*event->other)
+            TRY(follow(&path, event, false));
+    *index = path ? manifest_find(manifest, path, NULL) : NO_ENTRY;
+    return path ? 0 : -ENOMEM;
+}
+
+int renames_find_lost_sources(struct manifest *manifest, const struct roots *roots,
+                              const struct file_events *file_events) {
+    for (size_t at = 0, lost = 0; at < file_events->count && lost < MAX_LOST_SOURCES; at++) {
+        const struct file_event *event = &file_events->items[at];
+        bool was_hosts = event->flags & FILE_ON_HOST || (event->kind == FILE_EVENT_DEPARTURE && event->born &&
+                                                         event->born < manifest->started);
+        if (!was_hosts || event->kind == FILE_EVENT_REMOVAL)
+            continue;
+        uint32_t index = manifest_find(manifest, event->path, NULL);
+        if (index == NO_ENTRY ? roots_have(roots, event->path) : manifest->items[index].before.mode)
+            continue;
+        lost++;
+        TRY(find_destination(manifest, file_events, at, &index));
+        if (index != NO_ENTRY && manifest->items[index].after.mode)
+            manifest->items[index].flags |= SOURCE_GONE;
     }
     return 0;
 }

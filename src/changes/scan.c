@@ -8,6 +8,7 @@
 #include "changes/open_files.h"
 #include "changes/origins.h"
 #include "changes/renames.h"
+#include "policy/git_layout.h"
 
 /* A directory that is being compared. */
 struct level {
@@ -302,17 +303,27 @@ int changes_scan(struct changes *changes, const struct scan_inputs *inputs, stru
     CHECK(added, error, "cannot follow the hard links of the changed files");
     if (added)
         TRY(scan_roots(changes, inputs, error));
-    FOR_EACH(path, &parted) {
-        uint32_t index = manifest_find(&changes->manifest, *path, NULL);
-        if (index != NO_ENTRY)
-            changes->manifest.items[index].flags |= PARTED;
+    FOR_EACH(name, &parted) {
+        uint32_t entry = manifest_find(&changes->manifest, *name, NULL);
+        if (entry != NO_ENTRY)
+            changes->manifest.items[entry].flags |= PARTED;
     }
     git_classify(&changes->manifest, &changes->host);
     git_drop_leftovers(&changes->manifest);
     CHECK(renames_find(changes) ?: renames_find_directories(&changes->manifest, &file_events)
-              ?: origins_explain(&changes->manifest, inputs->roots, &file_events),
+              ?: renames_find_lost_sources(&changes->manifest, inputs->roots, &file_events) ?: origins_explain(changes, inputs->roots, &file_events),
           error, "cannot compare the changed files");
-    if (inputs->may_commit && inputs->git_index >= 0 && git_own_index(&changes->manifest) != NO_ENTRY)
-        changes->manifest.git_index = git_index_digest(inputs->git_index);
+    AUTO_FREE char *path = inputs->may_commit ? git_index_path(inputs->roots->items[0].path) : NULL;
+    uint32_t index = path ? manifest_find(&changes->manifest, path, NULL) : NO_ENTRY;
+    if (index != NO_ENTRY)
+        changes->manifest.items[index].index_digest = git_index_digest(inputs->git_index);
     return 0;
+}
+
+int scan_open_git_index(const struct roots *roots) {
+    AUTO_FREE char *path = git_index_path(roots->items[0].path);
+    FOR_EACH(root, roots)
+        if (path && path_below(path, root->path))
+            return open_regular(root->fd, path_below(path, root->path));
+    return -ENOENT;
 }

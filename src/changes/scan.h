@@ -20,5 +20,8 @@ struct scan_inputs {
 
 int changes_scan(struct changes *changes, const struct scan_inputs *inputs, struct error *error);
 
+/* For `git_index`. That of a linked worktree or a submodule is in another root. */
+int scan_open_git_index(const struct roots *roots);
+
 /* Appends the entry of a root whose top directory is as `now` says. Returns its index. */
 int scan_add_root(struct manifest *manifest, const struct root *root, const struct stat *now);

@@ -102,8 +102,8 @@ static int remove_saved(const struct journal *record, int slots, uint32_t index)
 }
 
 /* The record then says that nothing was there, so an undo removes the run's version, and the next build makes
- * the file again. Left in place, that version would look up to date. */
-static int forget(struct manifest *plan, uint32_t top) {
+ * the file again. Left in place, that version would look up to date. Data that no build makes stays. */
+static int forget(struct manifest *plan, uint32_t top, enum trim what) {
     int files = 0;
     for (struct entry *entry = &plan->items[top]; entry < plan->items + plan->items[top].end; entry++) {
         if (entry->before.mode && !S_ISDIR(entry->before.mode)) {
@@ -112,7 +112,8 @@ static int forget(struct manifest *plan, uint32_t top) {
         }
         entry->before.mode = 0;
         entry->peer = NO_ENTRY;
-        if (!entry->after.mode)
+        if (!entry->after.mode ||
+            (what != TRIM_BUILD_OUTPUT && entry->action == ACTION_SWAP && S_ISREG(entry->after.mode)))
             entry->action = ACTION_SKIP;
     }
     return files;
@@ -130,7 +131,7 @@ int trim_record(struct journal *record, enum trim what, uint64_t wanted) {
     TRY(manifest_copy(&record->plan, &untrimmed));
     int files = 0;
     for (uint32_t index = 0; index < untrimmed.count; index++)
-        files += chosen[index] ? forget(&record->plan, index) : 0;
+        files += chosen[index] ? forget(&record->plan, index, what) : 0;
     if (!files)
         return 0;
     /* The record is written first, or a crash would leave it naming files that have gone. But on a full disk

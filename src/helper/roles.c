@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/helper.h"
 #include "base/process.h"
+#include "changes/git_index.h"
 #include "changes/git_locks.h"
 #include "changes/git_objects.h"
 #include "changes/overview.h"

@@ -124,6 +124,24 @@ void tracker_name(struct file_tracker *tracker, enum file_event_kind kind, int d
     tell(tracker, &event);
 }
 
+static void tell_of_copy(struct file_tracker *tracker, int directory, const char *name) {
+    AUTO_CLOSE int file = open_at(directory, name, O_PATH | O_NOFOLLOW);
+    tracker_file(tracker, file, false);
+}
+
+void tracker_departure(struct file_tracker *tracker, struct spot from, const struct spot *to) {
+    struct statx status;
+    tell_of_copy(tracker, from.directory, from.name);
+    if (statx(from.directory, from.name, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, &status) < 0 ||
+        S_ISDIR(status.stx_mode))
+        return;
+    AUTO(file_event_free) struct file_event event = file_event_of(FILE_EVENT_DEPARTURE, &status);
+    event.path = path_of(tracker, from.directory, from.name);
+    event.other = to ? path_of(tracker, to->directory, to->name) : NULL;
+    if (event.path && strlen(event.path) + strlen(event.other ?: "") < PATH_MAX)
+        tell(tracker, &event);
+}
+
 void tracker_append(struct file_tracker *tracker, int file, int directory, const char *name) {
     struct statx status = {0};
     if (file >= 0 && (look_at(file, &status) < 0 || !S_ISREG(status.stx_mode)))
@@ -184,11 +202,6 @@ void tracker_unlink(struct file_tracker *tracker, const struct seccomp_notif *no
     AUTO(place_close) struct place place = {.directory = -1};
     if (caller_find_place(&caller, (int)call[0], call[1], &place) >= 0)
         tracker_name(tracker, FILE_EVENT_REMOVAL, place.directory, place.name);
-}
-
-void tracker_move(struct file_tracker *tracker, int directory, const char *name) {
-    AUTO_CLOSE int file = open_at(directory, name, O_PATH | O_NOFOLLOW);
-    tracker_file(tracker, file, false);
 }
 
 void tracker_link(struct file_tracker *tracker, const struct seccomp_notif *notice) {

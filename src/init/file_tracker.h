@@ -36,8 +36,9 @@ int tracker_start_apart(struct file_tracker *tracker, struct loop *loop, int soc
 
 /* Each comes before the kernel runs the call. What init cannot find goes untold. */
 void tracker_file(struct file_tracker *tracker, int file, bool sets_times);
-void tracker_move(struct file_tracker *tracker, int directory, const char *name);
-/* For a FILE_EVENT_REMOVAL, FILE_EVENT_DEPARTURE or FILE_EVENT_ARRIVAL. */
+/* `to` is NULL if it moves with its directory. */
+void tracker_departure(struct file_tracker *tracker, struct spot from, const struct spot *to);
+/* For a FILE_EVENT_REMOVAL or FILE_EVENT_ARRIVAL. */
 void tracker_name(struct file_tracker *tracker, enum file_event_kind kind, int directory, const char *name);
 /* `file` is negative if the call will make `name`. */
 void tracker_append(struct file_tracker *tracker, int file, int directory, const char *name);

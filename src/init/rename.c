@@ -24,7 +24,7 @@ static bool is_on_overlay(int directory) {
 }
 
 static void moving(void *tracker, int directory, const char *name) {
-    tracker_move(tracker, directory, name);
+    tracker_departure(tracker, (struct spot){directory, name}, NULL);
 }
 
 static int rename_directory(struct file_tracker *tracker, const struct spot *from, const struct spot *to,
@@ -51,8 +51,7 @@ static int rename_directory(struct file_tracker *tracker, const struct spot *fro
 }
 
 static void leaves(struct file_tracker *tracker, const struct spot *from, const struct spot *to) {
-    tracker_move(tracker, from->directory, from->name);
-    tracker_name(tracker, FILE_EVENT_DEPARTURE, from->directory, from->name);
+    tracker_departure(tracker, *from, to);
     tracker_name(tracker, FILE_EVENT_ARRIVAL, to->directory, to->name);
 }
 

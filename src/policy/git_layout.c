@@ -72,6 +72,12 @@ char *git_linked_directory(const char *workspace) {
     return theirs.st_uid == (geteuid() ?: ours.st_uid) ? TAKE(directory) : NULL;
 }
 
+char *git_index_path(const char *workspace) {
+    AUTO_FREE char *linked = git_linked_directory(workspace);
+    AUTO_FREE char *own = linked ? path_in_file(workspace, ".git", "gitdir: ") : path_join(workspace, ".git");
+    return own ? path_join(own, "index") : NULL;
+}
+
 static bool is_store(const char *path) {
     AUTO_FREE char *repository = strdup(path);
     return repository && streq(path_last_name(path), "objects") && holds(path, "pack", S_IFDIR) &&

@@ -7,6 +7,8 @@
 /* For a linked worktree or a submodule: the git directory that it shares or uses, as a new canonical string.
  * NULL unless the workspace's owner owns that directory and it points back at the workspace. */
 char *git_linked_directory(const char *workspace);
+/* Where the workspace's index is, if it has one. A new string, or NULL. */
+char *git_index_path(const char *workspace);
 
 /* Adds the alternates that really are some repository's object store. `linked` may be NULL. */
 int git_find_stores(const char *workspace, const char *linked, struct strings *stores);

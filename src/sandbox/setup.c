@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "changes/scan.h"
 #include "changes/survey.h"
 #include "gate/effects.h"
 #include "group/namespaces.h"
@@ -137,7 +138,7 @@ static int prepare_commands(struct sandbox *sandbox, const struct host_facts *ho
     scratch_sweep(&sandbox->in.group->scratch, cgroup_remove_stale);
     /* git replaces its index by rename, so this stays the one from before the run. */
     if (sandbox->in.may_commit)
-        sandbox->git_index = open_regular(sandbox->roots.items[0].fd, ".git/index");
+        sandbox->git_index = scan_open_git_index(&sandbox->roots);
     return stamp_start(sandbox, error);
 }
 

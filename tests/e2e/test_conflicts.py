@@ -60,6 +60,8 @@ AGREEMENTS = {
     "both delete": ("rm -r file dir", "rm -r file dir", "! ls -d file; ! ls -d dir"),
     "host deletes part": ("rm -r dir", "rm dir/a", "! ls -d dir"),
     "one new directory": ("mkdir d; echo 1 > d/run", "mkdir d; echo 2 > d/host", "ls d/run d/host"),
+    "run only opens for writing": (": <> file", "echo host > file", "grep host file"),
+    "both rename": ("mv file new; mv dir moved", "mv file new; mv dir moved", "ls new moved/a"),
     "run only reads": ("cat file", "echo host > file", "grep host file"),
     "host only reads": ("echo run >> file; rm -r dir", "cat file dir/a; ls -R", "grep run file"),
     "host sets the root's mode": ("echo run > file", "chmod 750 .", "stat -c %a . | grep 750"),
@@ -179,6 +181,24 @@ def test_a_file_that_the_host_removes_does_not_come_back(box, name, meanwhile, m
     box.bare(meanwhile)
     assert run.finish().status == 121 and "file was deleted" in run.words
     assert not os.path.lexists(box.workspace / "file")
+
+
+@pytest.mark.parametrize("mode", [*MODES, "kept"])
+@pytest.mark.parametrize(
+    ("script", "meanwhile"),
+    [
+        ("mv file new", "rm file"),
+        ("mv file t; mv t new", "mv file renamed"),
+        ("mv dir new", "rm -r dir"),
+        ("mv dir new", "mv dir renamed"),
+    ],
+)
+def test_nor_under_a_name_that_the_run_gave_it(box, script, meanwhile, mode):
+    prepare(box)
+    run = keep(box, script) if mode == "kept" else Paused(box, script, "--workspace-mode", mode)
+    box.bare(meanwhile)
+    assert (box.cli("commit", run).returncode if mode == "kept" else run.finish().status) == 121
+    assert not (box.workspace / "new").exists()
 
 
 def test_nor_if_the_run_replaces_it_afterwards(box):

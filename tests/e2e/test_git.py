@@ -131,6 +131,74 @@ def test_so_is_an_index_that_undo_would_bring_back(repo):
     assert repo.read("a") == "staged\n"
 
 
+def test_so_is_a_loose_commit_whose_parent_has_gone(repo):
+    repo.bare(f"git checkout -qb old; {COMMIT.format('packed')}; git repack -adq; {COMMIT.format('loose')}")
+    run = keep(repo, "git branch new")
+    repo.bare(
+        "git checkout -q main; git branch -qD old; git reflog expire --expire=now --all; git repack -adq"
+    )
+    assert "may have pruned" in repo.cli("commit", run).stderr
+
+
+def test_a_shallow_fetch_lacks_no_object(repo):
+    upstream = repo.outside / "up"
+    repo.bare(
+        f"git init -q -b main {upstream}; cd {upstream}; {COMMIT.format('one')}; {COMMIT.format('two')}"
+    )
+    run = keep(repo, f"git fetch -q --depth 1 file://{upstream} main:fetched", "--read", upstream)
+    repo.bare("echo host | git hash-object -w --stdin")
+    succeed(repo, "commit", run)
+    assert_whole(repo)
+
+
+@pytest.mark.parametrize(
+    "script", ["git worktree prune", "git -c gc.worktreePruneExpire=now gc -q --prune=now"]
+)
+def test_a_worktree_that_the_jail_hides_is_not_pruned(repo, script):
+    tree = repo.outside / "tree"
+    repo.bare(f"git worktree add -q --detach {tree}; cd {tree}; {COMMIT.format('mine')}")
+    assert "has not been pruned" in succeed(repo, "run", "--commit", "-c", script)
+    assert repo.bare(f"cd {tree}; git fsck --no-dangling; git log --format=%s") == "mine\nfirst\n"
+    remove_tree(tree)
+    commit(repo, script)
+    assert not (repo.workspace / ".git/worktrees").exists()
+
+
+def test_undo_of_a_merge_keeps_the_way_to_a_branch_that_was_deleted_since(repo):
+    tree = repo.outside / "tree"
+    repo.bare(f"git worktree add -q -b topic {tree}; cd {tree}; {COMMIT.format('mine')}")
+    commit(repo, "git merge -q topic")
+    repo.bare(f"git worktree remove {tree}; git branch -qd topic")
+    succeed(repo, "undo")
+    assert subjects(repo) == ["first"] and "mine" in subjects(repo, "--reflog")
+
+
+@pytest.mark.parametrize("checkout", ["git checkout -q topic", "git worktree add -q ../tree topic"])
+def test_undo_removes_no_branch_that_is_checked_out(repo, checkout):
+    commit(repo, "git branch topic")
+    repo.bare(checkout)
+    assert repo.cli("undo").returncode == 121
+
+
+def test_a_forced_undo_removes_no_repository_that_the_host_made(box):
+    commit(box, "mkdir app; echo 1 > app/f")
+    box.bare(f"mkdir app/lib; cd app/lib; {START}")
+    assert "has a repository" in box.cli("undo", "--force").stderr
+    assert box.bare("git -C app/lib log --format=%s") == "first\n"
+
+
+def test_a_refresh_of_a_linked_worktrees_index_is_no_conflict(repo):
+    tree = repo.outside / "tree"
+    refresh = f"cd {tree}; touch -d @$$ a; git update-index -q --refresh"
+    repo.bare(f"git worktree add -q {tree}")
+    run = Paused(repo, f"cd {tree}; {COMMIT.format('jailed')}", "-w", tree)
+    repo.bare(refresh)
+    assert run.finish().status == 0, run.words
+    repo.bare(refresh)
+    succeed(repo, "undo", "-w", tree)
+    assert subjects(repo, "--all") == ["first"]
+
+
 def test_commits_in_two_worktrees_both_land(repo):
     repo.bare(f"git worktree add -q {repo.outside}/tree")
     run = Paused(repo, COMMIT.format("jailed"))

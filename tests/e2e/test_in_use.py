@@ -1,6 +1,7 @@
 """A commit replaces no file under a program on the host, and takes no directory from under one."""
 
 import os
+import socket
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -101,6 +102,14 @@ def test_a_running_database_keeps_its_rows(box, mode, journal_mode, script):
     assert not any("--force" in event["hint"] for event in report["events"])
 
 
+def test_a_select_beside_a_servers_insert_is_no_conflict(box):
+    with serve(box, "delete") as server:
+        run = Paused(box, "sqlite3 app.db 'select * from t' > result")
+        server.execute("insert into t values(1)")
+        assert run.finish().status == 0, run.words
+    assert (rows(box), box.read("result")) == (2, "0\n")
+
+
 def test_a_log_that_the_host_left_beside_a_database_belongs_to_it(box):
     box.bare("sqlite3 app.db 'pragma journal_mode=wal; create table t(x)'")
     run = keep(box, "sqlite3 app.db 'insert into t values(1)'")
@@ -130,6 +139,13 @@ def test_an_append_lands_by_appending(box, mode, servers):
         assert run.finish().status == 0, run.words
         log.write("after\n")
     assert (box.read("log"), box.read("result")) == (f"before\n{servers}line\nafter\n", "1\n")
+
+
+def test_no_append_reaches_a_link_outside_the_roots(box):
+    with box.write(box.outside / "log", "before\n").open("a"):
+        os.link(box.outside / "log", box.workspace / "log")
+        assert box.run("echo line >> log", "--commit").status == 121
+    assert box.read(box.outside / "log") == "before\n"
 
 
 def test_a_log_that_the_run_only_opened(box):
@@ -228,6 +244,31 @@ def test_programs_inside_a_renamed_directory_go_on(box):
     assert box.bare("cat new/*") == "line\nmine\n"
 
 
+def test_sockets_and_links_move_with_their_directory(box):
+    os.link(box.write("old/f"), box.outside / "f")
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(f"/proc/self/fd/{(old := os.open(box.workspace / 'old', os.O_PATH))}/socket")
+        os.close(old)
+        commit(box, "mv old new")
+    for command, name in ("list", "new"), ("undo", "old"):
+        succeed(box, command)
+        assert (box.workspace / name / "socket").is_socket()
+        assert (box.workspace / name / "f").samefile(box.outside / "f")
+
+
+def test_no_rename_takes_unjudged_files_past_the_gate(box):
+    box.write("__pycache__/d/f")
+    run = keep(box, "mv __pycache__/d .vscode")
+    commit(box, "echo {} > __pycache__/d/tasks.json")
+    succeed(box, "commit", run)
+    assert os.listdir(box.workspace / ".vscode") == ["f"]
+    away = commit(box, "mv .vscode away")
+    commit(box, "echo {} > away/tasks.json")
+    assert "undo the later commits first" in box.cli("undo", "--force", away).stderr
+    succeed(box, "undo")
+    succeed(box, "undo", away)
+
+
 def test_a_shell_in_a_removed_directory_cannot_write_into_the_undo_record(box):
     box.write("old/sub/f", "1\n")
     before = describe(box.workspace)
@@ -245,6 +286,8 @@ def test_undoing_a_rename_takes_later_work_along_only_if_forced(box):
     assert box.cli("undo").returncode == 121
     succeed(box, "undo", "--force")
     assert box.bare("cat a/f a/new a/b/g") == "mine\nmine\n1\n" and not os.path.exists(box.workspace / "z")
+    succeed(box, "redo")
+    assert box.bare("cat z/f z/new") == "mine\nmine\n"
 
 
 def test_undoing_a_rename_needs_the_directory(box):

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "base/fd.h"
 #include "support.h"
 
 struct index {

@@ -37,7 +37,7 @@ static struct version version_with(uint32_t mode) {
 }
 
 static void build(struct manifest *manifest) {
-    *manifest = (struct manifest){.started = -1, .git_index = UINT64_MAX};
+    *manifest = (struct manifest){.started = -1};
     FOR_TABLE(row, sample) {
         int index = expect_ok(manifest_add(manifest, row->parent, row->name));
         struct entry *entry = &manifest->items[index];
@@ -76,7 +76,7 @@ TEST(a_copy_survives_the_round_trip) {
     expect_ok(manifest_copy(&original, &copy));
     expect_ok(round_trip(&copy, &decoded));
     assert_int_equal(decoded.count, COUNT(sample));
-    assert_true(decoded.started == -1 && decoded.git_index == UINT64_MAX);
+    assert_true(decoded.started == -1);
     for (size_t i = 0; i < decoded.count; i++) {
         AUTO_FREE char *shown = manifest_shown_path(&decoded, i);
         AUTO_FREE char *full = manifest_full_path(&decoded, i);
