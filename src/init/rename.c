@@ -77,7 +77,8 @@ int rename_names(struct file_tracker *tracker, int from_directory, const char *f
         tracker_name(tracker, FILE_EVENT_REMOVAL, to.directory, to.name);
     if (!S_ISDIR(source.st_mode))
         leaves(tracker, &from, &to);
-    if (may_be_same) {
+    /* As in rename_directory(), init must not make a call that the caller's own rules might forbid. */
+    if (may_be_same && !tracker->saw_own_rules) {
         /* A name that the run linked to a file of the host has another inode number. The overlay finds out
          * only in its upper layer, and then answers ESTALE. */
         int result = try_rename(&from, &to, flags);

@@ -103,7 +103,7 @@ def test_the_limit_that_keeps_cores_from_the_hosts_handler_stays(box, pattern, b
     assert seen == ["ok", "0", both, after]
 
 
-# It gives up making and removing directories, but for those below its first argument.
+# It gives up making and removing directories and files, but for those below its first argument.
 CONFINED_RENAME = r"""
 #include <errno.h>
 #include <fcntl.h>
@@ -113,7 +113,8 @@ CONFINED_RENAME = r"""
 #include <sys/syscall.h>
 #include <unistd.h>
 int main(int argc, char **argv) {
-    __u64 rights = LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_REMOVE_DIR;
+    __u64 rights = LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_REMOVE_DIR |
+                   LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_REMOVE_FILE;
     struct landlock_path_beneath_attr rule = {rights, open(argv[1], O_PATH)};
     int ruleset = syscall(SYS_landlock_create_ruleset, &rights, sizeof rights, 0);
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
@@ -136,3 +137,11 @@ def test_a_commands_own_landlock_rules_bind_its_renames(box):
     assert report["stdout"].split() == ["moved", "moved", "refused", "refused"]
     assert sorted(os.listdir(box.workspace / "bound")) == ["new", "old"]
     assert (box.read("free/old2/deep/file"), box.read("bound/old/deep/file")) == ("free", "bound")
+
+
+@pytest.mark.parametrize("top, said, left", [("free", "moved", "new"), ("bound", "refused", "old")])
+def test_a_commands_own_landlock_rules_bind_a_rename_over_a_hard_link(box, top, said, left):
+    program = box.compile("confined", CONFINED_RENAME)
+    files = "mkdir free bound; cd $1; echo old >target; ln target twin; echo new >source; cd .."
+    script = f"{files}; {program} free $1/source $1/target; cat $1/target"
+    assert box.output(["sh", "-c", script, "sh", top]).split() == [said, left]
