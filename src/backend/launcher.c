@@ -1,13 +1,17 @@
 #include "backend/launcher.h"
 
+#include <ctype.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "backend/init_image.h"
+#include "base/cursor.h"
 #include "base/fd.h"
 #include "base/process.h"
 
 #define BUILD_TIMEOUT (60 * SECOND)
+#define EXIT_PATIENCE (100 * MILLISECOND)
 #ifndef MFD_EXEC
 #define MFD_EXEC 0x10U
 #endif
@@ -30,7 +34,7 @@ static int open_static_program(void) {
 int jail_load(struct jail *jail, const struct backend *backend, struct error *error) {
     struct helper_request request = {backend->role, .timeout = BUILD_TIMEOUT, .own_session = true};
     request.open_program = streq(backend->role, JAIL_ROLE) ? open_static_program : NULL;
-    *jail = (struct jail){.link = -1, .report = -1, .is_started = true};
+    *jail = (struct jail){.link = -1, .report = -1, .proc = -1, .is_started = true};
     return helper_spawn(&jail->starter, &request, error);
 }
 
@@ -70,6 +74,7 @@ int jail_await(struct jail *jail, struct probes *probes, struct error *error) {
         return refuse(error, "the sandbox died while it was being built");
     *error = report.error;
     TRY(report.result);
+    CHECK(jail->proc = fds.count ? fd_dup(*fds.items) : -EBADMSG, error, "cannot open the sandbox's /proc");
     *probes = probes_take(&fds);
     return 0;
 }
@@ -77,6 +82,30 @@ int jail_await(struct jail *jail, struct probes *probes, struct error *error) {
 void jail_kill(const struct jail *jail) {
     if (jail->pid > 0)
         kill(jail->pid, SIGKILL);
+}
+
+static void kill_all_in(int proc) {
+    AUTO(strings_free) struct strings names = {0};
+    directory_list(proc, &names);
+    FOR_EACH(name, &names) {
+        AUTO_CLOSE int process = isdigit(**name) ? open_at(proc, *name, O_RDONLY | O_DIRECTORY) : -ESRCH;
+        if (process >= 0)
+            syscall(SYS_pidfd_send_signal, process, SIGKILL, NULL, 0);
+    }
+}
+
+/* The kernel kills a pid namespace only once its pid 1 exits, and SIGKILL does not end a wait for an inode's
+ * lock. A command holds that lock for as long as it likes, by a splice() from an empty pipe into an overlay's
+ * file, and can have init touch that file. So if pid 1 lingers, the others are killed from outside. */
+static void end_processes(struct jail *jail) {
+    int status = -ESRCH;
+    jail_kill(jail);
+    while (jail->pid > 0 && jail->proc >= 0 &&
+           (status = process_wait_until(jail->pid, clock_now() + EXIT_PATIENCE)) == -ETIMEDOUT)
+        kill_all_in(jail->proc);
+    if (status >= 0)
+        jail->pid = 0;
+    process_end(&jail->pid);
 }
 
 void jail_end(struct jail *jail) {
@@ -87,7 +116,8 @@ void jail_end(struct jail *jail) {
     if (jail->starter.pid)
         shutdown(jail->starter.socket, SHUT_WR);
     learn_pid(jail, &ignored);
-    process_end(&jail->pid);
+    end_processes(jail);
+    fd_close(&jail->proc);
     fd_close(&jail->link);
     fd_close(&jail->report);
     jail->is_started = false;

@@ -11,6 +11,7 @@ struct jail {
     pid_t pid;             /* of pid 1, which is our child */
     int link;              /* our end of a stream socket */
     int report;
+    int proc; /* the jail's own /proc, once it stands */
     bool is_started;
 };
 

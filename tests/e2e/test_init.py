@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -145,3 +146,27 @@ def test_a_commands_own_landlock_rules_bind_a_rename_over_a_hard_link(box, top, 
     files = "mkdir free bound; cd $1; echo old >target; ln target twin; echo new >source; cd .."
     script = f"{files}; {program} free $1/source $1/target; cat $1/target"
     assert box.output(["sh", "-c", script, "sh", top]).split() == [said, left]
+
+
+# A splice() into an overlay's file waits with the file locked. Init needs that lock to copy the file up.
+HOLD_A_FILE = """
+import os, signal, sys, time
+signal.alarm(20)
+empty, _ = os.pipe()
+if os.fork() == 0:
+    signal.alarm(20)
+    os.splice(empty, os.open("log", os.O_WRONLY | os.O_CREAT), 1)
+time.sleep(0.3)
+print("splicing", flush=True)
+if sys.argv[1] == "append":
+    os.open("log", os.O_WRONLY | os.O_APPEND)
+time.sleep(20)
+"""
+
+
+@pytest.mark.parametrize("then", ["append", "nothing"])
+def test_a_time_out_ends_a_command_that_has_init_wait_for_a_lock(box, then):
+    began = time.monotonic()
+    report = box.run([PYTHON, "-ISc", HOLD_A_FILE, then], "--timeout", "2s")
+    assert (report.status, report["stdout"]) == (124, "splicing\n")
+    assert time.monotonic() - began < 15, "only its own alarm ended it"
