@@ -374,6 +374,7 @@ static int watch_children(struct init *init) {
     return loop_add(&init->loop, &init->children);
 }
 
+/* `confined` is NULL on a kernel of its own, where the supervisor's first frame says how to confine. */
 static int run(int in, int out, bool passes_fds, const struct confined *confined, struct init init) {
     /* Anywhere else, kill(-1) would end all of the user's processes. */
     if (getpid() != 1)

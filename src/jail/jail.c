@@ -122,7 +122,7 @@ static int confine(struct jailed *jailed, const struct kernel_starter *starter, 
      * mounts. */
     TRY(confine_capabilities(KEEP_DORMANT_LEASE, error));
 
-    /* 7. Seccomp. It comes last, because the filter forbids the calls of the steps above. Like the rest, it
+    /* 7. Seccomp. It comes last, because the filter forbids mounts and namespaces. Like the rest, it
      * is inherited across fork() and execve(), and cannot be lifted. Init, which the caller runs next, holds
      * the filter's listener and starts the commands. */
     TRY(confine_setuid_files(confinement, error));

@@ -14,7 +14,7 @@
 
 struct builder {
     const struct jail_plan *plan;
-    int stage, root;
+    int stage, root; /* the tmpfs on MOUNT_STAGE, which no command sees, and the future "/" within it */
     int stores[STORES];
     unsigned staged;            /* how many names stage_name() has made */
     int outer_lower, outer_top; /* negative until the outer overlay is mounted */

@@ -98,6 +98,7 @@ static void write_verdicts(struct filter *filter, enum filter_kind kind, bool is
     label sets_core = argument_in(filter, 1, core, COUNT(core), if_null(filter, 2, allow, core_limit), allow);
     verdicts[VERDICT_PRLIMIT] = argument_in(filter, 0, init_pid, COUNT(init_pid), denied, sets_core);
     verdicts[VERDICT_SETRLIMIT] = argument_in(filter, 0, core, COUNT(core), core_limit, allow);
+    /* Init is under this filter too, and marks its own calls in the unused sixth argument. */
     verdicts[VERDICT_RENAME] = argument_in(filter, 5, own_rename, COUNT(own_rename), allow, notify);
     branch(filter, BPF_JSET, AT_REMOVEDIR, allow, notify);
     verdicts[VERDICT_UNLINKAT] = load_argument(filter, 2);

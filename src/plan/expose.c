@@ -52,7 +52,7 @@ int expose_pin_parents(struct view *view, const char *path) {
     return 0;
 }
 
-static int freeze(struct view *view, const char *path) {
+static int pin_read_only(struct view *view, const char *path) {
     const struct view_entry *cover = view_cover(view, path);
     if (!cover || (cover->kind != VIEW_ROOT && cover->kind != VIEW_PINNED) ||
         (cover->root && streq(cover->path, path)))
@@ -69,7 +69,7 @@ static int add_roots(struct view *view, const struct view_inputs *inputs) {
         entry->root = root;
     }
     FOR_EACH(path, inputs->read_only)
-        TRY(freeze(view, *path));
+        TRY(pin_read_only(view, *path));
     return view_put_links(view, inputs->host, &inputs->layout->links);
 }
 

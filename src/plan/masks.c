@@ -70,12 +70,12 @@ static int hide(struct masker *masker, const struct resolved *place, bool in_hom
     return 0;
 }
 
-/* Resolves a path as far as it can, and notes the directory that stops it. */
 struct way {
     const struct host_facts *host;
     char **closed;
 };
 
+/* Reads a link for path_resolve_in(), and notes the directory that denies the search. */
 static int note_closed_directory(void *context, const char *path, char **target) {
     const struct way *way = context;
     int result = way->host->ask->read_link(NULL, path, target);
@@ -128,6 +128,7 @@ static int hide_own(struct masker *masker) {
         TRY(hide_own_path(masker, *path));
     for (const char *const *pattern = own_paths; *pattern; pattern++)
         TRY(hide_own_path(masker, *pattern));
+    /* The two names that end in the uid, which a fixed table cannot hold. */
     TRY(hide_own_path(masker, bases.paths[1]));
     return hide_own_path(masker, bases.paths[3]);
 }
