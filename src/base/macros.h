@@ -23,12 +23,19 @@
 #define FOR_EACH(item, list)                                                                                 \
     for (__auto_type item = (list)->items; item && item < (list)->items + (list)->count; item++)
 
+/* The analyzer cannot evaluate the search, and would follow a chain that is both cut short and no chain. */
+#ifdef __clang_analyzer__
+#define IS_CHAIN(text) 1
+#else
+#define IS_CHAIN(text) __builtin_strstr(text, "?:")
+#endif
+
 /* The value of `steps`. A chain `a() ?: b()` is meant to stop at a negative errno, but it also stops at a
  * positive value, such as a descriptor. That becomes -ENOTRECOVERABLE here, so b() is never skipped silently.
  * `steps` has no parentheses, so the addition binds to its last operand, and runs only along with that. */
 #define ALL_STEPS(steps)                                                                                     \
     ({                                                                                                       \
-        int ran_last_step = !__builtin_strstr(#steps, "?:");                                                 \
+        int ran_last_step = !IS_CHAIN(#steps);                                                               \
         int steps_result = steps + (ran_last_step = 1, 0);                                                   \
         steps_result > 0 && !ran_last_step ? -ENOTRECOVERABLE : steps_result;                                \
     })

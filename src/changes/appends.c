@@ -97,7 +97,8 @@ static int cut_bytes(const struct entry *entry, struct spot spot, int slot) {
     struct stat status, bytes;
     AUTO_CLOSE int old = AS_OWNER(open_regular(spot.directory, spot.name));
     TRY(old);
-    TRY(sys(fstat(old, &status)) ?: sys(fstat(slot, &bytes)));
+    TRY(sys(fstat(old, &status)));
+    TRY(sys(fstat(slot, &bytes)));
     off_t size = status.st_size - bytes.st_size;
     if ((uint64_t)status.st_size == entry->after.size)
         return 0;

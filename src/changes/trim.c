@@ -126,7 +126,7 @@ int trim_record(struct journal *record, enum trim what, uint64_t wanted) {
     TRY(chosen ? slots : -ENOMEM);
     if (find_ignored(&record->plan, &ignored) < 0)
         return 0;
-    choose(&record->plan, ignored.data, what, wanted, chosen);
+    choose(&record->plan, buffer_text(&ignored), what, wanted, chosen);
     AUTO(manifest_free) struct manifest untrimmed = {0};
     TRY(manifest_copy(&record->plan, &untrimmed));
     int files = 0;

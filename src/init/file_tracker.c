@@ -104,8 +104,11 @@ void tracker_file(struct file_tracker *tracker, int file, bool sets_times) {
 }
 
 /* The kernel refuses a read lease on a file that is open for writing. */
-static bool has_writer(int directory, const char *name) {
-    AUTO_CLOSE int file = open_regular(directory, name);
+static bool has_writer(int place) {
+    struct stat status;
+    if (fstat(place, &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    AUTO_CLOSE int file = open_at(AT_FDCWD, fd_path(place).text, O_RDONLY | O_NONBLOCK);
     return fcntl(file, F_SETSIG, SIGURG) == 0 && fcntl(file, F_SETLEASE, F_RDLCK) < 0 && errno == EAGAIN;
 }
 
@@ -119,7 +122,9 @@ void tracker_name(struct file_tracker *tracker, enum file_event_kind kind, int d
     if (!is_on_overlay(directory) || !(event.path = path_of(tracker, directory, name)))
         return;
     bool may_be_copy = event.born >= tracker->since - TICK && event.accessed != event.born;
-    if (kind == FILE_EVENT_REMOVAL && S_ISREG(event.mode) && may_be_copy && has_writer(directory, name))
+    AUTO_CLOSE int copy =
+        kind == FILE_EVENT_REMOVAL && may_be_copy ? open_at(directory, name, O_PATH | O_NOFOLLOW) : -ENOENT;
+    if (copy >= 0 && has_writer(copy))
         event.flags = FILE_WRITER;
     tell(tracker, &event);
 }
@@ -153,9 +158,11 @@ void tracker_append(struct file_tracker *tracker, int file, int directory, const
     if (*told == hash)
         return;
     *told = hash;
-    /* The host may be appending too, so only the copy's size is sure. A copy is born anew. */
-    bool is_copied_now =
-        file >= 0 && is_on_overlay(file) && copy_up(file, &status) == 0 && statx_birth(&status) != event.born;
+    /* The host may be appending too, so only the copy's size is sure. A copy is born anew. A file that has a
+     * writer is a copy already, and that writer may hold the inode's lock for as long as it waits in
+     * splice(). */
+    bool is_copied_now = file >= 0 && is_on_overlay(file) && !has_writer(file) &&
+                         copy_up(file, &status) == 0 && statx_birth(&status) != event.born;
     event.flags = file < 0 || is_copied_now ? FILE_UNTOUCHED : 0;
     event.size = status.stx_size;
     tell(tracker, &event);

@@ -4,7 +4,6 @@ import os
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -148,25 +147,29 @@ def test_a_commands_own_landlock_rules_bind_a_rename_over_a_hard_link(box, top, 
     assert box.output(["sh", "-c", script, "sh", top]).split() == [said, left]
 
 
-# A splice() into an overlay's file waits with the file locked. Init needs that lock to copy the file up.
+# A splice() into an overlay's file waits with the file locked. Init needs that lock to copy up a file with
+# several names. The alarms outlast the tests' patience.
 HOLD_A_FILE = """
 import os, signal, sys, time
-signal.alarm(20)
+signal.alarm(200)
 empty, _ = os.pipe()
+log = os.open("log", os.O_WRONLY | os.O_CREAT)
+os.link("log", "twin")
 if os.fork() == 0:
-    signal.alarm(20)
-    os.splice(empty, os.open("log", os.O_WRONLY | os.O_CREAT), 1)
+    signal.alarm(200)
+    os.splice(empty, log, 1)
 time.sleep(0.3)
 print("splicing", flush=True)
-if sys.argv[1] == "append":
+if sys.argv[1] == "touch":
+    os.utime("log")
+else:
     os.open("log", os.O_WRONLY | os.O_APPEND)
-time.sleep(20)
+    print("opened", flush=True)
+time.sleep(200)
 """
 
 
-@pytest.mark.parametrize("then", ["append", "nothing"])
-def test_a_time_out_ends_a_command_that_has_init_wait_for_a_lock(box, then):
-    began = time.monotonic()
+@pytest.mark.parametrize(("then", "said"), [("touch", ""), ("append", "opened\n")])
+def test_a_time_out_ends_a_command_that_has_init_wait_for_a_lock(box, then, said):
     report = box.run([PYTHON, "-ISc", HOLD_A_FILE, then], "--timeout", "2s")
-    assert (report.status, report["stdout"]) == (124, "splicing\n")
-    assert time.monotonic() - began < 15, "only its own alarm ended it"
+    assert (report.status, report["stdout"]) == (124, "splicing\n" + said)
