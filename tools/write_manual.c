@@ -73,7 +73,7 @@ static void add_option(struct buffer *out, const struct option *option) {
 }
 
 static void add_subcommand(struct buffer *out, const struct syntax *syntax) {
-    AUTO_FREE char *usage = string_format("specjail %s %s", syntax->name, syntax->usage);
+    AUTO_FREE char *usage = xasprintf("specjail %s %s", syntax->name, syntax->usage);
     add_between(out, ".SH NAME\n", name_page(syntax).text, " \\- ");
     add_between(out, "", syntax->summary, "\n.SH SYNOPSIS\n");
     out->failed |= !usage;
@@ -116,7 +116,7 @@ static const struct outline {
 } outlines[] = {{"specjail", 1, list_subcommands}, {"libspecjail", 3}, {"specjail.yaml", 5, list_settings}};
 
 static int save(int output, const char *name, int section, const struct buffer *page, struct error *error) {
-    AUTO_FREE char *path = string_format("man%d/%s.%d", section, name, section);
+    AUTO_FREE char *path = xasprintf("man%d/%s.%d", section, name, section);
     if (!path || page->failed)
         return out_of_memory(error);
     AUTO_CLOSE int file = openat(output, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
@@ -126,8 +126,8 @@ static int save(int output, const char *name, int section, const struct buffer *
 
 static int fill_outline(const char *from, int output, const struct outline *outline, struct error *error) {
     AUTO(buffer_free) struct buffer source = {0}, page = {0};
-    AUTO_FREE char *path = string_format("%s/%s.%d.in", from, outline->name, outline->section);
-    AUTO_FREE char *directory = string_format("man%d", outline->section);
+    AUTO_FREE char *path = xasprintf("%s/%s.%d.in", from, outline->name, outline->section);
+    AUTO_FREE char *directory = xasprintf("man%d", outline->section);
     if (!path || !directory)
         return out_of_memory(error);
     /* Made anew, so that no page outlives its subcommand. */

@@ -109,7 +109,7 @@ static int read_sources(struct checkup *checkup, const struct places *places) {
     if (checkup->client != &codex_client)
         return 0;
     const char *hooks = checkup->sources.items[0].path;
-    AUTO_FREE char *config = string_format("%.*sconfig.toml", (int)(path_last_name(hooks) - hooks), hooks);
+    AUTO_FREE char *config = xasprintf("%.*sconfig.toml", (int)(path_last_name(hooks) - hooks), hooks);
     if (config)
         BEST_EFFORT(read_file(AT_FDCWD, config, &checkup->codex_config, SETTINGS_FILE_LIMIT));
     return config ? 0 : -ENOMEM;

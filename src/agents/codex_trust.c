@@ -20,7 +20,7 @@ static const char *read_until(const char *text, const char *ends, struct buffer 
 
 char *codex_setting(const char *config, const char *table, const char *key) {
     AUTO(buffer_free) struct buffer current = {0};
-    AUTO_FREE char *wanted = string_format("%s%s%s", table, *table ? "." : "", key);
+    AUTO_FREE char *wanted = xasprintf("%s%s%s", table, *table ? "." : "", key);
     for (const char *line = config; wanted && *(line += strspn(line, " \t\r\n"));
          line += strcspn(line, "\n")) {
         AUTO(buffer_free) struct buffer name = {0}, value = {0};
@@ -54,7 +54,7 @@ static int hash_hook(const json_t *group, size_t index, struct digest *digest, s
 int codex_trust_of(const char *config, const char *path, const json_t *group, size_t position, size_t index,
                    struct error *error) {
     struct digest digest;
-    AUTO_FREE char *table = string_format("hooks.state.%s:pre_tool_use:%zu:%zu", path, position, index);
+    AUTO_FREE char *table = xasprintf("hooks.state.%s:pre_tool_use:%zu:%zu", path, position, index);
     if (!table)
         return out_of_memory(error);
     AUTO_FREE char *enabled = codex_setting(config, table, "enabled");

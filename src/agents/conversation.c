@@ -116,7 +116,7 @@ int conversation_adapt(const struct wrapped *call, struct policy *policy, struct
         policy->group_idle = CONVERSATION_IDLE;
     /* The user may allow more at any time, and the next call must run. */
     policy->group_mismatch = MISMATCH_SEPARATE;
-    policy->group = string_format("%s-%s", call->client, call->conversation.hex);
+    policy->group = xasprintf("%s-%s", call->client, call->conversation.hex);
     return policy->group ? 0 : out_of_memory(error);
 }
 

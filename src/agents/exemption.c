@@ -11,11 +11,11 @@ bool exemption_is_possible(const char *program) {
 char *exemption_for_codex(const char *program) {
     AUTO_JSON json_t *pattern = json_pack("[s, s]", program, WRAPPED_COMMAND);
     AUTO_FREE char *words = json_dumps(pattern, 0);
-    return words ? string_format("prefix_rule(pattern=%s, decision=\"allow\")", words) : NULL;
+    return words ? xasprintf("prefix_rule(pattern=%s, decision=\"allow\")", words) : NULL;
 }
 
 char *exemption_for_claude(const char *program) {
-    return string_format("%s " WRAPPED_COMMAND " *", program);
+    return xasprintf("%s " WRAPPED_COMMAND " *", program);
 }
 
 static int remove_rule(int directory) {

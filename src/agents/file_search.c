@@ -63,7 +63,7 @@ static int visit_link(struct search *search, const char *path, bool is_match, co
     if (!end.mode || !(search->flags & SEARCH_FOLLOWS || file_access_is_masked(search->access, end.path)))
         return 0;
     if (S_ISDIR(end.mode) && below) {
-        AUTO_FREE char *key = string_format("%s//%s", end.path, below);
+        AUTO_FREE char *key = xasprintf("%s//%s", end.path, below);
         if (key && tfind(key, &search->followed, by_text))
             return 0;
         if (search->followed_count++ == MAX_FOLLOWED)
@@ -167,8 +167,8 @@ static int judge_glob(struct search *search, const char *directory, const char *
     if (!open)
         return judge_plain(search, directory, glob);
     for (const char *choice = open + 1; choice <= close; choice += strcspn(choice, ",}") + 1) {
-        AUTO_FREE char *one = string_format("%.*s%.*s%s", (int)(open - glob), glob,
-                                            (int)strcspn(choice, ",}"), choice, close + 1);
+        AUTO_FREE char *one =
+            xasprintf("%.*s%.*s%s", (int)(open - glob), glob, (int)strcspn(choice, ",}"), choice, close + 1);
         TRY(one ? judge_glob(search, directory, one) : out_of_memory(search->access->reason));
     }
     return 0;

@@ -139,7 +139,7 @@ static int judge_grep(struct inquiry *inquiry) {
         return refuse_shape(inquiry, inquiry->tool->other);
     const char *extension = after_prefix(filter, "*.");
     bool is_plain = extension && !extension[strspn(extension, "abcdefghijklmnopqrstuvwxyz0123456789")];
-    AUTO_FREE char *glob = string_format("**/%s", is_plain ? filter : "*");
+    AUTO_FREE char *glob = xasprintf("**/%s", is_plain ? filter : "*");
     return glob ? search(inquiry, glob, SEARCH_CONTENTS) : out_of_memory(inquiry->reason);
 }
 

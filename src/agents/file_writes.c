@@ -11,7 +11,7 @@ static int note(struct file_access *access, struct file_writes *writes, const ch
             continue;
         if (earlier->kind == kind && streq(earlier->text, text))
             return 0;
-        char *both = string_format("%s\n%s", earlier->text, text);
+        char *both = xasprintf("%s\n%s", earlier->text, text);
         if (!both)
             return out_of_memory(access->reason);
         free(earlier->text);

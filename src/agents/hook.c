@@ -154,12 +154,12 @@ static int settle(const struct shell_call *shell, struct buffer *out, struct err
                             .command = hook->no_rewrite ? NULL : command, .approves = hook->auto_approve};
     if (hook->no_rewrite && !streq(command, hook->call->text)) {
         answer.kind = ANSWER_DENY;
-        reason = string_format(
+        reason = xasprintf(
             "specjail: commands run in a sandbox here. Send exactly this line in its place:\n%s", command);
     } else if (shell->judgement.questions.count) {
         TRY(ticket_issue(hook->state, &shell->wrapped.ticket, &shell->binding, error));
         answer.kind = ANSWER_ASK;
-        reason = string_format("specjail: %s", buffer_text(&shell->reason));
+        reason = xasprintf("specjail: %s", buffer_text(&shell->reason));
     } else {
         return reply(hook, &answer, out, error);
     }

@@ -95,7 +95,7 @@ int control_list(struct strings *ids) {
         AUTO(strings_free) struct strings names = {0};
         TRY(directory_list(*base, &names));
         FOR_EACH(name, &names) {
-            AUTO_FREE char *path = string_format("%s/" CONTROL_SOCKET, *name);
+            AUTO_FREE char *path = xasprintf("%s/" CONTROL_SOCKET, *name);
             if (path && faccessat(*base, path, F_OK, 0) == 0)
                 TRY(strings_add(ids, *name));
         }

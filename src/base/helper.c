@@ -68,7 +68,7 @@ int helper_accept(struct helper_job *job, struct buffer *storage) {
 static int start(struct helper *helper, const struct helper_request *request) {
     AUTO_CLOSE int ours = -EBADF, theirs = -EBADF, errors = -EBADF, their_errors = -EBADF;
     const char *libraries = getenv("LD_LIBRARY_PATH");
-    AUTO_FREE char *variable = libraries ? string_format("LD_LIBRARY_PATH=%s", libraries) : NULL;
+    AUTO_FREE char *variable = libraries ? xasprintf("LD_LIBRARY_PATH=%s", libraries) : NULL;
     TRY(socket_pair(SOCK_STREAM, &ours, &theirs));
     /* Nobody reads this one until the helper has ended, so a write to it must not block. */
     TRY(socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &errors, &their_errors));

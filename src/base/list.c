@@ -17,12 +17,7 @@ void *list_grow(void *items, size_t *count, size_t size) {
 }
 
 int strings_take(struct strings *strings, char *text) {
-    char **slot = text ? LIST_ADD(strings) : NULL;
-    if (!slot) {
-        free(text);
-        return -ENOMEM;
-    }
-    *slot = text;
+    *LIST_ADD(strings) = xcheck(text);
     return 0;
 }
 
@@ -30,25 +25,13 @@ int strings_add(struct strings *strings, const char *text) {
     return strings_take(strings, strdup(text));
 }
 
-static PRINTF(1, 0) char *format_list(const char *format, va_list arguments) {
-    char *text;
-    return vasprintf(&text, format, arguments) < 0 ? NULL : text;
-}
-
-char *string_format(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = format_list(format, arguments);
-    va_end(arguments);
-    return text;
-}
-
 int strings_addf(struct strings *strings, const char *format, ...) {
+    char *text;
     va_list arguments;
     va_start(arguments, format);
-    char *text = format_list(format, arguments);
+    int size = vasprintf(&text, format, arguments);
     va_end(arguments);
-    return strings_take(strings, text);
+    return strings_take(strings, size < 0 ? NULL : text);
 }
 
 bool strings_contain(const struct strings *strings, const char *text) {

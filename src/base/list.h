@@ -1,13 +1,14 @@
 /* Growable arrays. A list is any struct with `items` and `count`; a zeroed one is empty. */
 #pragma once
 
-#include "base/macros.h"
+#include "base/xalloc.h"
 
 /* Grows the array that `items` points at by one zeroed element. Returns it, or NULL without memory. */
 void *list_grow(void *items, size_t *count, size_t size);
 
-#define LIST_ADD(list)                                                                                       \
+#define LIST_TRY_ADD(list)                                                                                   \
     ((__typeof__((list)->items))list_grow(&(list)->items, &(list)->count, sizeof *(list)->items))
+#define LIST_ADD(list) ((__typeof__((list)->items))xcheck(LIST_TRY_ADD(list)))
 
 /* Owned strings. Once anything has been added, a NULL follows the last, as execve wants it. */
 struct strings {
@@ -17,11 +18,8 @@ struct strings {
 
 int strings_add(struct strings *strings, const char *text);
 int strings_addf(struct strings *strings, const char *format, ...) PRINTF(2, 3);
-/* Takes `text` over, also on failure. NULL counts as a failed allocation. */
+/* Takes `text` over. NULL counts as a failed allocation. */
 int strings_take(struct strings *strings, char *text);
 bool strings_contain(const struct strings *strings, const char *text);
 void strings_sort(struct strings *strings);
 void strings_free(struct strings *strings);
-
-/* A new string, or NULL without memory. */
-char *string_format(const char *format, ...) PRINTF(1, 2);

@@ -1,10 +1,10 @@
 #include "base/loop.h"
 
 int loop_add(struct loop *loop, struct watch *watch) {
-    struct watch **slot = LIST_ADD(loop); // NOLINT(bugprone-sizeof-expression): an array of pointers
-    if (!slot)
-        return -ENOMEM;
-    *slot = watch;
+    struct watch **slot = LIST_TRY_ADD(loop); // NOLINT(bugprone-sizeof-expression): an array of pointers
+    if (slot)
+        *slot = watch;
+    loop->failed |= !slot;
     return 0;
 }
 
@@ -27,7 +27,7 @@ int loop_step(struct loop *loop) {
     compact(loop);
     size_t count = loop->count;
     AUTO_FREE struct pollfd *polled = calloc(count + 1, sizeof *polled);
-    if (!polled)
+    if (!polled || loop->failed)
         return -ENOMEM;
     int64_t first = INT64_MAX;
     for (size_t i = 0; i < count; i++) {

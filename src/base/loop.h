@@ -19,6 +19,7 @@ struct watch {
 struct loop {
     struct watch **items;
     size_t count;
+    bool failed; /* there was no memory for a watch, which loop_step() reports */
 };
 
 int loop_add(struct loop *loop, struct watch *watch);

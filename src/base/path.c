@@ -20,9 +20,8 @@ bool path_below_any(const char *path, const struct strings *directories) {
 
 char *path_join(const char *directory, const char *name) {
     /* A start joins hundreds of paths, for which printf is too slow. */
-    char *path = malloc(strlen(directory) + strlen(name) + 2);
-    if (path)
-        stpcpy(stpcpy(stpcpy(path, directory), streq(directory, "/") || !*name ? "" : "/"), name);
+    char *path = xcheck(malloc(strlen(directory) + strlen(name) + 2));
+    stpcpy(stpcpy(stpcpy(path, directory), streq(directory, "/") || !*name ? "" : "/"), name);
     return path;
 }
 

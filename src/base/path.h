@@ -6,8 +6,8 @@
 /* `path` relative to `directory` ("" if they are the same), or NULL if it lies elsewhere. Both canonical. */
 const char *path_below(const char *path, const char *directory);
 bool path_below_any(const char *path, const struct strings *directories);
-/* A new string, or NULL without memory. */
-char *path_join(const char *directory, const char *name);
+/* A new string. */
+char *path_join(const char *directory, const char *name) NEVER_NULL;
 /* Cuts the last name off in place. Returns false at "/". */
 bool path_to_parent(char *path);
 const char *path_last_name(const char *path);

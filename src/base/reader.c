@@ -50,6 +50,5 @@ char *read_string(struct reader *reader) {
 
 void read_strings(struct reader *reader, struct strings *strings) {
     for (uint32_t left = read_u32(reader); left && !reader->failed; left--)
-        if (strings_take(strings, read_string(reader)) < 0)
-            reader->failed = true;
+        strings_take(strings, read_string(reader) ?: strdup(""));
 }

@@ -11,7 +11,7 @@ union control {
 
 int fds_add(struct fds *fds, int fd) {
     TRY(fd);
-    int *slot = LIST_ADD(fds);
+    int *slot = LIST_TRY_ADD(fds);
     if (!slot) {
         close(fd);
         return -ENOMEM;

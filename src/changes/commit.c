@@ -221,7 +221,7 @@ int commit(struct changes *changes, const struct commit_request *request, struct
         TRY(selection_make(&changes->manifest, request->paths, request->id, &committer.chosen, error));
     selection_count(&changes->manifest, committer.chosen, &result->landed, &result->remaining);
     if (changes->is_kept && !result->remaining &&
-        !(committer.source = string_format(STATE_RUNS "/%s", request->id)))
+        !(committer.source = xasprintf(STATE_RUNS "/%s", request->id)))
         return out_of_memory(error);
     TRY(run(&committer, error));
     if (result->landing != LANDING_DONE)
@@ -257,7 +257,7 @@ static int open_record(struct committer *committer, const char *workspace, struc
         return refuse(error, "there is no %s %s %s to %s", what, request->id ? "of run" : "in",
                       request->id ?: workspace, journal_kind_names[committer->kind]);
     CHECK(found, error, "cannot look for commits in %s", state->path);
-    if (!(committer->source = string_format(STATE_UNDO "/%s", name)))
+    if (!(committer->source = xasprintf(STATE_UNDO "/%s", name)))
         return out_of_memory(error);
     snprintf(result->id, sizeof result->id, "%s", journal_name_id(name).text);
     /* Before it is read, since retention may be rewriting it. */

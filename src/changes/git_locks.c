@@ -29,7 +29,7 @@ static void locks_free(struct locks *locks) {
 static int add(struct locks *locks, const struct manifest *plan, uint32_t index, uint32_t directory,
                const char *name) {
     AUTO_FREE char *holder = manifest_full_path(plan, directory);
-    AUTO_FREE char *path = holder ? string_format("%s/%s.lock", holder, name) : NULL;
+    AUTO_FREE char *path = holder ? xasprintf("%s/%s.lock", holder, name) : NULL;
     uint32_t own = path ? manifest_child(plan, directory, path_last_name(path)) : NO_ENTRY;
     /* The run has removed a stale one, which goes last. */
     if (own != NO_ENTRY && is_swapped(&plan->items[own]))

@@ -65,7 +65,7 @@ static bool host_switched_branch(const struct plan_inputs *inputs, const struct 
                                             "worktrees", O_PATH | O_DIRECTORY);
     directory_list(worktrees, &names);
     FOR_EACH(name, &names) {
-        AUTO_FREE char *head = string_format("worktrees/%s/HEAD", *name);
+        AUTO_FREE char *head = xasprintf("worktrees/%s/HEAD", *name);
         if (!head || host_wrote(inputs, plan, repository, head))
             return true;
     }
@@ -102,7 +102,7 @@ static bool is_packed(const struct buffer *packed, const struct manifest *plan, 
                       uint32_t index) {
     AUTO_FREE char *top = manifest_full_path(plan, repository);
     AUTO_FREE char *path = manifest_full_path(plan, index);
-    AUTO_FREE char *line = top && path ? string_format(" %s\n", path_below(path, top)) : NULL;
+    AUTO_FREE char *line = top && path ? xasprintf(" %s\n", path_below(path, top)) : NULL;
     return !line || !packed->size || memmem(packed->data, packed->size, line, strlen(line));
 }
 

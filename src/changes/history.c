@@ -16,7 +16,7 @@ int history_add(const struct state *state, int journals, const struct journal *j
     FOR_EACH(entry, &journal->plan)
         size +=
             ENTRY_BYTES + (is_swapped(entry) && !entry->before.same_as ? version_bytes(&entry->before) : 0);
-    AUTO_FREE char *name = string_format("%s%c%" PRIu64, journal->name, SIZE_MARK, size);
+    AUTO_FREE char *name = xasprintf("%s%c%" PRIu64, journal->name, SIZE_MARK, size);
     AUTO_CLOSE int records = state_section(state, STATE_UNDO);
     TRY(name ? records : -ENOMEM);
     return sys(renameat(journals, journal->name, records, name));
@@ -46,7 +46,7 @@ bool history_is_trimmed(const char *name) {
 }
 
 char *history_trimmed_name(const char *name, uint64_t size) {
-    return string_format("%.*s%" PRIu64 TRIMMED_MARK, (int)(strchr(name, SIZE_MARK) + 1 - name), name, size);
+    return xasprintf("%.*s%" PRIu64 TRIMMED_MARK, (int)(strchr(name, SIZE_MARK) + 1 - name), name, size);
 }
 
 static bool is_for(const char *name, enum journal_kind by) {

@@ -70,7 +70,7 @@ bool ignorer_ignores(const struct ignorer *ignorer, struct changes *changes, uin
     if (!ignorer || entry->root || !index || depth > MAX_DEPTH)
         return false;
     AUTO_FREE char *path = manifest_path(&changes->manifest, index);
-    AUTO_FREE char *spelled = path ? string_format("%s%s", path, entry_is_directory(entry) ? "/" : "") : NULL;
+    AUTO_FREE char *spelled = path ? xasprintf("%s%s", path, entry_is_directory(entry) ? "/" : "") : NULL;
     int ignored = 0;
     if (spelled)
         ignorer->git->ignore_path_is_ignored(&ignored, ignorer->repository, spelled);

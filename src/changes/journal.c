@@ -18,8 +18,8 @@ const char *const journal_kind_names[] = {"commit", "undo", "redo"};
 static const char *const kind_suffixes[] = {"", "-undo", "-redo"};
 
 char *journal_name(const char *workspace, const char *id, enum journal_kind kind) {
-    return string_format("%016" PRIx64 "-%016" PRIx64 "-%s%s", clock_read(CLOCK_REALTIME),
-                         hash_text(workspace), id, kind_suffixes[kind]);
+    return xasprintf("%016" PRIx64 "-%016" PRIx64 "-%s%s", clock_read(CLOCK_REALTIME), hash_text(workspace),
+                     id, kind_suffixes[kind]);
 }
 
 int64_t journal_name_time(const char *name) {

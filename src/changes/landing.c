@@ -30,8 +30,8 @@ static int stage(struct landing_job *job) {
     struct journal *journal = job->journal;
     bool is_commit = journal->kind == JOURNAL_COMMIT;
     AUTO_FREE char *slots =
-        is_commit ? string_format("%s/" STATE_JOURNAL "/%s/" JOURNAL_SLOTS, job->state->path, journal->name)
-                  : string_format("%s/%s/" JOURNAL_SLOTS, job->state->path, journal->source);
+        is_commit ? xasprintf("%s/" STATE_JOURNAL "/%s/" JOURNAL_SLOTS, job->state->path, journal->name)
+                  : xasprintf("%s/%s/" JOURNAL_SLOTS, job->state->path, journal->source);
     TRY(slots ? stages_make(journal, &job->changes->host, slots, job->only_in_roots) : -ENOMEM);
     TRY(make_room(job));
     return is_commit ? fill_from_run(journal, job->changes, job->progress) : fill_from_record(journal);

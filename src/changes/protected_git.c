@@ -83,7 +83,7 @@ static bool is_submodules_tree(const struct repository *repository, const struct
         return false;
     const struct manifest *plan = repository->marker->planned.plan;
     AUTO_FREE char *tree = resolve_in_roots(repository->marker, repository->directory, setting->value);
-    AUTO_FREE char *inside = tree ? string_format("%s/", tree) : NULL;
+    AUTO_FREE char *inside = tree ? xasprintf("%s/", tree) : NULL;
     FOR_ROOTS(root, plan)
         if (!inside || streq(tree, plan->items[root].name))
             return false;
@@ -126,7 +126,7 @@ static int judge_config(struct repository *repository, const char *path, int dep
         (result < 0 || marker->inventory || gets_worse(repository, index, file.path, &config)))
         marker->marks[index] = PROTECTED_GIT_CONFIG;
 
-    AUTO_FREE char *directory = string_format("%.*s", (int)(path_last_name(path) - path), path);
+    AUTO_FREE char *directory = xasprintf("%.*s", (int)(path_last_name(path) - path), path);
     FOR_EACH(setting, &config) {
         if (gitconfig_matches(setting, "core.hookspath") && *setting->value)
             TRY(strings_add(repository->hook_paths, setting->value));

@@ -125,7 +125,7 @@ static int mark_link_targets(struct marker *marker, uint32_t directory) {
         if (!found || (!named->parent && !S_ISLNK(found)))
             continue;
         AUTO_FREE char *top = manifest_full_path(marker->planned.plan, directory);
-        AUTO_FREE char *path = top ? string_format("%s/%s/%s", top, named->parent ?: ".", named->name) : NULL;
+        AUTO_FREE char *path = top ? xasprintf("%s/%s/%s", top, named->parent ?: ".", named->name) : NULL;
         TRY(mark_path(marker, path, named->kind));
     }
     return 0;

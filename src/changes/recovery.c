@@ -24,7 +24,7 @@ static int remove_source(const struct state *state, const char *source) {
         return 0;
     AUTO_CLOSE int section =
         state_section(state, after_prefix(source, STATE_RUNS "/") ? STATE_RUNS : STATE_UNDO);
-    AUTO_FREE char *trash = string_format("%s" TRASH_SUFFIX, name);
+    AUTO_FREE char *trash = xasprintf("%s" TRASH_SUFFIX, name);
     TRY(trash ? section : -ENOMEM);
     if (renameat(section, name, section, trash) < 0 && errno != ENOENT)
         return last_error();

@@ -102,7 +102,7 @@ static bool is_spared(const struct store *store, const struct item *item) {
 }
 
 static uint64_t measure(const struct store *store, const struct item *item) {
-    AUTO_FREE char *path = string_format("%s/%s", item->is_run ? STATE_RUNS : STATE_UNDO, item->name);
+    AUTO_FREE char *path = xasprintf("%s/%s", item->is_run ? STATE_RUNS : STATE_UNDO, item->name);
     AUTO_CLOSE int top = path ? open_beneath(store->state->fd, path, O_PATH | O_DIRECTORY) : -ENOMEM;
     return top < 0 ? 0 : tree_usage(top);
 }
@@ -127,7 +127,7 @@ static bool drop(struct store *store, struct item *item, bool at_once) {
     AUTO_CLOSE int runs = item->is_run ? state_section(store->state, STATE_RUNS) : -1;
     int section = item->is_run ? runs : store->records;
     AUTO_CLOSE int lock = item->is_run ? lock_directory(section, item->name) : lock_record(store, item);
-    AUTO_FREE char *trash = string_format("%s" TRASH_SUFFIX, item->name);
+    AUTO_FREE char *trash = xasprintf("%s" TRASH_SUFFIX, item->name);
     item->is_settled = true;
     if (lock < 0 || !trash || renameat(section, item->name, section, trash) < 0)
         return false;

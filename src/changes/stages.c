@@ -47,9 +47,8 @@ static int add_stage_in_root(struct chooser *chooser, uint32_t index, int anchor
             holder = at;
     }
     AUTO_FREE char *path = manifest_full_path(plan, holder);
-    return add_stage(chooser,
-                     path ? string_format("%s/" STAGE_PREFIX "%s", path, chooser->journal->name) : NULL, true,
-                     fd_dup(anchor));
+    return add_stage(chooser, path ? xasprintf("%s/" STAGE_PREFIX "%s", path, chooser->journal->name) : NULL,
+                     true, fd_dup(anchor));
 }
 
 /* A file gets a directory's group and default ACL only if it is made below that directory. */

@@ -92,7 +92,7 @@ static int make_canonical(const char *path, char **canonical) {
 static char *default_output(const char *jobs) {
     const char *dot = strrchr(jobs, '.');
     size_t stem = dot && streq(dot, ".jsonl") ? (size_t)(dot - jobs) : strlen(jobs);
-    return string_format("%.*s.reports.jsonl", (int)stem, jobs);
+    return xasprintf("%.*s.reports.jsonl", (int)stem, jobs);
 }
 
 /* `file` is NULL if the jobs came from a stream. */

@@ -50,7 +50,7 @@ static void offer_subcommands(struct completion *completion, const char *family)
 static void offer_options(struct completion *completion, enum command command) {
     struct option option;
     for (size_t i = 0; options_next(command, &i, &option);) {
-        AUTO_FREE char *flag = string_format("--%s", option.name);
+        AUTO_FREE char *flag = xasprintf("--%s", option.name);
         offer(completion, flag, option.help);
     }
 }

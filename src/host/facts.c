@@ -46,14 +46,14 @@ static bool real_has_acl(const char *path) {
 
 static char *real_passwd_line(uid_t uid) {
     const struct passwd *user = getpwuid(uid);
-    return user ? string_format("%s:x:%u:%u:%s:%s:%s\n", user->pw_name, user->pw_uid, user->pw_gid,
-                                user->pw_gecos ?: "", user->pw_dir, user->pw_shell)
+    return user ? xasprintf("%s:x:%u:%u:%s:%s:%s\n", user->pw_name, user->pw_uid, user->pw_gid,
+                            user->pw_gecos ?: "", user->pw_dir, user->pw_shell)
                 : NULL;
 }
 
 static char *real_group_line(gid_t gid) {
     const struct group *group = getgrgid(gid);
-    return group ? string_format("%s:x:%u:\n", group->gr_name, group->gr_gid) : NULL;
+    return group ? xasprintf("%s:x:%u:\n", group->gr_name, group->gr_gid) : NULL;
 }
 
 int host_facts_gather(struct host_facts *host, struct error *error) {

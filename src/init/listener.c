@@ -11,10 +11,10 @@
 
 char *describe_call(const struct seccomp_data *call) {
     if (call->arch != NATIVE_ARCH || call->nr & X32_BIT)
-        return string_format("system call %u of a foreign ABI (%s)", call->nr & ~X32_BIT,
-                             call->arch == NATIVE_ARCH ? "x32" : "32-bit");
+        return xasprintf("system call %u of a foreign ABI (%s)", call->nr & ~X32_BIT,
+                         call->arch == NATIVE_ARCH ? "x32" : "32-bit");
     const char *name = syscall_name(call->nr);
-    return name ? strdup(name) : string_format("system call %d", call->nr);
+    return name ? strdup(name) : xasprintf("system call %d", call->nr);
 }
 
 char *describe_program(int proc, pid_t pid) {

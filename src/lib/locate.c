@@ -37,7 +37,7 @@ static char *find_companion(void) {
     size_t length = strlen(directory), tail = strlen("/" SPECJAIL_LIBDIR);
     if (beside || length < tail || !streq(directory + length - tail, "/" SPECJAIL_LIBDIR))
         return beside;
-    return take_if_ours(string_format("%.*s/" SPECJAIL_BINDIR "/specjail", (int)(length - tail), directory));
+    return take_if_ours(xasprintf("%.*s/" SPECJAIL_BINDIR "/specjail", (int)(length - tail), directory));
 }
 
 int locate_executable(const char *chosen, char **path, struct error *error) {

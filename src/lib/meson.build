@@ -22,6 +22,7 @@ library_sources = files(
   '../base/socket.c',
   '../base/text.c',
   '../base/tree.c',
+  '../base/xalloc.c',
   '../proto/channel.c',
   '../proto/frame.c',
   '../proto/link.c',

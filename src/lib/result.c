@@ -53,7 +53,7 @@ static const json_t *decode_once(specjail_result *result, const char *path, cons
 const char *specjail_result_text(const specjail_result *result, const char *path, size_t *size) {
     specjail_result *cache = (specjail_result *)result;
     const json_t *value = find(result, path);
-    AUTO_FREE char *beside = json_is_string(value) ? string_format("%s_base64", path) : NULL;
+    AUTO_FREE char *beside = json_is_string(value) ? xasprintf("%s_base64", path) : NULL;
     const json_t *encoded = find(result, beside);
     if (!beside) {
         value = NULL;

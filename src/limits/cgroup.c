@@ -73,8 +73,8 @@ static char *own_directory(const char *controller) {
         strsep(&line, ":");
         const char *names = strsep(&line, ":");
         if (line && !strstr(line, "/..") && (controller ? has_word(names, controller) : !*names))
-            return string_format("%s%s%s", controller ? CGROUP_ROOT "/" : cgroup_top_v2(), names,
-                                 line[1] ? line : "");
+            return xasprintf("%s%s%s", controller ? CGROUP_ROOT "/" : cgroup_top_v2(), names,
+                             line[1] ? line : "");
     }
     return NULL;
 }
@@ -91,7 +91,7 @@ const char *cgroup_path_v2(const struct cgroup *cgroup) {
 }
 
 int cgroup_make_plain(const char *parent, const char *role, const struct scratch *scratch, char **path) {
-    AUTO_FREE char *made = string_format("%s/" NAME_PREFIX "%s-%s", parent, scratch->id, role);
+    AUTO_FREE char *made = xasprintf("%s/" NAME_PREFIX "%s-%s", parent, scratch->id, role);
     TRY(made ? scratch_note_cgroup(scratch, made) ?: sys(mkdir(made, 0755)) : -ENOMEM);
     *path = TAKE(made);
     return 0;
@@ -125,7 +125,7 @@ static bool is_wanted(enum resource resource, const struct limits *limits) {
 
 static void add_limit(struct cgroup *cgroup, int version, const char *parent, enum resource resource,
                       const struct limits *limits, const struct scratch *scratch) {
-    AUTO_FREE char *path = string_format("%s/" NAME_PREFIX "%s", parent, scratch->id);
+    AUTO_FREE char *path = xasprintf("%s/" NAME_PREFIX "%s", parent, scratch->id);
     if (!path || access(parent, W_OK) < 0 || scratch_note_cgroup(scratch, path) < 0)
         return;
     bool made = mkdir(path, 0755) == 0;
@@ -227,7 +227,7 @@ static bool hands_controllers_down(struct cgroup *cgroup, const char *base, cons
         return true;
     }
     if (!holds_only_specjail(base) ||
-        !(cgroup->leaf = string_format("%s/" NAME_PREFIX "%s" LEAF_SUFFIX, base, scratch->id)))
+        !(cgroup->leaf = xasprintf("%s/" NAME_PREFIX "%s" LEAF_SUFFIX, base, scratch->id)))
         return false;
     if (scratch_note_cgroup(scratch, cgroup->leaf) == 0 && mkdir(cgroup->leaf, 0755) == 0)
         for (int tries = 0; tries < MOVE_TRIES && holds_only_specjail(base); tries++)

@@ -71,7 +71,7 @@ static int read_id(const json_t *object, char **id, struct error *error) {
     if (!value)
         return refuse(error, "the job has no 'id'");
     if (json_is_integer(value))
-        return (*id = string_format("%lld", json_integer_value(value))) ? 0 : out_of_memory(error);
+        return (*id = xasprintf("%lld", json_integer_value(value))) ? 0 : out_of_memory(error);
     TRY(value_text(value, "id", &text, error));
     if (!*text || strlen(text) > MAX_ID)
         return refuse(error, "'id' must have from 1 to %d bytes", MAX_ID);

@@ -52,7 +52,7 @@ static int add_section(const struct mapping *mapping, const char *section, json_
     const char *word;
     json_t *value;
     json_object_foreach(members, word, value) {
-        AUTO_FREE char *key = string_format("%s.%s", section, word);
+        AUTO_FREE char *key = xasprintf("%s.%s", section, word);
         TRY(key ? add_setting(mapping, key, value) : out_of_memory(mapping->error));
     }
     return 0;

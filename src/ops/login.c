@@ -25,7 +25,7 @@ static struct directory drop_ins_of(uid_t user) {
 char *login_cgroup(uid_t user) {
     const char *top = cgroup_top_v2();
     return top && access("/run/systemd/system", F_OK) == 0
-               ? string_format("%s/user.slice/user-%u.slice/user@%u.service", top, user, user)
+               ? xasprintf("%s/user.slice/user-%u.slice/user@%u.service", top, user, user)
                : NULL;
 }
 

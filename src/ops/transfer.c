@@ -9,9 +9,9 @@
 #define PLAINLY "/usr/bin/env", "PATH=/usr/bin:/bin", "LC_ALL=C"
 
 json_t *transfer_params(const char *path, bool writes) {
-    AUTO_FREE char *file = string_format("%s%s", *path == '/' ? "" : "./", path);
+    AUTO_FREE char *file = xasprintf("%s%s", *path == '/' ? "" : "./", path);
     /* One byte more shows that there is too much, and ends the reading of /dev/zero. */
-    AUTO_FREE char *most = string_format("%ju", (uintmax_t)TRANSFER_MAX_SIZE + 1);
+    AUTO_FREE char *most = xasprintf("%ju", (uintmax_t)TRANSFER_MAX_SIZE + 1);
     json_t *word = file ? word_to_json(file) : NULL;
     json_t *argv = writes ? json_pack("[sss ssss o]", PLAINLY, "/bin/sh", "-c", WRITER, "sh", word)
                           : json_pack("[sss sss o]", PLAINLY, "head", "-c", most, word);
@@ -20,7 +20,7 @@ json_t *transfer_params(const char *path, bool writes) {
 
 static int find_errno(const char *message) {
     for (int code = 1; code <= MAX_ERRNO; code++) {
-        AUTO_FREE char *ending = string_format(": %s\n", strerror(code));
+        AUTO_FREE char *ending = xasprintf(": %s\n", strerror(code));
         if (ending && ends_with(message, ending))
             return code;
     }

@@ -87,14 +87,14 @@ static int fixture_make(struct fixture *fixture, const struct places *places) {
 static char *make_target(struct fixture *fixture, const char *target) {
     struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
     if (streq(target, "PID"))
-        return string_format("%d", getpid());
+        return xasprintf("%d", getpid());
     if (!streq(target, "PORT"))
-        return string_format("%s%s", *target == '/' ? fixture->top : "", target);
+        return xasprintf("%s%s", *target == '/' ? fixture->top : "", target);
     fixture->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (bind(fixture->listener, (struct sockaddr *)&address, sizeof address) == 0 &&
         listen(fixture->listener, 4) == 0)
         getsockname(fixture->listener, (struct sockaddr *)&address, &(socklen_t){sizeof address});
-    return string_format("%u", ntohs(address.sin_port));
+    return xasprintf("%u", ntohs(address.sin_port));
 }
 
 static bool gets_through_bare(const struct fixture *fixture, char **argv) {

@@ -167,7 +167,7 @@ static int add_toolchain(struct view *view, const struct view_inputs *inputs, co
 static bool widen_to_environment(const struct view_inputs *inputs, struct resolved *place) {
     struct stat parent;
     for (const char *const *marker = environment_markers; *marker; marker++) {
-        AUTO_FREE char *path = string_format("%s/../%s", place->path, *marker);
+        AUTO_FREE char *path = xasprintf("%s/../%s", place->path, *marker);
         if (!path || inputs->host->ask->access(path, F_OK) < 0)
             continue;
         if (!path_to_parent(place->path) || inputs->host->ask->lstat(place->path, &parent) < 0)

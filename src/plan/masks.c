@@ -285,7 +285,7 @@ static int show_git_includes(struct masker *masker, const char *pattern, const c
             continue;
         AUTO(buffer_free) struct buffer included = {0};
         int directory = strchr("/~", *path) ? 0 : (int)(path_last_name(pattern) - pattern);
-        AUTO_FREE char *full = string_format("%.*s%s", directory, pattern, path);
+        AUTO_FREE char *full = xasprintf("%.*s%s", directory, pattern, path);
         TRY(full ? show_redacted(masker, full, redact_gitconfig, &included) : out_of_memory(masker->error));
     }
     return 0;

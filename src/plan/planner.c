@@ -12,7 +12,7 @@ static int set_text(char **field, const char *text) {
 
 /* Checkpoints store these names. */
 static int name_layer(char **name, const char *path) {
-    return (*name = string_format("layer-%016" PRIx64, hash_text(path))) ? 0 : -ENOMEM;
+    return (*name = xasprintf("layer-%016" PRIx64, hash_text(path))) ? 0 : -ENOMEM;
 }
 
 static enum store disposable_store(const struct planner_inputs *inputs) {

@@ -67,7 +67,7 @@ static int put(struct strings *environment, char *setting) {
 }
 
 int environment_set(struct strings *environment, const char *name, const char *value) {
-    return put(environment, string_format("%s=%s", name, value));
+    return put(environment, xasprintf("%s=%s", name, value));
 }
 
 int environment_apply(struct strings *environment, const char *setting) {

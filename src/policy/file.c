@@ -91,8 +91,8 @@ static int read_scalar(struct reading *reading, const struct setting *setting, c
 static int read_variables(struct reading *reading, const struct setting *setting, const struct node *map) {
     FOR_EACH(member, map) {
         TRY(member->text ? 0 : node_expect(member, NODE_TEXT, member->key, reading->error));
-        AUTO_FREE char *text = member->kind == NODE_NULL ? strdup(member->key)
-                                                         : string_format("%s=%s", member->key, member->text);
+        AUTO_FREE char *text =
+            member->kind == NODE_NULL ? strdup(member->key) : xasprintf("%s=%s", member->key, member->text);
         TRY(text ? add_statement(reading, setting, member, text) : out_of_memory(reading->error));
     }
     return 0;
@@ -128,7 +128,7 @@ static int read_member(struct reading *reading, const struct node *member) {
         return refuse_unknown(reading, member, member->key);
     TRY(node_expect(member, NODE_MAP, member->key, reading->error));
     FOR_EACH(inner, member) {
-        AUTO_FREE char *key = string_format("%s.%s", member->key, inner->key);
+        AUTO_FREE char *key = xasprintf("%s.%s", member->key, inner->key);
         if (!key)
             return out_of_memory(reading->error);
         setting = setting_find(key);

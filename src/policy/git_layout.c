@@ -16,7 +16,7 @@ static int read_below(const char *directory, const char *name, struct buffer *te
 /* The canonical form of the path in the first line of `text`, which may be relative to `directory`. */
 static char *named_path(const char *directory, const char *text) {
     int length = (int)strcspn(text, "\r\n");
-    AUTO_FREE char *path = string_format("%s/%.*s", *text == '/' ? "" : directory, length, text);
+    AUTO_FREE char *path = xasprintf("%s/%.*s", *text == '/' ? "" : directory, length, text);
     return path && length ? realpath(path, NULL) : NULL;
 }
 

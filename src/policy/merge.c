@@ -136,8 +136,8 @@ int policy_check_lock(const struct policy *policy, const char *key, const char *
 /* The lock may have come after the grant, and should not stop every run in that workspace. */
 static int pass_over_grant(struct merger *merger, const struct statement *statement, struct error *error) {
     struct strings *notes = &merger->policy->sources.skipped;
-    AUTO_FREE char *note = string_format("the grant of --%s is left out: %s locks %s",
-                                         statement->setting->flag, SYSTEM_POLICY, statement->setting->key);
+    AUTO_FREE char *note = xasprintf("the grant of --%s is left out: %s locks %s", statement->setting->flag,
+                                     SYSTEM_POLICY, statement->setting->key);
     CHECK(note && strings_contain(notes, note) ? 0 : strings_take(notes, TAKE(note)), error,
           "cannot merge the policy files");
     return 0;

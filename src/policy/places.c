@@ -74,7 +74,7 @@ char *place_expand(const char *pattern, const char *home) {
     snprintf(name, sizeof name, "%.*s", first - 1, pattern + 1);
     const char *value = absolute_variable(name);
     errno = ENOENT;
-    return value ? string_format("%s%s", value, pattern + first) : NULL;
+    return value ? xasprintf("%s%s", value, pattern + first) : NULL;
 }
 
 char *place_cache(const struct places *places, const char *name) {

@@ -79,7 +79,7 @@ static char *beside(const struct policy_file *file, const char *name, const stru
     if (*name == '~')
         return place_expand(name, places->home);
     return *name == '/' || !slash ? strdup(name)
-                                  : string_format("%.*s/%s", (int)(slash - file->path), file->path, name);
+                                  : xasprintf("%.*s/%s", (int)(slash - file->path), file->path, name);
 }
 
 static int read_named(struct resolver *resolver, const struct policy_file *file) {

@@ -124,7 +124,7 @@ static bool try_reading(struct explainer *explainer, const char *start, int leng
     int skipped = after_prefix(start, "~/") ? 2 : *start == '/';
     const char *base = skipped == 2 ? in->home : skipped ? "" : in->directory;
     reading_free(reading);
-    reading->spelled = string_format("%s/%.*s%s", base, length - skipped, start + skipped, suffix);
+    reading->spelled = xasprintf("%s/%.*s%s", base, length - skipped, start + skipped, suffix);
     return reading->spelled &&
            hint_resolve(in->real_home, reading->spelled, &explainer->budget, &reading->place) == 0;
 }

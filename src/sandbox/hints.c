@@ -81,7 +81,7 @@ static bool is_withheld(const struct sandbox *sandbox, const char *name) {
 static bool explain_variable(struct sandbox *sandbox, const char *name) {
     if (name[strspn(name, HINT_VARIABLE_LETTERS)] || !is_withheld(sandbox, name))
         return false;
-    AUTO_FREE char *hint = string_format("add --env %s", name);
+    AUTO_FREE char *hint = xasprintf("add --env %s", name);
     events_add(&sandbox->events, EVENT_GATE, false, hint, "%s is set on the host but not passed in", name);
     return true;
 }

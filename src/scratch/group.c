@@ -21,7 +21,7 @@ int group_create(struct sandbox_group *group, struct error *error) {
 int group_use_cache(struct sandbox_group *group, const struct places *places, const char *workspace,
                     const char *name, struct error *error) {
     AUTO_FREE char *homes = place_cache(places, "homes-v1");
-    AUTO_FREE char *key = string_format("%016" PRIx64 "-%s", hash_text(workspace), name);
+    AUTO_FREE char *key = xasprintf("%016" PRIx64 "-%s", hash_text(workspace), name);
     if (!homes || !key)
         return out_of_memory(error);
     AUTO_CLOSE int base = private_directory_open(homes, error);

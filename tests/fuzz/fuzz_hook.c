@@ -43,7 +43,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     AUTO(buffer_free) struct buffer inner = {0};
     require(text != NULL);
     /* A fuzzer seldom gets this far by itself. */
-    AUTO_FREE char *framed = string_format(
+    AUTO_FREE char *framed = xasprintf(
         "{\"session_id\": \"s\", \"conversationId\": \"s\", \"toolCall\": {\"name\": \"run_command\", "
         "\"args\": "
         "{\"CommandLine\": \"%s\"}}, \"tool_name\": \"%s\", \"tool_input\": {\"command\": \"%s\"}}",

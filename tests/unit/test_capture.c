@@ -49,7 +49,7 @@ TEST(binary_output_is_accounted_for) {
         add_random(&stream, 500);
         assert_true(capture_text(&stream, 20, 1 + random_below(50), &out));
         size_t kept = out.size - strlen("\n[specjail: 480 bytes left out]\n");
-        AUTO_FREE char *line = string_format("[specjail: %zu bytes", stream.size - kept);
+        AUTO_FREE char *line = xasprintf("[specjail: %zu bytes", stream.size - kept);
         assert_in_range(kept, 14, 20);
         assert_non_null(memmem(out.data, out.size, line, strlen(line)));
     }

@@ -13,7 +13,7 @@ static void build(struct manifest *plan, const char *const *rows) {
     for (; *rows; rows++) {
         const char *row = *rows;
         bool is_directory = row[strlen(row) - 1] == '/';
-        AUTO_FREE char *path = string_format("/w/%.*s", (int)strlen(row) - 1 - is_directory, row + 1);
+        AUTO_FREE char *path = xasprintf("/w/%.*s", (int)strlen(row) - 1 - is_directory, row + 1);
         uint32_t parent, mode = is_directory ? S_IFDIR : S_IFREG;
         manifest_find(plan, path, &parent);
         int index = expect_ok(manifest_add(plan, parent, path_last_name(path)));

@@ -113,7 +113,7 @@ TEST(values_out_of_range_are_refused) {
 TEST(a_refusal_is_bounded) {
     AUTO(buffer_free) struct buffer bytes = {0};
     AUTO(buffer_free) struct buffer out = {0};
-    AUTO_FREE char *program = string_format("%*s", 2 * PATH_MAX, "");
+    AUTO_FREE char *program = xasprintf("%*s", 2 * PATH_MAX, "");
     refusal_encode(&bytes, &(struct refusal){"mount", program});
     assert_int_equal(recode(&messages[3], bytes.data, bytes.size, &out), -EBADMSG);
 }

@@ -180,7 +180,7 @@ TEST(a_command_has_three_streams_and_an_exit_code) {
 TEST(one_init_serves_many_commands) {
     struct rig *rig = *state;
     for (int i = 0; i < 1100; i++) {
-        AUTO_FREE char *script = string_format("echo %d", i);
+        AUTO_FREE char *script = xasprintf("echo %d", i);
         struct job *job = shell(rig, script);
         assert_int_equal(strtol(outcome(rig, job), NULL, 10), i);
         job_free(job);
@@ -302,7 +302,7 @@ TEST(the_last_command_ends_the_others_and_init) {
 TEST(a_slow_reader_loses_none_of_the_last_output) {
     struct rig *rig = *state;
     size_t size = passes_fds ? PIPE_BUF : 200000;
-    AUTO_FREE char *script = string_format("read go; exec head -c %zu /dev/zero", size);
+    AUTO_FREE char *script = xasprintf("read go; exec head -c %zu /dev/zero", size);
     struct job *job = shell_with(rig, script, (struct start){.flags = START_LAST});
     job->output.watch.events = 0;
     expect_ok(write_all(job->input, "\n", 1));

@@ -33,7 +33,6 @@ TEST(strings_sort_by_byte_and_are_found_whole) {
     AUTO(strings_free) struct strings strings = {0};
     strings_sort(&strings);
     assert_false(strings_contain(&strings, ""));
-    assert_int_equal(strings_take(&strings, NULL), -ENOMEM);
     for (size_t i = COUNT(sorted); i--;)
         expect_ok(strings_add(&strings, sorted[i]));
     strings_sort(&strings);

@@ -12,7 +12,7 @@
 
 TEST(a_program_gets_only_the_listed_descriptors) {
     AUTO_CLOSE int inheritable = expect_ok(sys(open("/dev/null", O_RDONLY)));
-    AUTO_FREE char *text = string_format("test -e /proc/self/fd/%d", inheritable);
+    AUTO_FREE char *text = xasprintf("test -e /proc/self/fd/%d", inheritable);
     struct spawn shell = {.argv = SHELL(text)};
     assert_int_equal(WEXITSTATUS(expect_ok(process_run(&shell, 0))), 1);
     shell.fds = &inheritable;

@@ -98,9 +98,9 @@ static int name_record(const struct runsc *runsc, char *name, size_t size) {
     struct stat status;
     struct utsname host;
     TRY(sys(fstat(runsc->fd, &status)) ?: sys(uname(&host)));
-    AUTO_FREE char *key = string_format("%s %ju %jd %jd.%ld %s", runsc->path, (uintmax_t)status.st_ino,
-                                        (intmax_t)status.st_size, (intmax_t)status.st_ctim.tv_sec,
-                                        status.st_ctim.tv_nsec, host.release);
+    AUTO_FREE char *key =
+        xasprintf("%s %ju %jd %jd.%ld %s", runsc->path, (uintmax_t)status.st_ino, (intmax_t)status.st_size,
+                  (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec, host.release);
     if (!key)
         return -ENOMEM;
     snprintf(name, size, "%016" PRIx64, hash_text(key));

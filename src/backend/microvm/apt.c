@@ -85,7 +85,7 @@ int apt_fetch_kernel(struct kernel *kernel, const char *directory, void (*tell)(
     TRY(list_packages(&packages, error));
     for (size_t i = 1; i < packages.count; i++) {
         AUTO(buffer_free) struct buffer output = {0};
-        AUTO_FREE char *news = string_format("downloading %s for the micro-VM, once", packages.items[i]);
+        AUTO_FREE char *news = xasprintf("downloading %s for the micro-VM, once", packages.items[i]);
         if (tell && news)
             tell(news);
         TRY(run_apt((char *[]){APT_GET, "-qq", "download", packages.items[i], NULL}, directory, &output,

@@ -7,8 +7,8 @@
 #define EMULATED_START_TIME (120 * SECOND)
 
 char *guest_command_line(const char *options, const char *transport) {
-    return string_format("%s panic=-1 quiet cryptomgr.notests lsm=landlock,yama -- " GUEST_ARGUMENT " %s",
-                         options, transport);
+    return xasprintf("%s panic=-1 quiet cryptomgr.notests lsm=landlock,yama -- " GUEST_ARGUMENT " %s",
+                     options, transport);
 }
 
 int guest_await(struct cell *cell, struct error *error) {

@@ -54,7 +54,7 @@ static int add_modules(struct kernel *kernel, const char *top, struct error *err
             continue;
         CHECK(directory < 0 ? directory : directory_list(directory, &names), error, "cannot list %s", top);
         FOR_EACH(name, &names) {
-            AUTO_FREE char *path = string_format("%s%s", place, *name);
+            AUTO_FREE char *path = xasprintf("%s%s", place, *name);
             TRY(!path ? out_of_memory(error) : is_module(path) ? add_file(kernel, path, error) : 0);
         }
     }
@@ -206,8 +206,8 @@ static int order_modules(struct kernel *kernel, struct error *error) {
 
 static int find_modules(struct kernel *kernel, const char *path, struct error *error) {
     AUTO_FREE char *near =
-        string_format("%.*s../lib/modules/%s", (int)(path_last_name(path) - path), path, kernel->release);
-    AUTO_FREE char *host = string_format("/lib/modules/%s", kernel->release);
+        xasprintf("%.*s../lib/modules/%s", (int)(path_last_name(path) - path), path, kernel->release);
+    AUTO_FREE char *host = xasprintf("/lib/modules/%s", kernel->release);
     return near && host ? add_modules(kernel, access(near, F_OK) == 0 ? near : host, error)
                         : out_of_memory(error);
 }

@@ -131,7 +131,7 @@ static int seal(int draft, const char *version) {
     TRY(memory);
     dig_holes(memory);
     TRY(set_modes(draft, 0444) ?: fingerprint(draft, print));
-    AUTO_FREE char *text = string_format("%s %s", print, version);
+    AUTO_FREE char *text = xasprintf("%s %s", print, version);
     return text ? cache_add_file(draft, SEAL, text, strlen(text)) : -ENOMEM;
 }
 

@@ -1,0 +1,10 @@
+core_sources += files(
+  'client.c',
+  'control.c',
+  'failure.c',
+  'lines.c',
+  'params.c',
+  'rpc.c',
+  'stdio_server.c',
+  'transcript.c',
+)

@@ -1,0 +1,13 @@
+core_sources += files(
+  'changes.c',
+  'checkpoints.c',
+  'connections.c',
+  'daemon.c',
+  'exec.c',
+  'faults.c',
+  'fingerprint.c',
+  'finish.c',
+  'fork.c',
+  'methods.c',
+  'worker.c',
+)

@@ -1,0 +1,4 @@
+core_sources += files(
+  'confine.c',
+  'roles.c',
+)

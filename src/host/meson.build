@@ -1,0 +1,6 @@
+core_sources += files(
+  'container.c',
+  'facts.c',
+  'identity.c',
+  'tables.c',
+)

@@ -1,0 +1,6 @@
+core_sources += files(
+  'channel.c',
+  'frame.c',
+  'guest.c',
+  'link.c',
+)

@@ -1,0 +1,7 @@
+core_sources += files(
+  'foreign.c',
+  'group.c',
+  'roots.c',
+  'scratch.c',
+  'snapshot.c',
+)

@@ -1,0 +1,6 @@
+core_sources += files(
+  'commands.c',
+  'open.c',
+  'serve.c',
+  'server.c',
+)
