@@ -19,10 +19,20 @@ static int keep_capabilities(uint32_t mask) {
     return sys(syscall(SYS_capset, &header, sets));
 }
 
-/* Root in a container has only CAP_DAC_OVERRIDE. That one also allows writing, which Landlock then denies. */
-static uint32_t capability_to_read(void) {
+/* To pass over modes. Root in a container has only CAP_DAC_OVERRIDE, which also allows writing; a reader's
+ * Landlock ruleset denies that. A writer under root must also give files to the sandbox's shifted ids. */
+static uint32_t capabilities_for(enum helper_confinement confinement) {
+    if (confinement == CONFINE_WRITE)
+        return CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_FOWNER) | CAP_TO_MASK(CAP_CHOWN) |
+               CAP_TO_MASK(CAP_FSETID);
+    if (confinement != CONFINE_READ)
+        return 0;
     return CAP_TO_MASK(capabilities_held() >> CAP_DAC_READ_SEARCH & 1 ? CAP_DAC_READ_SEARCH
                                                                       : CAP_DAC_OVERRIDE);
+}
+
+static bool reaches_files(enum helper_confinement confinement) {
+    return confinement == CONFINE_READ || confinement == CONFINE_WRITE;
 }
 
 static int restrict_files(enum helper_confinement confinement, const struct fds *handed,
@@ -31,10 +41,10 @@ static int restrict_files(enum helper_confinement confinement, const struct fds 
     /* The gateway answers DNS queries, so UDP stays open. Its only UDP socket is in the sandbox's namespace.
      */
     TRY(ruleset_new(&ruleset, confinement == CONFINE_SOCKETS ? CLOSE_TCP_PORTS : CLOSE_ALL_PORTS, error));
-    if (confinement == CONFINE_READ)
-        FOR_EACH(fd, handed)
-            CHECK(*fd < 0 ? 0 : ruleset_allow(&ruleset, *fd, ACCESS_READ), error,
-                  "cannot add a Landlock rule");
+    FOR_EACH(fd, handed)
+        if (*fd >= 0 && reaches_files(confinement))
+            CHECK(ruleset_allow(&ruleset, *fd, confinement == CONFINE_READ ? ACCESS_READ : ACCESS_WRITE),
+                  error, "cannot add a Landlock rule");
     CHECK(ruleset_enforce(&ruleset), error, "cannot apply Landlock");
     return 0;
 }
@@ -44,7 +54,7 @@ int helper_confine(enum helper_confinement confinement, const struct fds *handed
     if (confinement == UNCONFINED)
         return 0;
     /* This needs unshare(), which the filter denies. */
-    if (confinement == CONFINE_READ && handed->count)
+    if (reaches_files(confinement) && handed->count)
         override_own_modes();
 #ifndef __SANITIZE_ADDRESS__ /* whose shadow memory is larger than that */
     /* It fails only if the hard limit is lower already. */
@@ -52,13 +62,13 @@ int helper_confine(enum helper_confinement confinement, const struct fds *handed
 #endif
     CHECK(sys(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)), error, "cannot set no_new_privs");
     TRY(restrict_files(confinement, handed, error));
-    CHECK(keep_capabilities(confinement == CONFINE_READ ? capability_to_read() : 0), error,
-          "cannot drop capabilities");
+    CHECK(keep_capabilities(capabilities_for(confinement)), error, "cannot drop capabilities");
     if (confinement == CONFINE_SOCKETS)
         filter_compile_gateway(&filter);
     else
-        CHECK(filter_compile(&filter, FILTER_INSPECTOR, false, getuid()), error,
-              "cannot compile the seccomp filter");
+        CHECK(filter_compile(&filter, confinement == CONFINE_WRITE ? FILTER_FILE_SERVER : FILTER_INSPECTOR,
+                             false, getuid()),
+              error, "cannot compile the seccomp filter");
     CHECK(filter_load(&filter), error, "cannot load the seccomp filter");
     return 0;
 }

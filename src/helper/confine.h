@@ -1,4 +1,5 @@
-/* The ways in which a helper is confined: no capabilities, a Landlock ruleset, and a seccomp allow-list. */
+/* The ways in which a helper is confined: few capabilities or none, a Landlock ruleset, and a seccomp
+ * allow-list. */
 #pragma once
 
 #include "base/error.h"
@@ -10,6 +11,8 @@ enum helper_confinement {
     CONFINE_COMPUTE,
     /* The same, and it can read below the directories that it was handed, whatever the files' modes. */
     CONFINE_READ,
+    /* The same, and it can also change what is below those directories. */
+    CONFINE_WRITE,
     /* It moves bytes between the sockets that it is sent. It can open, bind and connect nothing. */
     CONFINE_SOCKETS,
     /* It has the user's rights, and must parse nothing that a sandbox or a workspace has written. */
