@@ -2,13 +2,13 @@
 
 #include <signal.h>
 #include <spawn.h>
-#include <sys/ioctl.h>
 
 #include "base/fd.h"
 #include "base/process.h"
 #include "base/socket.h"
 
 #define OWNER_FD 3
+#define OWNER_FLAG "--owner-fd=3"
 #define PIECE (64 * KIB)
 
 struct client {
@@ -130,7 +130,8 @@ static int take_streams(struct client_call *call, struct frame *frame) {
         *stream = (struct client_stream){
             {fd_take(fd), i ? POLLIN : POLLOUT, .ready = i ? output_ready : input_ready, .owner = stream},
             call};
-        TRY(fd_set_nonblocking(stream->watch.fd) ?: loop_add(call->client->loop, &stream->watch));
+        TRY(fd_set_nonblocking(stream->watch.fd));
+        loop_add(call->client->loop, &stream->watch);
     }
     return 0;
 }
@@ -201,7 +202,8 @@ int client_adopt(struct loop *loop, int socket, struct client **result) {
     *client = (struct client){.loop = loop, .broken = {.ready = link_broke, .owner = client}};
     struct link_options options = {socket,           socket,          .passes_fds = true,
                                    .handle = handle, .owner = client, .on_break = &client->broken};
-    int made = link_new(loop, &options, &client->link) ?: loop_add(loop, &client->broken);
+    loop_add(loop, &client->broken);
+    int made = link_new(loop, &options, &client->link);
     if (made < 0)
         client_free(client);
     else
@@ -224,58 +226,45 @@ static void attach(struct client *client, struct client_call *call, uint32_t id)
     client->calls = call;
 }
 
-/* The caller's signal settings are not the sandbox's, and a Ctrl-C is the caller's to act on. */
-static int spawn_apart(pid_t *pid, char *const *argv, const posix_spawn_file_actions_t *actions) {
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    int code = posix_spawnattr_init(&attributes);
-    if (code)
-        return code;
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-    code = posix_spawnp(pid, argv[0], actions, &attributes, argv, environ);
-    posix_spawnattr_destroy(&attributes);
-    return code;
-}
-
 void client_expect_greeting(struct client *client, struct client_call *opening) {
     attach(client, opening, 0);
 }
 
+/* The caller's signal settings are not the sandbox's, and a Ctrl-C is the caller's to act on. */
 static pid_t spawn_opener(char *const *argv, int socket) {
-    posix_spawn_file_actions_t actions;
-    pid_t pid = 0;
-    TRY(-posix_spawn_file_actions_init(&actions));
-    int code = posix_spawn_file_actions_adddup2(&actions, socket, OWNER_FD);
-    for (int fd = 0; fd < OWNER_FD && !code; fd++)
-        code = posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-    code = code ?: spawn_apart(&pid, argv, &actions);
-    posix_spawn_file_actions_destroy(&actions);
-    return code ? -code : pid;
+    AUTO(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions = {0};
+    AUTO(posix_spawnattr_destroy) posix_spawnattr_t attributes = {0};
+    sigset_t none, all;
+    pid_t pid;
+    sigemptyset(&none);
+    sigfillset(&all);
+    TRY(-posix_spawn_file_actions_init(&actions) ?: -posix_spawnattr_init(&attributes));
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
+    TRY(-posix_spawn_file_actions_adddup2(&actions, socket, OWNER_FD));
+    for (int fd = 0; fd < OWNER_FD; fd++)
+        TRY(-posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0));
+    return -posix_spawnp(&pid, argv[0], &actions, &attributes, argv, environ) ?: pid;
 }
 
 int client_open(struct loop *loop, const char *program, const struct strings *options,
-                struct client_call *opening, struct client **result, struct error *error) {
-    AUTO(strings_free) struct strings argv = {0};
+                struct client_call *opening, struct client **client, struct error *error) {
+    const char *const head[] = {program, "open", OWNER_FLAG};
+    AUTO_FREE char **argv = calloc(COUNT(head) + options->count + 1, sizeof *argv);
     AUTO_CLOSE int ours = -EBADF, theirs = -EBADF;
-    struct client *client;
-    int added = strings_add(&argv, program)
-                    ?: strings_add(&argv, "open") ?: strings_addf(&argv, "--owner-fd=%d", OWNER_FD);
+    CHECK(argv ? socket_pair(SOCK_STREAM, &ours, &theirs) : -ENOMEM, error, "cannot open a sandbox");
+    char **next = mempcpy(argv, head, sizeof head);
     FOR_EACH(option, options)
-        added = added ?: strings_add(&argv, *option);
-    CHECK(added ?: socket_pair(SOCK_STREAM, &ours, &theirs), error, "cannot open a sandbox");
-    CHECK(client_adopt(loop, fd_take(&ours), &client), error, "cannot open a sandbox");
-    pid_t pid = client->opener = spawn_opener(argv.items, theirs);
+        *next++ = *option;
+    CHECK(client_adopt(loop, fd_take(&ours), client), error, "cannot open a sandbox");
+    pid_t pid = (*client)->opener = spawn_opener(argv, theirs);
     if (pid < 0) {
-        client_free(client);
+        client_free(TAKE(*client));
         return fail(error, pid, "cannot start %s", program);
     }
-    attach(client, opening, 0);
-    *result = client;
+    attach(*client, opening, 0);
     return 0;
 }
 

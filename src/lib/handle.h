@@ -6,10 +6,10 @@
 #include "api/client.h"
 #include "specjail.h"
 
+/* A `program` that is NULL is looked for. -ENOEXEC if it cannot be found or started. */
 int handle_open(const char *program, const struct strings *options, specjail_sandbox **sandbox,
                 struct error *error);
 int handle_fork(specjail_sandbox *origin, specjail_sandbox **fork, struct error *error);
-const char *handle_id(const specjail_sandbox *sandbox);
 void handle_close(specjail_sandbox *sandbox);
 
 /* Makes the call and waits for it. -EPIPE if the sandbox has ended, -EINVAL if the request is at fault. */

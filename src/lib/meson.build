@@ -1,4 +1,5 @@
 # The parts of base and proto that a client needs are compiled again, as position-independent code.
+# base/xalloc.c exits, so it is left out: the link fails if the library can reach it.
 library_sources = files(
   '../api/client.c',
   '../api/control.c',
@@ -7,27 +8,20 @@ library_sources = files(
   '../api/transcript.c',
   '../base/buffer.c',
   '../base/capture.c',
-  '../base/cursor.c',
   '../base/drain.c',
   '../base/error.c',
   '../base/fd.c',
   '../base/json.c',
   '../base/list.c',
   '../base/loop.c',
-  '../base/path.c',
   '../base/process.c',
-  '../base/program.c',
   '../base/reader.c',
-  '../base/scratch_base.c',
   '../base/socket.c',
   '../base/text.c',
-  '../base/tree.c',
-  '../base/xalloc.c',
   '../proto/channel.c',
   '../proto/frame.c',
   '../proto/link.c',
   'handle.c',
-  'locate.c',
   'result.c',
   'specjail.c',
 )

@@ -1,23 +1,41 @@
 #include "lib/result.h"
 
-#include <pthread.h>
-
 #include "base/text.h"
 
+/* It never changes once it is made, so threads need no lock. */
 struct specjail_result {
     json_t *tree;
-    /* Few callers want the rest, so it is made on demand. */
-    pthread_mutex_t lock;
     struct buffer line;
-    json_t *exact; /* the decoded `*_base64` members, by path */
 };
+
+/* Gives each string the exact bytes from the `*_base64` member beside it. */
+static int restore_bytes(json_t *value) { // NOLINT(misc-no-recursion): jansson bounds the depth
+    const char *key;
+    json_t *member;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        TRY(restore_bytes(json_array_get(value, i)));
+    json_object_foreach(value, key, member) {
+        AUTO(buffer_free) struct buffer bytes = {0};
+        TRY(restore_bytes(member));
+        if (!json_is_string(member) || !ends_with(key, "_base64"))
+            continue;
+        json_t *text = json_object_getn(value, key, strlen(key) - strlen("_base64"));
+        TRY(text_decode_base64(&bytes, json_string_value(member), json_string_length(member)));
+        if (json_is_string(text) && json_string_setn_nocheck(text, buffer_text(&bytes), bytes.size) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
 
 int result_give(json_t *tree, specjail_result **result, struct error *error) {
     if (!result)
         return 0;
-    if (!(*result = malloc(sizeof **result)))
+    if (!(*result = calloc(1, sizeof **result)) || json_add_line(&(*result)->line, tree) < 0 ||
+        restore_bytes(tree) < 0) {
+        specjail_result_free(TAKE(*result));
         return out_of_memory(error);
-    **result = (specjail_result){.tree = json_incref(tree), .lock = PTHREAD_MUTEX_INITIALIZER};
+    }
+    (*result)->tree = json_incref(tree);
     return 0;
 }
 
@@ -40,28 +58,8 @@ static const json_t *find(const specjail_result *result, const char *path) {
     return value;
 }
 
-static const json_t *decode_once(specjail_result *result, const char *path, const json_t *encoded) {
-    AUTO(buffer_free) struct buffer bytes = {0};
-    if (!result->exact)
-        result->exact = json_object();
-    if (!json_object_get(result->exact, path) &&
-        text_decode_base64(&bytes, json_string_value(encoded), json_string_length(encoded)) == 0)
-        json_set(result->exact, path, json_stringn_nocheck(buffer_text(&bytes), bytes.size));
-    return json_object_get(result->exact, path);
-}
-
 const char *specjail_result_text(const specjail_result *result, const char *path, size_t *size) {
-    specjail_result *cache = (specjail_result *)result;
     const json_t *value = find(result, path);
-    AUTO_FREE char *beside = json_is_string(value) ? xasprintf("%s_base64", path) : NULL;
-    const json_t *encoded = find(result, beside);
-    if (!beside) {
-        value = NULL;
-    } else if (json_is_string(encoded)) {
-        pthread_mutex_lock(&cache->lock);
-        value = decode_once(cache, path, encoded);
-        pthread_mutex_unlock(&cache->lock);
-    }
     if (size)
         *size = json_string_length(value);
     return json_string_value(value);
@@ -77,23 +75,13 @@ int64_t specjail_result_number(const specjail_result *result, const char *path) 
 }
 
 const char *specjail_result_json(const specjail_result *result) {
-    specjail_result *cache = (specjail_result *)result;
-    if (!result)
-        return NULL;
-    pthread_mutex_lock(&cache->lock);
-    if (!cache->line.size && json_add_line(&cache->line, cache->tree) < 0)
-        buffer_free(&cache->line);
-    const char *line = cache->line.data;
-    pthread_mutex_unlock(&cache->lock);
-    return line;
+    return result ? result->line.data : NULL;
 }
 
 void specjail_result_free(specjail_result *result) {
     if (!result)
         return;
     json_decref(result->tree);
-    json_decref(result->exact);
     buffer_free(&result->line);
-    pthread_mutex_destroy(&result->lock);
     free(result);
 }

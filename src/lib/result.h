@@ -5,5 +5,5 @@
 #include "base/json.h"
 #include "specjail.h"
 
-/* Holds a reference of its own. `result` may be NULL. */
+/* Holds a reference to `tree`, and changes it. `result` may be NULL. */
 int result_give(json_t *tree, specjail_result **result, struct error *error);

@@ -7,28 +7,18 @@
 
 #include "api/transcript.h"
 #include "lib/handle.h"
-#include "lib/locate.h"
 #include "lib/result.h"
 
 #define MAX_OPTIONS_SIZE (4 * KIB)
 
 static int code_of(int status) {
-    switch (status) {
-    case -EINVAL:
-        return SPECJAIL_INVALID;
-    case -EOPNOTSUPP:
-        return SPECJAIL_UNSUPPORTED;
-    case -ENOEXEC:
-        return SPECJAIL_NO_EXECUTABLE;
-    case -EPIPE:
-        return SPECJAIL_ENDED;
-    case -ESTALE:
-        return SPECJAIL_CONFLICT;
-    case -EPERM:
-        return SPECJAIL_HELD;
-    default:
-        return status < 0 ? SPECJAIL_FAILED : SPECJAIL_OK;
-    }
+    static const int codes[][2] = {{-EINVAL, SPECJAIL_INVALID},        {-EOPNOTSUPP, SPECJAIL_UNSUPPORTED},
+                                   {-ENOEXEC, SPECJAIL_NO_EXECUTABLE}, {-EPIPE, SPECJAIL_ENDED},
+                                   {-ESTALE, SPECJAIL_CONFLICT},       {-EPERM, SPECJAIL_HELD}};
+    FOR_TABLE(pair, codes)
+        if ((*pair)[0] == status)
+            return (*pair)[1];
+    return status < 0 ? SPECJAIL_FAILED : SPECJAIL_OK;
 }
 
 /* A thread that was cancelled in mid-call would take a connection with it. */
@@ -37,11 +27,12 @@ struct entry {
     struct error error;
 };
 
-static void enter(struct entry *entry, specjail_result **result) {
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &entry->cancel_state);
-    *entry->error.text = '\0';
+static struct entry enter(specjail_result **result) {
+    struct entry entry = {0};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &entry.cancel_state);
     if (result)
         *result = NULL;
+    return entry;
 }
 
 static int leave(struct entry *entry, int status, specjail_error *error) {
@@ -73,19 +64,23 @@ static int set_word(json_t *params, const char *key, const char *text) {
     return text ? json_set(params, key, word_to_json(text)) : 0;
 }
 
+static size_t count_words(const char *const *list) {
+    size_t count = 0;
+    while (list && list[count])
+        count++;
+    return count;
+}
+
 static int set_words(json_t *params, const char *key, const char *const *list) {
-    struct strings words = {(char **)list, 0};
-    while (list && list[words.count])
-        words.count++;
-    return list ? json_set(params, key, words_to_json(&words)) : 0;
+    return list ? json_set(params, key, words_to_json(&(struct strings){(char **)list, count_words(list)}))
+                : 0;
 }
 
 /* `filled` is what came of filling in the params, which it takes over. */
 static int ask(specjail_sandbox *sandbox, const char *method, json_t *params, int filled,
                specjail_result **result, specjail_error *error) {
-    struct entry entry;
+    struct entry entry = enter(result);
     struct client_call call = {0};
-    enter(&entry, result);
     int status = filled < 0 ? out_of_memory(&entry.error)
                             : handle_call(sandbox, method, params, &call, &entry.error)
                                   ?: result_give(call.result, result, &entry.error);
@@ -100,34 +95,30 @@ const char *specjail_version(void) {
 
 static int open_sandbox(const specjail_open_options *given, specjail_sandbox **sandbox, struct error *error) {
     specjail_open_options options;
-    AUTO(strings_free) struct strings words = {0};
-    AUTO_FREE char *program = NULL;
+    AUTO(buffer_free) struct buffer workspace = {0};
     if (!sandbox)
         return refuse(error, "there is no place for the handle");
     *sandbox = NULL;
     TRY(copy_options(&options, sizeof options, given, error));
+    AUTO_FREE char **items = calloc(count_words(options.arguments) + 1, sizeof *items);
+    struct strings words = {items};
+    buffer_addf(&workspace, "--workspace=%s", options.workspace ?: "");
+    if (!items || workspace.failed)
+        return out_of_memory(error);
     if (options.workspace)
-        CHECK(strings_addf(&words, "--workspace=%s", options.workspace), error,
-              "cannot list the sandbox's options");
+        items[words.count++] = workspace.data;
     for (const char *const *word = options.arguments; word && *word; word++)
-        CHECK(strings_add(&words, *word), error, "cannot list the sandbox's options");
-    TRY(locate_executable(options.executable, &program, error));
-    return handle_open(program, &words, sandbox, error);
+        items[words.count++] = (char *)*word;
+    return handle_open(options.executable, &words, sandbox, error);
 }
 
 int specjail_open(const specjail_open_options *options, specjail_sandbox **sandbox, specjail_error *error) {
-    struct entry entry;
-    enter(&entry, NULL);
+    struct entry entry = enter(NULL);
     return leave(&entry, open_sandbox(options, sandbox, &entry.error), error);
 }
 
-const char *specjail_id(const specjail_sandbox *sandbox) {
-    return handle_id(sandbox);
-}
-
 void specjail_close(specjail_sandbox *sandbox) {
-    struct entry entry;
-    enter(&entry, NULL);
+    struct entry entry = enter(NULL);
     handle_close(sandbox);
     leave(&entry, 0, NULL);
 }
@@ -210,8 +201,7 @@ static int execute(specjail_sandbox *sandbox, const specjail_exec_options *given
 
 int specjail_exec(specjail_sandbox *sandbox, const specjail_exec_options *options, specjail_result **result,
                   specjail_error *error) {
-    struct entry entry;
-    enter(&entry, result);
+    struct entry entry = enter(result);
     return leave(&entry, execute(sandbox, options, result, &entry.error), error);
 }
 
@@ -237,8 +227,7 @@ int specjail_rollback(specjail_sandbox *sandbox, const char *name, specjail_erro
 }
 
 int specjail_fork(specjail_sandbox *sandbox, specjail_sandbox **fork, specjail_error *error) {
-    struct entry entry;
-    enter(&entry, NULL);
+    struct entry entry = enter(NULL);
     if (!fork)
         return leave(&entry, refuse(&entry.error, "there is no place for the handle"), error);
     *fork = NULL;
@@ -276,7 +265,6 @@ static int commit(specjail_sandbox *sandbox, const specjail_commit_options *give
 
 int specjail_commit(specjail_sandbox *sandbox, const specjail_commit_options *options,
                     specjail_result **result, specjail_error *error) {
-    struct entry entry;
-    enter(&entry, result);
+    struct entry entry = enter(result);
     return leave(&entry, commit(sandbox, options, result, &entry.error), error);
 }

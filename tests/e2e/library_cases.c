@@ -310,12 +310,18 @@ static void open_only(void) {
     specjail_close(sandbox);
 }
 
+static void not_found(void) {
+    specjail_sandbox *sandbox;
+    EXPECT(fails(specjail_open(NULL, &sandbox, &error), SPECJAIL_NO_EXECUTABLE, "set SPECJAIL_BIN"));
+}
+
 int main(int count, char **words) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"life", life},       {"errors", errors},      {"sizes", sizes}, {"threads", threads},
-                 {"manners", manners}, {"daemon", daemon_like}, {"hold", hold},   {"open", open_only}};
+    } cases[] = {{"life", life},       {"errors", errors},   {"sizes", sizes},
+                 {"threads", threads}, {"manners", manners}, {"daemon", daemon_like},
+                 {"hold", hold},       {"open", open_only},  {"not_found", not_found}};
     argument = words[2];
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         if (!strcmp(words[1], cases[i].name)) {

@@ -111,6 +111,7 @@ def test_where_the_executable_is_looked_for(box, cases):
     box.write("specjail", "#!/bin/sh\ntouch ran\n", 0o755)
     done = box.call(cases, "open", env={"LD_LIBRARY_PATH": box.outside, "PATH": ".:"})
     assert "set SPECJAIL_BIN" in done.stderr and not (box.workspace / "ran").exists()
+    check(box, cases, "not_found", LD_LIBRARY_PATH=box.outside, PATH=".:")
 
 
 def test_it_exports_the_header_and_nothing_else():
@@ -124,7 +125,7 @@ def test_it_exports_the_header_and_nothing_else():
     rude = (
         "exit abort assert_fail printf fprintf puts perror stderr signal sigaction fork unshare setenv chdir"
     )
-    assert not imported & set(rude.split())
+    assert not imported & {*rude.split(), "fputs", "fwrite"}
     manual = (REPOSITORY / "docs/library.md").read_text()
     assert [name for name in declared if name not in manual] == []
 
