@@ -54,7 +54,7 @@ deny contains {"path": secret.path, "msg": message} if {
 	some secret in input.secrets
 	not secret.allowed
 	not is_dependency(secret.path)
-	message := sprintf("gets a secret in line %d: %s", [secret.line, secret.kind])
+	message := concat("", ["gets a secret in line ", format_int(secret.line, 10), ": ", secret.kind])
 }
 
 # Packages ship keys for their own tests.

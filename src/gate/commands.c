@@ -91,7 +91,7 @@ static int add_inner(struct commands *commands, size_t outer, char **argv, bool 
                                   .substitutions = commands->items[outer].substitutions,
                                   .via = outer + 1};
     for (; argv && *argv && !(ends_as_in_find && (streq(*argv, ";") || streq(*argv, "+"))); argv++)
-        TRY(strings_add(&inner.argv, *argv));
+        strings_add(&inner.argv, *argv);
     return inner.argv.count ? commands_add(commands, &inner, depth + 1) : 0;
 }
 
@@ -130,8 +130,6 @@ int commands_add(struct commands *commands, struct shell_command *command, unsig
     if (commands->count == COMMANDS_MAX || depth > SHELL_MAX_DEPTH || commands->parsed > SHELL_MAX_PARSED)
         return -EBADMSG;
     struct shell_command *slot = LIST_ADD(commands);
-    if (!slot)
-        return -ENOMEM;
     *slot = *command;
     *command = (struct shell_command){0};
     int index = (int)commands->count - 1;
@@ -149,7 +147,7 @@ int commands_from_text(struct commands *commands, const char *text) {
 int commands_from_argv(struct commands *commands, const struct strings *argv) {
     AUTO(shell_command_free) struct shell_command command = {0};
     FOR_EACH(word, argv)
-        TRY(strings_add(&command.argv, *word));
+        strings_add(&command.argv, *word);
     int result = commands_add(commands, &command, 0);
     commands->is_partial |= result == -EBADMSG;
     return result == -ENOMEM ? result : 0;

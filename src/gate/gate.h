@@ -3,6 +3,7 @@
  * switch another off. An error in any of them is a denial. */
 #pragma once
 
+#include "base/helper.h"
 #include "rego/plan.h"
 
 /* The package under which a user's source gets its entry points. opa refuses one that names no rule. */
@@ -42,3 +43,13 @@ int gate_consult(const struct gate *gate, const struct gate_question *questions,
                  struct rego_arena *arena, const struct rego_value *input);
 /* A new string: the message, and where it comes from. */
 char *gate_answer_text(const struct gate_answer *answer);
+
+/* What one plan says to one question. `source` is NULL for the built-in policy. */
+int gate_ask_plan(const struct rego_plan *plan, const char *source, const struct gate_question *question,
+                  struct rego_arena *arena, const struct rego_value *input);
+
+/* The helper that loads and evaluates one of the user's sources. Its input is the plan, the rules as strings,
+ * and the value to judge, which is left out without rules. Its answer is one byte, which says whether the
+ * plan judges changes. Then comes each message: the index of its rule, whether it is a failure, its text,
+ * whether it has a path, and that path. */
+helper_function user_rego_prepare, user_rego_main;

@@ -1,7 +1,5 @@
 core_sources += files(
-  'answers.c',
   'call.c',
-  'call_input.c',
   'commands.c',
   'effects.c',
   'gate.c',

@@ -89,16 +89,15 @@ static int parse_redirect(struct shell *shell, struct strings *redirects) {
     skip_blanks(shell);
     start = shell->at;
     TRY(shell_read_word(shell, &target));
-    TRY(strings_add(redirects, found) ?: strings_add(redirects, buffer_text(&target)));
+    strings_add(redirects, found);
+    strings_add(redirects, buffer_text(&target));
     if (!streq(found, "<<") && !streq(found, "<<-"))
         return 1;
     if (shell->heredoc_count == SHELL_MAX_HEREDOCS)
         return -EBADMSG;
-    char *delimiter = strdup(buffer_text(&target));
-    if (!delimiter)
-        return -ENOMEM;
     bool is_quoted = target.size != (size_t)(shell->at - start);
-    shell->heredocs[shell->heredoc_count++] = (struct heredoc){delimiter, found[2] == '-', !is_quoted};
+    shell->heredocs[shell->heredoc_count++] =
+        (struct heredoc){xstrdup(buffer_text(&target)), found[2] == '-', !is_quoted};
     return 1;
 }
 
@@ -123,8 +122,10 @@ static int read_simple(struct shell *shell, struct shell_command *command) {
             return 0;
         size_t name = command->argv.count ? 0 : assigned_name_length(shell->at);
         TRY(shell_read_word(shell, &word));
-        TRY(name ? strings_take(&command->assignments, strndup(buffer_text(&word), name))
-                 : strings_add(&command->argv, buffer_text(&word)));
+        if (name)
+            strings_take(&command->assignments, xstrndup(buffer_text(&word), name));
+        else
+            strings_add(&command->argv, buffer_text(&word));
     }
 }
 

@@ -39,6 +39,17 @@ void *rego_fail(struct rego_arena *arena, const char *format, ...) {
     return NULL;
 }
 
+int rego_explain(const struct rego_arena *arena, term file, uint32_t row, struct error *error) {
+    AUTO(buffer_free) struct buffer text = {0};
+    if (file) {
+        text_add_escaped(&text, chars_of(file), MIN(file->count, 300), "");
+        buffer_addf(&text, ":%u: ", row);
+    }
+    text_add_safe(&text, arena->problem);
+    error_set(error, 0, "%s", buffer_text(&text));
+    return arena->status;
+}
+
 bool rego_exhausted(struct rego_arena *arena) {
     rego_fail(arena, "it takes more than %lld steps", (long long)(arena->step_limit ?: REGO_MAX_STEPS));
     return false;
@@ -130,6 +141,10 @@ void rego_emit(struct rego_arena *arena, const char *data, size_t size) {
 
 void rego_emit_text(struct rego_arena *arena, const char *text) {
     rego_emit(arena, text, strlen(text));
+}
+
+void rego_emit_string(struct rego_arena *arena, term string) {
+    rego_emit(arena, chars_of(string), string->count);
 }
 
 void rego_emit_point(struct rego_arena *arena, uint32_t point) {

@@ -1,40 +1,50 @@
-/* Built-ins on arrays, sets and objects. */
+/* Built-ins on arrays, sets and objects, and on values of any type. */
 #include "rego/builtins.h"
 
 BUILTIN(count) {
-    term value = arguments[0];
-    if (is_collection(value))
-        return rego_integer(arena, value->count);
-    if (!is(value, REGO_STRING))
-        return rego_wrong_type(arena, 1, "a string or a collection", value);
-    int64_t count = 0;
-    for (const char *at = chars_of(value); at < end_of(value); count++)
-        rego_next_point(&at, end_of(value));
-    return rego_spend(arena, value->count) ? rego_integer(arena, count) : NULL;
+    if (rego_type_of(arguments[0]) < REGO_STRING)
+        return rego_wrong_type(arena, 1, "a string or a collection", arguments[0]);
+    return rego_integer(arena, rego_length(arena, arguments[0]));
 }
 
-static term extreme(struct rego_arena *arena, term items, int direction) {
-    term best = NULL;
-    FOR_ENTRIES(at, arena, items)
-        if (!best || rego_compare(arena, best, value_at(items, at)) * direction < 0)
-            best = value_at(items, at);
+BUILTIN(compare) {
+    int order = rego_compare(arena, arguments[0], arguments[1]);
+    return boolean(variant & (order < 0 ? LESS : order > 0 ? MORE : SAME));
+}
+
+BUILTIN(is_type) {
+    return boolean(is(arguments[0], variant));
+}
+
+BUILTIN(type_name) {
+    return rego_text(arena, rego_type_name(arguments[0]));
+}
+
+/* A policy has no say in what reaches the terminal, so print() and trace() do no more. */
+BUILTIN(succeed) {
+    return boolean(true);
+}
+
+BUILTIN(extreme) {
+    term best = rego_item(arguments[0], 0);
+    FOR_ENTRIES(at, arena, arguments[0]) {
+        int order = rego_compare(arena, value_at(arguments[0], at), best);
+        if (variant == MORE ? order > 0 : order < 0)
+            best = value_at(arguments[0], at);
+    }
     return best;
 }
 
-BUILTIN(max) {
-    return extreme(arena, arguments[0], 1);
-}
-
-BUILTIN(min) {
-    return extreme(arena, arguments[0], -1);
+static int compare_items(const void *a, const void *b, void *arena) {
+    return rego_compare(arena, *(const term *)a, *(const term *)b);
 }
 
 BUILTIN(sort) {
     struct rego_value *array = rego_copy(arena, arguments[0]);
-    if (array) {
-        array->type = REGO_ARRAY;
-        rego_sort(arena, array);
-    }
+    if (!array || !rego_spend(arena, (size_t)array->count * 32))
+        return NULL;
+    array->type = REGO_ARRAY;
+    qsort_r(collection_of(array)->items, array->count, sizeof(term), compare_items, arena);
     return array;
 }
 
@@ -47,15 +57,6 @@ BUILTIN(array_concat) {
     struct rego_value *array = rego_collection(arena, REGO_ARRAY, arguments[0]->count + arguments[1]->count);
     append_all(arena, array, arguments[0]);
     append_all(arena, array, arguments[1]);
-    return array;
-}
-
-BUILTIN(array_slice) {
-    int64_t stop = MIN(MAX(integer_of(arguments[2]), 0), (int64_t)arguments[0]->count);
-    int64_t start = MIN(MAX(integer_of(arguments[1]), 0), stop);
-    struct rego_value *array = rego_collection(arena, REGO_ARRAY, stop - start);
-    for (; start < stop && rego_spend(arena, 1); start++)
-        rego_append(arena, array, value_at(arguments[0], start));
     return array;
 }
 
@@ -86,25 +87,13 @@ term rego_filter(struct rego_arena *arena, term collection, term keys, bool keep
     return result;
 }
 
-/* Adds the items of an array or a set, or the keys of an object. */
-static struct rego_value *add_keys(struct rego_arena *arena, struct rego_value *set, term collection) {
-    FOR_ENTRIES(at, arena, collection)
-        if (rego_spend(arena, 8))
-            rego_insert(arena, set, key_at(collection, at), key_at(collection, at));
-    return set;
-}
-
 static term set_of_keys(struct rego_arena *arena, term collection) {
-    return add_keys(arena, rego_collection(arena, REGO_SET, collection->count), collection);
+    return rego_add_keys(arena, rego_collection(arena, REGO_SET, collection->count), collection);
 }
 
 BUILTIN(and) {
     bool swap = arguments[0]->count > arguments[1]->count;
     return rego_filter(arena, arguments[swap], arguments[!swap], true);
-}
-
-BUILTIN(or) {
-    return add_keys(arena, rego_copy(arena, arguments[0]), arguments[1]);
 }
 
 static bool all_of_type(struct rego_arena *arena, term items, enum rego_type type, const char *wanted) {
@@ -128,21 +117,8 @@ BUILTIN(union) {
     if (!all_of_type(arena, arguments[0], REGO_SET, "a set of sets"))
         return NULL;
     FOR_ENTRIES(at, arena, arguments[0])
-        add_keys(arena, all, value_at(arguments[0], at));
+        rego_add_keys(arena, all, value_at(arguments[0], at));
     return all;
-}
-
-static bool has_value(struct rego_arena *arena, term collection, term value) {
-    if (is(collection, REGO_SET) || !is_collection(collection))
-        return rego_lookup(arena, collection, value);
-    FOR_ENTRIES(at, arena, collection)
-        if (rego_equal(arena, value_at(collection, at), value))
-            return true;
-    return false;
-}
-
-BUILTIN(member_2) {
-    return boolean(has_value(arena, arguments[1], arguments[0]));
 }
 
 BUILTIN(member_3) {
@@ -159,10 +135,10 @@ static void walk(struct rego_arena *arena, struct rego_value *pairs, term path, 
     rego_append(arena, pairs, pair);
     if (!is_collection(value) || !rego_descend(arena))
         return;
-    rego_ordered(arena, value);
     FOR_ENTRIES(at, arena, value) {
         struct rego_value *longer = rego_copy(arena, path);
-        rego_append(arena, longer, rego_key(arena, value, at));
+        rego_append(arena, longer,
+                    is(value, REGO_ARRAY) ? rego_integer(arena, (int64_t)at) : key_at(value, at));
         walk(arena, pairs, longer, value_at(value, at));
     }
     rego_ascend(arena);
@@ -240,10 +216,7 @@ BUILTIN(object_union_n) {
     return merged;
 }
 
-BUILTIN(object_remove) {
-    return rego_filter(arena, arguments[0], set_of_keys(arena, arguments[1]), false);
-}
-
+/* `variant`: whether the keys are kept. */
 BUILTIN(object_filter) {
-    return rego_filter(arena, arguments[0], set_of_keys(arena, arguments[1]), true);
+    return rego_filter(arena, arguments[0], set_of_keys(arena, arguments[1]), variant);
 }

@@ -21,7 +21,8 @@ BUILTIN(json_is_valid) {
                    rego_parse_json(arena, chars_of(text), text->count, REGO_MAX_DEPTH, &stop));
 }
 
-static term encode_base64(struct rego_arena *arena, term string, bool url, bool padded) {
+BUILTIN(base64_encode) {
+    term string = arguments[0];
     /* In pieces, so that the arena's bounds apply. */
     const size_t piece_size = 3 * KIB;
     AUTO(buffer_free) struct buffer piece = {0};
@@ -31,10 +32,10 @@ static term encode_base64(struct rego_arena *arena, term string, bool url, bool 
         text_add_base64(&piece, chars_of(string) + done, MIN(string->count - done, piece_size));
         if (piece.failed)
             return rego_fail(arena, "there is no memory left");
-        for (char *at = piece.data; url && *at; at++)
+        for (char *at = piece.data; variant & URL && *at; at++)
             if (*at == '+' || *at == '/')
                 *at = *at == '+' ? '-' : '_';
-        rego_emit(arena, piece.data, padded ? piece.size : strcspn(piece.data, "="));
+        rego_emit(arena, piece.data, variant & UNPADDED ? strcspn(piece.data, "=") : piece.size);
     }
     return rego_emitted(arena, start);
 }
@@ -61,32 +62,12 @@ static term decode_base64(struct rego_arena *arena, term string, bool url) {
     return good && digits % 4 != 1 && (padding == -digits % 4 || (url && !padding)) ? decoded : NULL;
 }
 
-BUILTIN(base64_encode) {
-    return encode_base64(arena, arguments[0], false, true);
-}
-
-BUILTIN(base64url_encode) {
-    return encode_base64(arena, arguments[0], true, true);
-}
-
-BUILTIN(base64url_encode_no_pad) {
-    return encode_base64(arena, arguments[0], true, false);
-}
-
 BUILTIN(base64_decode) {
-    return decode_base64(arena, arguments[0], false) ?: rego_fail(arena, "the string is not Base64");
-}
-
-BUILTIN(base64url_decode) {
-    return decode_base64(arena, arguments[0], true) ?: rego_fail(arena, "the string is not Base64");
+    return decode_base64(arena, arguments[0], variant == URL) ?: rego_fail(arena, "the string is not Base64");
 }
 
 BUILTIN(base64_is_valid) {
     return boolean(is(arguments[0], REGO_STRING) && decode_base64(arena, arguments[0], false));
-}
-
-static void emit_hex(struct rego_arena *arena, uint8_t byte, const char *digits) {
-    rego_emit(arena, (char[]){digits[byte >> 4], digits[byte & 15]}, 2);
 }
 
 /* The string's final NUL is no digit, so this never reads past it. */
@@ -100,7 +81,7 @@ static void emit_from_hex(struct rego_arena *arena, const char *pair) {
 BUILTIN(hex_encode) {
     size_t start = arena->text.size;
     FOR_ENTRIES(at, arena, arguments[0])
-        emit_hex(arena, chars_of(arguments[0])[at], "0123456789abcdef");
+        rego_emit_digits(arena, (uint8_t)chars_of(arguments[0])[at], 16, false, 2);
     return rego_emitted(arena, start);
 }
 
@@ -119,7 +100,7 @@ BUILTIN(urlquery_encode) {
             rego_emit(arena, byte == ' ' ? "+" : &byte, 1);
         } else {
             rego_emit_text(arena, "%");
-            emit_hex(arena, byte, "0123456789ABCDEF");
+            rego_emit_digits(arena, (uint8_t)byte, 16, true, 2);
         }
     }
     return rego_emitted(arena, start);

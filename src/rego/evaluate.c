@@ -1,11 +1,18 @@
-/* Runs the instructions of an image. */
+/* Runs the statements of an image. */
+#include <limits.h>
+
 #include "rego/builtins.h"
 #include "rego/image.h"
 
-/* The position of a scan is in a hidden local, which no operand can name. */
-union slot {
-    term value;
-    size_t position;
+#define MAX_CALL_DEPTH 128
+/* Of all the rules that are running, which bounds the stack. */
+#define MAX_BLOCK_DEPTH 4096
+
+/* A statement gives the number of blocks to leave. */
+enum {
+    GO_ON,
+    UNDEFINED,
+    LEAVE_FUNCTION = INT_MAX
 };
 
 /* A rule's value depends on these two documents alone, and `with` replaces them rather than change them. */
@@ -18,24 +25,24 @@ struct machine {
     const struct rego_plan *plan;
     struct rego_arena *arena;
     const struct function *functions;
-    const struct instruction *code, *failed;
     term input, data, result;
-    term *literals;
+    term returned; /* by the function that is being left */
+    const struct statement *failed;
     struct memo *memos;     /* two for each function: outside any `with`, and under the latest */
     struct number *indexes; /* 0, 1, 2…, which all scans share as their keys */
     size_t index_count;
-    size_t depth;
-    struct {
-        union slot *slots;
-        size_t capacity;
-    } frames[REGO_MAX_CALL_DEPTH];
+    size_t calls, blocks; /* that are running */
 };
 
-static inline term fetch(const struct rego_plan *plan, const union slot *locals, uint32_t operand) {
-    return operand & 1 ? (term)image_at(plan, operand - 1) : locals[operand / 2].value;
+static term fetch(const struct machine *machine, const term *locals, uint32_t operand) {
+    return operand & 1 ? (term)image_at(machine->plan, operand - 1) : locals[operand / 2];
 }
 
-// NOLINTBEGIN(misc-no-recursion): rego_descend() and REGO_MAX_CALL_DEPTH bound it.
+static int require(bool is_defined) {
+    return is_defined ? GO_ON : UNDEFINED;
+}
+
+// NOLINTBEGIN(misc-no-recursion): rego_descend() and MAX_BLOCK_DEPTH bound it.
 
 /* Marks a value as shared, so that whoever would change it gets a copy. */
 static term freeze(struct rego_arena *arena, term value) {
@@ -48,51 +55,47 @@ static term freeze(struct rego_arena *arena, term value) {
     return value;
 }
 
-/* Readies a result for a caller who walks it without bounds: sorted, final, and of bounded size and depth. */
-static void settle(struct rego_arena *arena, term value) {
+/* Pays for the size and the depth of a result, for a caller who walks it without bounds. */
+static void measure(struct rego_arena *arena, term value) {
     if (is(value, REGO_STRING))
         rego_spend(arena, value->count / 4);
     if (!is_collection(value) || !rego_descend(arena))
         return;
-    collection_of(rego_ordered(arena, value))->head.open = false;
     for (size_t at = 0; at < value->count * stride_of(value) && rego_spend(arena, 8); at++)
-        settle(arena, collection_of(value)->items[at]);
+        measure(arena, collection_of(value)->items[at]);
     rego_ascend(arena);
 }
 
-static struct rego_value *writable(struct rego_arena *arena, union slot *local, enum rego_type type) {
-    if (!is(local->value, type))
-        return rego_fail(arena, "a rule adds to a value of the wrong type, %s", rego_type_name(local->value));
-    if (local->value->open)
-        return &collection_of(local->value)->head;
-    struct rego_value *copy = rego_copy(arena, local->value);
-    if (copy) {
-        copy->open = true;
-        local->value = copy;
-    }
-    return copy;
+static struct rego_value *open_in(term *local, struct rego_value *collection) {
+    if (collection)
+        collection->open = true;
+    *local = collection;
+    return collection;
 }
 
-static void add(struct rego_arena *arena, union slot *local, enum rego_type type, term item) {
+static struct rego_value *writable(struct rego_arena *arena, term *local, enum rego_type type) {
+    if (!is(*local, type))
+        return rego_fail(arena, "a rule adds to a value of the wrong type, %s", rego_type_name(*local));
+    return (*local)->open ? &collection_of(*local)->head : open_in(local, rego_copy(arena, *local));
+}
+
+static void add(struct rego_arena *arena, term *local, enum rego_type type, term item) {
     freeze(arena, item);
-    struct rego_value *collection = writable(arena, local, type);
     if (type == REGO_ARRAY)
-        rego_append(arena, collection, item);
+        rego_append(arena, writable(arena, local, type), item);
     else
-        rego_insert(arena, collection, item, item);
-    rego_spend(arena, 4);
+        rego_insert(arena, writable(arena, local, type), item, item);
 }
 
 /* A plain insertion leaves its value open: rules such as `p[a][b]` fetch it again to add more. */
-static void insert(struct rego_arena *arena, union slot *local, term key, term value, bool once) {
+static void insert(struct rego_arena *arena, term *local, term key, term value, bool once) {
     freeze(arena, key);
-    term former = once ? rego_lookup(arena, local->value, key) : NULL;
+    term former = once ? rego_lookup(arena, *local, key) : NULL;
     if (former && !rego_equal(arena, former, value))
         rego_fail(arena, "an object gets two values for one key");
     if (once)
         freeze(arena, value);
     rego_insert(arena, writable(arena, local, REGO_OBJECT), key, value);
-    rego_spend(arena, 8);
 }
 
 static term replace_at(struct machine *machine, term document, const struct operands *path, size_t at,
@@ -109,263 +112,220 @@ static term replace_at(struct machine *machine, term document, const struct oper
     return copy;
 }
 
-static bool prepare_scan(struct machine *machine, term source) {
-    if (!is_collection(source))
-        return false;
-    rego_ordered(machine->arena, freeze(machine->arena, source));
-    if (source->type != REGO_ARRAY || source->count <= machine->index_count)
-        return true;
-    size_t count = MAX(source->count, 2 * machine->index_count);
-    struct number *indexes = rego_allocate(machine->arena, count * sizeof *indexes);
-    if (!indexes)
-        return false;
-    for (size_t at = 0; at < count; at++)
-        indexes[at] = (struct number){{.type = REGO_NUMBER}, {.integer = (int64_t)at}};
-    machine->indexes = indexes;
-    machine->index_count = count;
-    return true;
+static int execute(struct machine *machine, const struct statement *statement, term *locals);
+
+/* Returns the number of blocks to leave, this one included. */
+static int run_block(struct machine *machine, const struct statement *first, size_t count, term *locals) {
+    int leaving = GO_ON;
+    if (++machine->blocks > MAX_BLOCK_DEPTH)
+        rego_fail(machine->arena, "calls and their blocks are nested more than %d deep", MAX_BLOCK_DEPTH);
+    for (const struct statement *next = first; !leaving && next < first + count; next += 1 + next->nested) {
+        if (rego_spend(machine->arena, 1))
+            leaving = execute(machine, next, locals);
+        if (machine->arena->status) {
+            machine->failed = machine->failed ?: next->file ? next : NULL;
+            leaving = LEAVE_FUNCTION;
+        }
+    }
+    machine->blocks--;
+    return leaving;
 }
 
-static term run(struct machine *machine, const struct function *function, union slot *locals);
-
-static union slot *next_frame(struct machine *machine, const struct function *function) {
-    if (machine->depth == REGO_MAX_CALL_DEPTH)
-        return rego_fail(machine->arena, "calls are nested more than %d deep", REGO_MAX_CALL_DEPTH);
-    __auto_type frame = &machine->frames[machine->depth];
-    if (frame->capacity <= function->locals) {
-        frame->capacity = 2 * (size_t)function->locals + 1;
-        frame->slots = rego_allocate(machine->arena, frame->capacity * sizeof *frame->slots);
+static term index_key(struct machine *machine, size_t index) {
+    if (index >= machine->index_count) {
+        size_t count = 2 * index + 16;
+        struct number *indexes = rego_allocate(machine->arena, count * sizeof *indexes);
+        if (!indexes)
+            return NULL;
+        for (size_t at = 0; at < count; at++)
+            indexes[at] = (struct number){{.type = REGO_NUMBER}, {.integer = (int64_t)at}};
+        machine->indexes = indexes;
+        machine->index_count = count;
     }
-    if (!rego_spend(machine->arena, 4 + function->locals / 16))
-        return NULL;
-    return memset(frame->slots, 0, function->locals * sizeof *frame->slots);
+    return &machine->indexes[index].head;
+}
+
+static int scan(struct machine *machine, const struct statement *statement, term source, term *locals) {
+    for (size_t at = 0; at < rego_count(source) && rego_spend(machine->arena, 1); at++) {
+        locals[statement->local] = is(source, REGO_ARRAY) ? index_key(machine, at) : key_at(source, at);
+        locals[statement->number] = value_at(source, at);
+        int leaving = run_block(machine, statement + 1, statement->nested, locals);
+        if (leaving > UNDEFINED)
+            return leaving - 2;
+    }
+    return GO_ON;
+}
+
+/* `locals` has the arguments. */
+static term run_function(struct machine *machine, const struct function *function, term *locals) {
+    const struct statement *statements = image_at(machine->plan, machine->plan->statements);
+    if (++machine->calls > MAX_CALL_DEPTH)
+        rego_fail(machine->arena, "calls are nested more than %d deep", MAX_CALL_DEPTH);
+    rego_spend(machine->arena, 8 + function->parameters + function->locals / 16);
+    run_block(machine, statements + function->start, function->end - function->start, locals);
+    machine->calls--;
+    return freeze(machine->arena, TAKE(machine->returned));
 }
 
 static term call(struct machine *machine, uint32_t number, const struct operands *arguments,
-                 const union slot *locals) {
+                 const term *locals) {
     const struct function *function = &machine->functions[number];
     struct memo *memo = NULL;
     term input = NULL, data = NULL;
     if (arguments->count == 2) {
-        input = fetch(machine->plan, locals, arguments->items[0]);
-        data = fetch(machine->plan, locals, arguments->items[1]);
+        input = fetch(machine, locals, arguments->items[0]);
+        data = fetch(machine, locals, arguments->items[1]);
         memo = &machine->memos[2 * number + (input != machine->input || data != machine->data)];
         if (memo->known && memo->input == input && memo->data == data)
             return memo->result;
     }
-    union slot *frame = next_frame(machine, function);
-    if (!frame || !rego_spend(machine->arena, arguments->count))
-        return NULL;
+    AUTO_FREE term *frame = xcalloc(function->locals + 1, sizeof(term));
     for (size_t at = 0; at < arguments->count; at++)
-        frame[at].value = fetch(machine->plan, locals, arguments->items[at]);
-    term result = freeze(machine->arena, run(machine, function, frame));
+        frame[at] = fetch(machine, locals, arguments->items[at]);
+    term result = run_function(machine, function, frame);
     if (memo)
         *memo = (struct memo){input, data, result, true};
     return result;
 }
 
-/* The number of the rule at a path, or -1. */
-static int find_rule(struct machine *machine, const struct operands *path, size_t parameters,
-                     const union slot *locals) {
+/* Without a rule at that path, the next block looks in `data`. */
+static int call_dynamic(struct machine *machine, const struct statement *statement, term *locals) {
+    const struct operands *path = image_at(machine->plan, statement->number);
+    const struct operands *arguments = image_at(machine->plan, statement->list);
     for (uint32_t number = 0; number < machine->plan->first_entry && rego_spend(machine->arena, 1);
          number++) {
         const struct operands *own = image_at(machine->plan, machine->functions[number].path);
-        bool same = own->count == path->count && machine->functions[number].parameters == parameters;
+        bool same = own->count == path->count && machine->functions[number].parameters == arguments->count;
         for (size_t at = 0; same && at < own->count; at++) {
-            term part = fetch(machine->plan, locals, path->items[at]);
-            same = part && rego_equal(machine->arena, part, fetch(machine->plan, locals, own->items[at]));
-            same = rego_spend(machine->arena, 1) && same;
+            term part = fetch(machine, locals, path->items[at]);
+            same = part && rego_equal(machine->arena, part, fetch(machine, locals, own->items[at]));
         }
-        if (same)
-            return (int)number;
+        if (same) {
+            locals[statement->local] = call(machine, number, arguments, locals);
+            return locals[statement->local] ? GO_ON : UNDEFINED + DYNAMIC_CALL_BLOCKS;
+        }
     }
-    return -1;
+    return UNDEFINED;
 }
 
-static term call_builtin(struct machine *machine, const struct instruction *step, const union slot *locals) {
-    const struct operands *operands = image_at(machine->plan, step->b);
+static term call_builtin(struct machine *machine, const struct statement *statement, const term *locals) {
+    const struct operands *operands = image_at(machine->plan, statement->list);
     term arguments[BUILTIN_MAX_ARGUMENTS];
     for (size_t at = 0; at < operands->count; at++)
-        if (!(arguments[at] = fetch(machine->plan, locals, operands->items[at])))
+        if (!(arguments[at] = fetch(machine, locals, operands->items[at])))
             return NULL;
-    return rego_call_builtin(machine->arena, step->detail, arguments);
+    return rego_call_builtin(machine->arena, statement->number, arguments);
 }
 
-/* Carries out an instruction that takes more than a moment. Returns false if it is undefined. */
-static bool execute(struct machine *machine, const struct instruction *step, union slot *locals) {
-    const struct rego_plan *plan = machine->plan;
+/* Fails if `*once` has another value already. */
+static void assign_once(struct rego_arena *arena, term *once, term value, const char *what) {
+    if (value && *once && !rego_equal(arena, value, *once))
+        rego_fail(arena, "%s gives two different values", what);
+    *once = value ?: *once;
+}
+
+static int execute(struct machine *machine, const struct statement *statement, term *locals) {
     struct rego_arena *arena = machine->arena;
-    union slot *local = &locals[step->local];
-    term a = step->opcode == OP_MAKE || step->opcode == OP_KEEP || step->opcode == OP_CALL_DYNAMIC
-                 ? local->value
-                 : fetch(plan, locals, step->a);
-    term b = step->opcode == OP_INSERT || step->opcode == OP_MERGE ? fetch(plan, locals, step->b) : NULL;
-    switch (step->opcode) {
+    term a = fetch(machine, locals, statement->a), b = fetch(machine, locals, statement->b);
+    term *local = &locals[statement->local];
+    int leaving;
+    switch ((enum opcode)statement->opcode) {
+    case OP_ASSIGN:
+        *local = a;
+        return GO_ON;
     case OP_ASSIGN_ONCE:
-        if (a && local->value && !rego_equal(arena, a, local->value))
-            rego_fail(arena, "a rule or a function gives two different values");
-        local->value = a ?: local->value;
-        return a;
-    case OP_MAKE: {
-        struct rego_value *made = rego_collection(arena, step->detail, step->b);
-        if (made)
-            made->open = true;
-        return (local->value = made);
-    }
-    case OP_KEEP:
-        machine->literals[step->b] = freeze(arena, a);
-        return true;
+        assign_once(arena, local, a, "a rule or a function");
+        return require(a);
+    case OP_RESET:
+        *local = NULL;
+        return GO_ON;
+    case OP_MAKE:
+        return require(open_in(local, rego_collection(arena, statement->detail, statement->number)));
+    case OP_DOT:
+        *local = rego_lookup(arena, a, b);
+        return require(*local);
     case OP_LENGTH:
-        return (is_collection(a) || is(a, REGO_STRING)) && (local->value = rego_builtin_count(arena, &a));
+        return require(rego_type_of(a) >= REGO_STRING &&
+                       (*local = rego_integer(arena, rego_length(arena, a))));
+    case OP_EQUAL:
+        return require(a && b && rego_equal(arena, a, b) == statement->detail);
+    case OP_IS:
+        return require(rego_type_of(a) == statement->detail);
+    case OP_IS_DEFINED:
+        return require(a);
     case OP_ADD:
-        if (a)
-            add(arena, local, step->detail, a);
-        return a;
+        if (a && rego_spend(arena, 4))
+            add(arena, local, statement->detail, a);
+        return require(a);
     case OP_INSERT:
-        if (a && b)
-            insert(arena, local, b, a, step->detail);
-        return a && b;
+        if (a && b && rego_spend(arena, 8))
+            insert(arena, local, b, a, statement->detail);
+        return require(a && b);
     case OP_MERGE:
-        return a && b && (local->value = rego_merge(arena, freeze(arena, a), freeze(arena, b)));
+        return require(a && b && (*local = rego_merge(arena, freeze(arena, a), freeze(arena, b))));
+    case OP_CALL:
+        *local = call(machine, statement->number, image_at(machine->plan, statement->list), locals);
+        return require(*local);
+    case OP_CALL_DYNAMIC:
+        return call_dynamic(machine, statement, locals);
+    case OP_BUILTIN:
+        *local = call_builtin(machine, statement, locals);
+        return require(*local);
+    case OP_RESULT:
+        if (rego_spend(arena, rego_count(a)))
+            assign_once(arena, &machine->result, freeze(arena, rego_get(a, "result")), "an entry point");
+        return require(a);
+    case OP_RETURN:
+        machine->returned = a;
+        return LEAVE_FUNCTION;
+    case OP_BREAK:
+        return UNDEFINED + (int)statement->number;
+    case OP_BLOCK:
+        leaving = run_block(machine, statement + 1, statement->nested, locals);
+        return leaving ? leaving - 1 : GO_ON;
+    case OP_NOT:
+        leaving = run_block(machine, statement + 1, statement->nested, locals);
+        return leaving ? leaving - 1 : UNDEFINED;
     case OP_SCAN:
-        local[0].value = a;
-        local[1].position = 0;
-        return prepare_scan(machine, a);
+        return scan(machine, statement, freeze(arena, a), locals);
     case OP_WITH:
-        local->value = replace_at(machine, local->value, image_at(plan, step->b), 0, a);
-        return true;
-    case OP_CALL_DYNAMIC: {
-        const struct operands *arguments = image_at(plan, step->b);
-        int number = find_rule(machine, image_at(plan, step->a), arguments->count, locals);
-        if (number >= 0)
-            local->value = call(machine, number, arguments, locals);
-        return number >= 0;
+        b = *local;
+        *local = replace_at(machine, b, image_at(machine->plan, statement->list), 0, a);
+        leaving = run_block(machine, statement + 1, statement->nested, locals);
+        *local = b;
+        return leaving;
     }
-    default: /* OP_RESULT */
-        b = rego_spend(arena, rego_count(a)) ? rego_get(a, "result") : NULL;
-        if (b && machine->result && !rego_equal(arena, b, machine->result))
-            rego_fail(arena, "an entry point gives two different values");
-        machine->result = freeze(arena, b) ?: machine->result;
-        return a;
-    }
-}
-
-/* The only way back is to an OP_NEXT, so it is enough to pay for the steps there, and at the end. */
-static term run(struct machine *machine, const struct function *function, union slot *locals) {
-    const struct rego_plan *plan = machine->plan;
-    struct rego_arena *arena = machine->arena;
-    const struct instruction *code = machine->code, *step = code + function->start;
-    term a, b, result = NULL;
-    size_t steps = 0;
-    machine->depth++;
-    for (;; steps++) {
-        union slot *local = &locals[step->local];
-        bool defined = true;
-        switch (step->opcode) {
-        case OP_JUMP:
-            defined = false;
-            break;
-        case OP_ASSIGN:
-            local->value = fetch(plan, locals, step->a);
-            break;
-        case OP_RESET:
-            local->value = NULL;
-            break;
-        case OP_LITERAL:
-            defined = !(local->value = machine->literals[step->b]);
-            break;
-        case OP_DOT:
-            defined = (local->value = rego_lookup(arena, fetch(plan, locals, step->a),
-                                                  fetch(plan, locals, step->b))) != NULL;
-            steps += 2;
-            break;
-        case OP_EQUAL:
-            a = fetch(plan, locals, step->a);
-            b = fetch(plan, locals, step->b);
-            defined = a && b &&
-                      (a == b || (a->type == b->type && a->count == b->count &&
-                                  !rego_compare(arena, a, b))) == step->detail;
-            break;
-        case OP_IS:
-            a = fetch(plan, locals, step->a);
-            defined = (a ? a->type : REGO_UNDEFINED) == step->detail;
-            break;
-        case OP_IS_DEFINED:
-            defined = fetch(plan, locals, step->a);
-            break;
-        case OP_NEXT: {
-            size_t at = local[1].position++;
-            a = local[0].value;
-            defined = rego_spend(arena, steps) && at < a->count;
-            steps = 0;
-            if (defined) {
-                locals[step->a].value = a->type == REGO_ARRAY ? &machine->indexes[at].head : key_at(a, at);
-                locals[step->b].value = value_at(a, at);
-            }
-            break;
-        }
-        case OP_CALL:
-            defined = (local->value = call(machine, step->a, image_at(plan, step->b), locals)) != NULL;
-            break;
-        case OP_BUILTIN:
-            defined = (local->value = call_builtin(machine, step, locals)) != NULL;
-            break;
-        case OP_RETURN:
-            result = fetch(plan, locals, step->a);
-            goto done;
-        case OP_END:
-            goto done;
-        default:
-            defined = execute(machine, step, locals);
-        }
-        if (arena->status)
-            break;
-        step = defined ? step + 1 : code + step->jump;
-    }
-done:
-    if (!rego_spend(arena, steps) && !machine->failed)
-        machine->failed = step;
-    machine->depth--;
-    return result;
+    abort();
 }
 
 // NOLINTEND(misc-no-recursion)
-
-static void run_entry(struct machine *machine, const struct function *entry) {
-    struct rego_arena *arena = machine->arena;
-    machine->data = rego_object(arena);
-    machine->literals = rego_allocate_zeroed(arena, machine->plan->literal_count * sizeof(term));
-    machine->memos = rego_allocate_zeroed(arena, sizeof *machine->memos * 2 * machine->plan->first_entry);
-    union slot *frame = next_frame(machine, entry);
-    if (!frame)
-        return;
-    frame[0].value = machine->input;
-    frame[1].value = machine->data;
-    run(machine, entry, frame);
-    settle(arena, machine->result);
-}
 
 int rego_evaluate(const struct rego_plan *plan, struct rego_arena *arena, const char *entrypoint, term input,
                   term *result, struct error *error) {
     *result = NULL;
     if (arena->status)
         return refuse(error, "cannot make the policy's input: %s", arena->problem);
-    struct machine machine = {plan, arena, image_at(plan, plan->functions), image_at(plan, plan->code),
-                              .input = input};
+    struct machine machine = {plan, arena, image_at(plan, plan->functions), input};
+    const struct function *entry = machine.functions + plan->first_entry;
+    while (entry < machine.functions + plan->function_count &&
+           !streq(chars_of(image_at(plan, entry->name)), entrypoint))
+        entry++;
+    if (entry == machine.functions + plan->function_count)
+        return 0;
+    AUTO_FREE term *locals = xcalloc(entry->locals, sizeof(term));
     arena->steps = 0;
-    for (size_t at = plan->first_entry; at < plan->function_count; at++)
-        if (streq(chars_of(image_at(plan, machine.functions[at].name)), entrypoint)) {
-            run_entry(&machine, &machine.functions[at]);
-            break;
-        }
-    int status = 0;
-    if (arena->status) {
-        const struct place *places = image_at(plan, plan->places);
-        status = rego_explain(
-            plan, machine.failed ? places[machine.failed - machine.code] : (struct place){0}, arena, error);
-    } else {
+    locals[0] = input;
+    locals[1] = machine.data = rego_object(arena);
+    machine.memos = rego_allocate_zeroed(arena, sizeof *machine.memos * 2 * plan->first_entry);
+    run_function(&machine, entry, locals);
+    measure(arena, machine.result);
+    int status = arena->status;
+    if (machine.failed)
+        rego_explain(arena, image_at(plan, machine.failed->file), machine.failed->row, error);
+    else if (status)
+        rego_explain(arena, NULL, 0, error);
+    else
         *result = machine.result;
-    }
     arena->status = 0;
     arena->steps = 0;
     buffer_free(&arena->text);

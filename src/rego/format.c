@@ -1,4 +1,4 @@
-/* sprintf as Go's fmt has it, and the other built-ins that write values into strings. */
+/* sprintf as Go's fmt has it, and template strings. */
 #include "rego/builtins.h"
 
 #define WIDEST 1000000
@@ -12,18 +12,6 @@ struct directive {
 static void emit_repeated(struct rego_arena *arena, const char *text, int64_t count) {
     for (; count > 0 && !arena->status; count--)
         rego_emit_text(arena, text);
-}
-
-static void emit_digits(struct rego_arena *arena, uint64_t number, unsigned base, bool upper, int at_least) {
-    char digits[64], *end = digits + sizeof digits, *at = end;
-    for (; number; number /= base)
-        *--at = (upper ? "0123456789ABCDEF" : "0123456789abcdef")[number % base];
-    emit_repeated(arena, "0", at_least - (end - at));
-    rego_emit(arena, at, end - at);
-}
-
-static uint64_t magnitude(int64_t number) {
-    return number < 0 ? -(uint64_t)number : (uint64_t)number;
 }
 
 static void emit_sign(struct rego_arena *arena, const struct directive *directive, bool negative) {
@@ -43,8 +31,7 @@ static bool emit_integer(struct rego_arena *arena, const struct directive *direc
         return verb == 'c';
     emit_sign(arena, directive, number < 0);
     unsigned base = verb == 'b' ? 2 : verb == 'o' ? 8 : verb == 'x' || verb == 'X' ? 16 : 10;
-    emit_digits(arena, magnitude(number), base, verb == 'X',
-                directive->precision < 0 ? 1 : directive->precision);
+    rego_emit_digits(arena, number, base, verb == 'X', directive->precision < 0 ? 1 : directive->precision);
     return true;
 }
 
@@ -80,7 +67,7 @@ static bool emit_string(struct rego_arena *arena, const struct directive *direct
         rego_emit_term(arena, string);
     for (const char *at = start; (verb == 'x' || verb == 'X') && at < end && !arena->status; at++) {
         rego_emit(arena, " ", directive->space && at > start);
-        emit_digits(arena, (uint8_t)*at, 16, verb == 'X', 2);
+        rego_emit_digits(arena, (uint8_t)*at, 16, verb == 'X', 2);
     }
     return strchr("vsqxX", verb);
 }
@@ -108,10 +95,9 @@ static const char *go_type(term value) {
 static void emit_padded(struct rego_arena *arena, const struct directive *directive, term value,
                         size_t start) {
     term text = directive->width > 0 ? rego_emitted(arena, start) : NULL;
-    term length = text ? rego_builtin_count(arena, &text) : NULL;
-    if (!length)
+    if (!text)
         return;
-    int64_t missing = directive->width - integer_of(length);
+    int64_t missing = directive->width - rego_length(arena, text);
     bool number = value->type == REGO_NUMBER;
     bool zeros =
         directive->zero && !directive->left && !(number && !value->real && directive->precision >= 0);
@@ -212,19 +198,6 @@ BUILTIN(sprintf) {
     return rego_emitted(arena, start);
 }
 
-BUILTIN(format_int) {
-    long double amount = amount_of(arguments[0]);
-    int64_t base = integer_of(arguments[1]);
-    if (base != 2 && base != 8 && base != 10 && base != 16)
-        return rego_fail(arena, "the base must be 2, 8, 10 or 16");
-    if (amount < -0x1p63L || amount >= 0x1p63L)
-        return rego_fail(arena, "the number does not fit 64 bits");
-    size_t start = arena->text.size;
-    rego_emit(arena, "-", (int64_t)amount < 0);
-    emit_digits(arena, magnitude((int64_t)amount), base, false, 1);
-    return rego_emitted(arena, start);
-}
-
 /* $"…{x}…". An expression that may be undefined arrives as the set of its values. */
 BUILTIN(template_string) {
     size_t start = arena->text.size;
@@ -237,7 +210,7 @@ BUILTIN(template_string) {
         if (!part)
             rego_emit_text(arena, "<undefined>");
         else if (is(part, REGO_STRING))
-            rego_emit(arena, chars_of(part), part->count);
+            rego_emit_string(arena, part);
         else
             rego_emit_term(arena, part);
     }

@@ -8,24 +8,17 @@
 #include "rego/plan.h"
 #include "rego/term.h"
 
-#define REGO_MAX_LOCALS 60000
-#define REGO_MAX_CALL_DEPTH 128
-/* Blocks within blocks, in one function. */
-#define REGO_MAX_NESTING 400
-
 struct rego_plan {
     _Alignas(8) uint32_t size;
     uint32_t functions, function_count; /* the rules and functions, and then the entry points */
     uint32_t first_entry;
-    uint32_t code;
-    uint32_t places;        /* one for each instruction */
-    uint32_t literal_count; /* of OP_LITERAL */
+    uint32_t statements;
 };
 
 struct function {
     uint32_t name;       /* a string */
     uint32_t path;       /* a list of strings, for OP_CALL_DYNAMIC */
-    uint32_t start;      /* an instruction */
+    uint32_t start, end; /* its statements */
     uint16_t parameters; /* its first locals: input, data and the arguments */
     uint16_t locals;
 };
@@ -35,20 +28,12 @@ struct operands {
     uint32_t items[];
 };
 
-struct place {
-    uint32_t file; /* a string, or 0 */
-    uint32_t row;
-};
-
-/* Blocks have become jumps: an instruction that turns out undefined goes on at `jump`. */
+/* A statement that turns out undefined leaves its block. */
 enum opcode {
-    OP_JUMP,
     OP_ASSIGN,       /* local = a, which may be undefined */
     OP_ASSIGN_ONCE,  /* the same, and a conflict if the local has another value */
     OP_RESET,        /* local = undefined */
-    OP_MAKE,         /* local = a new collection of type `detail`, with room for b */
-    OP_LITERAL,      /* if literal number b has been built, local = that, and jump */
-    OP_KEEP,         /* literal number b = local */
+    OP_MAKE,         /* local = a new collection of type `detail`, with room for `number` */
     OP_DOT,          /* local = a[b] */
     OP_LENGTH,       /* local = count(a) */
     OP_EQUAL,        /* (a == b) == detail */
@@ -57,27 +42,31 @@ enum opcode {
     OP_ADD,          /* a joins the local, an array or a set as `detail` says */
     OP_INSERT,       /* local[b] = a; with `detail`, a conflict if it has another value */
     OP_MERGE,        /* local = a merged over b */
-    OP_SCAN,         /* starts on a; the local and the next are hidden, and hold the state */
-    OP_NEXT,         /* locals a and b = the next key and value */
-    OP_WITH,         /* local = the local with a at the path in list b */
-    OP_CALL,         /* local = function number a, with the operands in list b */
-    OP_CALL_DYNAMIC, /* local = the rule at the path in list a, with list b; jumps if there is no such rule */
-    OP_BUILTIN,      /* local = built-in number `detail`, with the operands in list b */
+    OP_CALL,         /* local = function `number`, with the operands in `list` */
+    OP_CALL_DYNAMIC, /* the same for the rule at the path in the list at offset `number` */
+    OP_BUILTIN,      /* the same for built-in `number` */
     OP_RESULT,       /* an entry point yields a */
     OP_RETURN,       /* a */
-    OP_END,          /* returns undefined */
+    OP_BREAK,        /* leaves its block, and `number` more */
+    /* These are followed by the statements of a block. */
+    OP_BLOCK,
+    OP_NOT,
+    OP_SCAN, /* for each entry of a, with its key in the local and its value in local `number` */
+    OP_WITH, /* while the local has a at the path in `list` */
 };
 
-struct instruction {
+/* An undefined rule makes OP_CALL_DYNAMIC leave its block and this many more, which OPA wraps it in. */
+#define DYNAMIC_CALL_BLOCKS 3
+
+struct statement {
     uint8_t opcode, detail;
     uint16_t local;
-    uint32_t a, b, jump;
+    uint32_t a, b; /* operands, which name local 0 if they are not used */
+    uint32_t number, list;
+    uint32_t nested;    /* how many statements follow that are within this one */
+    uint32_t file, row; /* a string, or 0 */
 };
 
 static inline const void *image_at(const struct rego_plan *plan, uint32_t offset) {
     return (const char *)plan + offset;
 }
-
-/* Makes the message for the arena's failure, safe for a terminal, and returns its status. */
-int rego_explain(const struct rego_plan *plan, struct place place, const struct rego_arena *arena,
-                 struct error *error);

@@ -44,7 +44,9 @@ static bool covers(const struct range *outer, const struct range *inner) {
     return same;
 }
 
-static term relate(struct rego_arena *arena, const term *arguments, bool either_way) {
+/* `variant`: whether only the left one may cover the other. */
+BUILTIN(cidr_covers) {
+    bool either_way = variant == BOTH;
     struct range first, second;
     rego_spend(arena, 50);
     if (!parse_range(arguments[0], &first) || first.single)
@@ -53,14 +55,6 @@ static term relate(struct rego_arena *arena, const term *arguments, bool either_
         return rego_fail(arena, "argument 2 is not %s",
                          either_way ? "an address range" : "an address or a range");
     return boolean(covers(&first, &second) || (either_way && covers(&second, &first)));
-}
-
-BUILTIN(cidr_contains) {
-    return relate(arena, arguments, false);
-}
-
-BUILTIN(cidr_intersects) {
-    return relate(arena, arguments, true);
 }
 
 BUILTIN(cidr_is_valid) {

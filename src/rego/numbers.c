@@ -27,7 +27,7 @@ static long double precise(struct rego_arena *arena, term number) {
     return strtod(text, NULL) == number_of(number)->real ? strtold(text, NULL) : amount_of(number);
 }
 
-static term calculate(struct rego_arena *arena, char symbol, term a, term b) {
+static term calculate(struct rego_arena *arena, int symbol, term a, term b) {
     int64_t x, y, result;
     if (rego_as_integer(a, &x) && rego_as_integer(b, &y)) {
         bool lost = symbol == '+'   ? __builtin_add_overflow(x, y, &result)
@@ -39,8 +39,8 @@ static term calculate(struct rego_arena *arena, char symbol, term a, term b) {
     return rounded(arena, symbol == '+' ? left + right : symbol == '-' ? left - right : left * right);
 }
 
-BUILTIN(plus) {
-    return calculate(arena, '+', arguments[0], arguments[1]);
+BUILTIN(arithmetic) {
+    return calculate(arena, variant, arguments[0], arguments[1]);
 }
 
 BUILTIN(minus) {
@@ -50,10 +50,6 @@ BUILTIN(minus) {
     if (a->type != b->type)
         return rego_wrong_type(arena, 2, "of the same type as the first", b);
     return is(a, REGO_SET) ? rego_filter(arena, a, b, false) : calculate(arena, '-', a, b);
-}
-
-BUILTIN(mul) {
-    return calculate(arena, '*', arguments[0], arguments[1]);
 }
 
 BUILTIN(div) {
@@ -74,46 +70,30 @@ BUILTIN(abs) {
                                        : arguments[0];
 }
 
-/* Cuts the fraction off, after a step away from zero if it is more than `above` or less than `below`. */
-static term to_whole(struct rego_arena *arena, term number, double below, double above) {
-    long double amount = amount_of(number);
-    if (!number->real || amount <= -0x1p63L || amount >= 0x1p63L)
-        return number;
+/* `variant` says which way the result may lie. With both it is the nearer, and a half goes away from zero. */
+BUILTIN(to_whole) {
+    long double amount = amount_of(arguments[0]);
+    if (!arguments[0]->real || amount <= -0x1p63L || amount >= 0x1p63L)
+        return arguments[0];
     int64_t whole = (int64_t)amount;
-    double fraction = (double)(amount - whole);
-    return rego_integer(arena, whole + (fraction > above) - (fraction < below));
+    long double fraction = amount - whole;
+    if (variant == (LESS | MORE))
+        return rego_integer(arena, whole + (fraction >= 0.5) - (fraction <= -0.5));
+    return rego_integer(arena, variant == MORE ? whole + (fraction > 0) : whole - (fraction < 0));
 }
 
-BUILTIN(round) {
-    const double under_half = 0x1.fffffffffffffp-2;
-    return to_whole(arena, arguments[0], -under_half, under_half);
-}
-
-BUILTIN(ceil) {
-    return to_whole(arena, arguments[0], -1, 0);
-}
-
-BUILTIN(floor) {
-    return to_whole(arena, arguments[0], 0, 1);
-}
-
-static term range(struct rego_arena *arena, int64_t from, int64_t to, uint64_t step) {
+/* `variant`: whether the step is given. */
+BUILTIN(range) {
+    int64_t from = integer_of(arguments[0]), to = integer_of(arguments[1]);
+    int64_t step = variant ? integer_of(arguments[2]) : 1;
+    if (step <= 0)
+        return rego_fail(arena, "the step must be above zero");
     uint64_t last = (from <= to ? (uint64_t)to - from : (uint64_t)from - to) / step;
     struct rego_value *array = rego_collection(arena, REGO_ARRAY, MIN(last, UINT32_MAX) + 1);
     for (uint64_t at = 0; at <= last && rego_spend(arena, 4); at++)
         rego_append(arena, array,
                     rego_integer(arena, (int64_t)(from <= to ? from + at * step : from - at * step)));
     return array;
-}
-
-BUILTIN(range) {
-    return range(arena, integer_of(arguments[0]), integer_of(arguments[1]), 1);
-}
-
-BUILTIN(range_step) {
-    if (integer_of(arguments[2]) <= 0)
-        return rego_fail(arena, "the step must be above zero");
-    return range(arena, integer_of(arguments[0]), integer_of(arguments[1]), integer_of(arguments[2]));
 }
 
 BUILTIN(to_number) {
@@ -137,47 +117,32 @@ BUILTIN(to_number) {
     return rego_fail(arena, "the string is not a number");
 }
 
-#define BITWISE(id, symbol)                                                                                  \
-    BUILTIN(id) {                                                                                            \
-        return rego_integer(arena, integer_of(arguments[0]) symbol integer_of(arguments[1]));                \
-    }
-BITWISE(bits_and, &)
-BITWISE(bits_or, |)
-BITWISE(bits_xor, ^)
+BUILTIN(bitwise) {
+    int64_t a = integer_of(arguments[0]), b = integer_of(arguments[1]);
+    return rego_integer(arena, variant == '&' ? a & b : variant == '|' ? a | b : a ^ b);
+}
 
 BUILTIN(bits_negate) {
     return rego_integer(arena, ~integer_of(arguments[0]));
 }
 
-BUILTIN(bits_lsh) {
+BUILTIN(shift) {
     int64_t number = integer_of(arguments[0]), shift = integer_of(arguments[1]), result = 0;
     if (shift < 0)
         return rego_fail(arena, "the shift must not be negative");
+    if (variant == RIGHT)
+        return rego_integer(arena, number >> MIN(shift, 63));
     if (number && (shift > 63 || __builtin_mul_overflow(number, UINT64_C(1) << shift, &result)))
         return overflow(arena);
     return rego_integer(arena, result);
 }
 
-BUILTIN(bits_rsh) {
-    if (integer_of(arguments[1]) < 0)
-        return rego_fail(arena, "the shift must not be negative");
-    return rego_integer(arena, integer_of(arguments[0]) >> MIN(integer_of(arguments[1]), 63));
-}
-
-static term fold(struct rego_arena *arena, term numbers, char symbol, term result) {
-    rego_ordered(arena, numbers);
+BUILTIN(fold) {
+    term numbers = arguments[0], result = rego_integer(arena, variant == '*' ? 1 : 0);
     FOR_ENTRIES(at, arena, numbers) {
         if (!is(value_at(numbers, at), REGO_NUMBER))
             return rego_wrong_type(arena, 1, "made of numbers", value_at(numbers, at));
-        result = calculate(arena, symbol, result, value_at(numbers, at));
+        result = calculate(arena, variant, result, value_at(numbers, at));
     }
     return result;
-}
-
-BUILTIN(sum) {
-    return fold(arena, arguments[0], '+', rego_integer(arena, 0));
-}
-
-BUILTIN(product) {
-    return fold(arena, arguments[0], '*', rego_integer(arena, 1));
 }

@@ -15,6 +15,9 @@ struct rego_plan;
 int rego_plan_parse(const char *json, size_t size, const struct rego_plan **plan, struct error *error);
 /* policy/default.plan.json, as it was when specjail was built. */
 const struct rego_plan *rego_plan_default(void);
+/* Whether a rule gives the document at that path below `data`. One with a shorter path counts, since
+ * `changes := {"deny": …}` gives `changes.deny` too. */
+bool rego_plan_defines(const struct rego_plan *plan, const char *const *path, size_t length);
 /* For a plan from rego_plan_parse(), or NULL. */
 void rego_plan_free(const struct rego_plan *plan);
 

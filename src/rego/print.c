@@ -98,12 +98,11 @@ static term with_string_keys(struct rego_arena *arena, term object) {
         }
         rego_insert(arena, copy, key, value_at(object, at));
     }
-    return rego_ordered(arena, copy) ?: object;
+    return copy ?: object;
 }
 
 static void emit_collection(struct rego_arena *arena, term value, bool json) {
     bool square = value->type == REGO_ARRAY || (json && value->type == REGO_SET);
-    rego_ordered(arena, value);
     if (json && value->type == REGO_OBJECT)
         value = with_string_keys(arena, value);
     rego_emit_text(arena, square ? "[" : "{");
@@ -142,4 +141,13 @@ void rego_emit_json(struct rego_arena *arena, term value) {
 
 void rego_emit_term(struct rego_arena *arena, term value) {
     emit_value(arena, value, false);
+}
+
+json_t *rego_to_json(struct rego_arena *arena, term value) {
+    size_t start = arena->text.size;
+    if (!value)
+        return NULL;
+    rego_emit_json(arena, value);
+    term text = rego_emitted(arena, start);
+    return text ? json_loadb(chars_of(text), text->count, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
 }

@@ -1,5 +1,5 @@
-#include "rego/re2.h"
-
+/* Rego's regular expressions are RE2's, in Go's dialect. This writes one anew for PCRE2, so that nothing of
+ * PCRE2's larger syntax can be reached, and what the two read differently keeps RE2's meaning. */
 #include "base/text.h"
 #include "rego/builtins.h"
 

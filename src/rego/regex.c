@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "rego/builtins.h"
 #include "rego/plan.h"
-#include "rego/re2.h"
 
 #define SONAME "libpcre2-8.so.0"
 #define OPTIONS (PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_CIRCUMFLEX | PCRE2_AUTO_CALLOUT)
@@ -92,16 +91,16 @@ void rego_load_libraries(void) {
 static struct rego_regexes *load(struct rego_arena *arena) {
     if (arena->regexes)
         return arena->regexes;
-    /* On the stack: as static data its pointers would be relocated at every start. */
-    struct symbol symbols[16], *next = symbols;
-#define SYMBOL(name) *next++ = (struct symbol){"pcre2_" #name "_8", offsetof(struct rego_regexes, name)};
-    FUNCTIONS(SYMBOL)
+    static const struct symbol symbols[] = {
+#define SYMBOL(name) {"pcre2_" #name "_8", offsetof(struct rego_regexes, name)},
+        FUNCTIONS(SYMBOL)
 #undef SYMBOL
+    };
     struct error error;
     struct rego_regexes *regexes = rego_allocate_zeroed(arena, sizeof *regexes);
     if (!regexes)
         return NULL;
-    if (library_load(SONAME, "matches regular expressions", symbols, next - symbols, regexes, &error) < 0)
+    if (library_load(SONAME, "matches regular expressions", symbols, COUNT(symbols), regexes, &error) < 0)
         return rego_fail(arena, "%s", error.text);
     regexes->arena = arena;
     pcre2_general_context *general = regexes->general_context_create(allocate, release, regexes);
@@ -144,7 +143,8 @@ static const struct regex *find_regex(struct rego_arena *arena, term pattern) {
     struct rego_regexes *regexes = load(arena);
     if (!regexes)
         return NULL;
-    struct regex **bucket = &regexes->buckets[rego_hash(arena, pattern) % COUNT(regexes->buckets)], *regex;
+    uint64_t hash = hash_bytes(HASH_START, chars_of(pattern), pattern->count);
+    struct regex **bucket = &regexes->buckets[hash % COUNT(regexes->buckets)], *regex;
     for (regex = *bucket; regex && rego_spend(arena, 1); regex = regex->next)
         if (rego_equal(arena, regex->pattern, pattern))
             return arena->status ? NULL : regex;
@@ -220,29 +220,24 @@ BUILTIN(regex_match) {
 }
 
 BUILTIN(regex_is_valid) {
-    const struct regex *regex = is(arguments[0], REGO_STRING) ? find_regex(arena, arguments[0]) : NULL;
+    const struct regex *regex = is(arguments[0], REGO_STRING) && rego_spend(arena, arguments[0]->count / 2)
+                                    ? find_regex(arena, arguments[0])
+                                    : NULL;
     return boolean(regex && regex->code);
 }
 
-static term find_all(struct rego_arena *arena, const term *arguments, bool groups) {
+/* `variant`: whether each match comes with its groups. */
+BUILTIN(regex_find) {
     struct search search = search_start(arena, arguments[0], arguments[1]);
     struct rego_value *all = rego_array(arena);
     while ((int64_t)rego_count(all) != integer_of(arguments[2]) && search_next(&search)) {
-        struct rego_value *parts = groups ? rego_collection(arena, REGO_ARRAY, search.pairs) : all;
-        for (size_t number = 0; number < (groups ? search.pairs : 1); number++)
+        struct rego_value *parts = variant ? rego_collection(arena, REGO_ARRAY, search.pairs) : all;
+        for (size_t number = 0; number < (variant ? search.pairs : 1); number++)
             rego_append(arena, parts, group(&search, number));
-        if (groups)
+        if (variant)
             rego_append(arena, all, parts);
     }
     return all;
-}
-
-BUILTIN(regex_find_n) {
-    return find_all(arena, arguments, false);
-}
-
-BUILTIN(regex_submatches) {
-    return find_all(arena, arguments, true);
 }
 
 BUILTIN(regex_split) {
@@ -278,7 +273,7 @@ static const char *emit_reference(const struct search *search, const char *at) {
             &number);
     term text = group(search, number);
     if (text)
-        rego_emit(search->arena, chars_of(text), text->count);
+        rego_emit_string(search->arena, text);
     return end + (*at == '{');
 }
 

@@ -9,12 +9,11 @@
 
 typedef const struct rego_value *term;
 
-/* The head of every value. Scalars hold no pointer, so a plan's image can contain them. */
+/* The head of every value. Scalars hold no pointer and no padding, so a plan's image can contain them. */
 struct rego_value {
-    _Alignas(8) uint8_t type;
+    _Alignas(8) uint16_t type;
     bool real;      /* a number that is kept as a double */
     bool open;      /* a collection that the running plan made and may still change */
-    bool sorted;    /* a set or an object whose entries are in order */
     uint32_t count; /* of bytes, items or members; 1 for true */
 };
 
@@ -26,11 +25,11 @@ struct number {
     };
 };
 
+/* The entries of a set or an object are always in the order of their keys. */
 struct collection {
     struct rego_value head;
-    term *items;     /* for an object, keys and values in turn */
-    uint64_t *index; /* made on demand for large sets and objects: a hash above, a position + 1 below */
-    uint32_t capacity, index_size;
+    term *items; /* for an object, keys and values in turn */
+    uint32_t capacity;
 };
 
 extern const struct rego_value rego_the_null, rego_the_booleans[2];
@@ -51,6 +50,10 @@ static inline const char *chars_of(term string) {
     return (const char *)(string + 1);
 }
 
+static inline const char *end_of(term string) {
+    return chars_of(string) + string->count;
+}
+
 static inline const struct number *number_of(term number) {
     return (const struct number *)number;
 }
@@ -60,7 +63,13 @@ static inline long double amount_of(term number) {
     return number->real ? number_of(number)->real : (long double)number_of(number)->integer;
 }
 
-/* Sorting and indexing leave the value as it is, so they may be done to a constant one. */
+/* The bytes that hold no pointer: all of a scalar, and the head of a collection. */
+static inline size_t flat_size(term value) {
+    if (value->type == REGO_NUMBER)
+        return sizeof(struct number);
+    return sizeof *value + (value->type == REGO_STRING ? value->count + 1 : 0);
+}
+
 static inline struct collection *collection_of(term value) {
     return (struct collection *)value;
 }
@@ -79,14 +88,12 @@ static inline term value_at(term collection, size_t at) {
     return collection_of(collection)->items[(at + 1) * stride_of(collection) - 1];
 }
 
-static inline bool same_string(term a, term b) {
-    return a->count == b->count && memcmp(chars_of(a), chars_of(b), a->count) == 0;
-}
-
 /* The arena. */
 
 /* Records a failure, unless there is one already. Returns NULL. */
 void *rego_fail(struct rego_arena *arena, const char *format, ...) PRINTF(2, 3);
+/* Makes the message for the failure, safe for a terminal, and returns its status. `file` may be NULL. */
+int rego_explain(const struct rego_arena *arena, term file, uint32_t row, struct error *error);
 bool rego_exhausted(struct rego_arena *arena);
 void *rego_allocate(struct rego_arena *arena, size_t size);
 void *rego_allocate_zeroed(struct rego_arena *arena, size_t size);
@@ -112,6 +119,7 @@ static inline bool rego_spend(struct rego_arena *arena, size_t steps) {
 /* To put a string together: note `arena->text.size`, emit the parts, and pass the note to rego_emitted(). */
 void rego_emit(struct rego_arena *arena, const char *data, size_t size);
 void rego_emit_text(struct rego_arena *arena, const char *text);
+void rego_emit_string(struct rego_arena *arena, term string);
 void rego_emit_point(struct rego_arena *arena, uint32_t point);
 /* For a short piece. */
 void rego_emitf(struct rego_arena *arena, const char *format, ...) PRINTF(2, 3);
@@ -134,20 +142,12 @@ struct rego_value *rego_copy(struct rego_arena *arena, term collection);
 void rego_insert(struct rego_arena *arena, struct rego_value *collection, term key, term value);
 /* `value[key]`, or NULL. */
 term rego_lookup(struct rego_arena *arena, term value, term key);
-/* The key that Rego gives to a position: for an array, its number. */
-term rego_key(struct rego_arena *arena, term collection, size_t at);
+/* The characters of a string, or the entries of a collection. */
+int64_t rego_length(struct rego_arena *arena, term value);
 /* The members of both, where `winner` decides unless both sides have an object. */
 term rego_merge(struct rego_arena *arena, term winner, term other);
-
-/* Order. */
-
 int rego_compare(struct rego_arena *arena, term a, term b);
 bool rego_equal(struct rego_arena *arena, term a, term b);
-uint32_t rego_hash(struct rego_arena *arena, term value);
-/* Puts a set or an object in order, which is due before any visit whose order shows. Returns `value`. */
-term rego_ordered(struct rego_arena *arena, term value);
-/* Sorts the items of any collection. */
-void rego_sort(struct rego_arena *arena, term collection);
 
 /* Text. */
 

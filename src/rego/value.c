@@ -3,8 +3,7 @@
 #include "base/text.h"
 #include "rego/term.h"
 
-/* Up to here, looking at every key beats hashing. */
-#define SMALL 8
+#define SIGN(a, b) (((a) > (b)) - ((a) < (b)))
 
 const struct rego_value rego_the_null = {.type = REGO_NULL};
 const struct rego_value rego_the_booleans[2] = {{.type = REGO_BOOLEAN}, {.type = REGO_BOOLEAN, .count = 1}};
@@ -79,113 +78,86 @@ struct rego_value *rego_copy(struct rego_arena *arena, term collection) {
     if (!copy || !rego_spend(arena, collection->count))
         return NULL;
     copy->count = collection->count;
-    copy->sorted = collection->sorted;
     memcpy(collection_of(copy)->items, collection_of(collection)->items,
            copy->count * stride_of(copy) * sizeof(term));
     return copy;
 }
 
-static bool push(struct rego_arena *arena, struct rego_value *value, term key, term member) {
+// NOLINTNEXTLINE(misc-no-recursion): rego_descend() bounds it.
+int rego_compare(struct rego_arena *arena, term a, term b) {
+    if (!rego_spend(arena, 1) || a == b)
+        return 0;
+    if (a->type != b->type)
+        return SIGN(a->type, b->type);
+    if (a->type == REGO_NUMBER)
+        return SIGN(amount_of(a), amount_of(b));
+    size_t shared = MIN(a->count, b->count);
+    int order = 0;
+    if (a->type == REGO_STRING && rego_spend(arena, shared / 32))
+        order = memcmp(chars_of(a), chars_of(b), shared);
+    if (is_collection(a) && rego_descend(arena)) {
+        for (size_t at = 0; !order && at < shared * stride_of(a) && !arena->status; at++)
+            order = rego_compare(arena, collection_of(a)->items[at], collection_of(b)->items[at]);
+        rego_ascend(arena);
+    }
+    return order ?: SIGN(a->count, b->count);
+}
+
+bool rego_equal(struct rego_arena *arena, term a, term b) {
+    return a->type == b->type && a->count == b->count && rego_compare(arena, a, b) == 0;
+}
+
+/* Whether a set or an object has the key. `*at` is its position, or the one that it would get. */
+static bool find(struct rego_arena *arena, term collection, term key, size_t *at) {
+    size_t low = 0, high = collection->count;
+    while (low < high) {
+        *at = (low + high) / 2;
+        int order = rego_compare(arena, key, key_at(collection, *at));
+        if (!order)
+            return true;
+        if (order < 0)
+            high = *at;
+        else
+            low = *at + 1;
+    }
+    *at = low;
+    return false;
+}
+
+static void add_entry(struct rego_arena *arena, struct rego_value *value, size_t at, term key, term member) {
     struct collection *collection = collection_of(value);
     size_t stride = stride_of(value), count = value->count;
     if (count == collection->capacity) {
         size_t capacity = MAX(2 * count, 4 * stride);
         term *items = rego_allocate(arena, capacity * stride * sizeof(term));
         if (!items)
-            return false;
+            return;
         collection->items = memcpy(items, collection->items, count * stride * sizeof(term));
         collection->capacity = capacity;
     }
-    collection->items[count * stride + stride - 1] = member;
-    collection->items[count * stride] = key;
+    term *entry = collection->items + at * stride;
+    rego_spend(arena, (count - at) * stride / 256);
+    memmove(entry + stride, entry, (count - at) * stride * sizeof(term));
+    entry[stride - 1] = member;
+    entry[0] = key;
     value->count++;
-    value->sorted = false;
-    return true;
 }
 
 void rego_append(struct rego_arena *arena, struct rego_value *array, term item) {
     if (!is(array, REGO_ARRAY) || !item)
         rego_fail(arena, "an array or its item is missing");
     else
-        push(arena, array, item, item);
-}
-
-static void index_add(struct rego_arena *arena, struct collection *collection, uint64_t entry) {
-    uint32_t mask = collection->index_size - 1, slot = entry >> 32 & mask;
-    while (collection->index[slot] && rego_spend(arena, 1))
-        slot = (slot + 1) & mask;
-    collection->index[slot] = entry;
-}
-
-/* Leaves the index with room for one more. */
-static bool index_prepare(struct rego_arena *arena, struct collection *collection) {
-    size_t count = collection->head.count;
-    if (collection->index && 2 * count < collection->index_size)
-        return true;
-    struct collection grown = {.index_size = 4 * SMALL};
-    while (grown.index_size <= 2 * count)
-        grown.index_size *= 2;
-    if (!(grown.index = rego_allocate_zeroed(arena, grown.index_size * sizeof *grown.index)))
-        return false;
-    if (collection->index) {
-        for (size_t slot = 0; slot < collection->index_size; slot++)
-            if (collection->index[slot])
-                index_add(arena, &grown, collection->index[slot]);
-    } else {
-        FOR_ENTRIES(at, arena, &collection->head)
-            index_add(arena, &grown,
-                      (uint64_t)rego_hash(arena, key_at(&collection->head, at)) << 32 | (at + 1));
-    }
-    if (arena->status)
-        return false;
-    collection->index = grown.index;
-    collection->index_size = grown.index_size;
-    return true;
-}
-
-static ssize_t find_in_small(struct rego_arena *arena, term collection, term key) {
-    const term *keys = collection_of(collection)->items;
-    size_t stride = stride_of(collection);
-    bool short_string = key->type == REGO_STRING && key->count < 64;
-    for (size_t at = 0; at < collection->count; at++) {
-        term other = keys[at * stride];
-        if (short_string ? other->type == REGO_STRING && other->count == key->count &&
-                               *chars_of(other) == *chars_of(key) && same_string(other, key)
-                         : rego_equal(arena, other, key))
-            return (ssize_t)at;
-    }
-    return -1;
-}
-
-/* The position of a key, or -1. Sets `hash` for a collection that is not small. */
-static ssize_t find(struct rego_arena *arena, term value, term key, uint32_t *hash) {
-    if (value->count <= SMALL)
-        return find_in_small(arena, value, key);
-    struct collection *collection = collection_of(value);
-    *hash = rego_hash(arena, key);
-    if (!index_prepare(arena, collection))
-        return -1;
-    const uint64_t *index = collection->index;
-    uint32_t mask = collection->index_size - 1;
-    for (uint32_t slot = *hash & mask; index[slot] && rego_spend(arena, 1); slot = (slot + 1) & mask) {
-        uint32_t at = (uint32_t)index[slot] - 1;
-        if (index[slot] >> 32 == *hash && rego_equal(arena, key_at(value, at), key))
-            return at;
-    }
-    return -1;
+        add_entry(arena, array, array->count, item, item);
 }
 
 void rego_insert(struct rego_arena *arena, struct rego_value *collection, term key, term value) {
-    if (!collection || !key || !value) {
+    size_t at;
+    if (!collection || !key || !value)
         rego_fail(arena, "a collection or its member is missing");
-        return;
-    }
-    uint32_t hash = 0;
-    ssize_t at = find(arena, collection, key, &hash);
-    if (at >= 0 && collection->type == REGO_OBJECT)
+    else if (!find(arena, collection, key, &at))
+        add_entry(arena, collection, at, key, value);
+    else if (collection->type == REGO_OBJECT && !arena->status)
         collection_of(collection)->items[2 * at + 1] = value;
-    if (at < 0 && !arena->status && push(arena, collection, key, value) && collection_of(collection)->index)
-        index_add(arena, collection_of(collection), (uint64_t)hash << 32 | collection->count);
 }
 
 void rego_put(struct rego_arena *arena, struct rego_value *object, const char *key, term value) {
@@ -204,13 +176,17 @@ term rego_lookup(struct rego_arena *arena, term value, term key) {
     int64_t position;
     if (value->type == REGO_ARRAY)
         return rego_as_integer(key, &position) && position >= 0 ? rego_item(value, position) : NULL;
-    uint32_t hash;
-    position = find(arena, value, key, &hash);
-    return position < 0 ? NULL : value_at(value, position);
+    size_t at;
+    return find(arena, value, key, &at) ? value_at(value, at) : NULL;
 }
 
-term rego_key(struct rego_arena *arena, term collection, size_t at) {
-    return collection->type == REGO_ARRAY ? rego_integer(arena, (int64_t)at) : key_at(collection, at);
+int64_t rego_length(struct rego_arena *arena, term value) {
+    if (!is(value, REGO_STRING) || !rego_spend(arena, value->count))
+        return value->count;
+    int64_t count = 0;
+    for (const char *at = chars_of(value); at < end_of(value); count++)
+        rego_next_point(&at, end_of(value));
+    return count;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): rego_descend() bounds it.

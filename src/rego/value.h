@@ -66,7 +66,7 @@ void rego_put(struct rego_arena *arena, struct rego_value *object, const char *k
 enum rego_type rego_type_of(const struct rego_value *value);
 /* The items of an array or a set, or the members of an object; otherwise 0. */
 size_t rego_count(const struct rego_value *value);
-/* An item of an array or a set, or NULL. The sets in a result are sorted. */
+/* An item of an array or a set, or NULL. A set is sorted. */
 const struct rego_value *rego_item(const struct rego_value *value, size_t index);
 const struct rego_value *rego_get(const struct rego_value *object, const char *key);
 /* The bytes, followed by a NUL, or NULL for anything but a string. `size` may be NULL. */

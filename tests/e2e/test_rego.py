@@ -168,6 +168,14 @@ def test_the_cases_cover_every_statement_and_built_in(expressions, policies):
     ] == []
 
 
+def test_the_built_in_policy_calls_only_what_the_threat_model_counts_as_unconfined():
+    plan = json.loads((REPOSITORY / "policy/default.plan.json").read_text())
+    rows = re.findall(r'X\((\w+), "([\w.]+)"', (REPOSITORY / "src/rego/builtins.h").read_text())
+    defined = re.findall(r"(?m)^BUILTIN\((\w+)\)", (REPOSITORY / "src/rego/builtins.c").read_text())
+    unconfined = {name for function, name in rows if function in defined}
+    assert {each["name"] for each in plan["static"]["builtin_funcs"]} <= unconfined
+
+
 def test_errors_name_the_line_and_the_cause(policies):
     requests = [["builtin_error", {"n": 1}], ["conflict", {"n": 1, "flag": True}], ["absent", {}]]
     assert policies.replies(requests) == [

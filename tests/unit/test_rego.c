@@ -144,6 +144,30 @@ TEST(nesting_and_size_are_bounded) {
     assert_string_equal(error.text, "the plan is larger than 32 MiB");
 }
 
+/* Each of the two is within its own bound. */
+TEST(calls_within_blocks_cannot_overrun_the_stack) {
+    AUTO(rego_arena_free) struct rego_arena arena = {0};
+    AUTO(buffer_free) struct buffer json = {0};
+    const struct rego_plan *plan;
+    struct error error;
+    term result;
+    buffer_add_text(&json, "{'static':{},'plans':{'plans':[{'name':'e','blocks':[" BLOCK(
+                               CALL("f", "0,1")) "]}]},"
+                                                 "'funcs':{'funcs':[{'name':'f','params':[0,1],'blocks':[");
+    for (int i = 0; i < 390; i++)
+        buffer_add_text(&json, "{'stmts':[{'type':'BlockStmt','stmt':{'blocks':[");
+    buffer_add_text(&json, BLOCK(CALL("f", "0,1")));
+    for (int i = 0; i < 390; i++)
+        buffer_add_text(&json, "]}}]}");
+    buffer_add_text(&json, "]}]}}");
+    for (char *at = json.data; (at = strchr(at, '\''));)
+        *at = '"';
+    expect_ok(rego_plan_parse(json.data, json.size, &plan, &error));
+    assert_true(rego_evaluate(plan, &arena, "e", NULL, &result, &error) < 0);
+    assert_string_equal(error.text, "calls and their blocks are nested more than 4096 deep");
+    rego_plan_free(plan);
+}
+
 TEST(cut_and_damaged_plans_do_no_harm) {
     AUTO(buffer_free) struct buffer json = {0};
     write_plan(&json, DOUBLINGS S(With, "'local':0,'path':[1],'value':2,'block':" BLOCK(YIELD(0))));
@@ -188,7 +212,7 @@ static term awkward_value(struct rego_arena *arena, uint32_t which) {
 
 /* With memory that runs out at every point. The sanitizers judge. */
 TEST(built_ins_survive_awkward_arguments) {
-    for (int builtin = 0; builtin < BUILTIN_COUNT; builtin++)
+    for (size_t builtin = 0; builtin < BUILTIN_COUNT; builtin++)
         for (int round = 0; round < 600; round++) {
             AUTO(rego_arena_free) struct rego_arena arena = {.step_limit = 20000};
             term arguments[BUILTIN_MAX_ARGUMENTS];
@@ -232,5 +256,6 @@ TEST(a_failure_in_the_input_reaches_the_evaluation) {
 }
 
 RUN(CASE(hostile_plans_are_refused_or_bounded), CASE(memory_is_bounded), CASE(nesting_and_size_are_bounded),
-    CASE(cut_and_damaged_plans_do_no_harm), CASE(built_ins_survive_awkward_arguments),
-    CASE(values_go_to_and_from_json), CASE(a_failure_in_the_input_reaches_the_evaluation))
+    CASE(calls_within_blocks_cannot_overrun_the_stack), CASE(cut_and_damaged_plans_do_no_harm),
+    CASE(built_ins_survive_awkward_arguments), CASE(values_go_to_and_from_json),
+    CASE(a_failure_in_the_input_reaches_the_evaluation))
