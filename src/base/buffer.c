@@ -54,6 +54,15 @@ void buffer_addf(struct buffer *buffer, const char *format, ...) {
     free(text);
 }
 
+struct short_text short_format(const char *format, ...) {
+    struct short_text made;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(made.text, sizeof made.text, format, arguments);
+    va_end(arguments);
+    return made;
+}
+
 void buffer_put_u8(struct buffer *buffer, uint8_t value) {
     buffer_add(buffer, &value, sizeof value);
 }

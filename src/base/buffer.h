@@ -25,6 +25,12 @@ void buffer_put_u64(struct buffer *buffer, uint64_t value);
 void buffer_put_string(struct buffer *buffer, const char *text);
 void buffer_put_strings(struct buffer *buffer, const struct strings *strings);
 
+/* Formatted text that needs no freeing, such as a numbered file's name. What does not fit is cut off. */
+struct short_text {
+    char text[96];
+};
+struct short_text short_format(const char *format, ...) PRINTF(1, 2);
+
 void buffer_drop_front(struct buffer *buffer, size_t size);
 void buffer_truncate(struct buffer *buffer, size_t size);
 void buffer_free(struct buffer *buffer);

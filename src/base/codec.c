@@ -1,14 +1,15 @@
 #include "base/codec.h"
 
+#include <endian.h>
+
 void codec_free(struct codec *codec) {
     free(codec->fds.items);
 }
 
-uint64_t code_number(struct codec *codec, uint64_t value) {
-    if (!codec->out)
-        return read_u64(codec->in);
-    buffer_put_u64(codec->out, value);
-    return value;
+uint64_t code_number(struct codec *codec, uint64_t value, size_t size) {
+    uint64_t bytes = codec->out ? htole64(value) : 0;
+    code_bytes(codec, &bytes, size);
+    return codec->out ? value : le64toh(bytes);
 }
 
 void code_bytes(struct codec *codec, void *data, size_t size) {
@@ -19,13 +20,16 @@ void code_bytes(struct codec *codec, void *data, size_t size) {
         memcpy(data, given, size);
 }
 
-void code_string(struct codec *codec, char **text) {
-    if (!code_number(codec, *text != NULL))
-        return;
+void code_text(struct codec *codec, char **text) {
     if (codec->out)
-        buffer_put_string(codec->out, *text);
+        buffer_put_string(codec->out, *text ?: "");
     else
         *text = read_string(codec->in);
+}
+
+void code_string(struct codec *codec, char **text) {
+    if (code_number(codec, *text != NULL, 1))
+        code_text(codec, text);
 }
 
 void code_strings(struct codec *codec, struct strings *strings) {
@@ -37,17 +41,12 @@ void code_strings(struct codec *codec, struct strings *strings) {
 
 void code_fd(struct codec *codec, int *fd) {
     CODE(codec, *fd);
-    if (!codec->out || *fd < 0)
-        return;
-    int *slot = LIST_ADD(&codec->fds);
-    if (slot)
-        *slot = *fd;
-    else
-        codec->out->failed = true;
+    if (codec->out && *fd >= 0)
+        *LIST_ADD(&codec->fds) = *fd;
 }
 
 void code_length(struct codec *codec, void *items, size_t *count, size_t size) {
-    uint64_t wanted = code_number(codec, *count);
+    uint64_t wanted = code_number(codec, *count, sizeof(uint64_t));
     /* Each element takes at least a byte, which bounds what a damaged length can allocate. */
     while (!codec->out && *count < wanted && !codec->in->failed)
         codec->in->failed = wanted > codec->in->left || !list_grow(items, count, size);

@@ -17,13 +17,18 @@ struct codec {
 void codec_free(struct codec *codec);
 
 /* Any integer, enum or bool. */
-#define CODE(codec, field) ((field) = (__typeof__(field))code_number(codec, field))
-uint64_t code_number(struct codec *codec, uint64_t value);
+#define CODE(codec, field) CODE_AS(codec, field, uint64_t)
+/* The same in a stored format, which fixes its width. */
+#define CODE_AS(codec, field, type) ((field) = (__typeof__(field))code_number(codec, field, sizeof(type)))
+uint64_t code_number(struct codec *codec, uint64_t value, size_t size);
+
 /* A struct or an array that holds no pointer. */
 #define CODE_BYTES(codec, field) code_bytes(codec, &(field), sizeof(field))
 void code_bytes(struct codec *codec, void *data, size_t size);
 /* May be NULL. The reader gets a new string. */
 void code_string(struct codec *codec, char **text);
+/* The same, but NULL becomes "". */
+void code_text(struct codec *codec, char **text);
 void code_strings(struct codec *codec, struct strings *strings);
 /* A descriptor keeps its number in a helper. A negative one stands for none. */
 void code_fd(struct codec *codec, int *fd);

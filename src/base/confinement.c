@@ -1,11 +1,7 @@
 #include "base/confinement.h"
 
 int confinement_allow(struct confinement *confinement, const char *path, enum access access) {
-    AUTO_FREE char *copy = strdup(path);
-    struct access_rule *rule = copy ? LIST_ADD(&confinement->rules) : NULL;
-    if (!rule)
-        return -ENOMEM;
-    *rule = (struct access_rule){TAKE(copy), access};
+    *LIST_ADD(&confinement->rules) = (struct access_rule){xstrdup(path), access};
     return 0;
 }
 

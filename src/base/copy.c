@@ -1,6 +1,5 @@
 #include "base/copy.h"
 
-#include <stdio.h>
 #include <sys/xattr.h>
 
 struct copier {
@@ -65,12 +64,12 @@ static int copy_regular(int from, const char *from_name, int to, const char *to_
 
 static int copy_leaf(int from, const char *from_name, int to, const char *to_name, const struct stat *status,
                      const struct copy_options *options) {
-    char identity[64];
     AUTO_FREE char *target = NULL;
     if (options->links_files && linkat(from, from_name, to, to_name, 0) == 0)
         return 0;
-    snprintf(identity, sizeof identity, "%ju-%ju", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);
-    if (status->st_nlink > 1 && linkat(options->links, identity, to, to_name, 0) == 0)
+    struct short_text identity =
+        short_format("%ju-%ju", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);
+    if (status->st_nlink > 1 && linkat(options->links, identity.text, to, to_name, 0) == 0)
         return 0;
     if (S_ISREG(status->st_mode))
         TRY(copy_regular(from, from_name, to, to_name));
@@ -81,7 +80,7 @@ static int copy_leaf(int from, const char *from_name, int to, const char *to_nam
     else
         return 0;
     /* Where the file system has no hard links, the names simply become separate files. */
-    if (status->st_nlink > 1 && linkat(to, to_name, options->links, identity, 0) < 0 && errno != EPERM)
+    if (status->st_nlink > 1 && linkat(to, to_name, options->links, identity.text, 0) < 0 && errno != EPERM)
         return last_error();
     return copy_attributes(to, to_name, status, options);
 }

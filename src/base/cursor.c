@@ -16,8 +16,6 @@ int cursor_down(struct cursor *cursor, const char *name, size_t tag) {
     if (cursor->count >= OPEN_LEVELS)
         TRY(sys(fstat(fd, &status)));
     struct cursor_level *level = LIST_ADD(cursor);
-    if (!level)
-        return -ENOMEM;
     *level = (struct cursor_level){fd_take(&fd), status.st_dev, status.st_ino, tag};
     if (cursor->count > OPEN_LEVELS + 1)
         fd_close(&level[-1].fd);
@@ -58,7 +56,7 @@ int directory_list(int directory, struct strings *names) {
         for (int at = 0; at < size;) {
             const struct dirent64 *entry = (const void *)(chunk + at);
             if (!streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
-                TRY(strings_add(names, entry->d_name));
+                strings_add(names, entry->d_name);
             at += entry->d_reclen;
         }
     }

@@ -42,22 +42,17 @@ static void start_reaper(int parent, const char *name, int lock) {
     helper_call(&(struct helper_request){"reaper", &input, (int[]){parent, lock}, 2}, NULL, &ignored);
 }
 
-struct trash {
-    char name[NAME_MAX + 1];
-};
-
-static int move_to_trash(int parent, const char *name, struct trash *trash) {
-    snprintf(trash->name, sizeof trash->name, "%s%s", name,
-             ends_with(name, TRASH_SUFFIX) ? "" : TRASH_SUFFIX);
-    return sys(renameat(parent, name, parent, trash->name));
+int move_to_trash(int parent, const char *name, char trash[NAME_MAX + 1]) {
+    snprintf(trash, NAME_MAX + 1, "%s%s", name, ends_with(name, TRASH_SUFFIX) ? "" : TRASH_SUFFIX);
+    return sys(renameat(parent, name, parent, trash));
 }
 
 void dispose(int parent, const char *name, int lock) {
-    struct trash trash;
+    char trash[NAME_MAX + 1];
     size_t budget = (ends_with(name, TRASH_SUFFIX) ? RENAMED_BUDGET : INLINE_BUDGET) - UNCOUNTED;
     if (tree_remove_small(parent, name, UNCOUNTED) == -E2BIG &&
         (tree_exceeds(parent, name, budget) || tree_remove_small(parent, name, budget) == -E2BIG))
-        start_reaper(parent, move_to_trash(parent, name, &trash) == 0 ? trash.name : name, lock);
+        start_reaper(parent, move_to_trash(parent, name, trash) == 0 ? trash : name, lock);
 }
 
 int dispose_hold_mounts(pid_t init, const char *path) {
@@ -86,13 +81,13 @@ int unmount_main(struct helper_job *job, struct error *error) {
 }
 
 int dispose_atomically(int parent, const char *name) {
-    struct trash trash;
-    int result = move_to_trash(parent, name, &trash);
+    char trash[NAME_MAX + 1];
+    int result = move_to_trash(parent, name, trash);
     if (result == -ENOTEMPTY)
-        result = tree_remove(parent, trash.name) ?: move_to_trash(parent, name, &trash);
+        result = tree_remove(parent, trash) ?: move_to_trash(parent, name, trash);
     TRY(result);
-    AUTO_CLOSE int lock = lock_directory(parent, trash.name);
-    dispose(parent, trash.name, lock);
+    AUTO_CLOSE int lock = lock_directory(parent, trash);
+    dispose(parent, trash, lock);
     return 0;
 }
 

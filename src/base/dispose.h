@@ -24,6 +24,8 @@ int dispose_hold_mounts(pid_t init, const char *path);
  * the `unmount` helper, which holds the last reference. */
 void dispose_mounts(int *mounts, int layers);
 
+/* Renames it, and gives the new name. */
+int move_to_trash(int parent, const char *name, char trash[NAME_MAX + 1]);
 /* Gives the name TRASH_SUFFIX first, so that the directory goes as a whole even in a crash. */
 int dispose_atomically(int parent, const char *name);
 /* Disposes of each unlocked directory whose name ends in `suffix`. */

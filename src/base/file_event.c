@@ -1,34 +1,21 @@
 #include "base/file_event.h"
 
 #include "base/clock.h"
+#include "base/codec.h"
+
+static void code_event(struct codec *codec, struct file_event *event) {
+    code_bytes(codec, event, offsetof(struct file_event, path));
+    code_text(codec, &event->path);
+    code_text(codec, &event->other);
+}
 
 void file_event_encode(struct buffer *out, const struct file_event *event) {
-    buffer_put_u8(out, event->kind);
-    buffer_put_u8(out, event->flags);
-    buffer_put_u64(out, event->inode);
-    buffer_put_u64(out, event->born);
-    buffer_put_u64(out, event->accessed);
-    buffer_put_u64(out, event->modified);
-    buffer_put_u64(out, event->size);
-    buffer_put_u32(out, event->mode);
-    buffer_put_u32(out, event->links);
-    buffer_put_string(out, event->path ?: "");
-    buffer_put_string(out, event->other ?: "");
+    code_event(&(struct codec){out}, (struct file_event *)event);
 }
 
 int file_event_decode(struct reader *in, struct file_event *event) {
-    event->kind = read_u8(in);
-    event->flags = read_u8(in);
-    event->inode = read_u64(in);
-    event->born = (int64_t)read_u64(in);
-    event->accessed = (int64_t)read_u64(in);
-    event->modified = (int64_t)read_u64(in);
-    event->size = read_u64(in);
-    event->mode = read_u32(in);
-    event->links = read_u32(in);
-    event->path = read_string(in);
-    event->other = read_string(in);
-    return event->path && event->other && !in->failed && event->kind < FILE_EVENT_KINDS ? 0 : -EBADMSG;
+    code_event(&(struct codec){.in = in}, event);
+    return !in->failed && event->kind < FILE_EVENT_KINDS ? 0 : -EBADMSG;
 }
 
 void file_event_free(struct file_event *event) {

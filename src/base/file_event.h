@@ -27,7 +27,7 @@ enum {
 };
 
 struct file_event {
-    uint8_t kind, flags;
+    uint32_t kind, flags;
     uint64_t inode;
     int64_t born; /* 0 where the file system does not say */
     int64_t accessed, modified;

@@ -36,8 +36,6 @@ static int send_request(int socket, const struct helper_request *request) {
 static int accept_fd(struct fds *fds) {
     AUTO(fds_close) struct fds received = {0};
     int *fd = LIST_ADD(fds);
-    if (!fd)
-        return -ENOMEM;
     int size = socket_receive(STDIN_FILENO, fd, sizeof *fd, &received);
     if (size != sizeof *fd)
         return size < 0 ? size : -EBADMSG;

@@ -46,8 +46,7 @@ static int compare(const void *a, const void *b) {
 }
 
 void strings_sort(struct strings *strings) {
-    if (strings->count)
-        qsort(strings->items, strings->count, sizeof *strings->items, compare);
+    LIST_SORT(strings, compare);
 }
 
 void strings_free(struct strings *strings) {

@@ -27,14 +27,8 @@ static void lifter_free(struct lifter *lifter) {
     free(lifter->items);
 }
 
-struct twin_name {
-    char text[48];
-};
-
-static struct twin_name twin_name(const struct stat *status) {
-    struct twin_name name;
-    snprintf(name.text, sizeof name.text, ".specjail-rename-%ju", (uintmax_t)status->st_ino);
-    return name;
+static struct short_text twin_name(const struct stat *status) {
+    return short_format(".specjail-rename-%ju", (uintmax_t)status->st_ino);
 }
 
 int overlay_rename(int from, const char *from_name, int to, const char *to_name, unsigned flags) {
@@ -78,7 +72,7 @@ static int move_children(int from, int to, const struct lift_watcher *watcher) {
 /* Swaps a directory for a new one with the same children, or leaves it as it was. */
 static int replace_by_twin(int parent, const char *name, const struct stat *status,
                            const struct lift_watcher *watcher) {
-    struct twin_name twin = twin_name(status);
+    struct short_text twin = twin_name(status);
     AUTO_CLOSE int old = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     TRY(old);
     TRY(sys(mkdirat(parent, twin.text, S_IRWXU)));
@@ -102,15 +96,13 @@ static int arrive(void *context, int parent, const char *name) {
         return TREE_NEXT;
     TRY(sys(fstat(parent, &holder)));
     /* One that the run made can move as it is, and so stays the working directory of whoever is in it. */
-    struct twin_name twin = twin_name(&status);
+    struct short_text twin = twin_name(&status);
     int result = overlay_rename(parent, name, parent, twin.text, RENAME_NOREPLACE);
     if (result != -EXDEV)
         return result
                    ?: keep_times(parent, overlay_rename(parent, twin.text, parent, name, RENAME_NOREPLACE),
                                  &holder);
     struct pending *pending = LIST_ADD(lifter);
-    if (!pending)
-        return -ENOMEM;
     *pending = (struct pending){status, .unlocked = -1};
     if ((status.st_mode & S_IRWXU) != S_IRWXU) {
         TRY(pending->unlocked = open_beneath(parent, name, O_PATH | O_DIRECTORY));

@@ -38,6 +38,12 @@ const char *path_last_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+int open_parent_of(const char *path) {
+    AUTO_FREE char *parent = xstrdup(path);
+    path_to_parent(parent);
+    return open_canonical(parent, O_RDONLY | O_DIRECTORY);
+}
+
 static int rank(char c) {
     return c == '/' ? 1 : c ? (uint8_t)c + 1 : 0;
 }

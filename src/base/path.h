@@ -11,6 +11,8 @@ char *path_join(const char *directory, const char *name) NEVER_NULL;
 /* Cuts the last name off in place. Returns false at "/". */
 bool path_to_parent(char *path);
 const char *path_last_name(const char *path);
+/* Opens the directory that holds a canonical path. */
+int open_parent_of(const char *path);
 /* Orders paths so that a directory is directly followed by all that it holds. */
 int path_compare(const char *a, const char *b);
 

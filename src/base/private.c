@@ -17,9 +17,7 @@ int private_directory_check(int fd, const char *path, struct error *error) {
 
 /* In a sticky directory nobody else can replace what root owns. */
 static int check_way(const char *end, struct error *error) {
-    AUTO_FREE char *path = strdup(end);
-    if (!path)
-        return out_of_memory(error);
+    AUTO_FREE char *path = xstrdup(end);
     do {
         struct stat status;
         if (lstat(path, &status) < 0) {

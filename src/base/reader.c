@@ -49,6 +49,7 @@ char *read_string(struct reader *reader) {
 }
 
 void read_strings(struct reader *reader, struct strings *strings) {
-    for (uint32_t left = read_u32(reader); left && !reader->failed; left--)
-        strings_take(strings, read_string(reader) ?: strdup(""));
+    char *text;
+    for (uint32_t left = read_u32(reader); left && (text = read_string(reader)); left--)
+        strings_take(strings, text);
 }

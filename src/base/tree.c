@@ -21,8 +21,6 @@ static void listings_free(struct listings *stack) {
 
 static int push_listing(struct listings *stack, int directory, bool tolerant) {
     struct listing *listing = LIST_ADD(stack);
-    if (!listing)
-        return -ENOMEM;
     int result = directory_list(directory, &listing->names);
     strings_sort(&listing->names);
     return tolerant ? 0 : result;

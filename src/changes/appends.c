@@ -23,14 +23,10 @@ static uint64_t count_same(int a, uint64_t a_at, int b, uint64_t b_at, uint64_t 
 
 /* Each write is as large as it can be, so that the other program's lines do not land inside ours. */
 static int append_from(int from, uint64_t offset, int to) {
-    AUTO_FREE char *chunk = malloc(MAX_DRIFT);
-    for (int size; chunk; offset += size) {
-        TRY(size = sys(pread(from, chunk, MAX_DRIFT, (off_t)offset)));
-        if (!size)
-            return sys(fsync(to));
-        TRY(write_all(to, chunk, size));
-    }
-    return -ENOMEM;
+    AUTO_FREE char *chunk = xcheck(malloc(MAX_DRIFT));
+    for (int size; (size = sys(pread(from, chunk, MAX_DRIFT, (off_t)offset))); offset += size)
+        TRY(size < 0 ? size : write_all(to, chunk, size));
+    return sys(fsync(to));
 }
 
 int append_plan(struct changes *changes, struct manifest *plan, uint32_t index) {
@@ -46,8 +42,7 @@ int append_plan(struct changes *changes, struct manifest *plan, uint32_t index) 
         portable_mode(entry->before.mode) != entry->after.mode || start > entry->after.size ||
         entry->flags & PARTED || (wanted->before.mode && wanted->before.inode != entry->before.inode))
         return 0;
-    struct spot spot = root_fds_find(&changes->host, plan, index);
-    AUTO_CLOSE int theirs = AS_OWNER(open_regular(spot.directory, spot.name));
+    AUTO_CLOSE int theirs = root_fds_open_file(&changes->host, plan, index);
     AUTO_CLOSE int ours = changes_open(changes, index, AFTER);
     TRY(ours);
     if (count_same(ours, 0, theirs, 0, start) != start)
@@ -70,9 +65,9 @@ int append_fill(struct journal *journal, struct changes *changes, uint32_t index
 /* How many of the slot's bytes an earlier attempt has appended, at `offset` or soon after. */
 static int count_appended(int file, uint64_t offset, int slot, uint64_t *count) {
     char start[4 * KIB];
-    AUTO_FREE char *window = malloc(MAX_DRIFT);
+    AUTO_FREE char *window = xcheck(malloc(MAX_DRIFT));
     int wanted = sys(pread(slot, start, sizeof start, 0));
-    int size = window ? sys(pread(file, window, MAX_DRIFT, (off_t)offset)) : -ENOMEM;
+    int size = sys(pread(file, window, MAX_DRIFT, (off_t)offset));
     TRY(MIN(wanted, size));
     const char *found = memmem(window, size, start, wanted);
     /* A full disk can cut even the first bytes short. */
@@ -128,10 +123,9 @@ int appends_apply(struct journal *journal, struct root_fds *host, bool after_cra
             continue;
         }
         AUTO_FREE char *path = manifest_shown_path(&journal->plan, index);
-        TRY(strings_addf(
-            notes, "%s %s", path ?: entry->name,
-            cuts ? "keeps what the run appended, since another program is writing it or has done so"
-                 : "has been removed on the host, and what the run appended with it"));
+        strings_addf(notes, "%s %s", path,
+                     cuts ? "keeps what the run appended, since another program is writing it or has done so"
+                          : "has been removed on the host, and what the run appended with it");
         entry->action = ACTION_SKIP;
         passed_over = true;
     }

@@ -1,13 +1,7 @@
 #include "changes/changes.h"
 
-#include <stdio.h>
-
-#include "base/process.h"
-
-struct store_name store_name(uint32_t index, enum side side) {
-    struct store_name name;
-    snprintf(name.text, sizeof name.text, "%u.%s", index, side == BEFORE ? "before" : "after");
-    return name;
+struct short_text store_name(uint32_t index, enum side side) {
+    return short_format("%u.%s", index, side == BEFORE ? "before" : "after");
 }
 
 bool store_holds(const struct entry *entry, enum side side) {
@@ -15,23 +9,21 @@ bool store_holds(const struct entry *entry, enum side side) {
            (side == AFTER || (!(entry->flags & SAME_CONTENT) && entry->peer == NO_ENTRY));
 }
 
-static int open_stored(int store, struct store_name name, const struct version *version) {
-    AUTO_CLOSE int fd = open_regular(store, name.text);
+static int open_stored(const struct changes *changes, uint32_t index, enum side side) {
+    const struct entry *entry = &changes->manifest.items[index];
+    struct short_text name = store_holds(entry, side)
+                                 ? store_name(index, side)
+                                 : store_name(entry->peer == NO_ENTRY ? index : entry->peer, AFTER);
+    AUTO_CLOSE int fd = open_regular(changes->store, name.text);
     struct stat status;
     TRY(fd < 0 ? fd : sys(fstat(fd, &status)));
-    return (uint64_t)status.st_size == version->size ? fd_take(&fd) : -EBADMSG;
+    return (uint64_t)status.st_size == version_on(entry, side)->size ? fd_take(&fd) : -EBADMSG;
 }
 
 int changes_open(struct changes *changes, uint32_t index, enum side side) {
-    const struct entry *entry = &changes->manifest.items[index];
-    if (changes->is_kept && !store_holds(entry, side))
-        return open_stored(changes->store, store_name(entry->peer == NO_ENTRY ? index : entry->peer, AFTER),
-                           version_on(entry, side));
     if (changes->is_kept)
-        return open_stored(changes->store, store_name(index, side), version_on(entry, side));
-    struct spot spot =
-        root_fds_find(side == BEFORE ? &changes->host : &changes->layers, &changes->manifest, index);
-    return spot.directory < 0 ? spot.directory : AS_OWNER(open_regular(spot.directory, spot.name));
+        return open_stored(changes, index, side);
+    return root_fds_open_file(side == BEFORE ? &changes->host : &changes->layers, &changes->manifest, index);
 }
 
 int changes_read(struct changes *changes, uint32_t index, enum side side, struct buffer *into, size_t limit) {

@@ -30,9 +30,6 @@ int changes_open(struct changes *changes, uint32_t index, enum side side);
 int changes_read(struct changes *changes, uint32_t index, enum side side, struct buffer *into, size_t limit);
 void changes_free(struct changes *changes);
 
-struct store_name {
-    char text[24];
-};
-struct store_name store_name(uint32_t index, enum side side);
+struct short_text store_name(uint32_t index, enum side side);
 /* Whether a store has a file for this version. It has none where that would repeat the other side. */
 bool store_holds(const struct entry *entry, enum side side);

@@ -11,11 +11,9 @@
 #include "changes/in_use.h"
 #include "changes/kept.h"
 #include "changes/landing.h"
-#include "changes/moves.h"
 #include "changes/plan.h"
 #include "changes/recovery.h"
 #include "changes/retention.h"
-#include "changes/selection.h"
 #include "policy/units.h"
 
 /* How often a plan is made again because the host's git wrote a file between the plan and the locks. */
@@ -49,9 +47,8 @@ static int claim_roots(struct committer *committer, struct error *error) {
     const struct state *state = committer->request->state;
     AUTO(strings_free) struct strings roots = {0};
     FOR_ROOTS(root, manifest)
-        CHECK(strings_add(&roots, manifest->items[root].name), error, "cannot list the roots");
-    if (!(committer->result->workspace = strdup(manifest->items[0].name)))
-        return out_of_memory(error);
+        strings_add(&roots, manifest->items[root].name);
+    committer->result->workspace = xstrdup(manifest->items[0].name);
     CHECK(commit_locks_open(&committer->locks, state) ?: commit_locks_take_roots(&committer->locks, &roots),
           error, "cannot lock %s", state->path);
     TRY(recover(state, &roots, &committer->result->notes, error));
@@ -69,8 +66,8 @@ static int open_journal(struct committer *committer, struct journal *journal) {
     AUTO_CLOSE int journals = state_section(committer->request->state, STATE_JOURNAL);
     journal->kind = committer->kind;
     journal->keeps_nothing = committer->request->keeps_nothing;
-    journal->source = strdup(committer->source ?: "");
-    TRY(name && journal->source ? journals : -ENOMEM);
+    journal->source = xstrdup(committer->source ?: "");
+    TRY(journals);
     TRY(commit_locks_take(&committer->locks, name, true));
     TRY(journal->directory = open_or_make_directory(journals, name, 0700));
     journal->name = TAKE(name);
@@ -120,10 +117,12 @@ static int make_plan(struct committer *committer, struct manifest *plan, struct 
         return 0;
     if (is_commit)
         moves_plan(changes, plan, &conflicts);
-    CHECK((is_commit ? 0 : moves_check(&changes->host, plan, committer->kind, committer->is_overtaken, &conflicts))
-              ?: in_use_check(changes, plan, is_commit, &conflicts)
-                     ?: conflicts_report(&conflicts, plan, request->force, &result->objections),
-          error, "cannot compare the changes with %s", result->workspace);
+    else
+        CHECK(moves_check(&changes->host, plan, committer->kind, committer->is_overtaken, &conflicts), error,
+              "cannot compare the changes with %s", result->workspace);
+    CHECK(in_use_check(changes, plan, is_commit, &conflicts), error, "cannot compare the changes with %s",
+          result->workspace);
+    conflicts_report(&conflicts, plan, request->force, &result->objections);
     result->landing = result->objections.total ? LANDING_CONFLICT : LANDING_DONE;
     return 0;
 }
@@ -220,9 +219,8 @@ int commit(struct changes *changes, const struct commit_request *request, struct
     if (request->paths && request->paths->count)
         TRY(selection_make(&changes->manifest, request->paths, request->id, &committer.chosen, error));
     selection_count(&changes->manifest, committer.chosen, &result->landed, &result->remaining);
-    if (changes->is_kept && !result->remaining &&
-        !(committer.source = xasprintf(STATE_RUNS "/%s", request->id)))
-        return out_of_memory(error);
+    if (changes->is_kept && !result->remaining)
+        committer.source = xasprintf(STATE_RUNS "/%s", request->id);
     TRY(run(&committer, error));
     if (result->landing != LANDING_DONE)
         return 0;
@@ -257,8 +255,7 @@ static int open_record(struct committer *committer, const char *workspace, struc
         return refuse(error, "there is no %s %s %s to %s", what, request->id ? "of run" : "in",
                       request->id ?: workspace, journal_kind_names[committer->kind]);
     CHECK(found, error, "cannot look for commits in %s", state->path);
-    if (!(committer->source = xasprintf(STATE_UNDO "/%s", name)))
-        return out_of_memory(error);
+    committer->source = xasprintf(STATE_UNDO "/%s", name);
     snprintf(result->id, sizeof result->id, "%s", journal_name_id(name).text);
     /* Before it is read, since retention may be rewriting it. */
     committer->lock = lock_directory(state->fd, committer->source);
@@ -268,10 +265,8 @@ static int open_record(struct committer *committer, const char *workspace, struc
     found = journal_read(state->fd, committer->source, record);
     if (found == -EPROTONOSUPPORT)
         return refuse(error, "run %s was committed by a later version of specjail; use that one", result->id);
-    CHECK(found
-              ?: record->phase == PHASE_SAVED ? 0
-                                              : -EBADMSG,
-          error, "cannot read %s/%s", state->path, committer->source);
+    CHECK(found == 0 && record->phase != PHASE_SAVED ? -EBADMSG : found, error, "cannot read %s/%s",
+          state->path, committer->source);
     /* The new journal will name the record, whose own name may not be on disk yet. */
     AUTO_CLOSE int records = state_section(state, STATE_UNDO);
     CHECK(records < 0 ? records : sys(fsync(records)), error, "cannot sync %s/" STATE_UNDO, state->path);

@@ -30,33 +30,27 @@ void commit_locks_close(struct commit_locks *locks) {
     *locks = (struct commit_locks){0};
 }
 
-static struct flock byte_for(const char *name, short type) {
-    return (struct flock){.l_type = type, .l_start = (off_t)(hash_text(name) >> 2), .l_len = 1};
-}
-
-static int take(const struct commit_locks *locks, struct flock *lock, bool wait) {
-    return sys(TEMP_FAILURE_RETRY(fcntl(locks->fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, lock)));
+static int take(const struct commit_locks *locks, const char *name, short type, bool wait) {
+    struct flock byte = {.l_type = type, .l_start = (off_t)(hash_text(name) >> 2), .l_len = 1};
+    return sys(TEMP_FAILURE_RETRY(fcntl(locks->fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &byte)));
 }
 
 int commit_locks_take(struct commit_locks *locks, const char *name, bool wait) {
-    struct flock lock = byte_for(name, F_WRLCK);
-    return take(locks, &lock, wait);
+    return take(locks, name, F_WRLCK, wait);
 }
 
 int commit_locks_take_roots(struct commit_locks *locks, const struct strings *roots) {
     AUTO(strings_free) struct strings paths = {0};
     FOR_EACH(root, roots) {
-        AUTO_FREE char *path = strdup(*root);
+        AUTO_FREE char *path = xstrdup(*root);
         do
-            TRY(path ? strings_add(&paths, path) : -ENOMEM);
+            strings_add(&paths, path);
         while (path_to_parent(path));
     }
     /* One order for everybody, so that no two wait for each other. */
     strings_sort(&paths);
-    FOR_EACH(path, &paths) {
-        struct flock lock = byte_for(*path, strings_contain(roots, *path) ? F_WRLCK : F_RDLCK);
-        TRY(take(locks, &lock, true));
-    }
+    FOR_EACH(path, &paths)
+        TRY(take(locks, *path, strings_contain(roots, *path) ? F_WRLCK : F_RDLCK, true));
     return 0;
 }
 

@@ -1,11 +1,10 @@
-#include "changes/fill.h"
-
-#include <stdio.h>
+/* Puts the new version of every swap into its slot, and on disk. The plan learns what was really made. */
 #include <sys/xattr.h>
 
 #include "base/copy.h"
 #include "base/process.h"
 #include "changes/appends.h"
+#include "changes/stages.h"
 #include "changes/steps.h"
 
 #define LINKS "links"
@@ -63,10 +62,10 @@ static int finish(struct entry *entry, struct spot spot) {
 
 static int make_leaf(struct filler *filler, uint32_t index, struct spot spot, int stage) {
     struct entry *entry = &filler->journal->plan.items[index];
-    char pooled[48];
-    snprintf(pooled, sizeof pooled, LINKS "/%ju", (uintmax_t)entry->after.inode);
+    struct short_text pooled = short_format(LINKS "/%ju", (uintmax_t)entry->after.inode);
     bool is_linked = entry->after.links > 1;
-    int linked = is_linked ? AS_OWNER(sys(linkat(stage, pooled, spot.directory, spot.name, 0))) : -ENOENT;
+    int linked =
+        is_linked ? AS_OWNER(sys(linkat(stage, pooled.text, spot.directory, spot.name, 0))) : -ENOENT;
     if (linked != -ENOENT)
         return linked ?: finish(entry, spot);
     AUTO_CLOSE int file = -1;
@@ -79,7 +78,7 @@ static int make_leaf(struct filler *filler, uint32_t index, struct spot spot, in
     if (is_linked) {
         AUTO_CLOSE int pool = open_or_make_directory(stage, LINKS, 0700);
         TRY(pool);
-        if (linkat(spot.directory, spot.name, stage, pooled, 0) < 0 && errno != EPERM)
+        if (linkat(spot.directory, spot.name, stage, pooled.text, 0) < 0 && errno != EPERM)
             return last_error();
     }
     TRY(finish(entry, spot));
@@ -94,20 +93,14 @@ static int finish_directory(const struct filler *filler, struct entry *entry, st
     return directory >= 0 ? sys(fsync(directory)) : 0;
 }
 
-struct indexes {
-    uint32_t *items;
-    size_t count;
-};
-
-static void indexes_free(struct indexes *indexes) {
-    free(indexes->items);
-}
-
 static int fill_unit(struct filler *filler, const struct step *step, const struct progress *progress) {
     struct manifest *plan = &filler->journal->plan;
     struct spot slot = step_slot(filler->journal, step);
     AUTO(unit_close) struct unit unit = unit_at(plan, step->index, slot);
-    AUTO(indexes_free) struct indexes directories = {0};
+    AUTO_LIST struct {
+        uint32_t *items;
+        size_t count;
+    } directories = {0};
     for (uint32_t index = step->index; index < plan->items[step->index].end; index++) {
         if (!is_made(&plan->items[index])) {
             index = plan->items[index].end - 1;
@@ -116,9 +109,8 @@ static int fill_unit(struct filler *filler, const struct step *step, const struc
         struct spot spot = unit_find(&unit, index);
         TRY(spot.directory);
         if (S_ISDIR(plan->items[index].after.mode)) {
-            uint32_t *added = LIST_ADD(&directories);
-            TRY(added ? sys(mkdirat(spot.directory, spot.name, 0700)) : -ENOMEM);
-            *added = index;
+            TRY(sys(mkdirat(spot.directory, spot.name, 0700)));
+            *LIST_ADD(&directories) = index;
         } else {
             TRY(make_leaf(filler, index, spot, slot.directory));
         }
@@ -168,7 +160,7 @@ static int find_saved_object(const struct manifest *plan, uint32_t index, int sl
     uint32_t top = plan->items[index].parent;
     while (plan->items[top].git_part == GIT_OBJECT && !is_directory(slots, slot_name(top, "").text))
         top = plan->items[top].parent;
-    struct slot_name name = slot_name(top, "");
+    struct short_text name = slot_name(top, "");
     AUTO(unit_close) struct unit unit = unit_at(plan, top, (struct spot){slots, name.text});
     struct spot saved = unit_find(&unit, index);
     TRY(saved.directory);

@@ -144,7 +144,8 @@ bool git_objects_changed(const struct manifest *plan, struct root_fds *host, uin
         open_beneath(root_fds_enter(host, plan, repository), "objects", O_PATH | O_DIRECTORY);
     if (objects < 0)
         return objects != -ENOENT;
-    if (directory_list(objects, &names) < 0 || strings_add(&names, ".") < 0)
+    strings_add(&names, ".");
+    if (directory_list(objects, &names) < 0)
         return true;
     FOR_EACH(name, &names) {
         struct version now;

@@ -26,23 +26,18 @@ static void locks_free(struct locks *locks) {
     free(locks->items);
 }
 
-static int add(struct locks *locks, const struct manifest *plan, uint32_t index, uint32_t directory,
-               const char *name) {
+static void add(struct locks *locks, const struct manifest *plan, uint32_t index, uint32_t directory,
+                const char *name) {
     AUTO_FREE char *holder = manifest_full_path(plan, directory);
-    AUTO_FREE char *path = holder ? xasprintf("%s/%s.lock", holder, name) : NULL;
-    uint32_t own = path ? manifest_child(plan, directory, path_last_name(path)) : NO_ENTRY;
-    /* The run has removed a stale one, which goes last. */
-    if (own != NO_ENTRY && is_swapped(&plan->items[own]))
-        return 0;
-    struct lock *lock = path ? LIST_ADD(locks) : NULL;
-    if (!lock)
-        return -ENOMEM;
-    *lock = (struct lock){TAKE(path), index};
-    return 0;
+    AUTO_FREE char *path = xasprintf("%s/%s.lock", holder, name);
+    uint32_t own = manifest_child(plan, directory, path_last_name(path));
+    /* If the run has removed a stale one, that goes last. */
+    if (own == NO_ENTRY || !is_swapped(&plan->items[own]))
+        *LIST_ADD(locks) = (struct lock){TAKE(path), index};
 }
 
 /* One may be listed twice. */
-static int list_locks(const struct manifest *plan, struct locks *locks) {
+static void list_locks(const struct manifest *plan, struct locks *locks) {
     for (uint32_t index = 0; index < plan->count; index++) {
         const struct entry *entry = &plan->items[index];
         if (entry->action != ACTION_SWAP || !entry->git_part || !git_repository_stays(plan, index))
@@ -51,19 +46,13 @@ static int list_locks(const struct manifest *plan, struct locks *locks) {
             streq(plan->items[entry->parent].name, "reftable") && !streq(entry->name, "tables.list");
         if (entry->git_part == GIT_INDEX || (entry->git_part == GIT_REF && !is_table) ||
             (entry->git_part == GIT_OTHER && (streq(entry->name, "config") || streq(entry->name, "shallow"))))
-            TRY(add(locks, plan, index, entry->parent, entry->name));
+            add(locks, plan, index, entry->parent, entry->name);
         /* A reflog is under its ref's lock. Removing a ref must keep `git pack-refs` out. */
         if (entry->git_part == GIT_LOG && plan->items[entry->parent].parent == entry->git_directory)
-            TRY(add(locks, plan, index, entry->git_directory, "HEAD"));
+            add(locks, plan, index, entry->git_directory, "HEAD");
         if (entry->git_part == GIT_REF && !entry->after.mode && entry->parent != entry->git_directory)
-            TRY(add(locks, plan, index, git_repository_of(plan, index), "packed-refs"));
+            add(locks, plan, index, git_repository_of(plan, index), "packed-refs");
     }
-    return 0;
-}
-
-static int open_holder(const char *path) {
-    AUTO_FREE char *parent = strndup(path, path_last_name(path) - path - 1);
-    return parent ? open_canonical(parent, O_RDONLY | O_DIRECTORY) : -ENOMEM;
 }
 
 /* After a power cut it may be empty, but it is still the original's inode. */
@@ -82,7 +71,7 @@ static void keep_time(int holder, const struct stat *before) {
 }
 
 static void release(const char *path, const char *owner, int stage) {
-    AUTO_CLOSE int holder = open_holder(path);
+    AUTO_CLOSE int holder = open_parent_of(path);
     struct stat status;
     if (is_ours(holder, path_last_name(path), owner, stage) && fstat(holder, &status) == 0 &&
         unlinkat(holder, path_last_name(path), 0) == 0)
@@ -91,7 +80,7 @@ static void release(const char *path, const char *owner, int stage) {
 
 static int try_lock(const char *path, const char *owner, int stage) {
     const char *name = path_last_name(path);
-    AUTO_CLOSE int holder = open_holder(path);
+    AUTO_CLOSE int holder = open_parent_of(path);
     struct stat status;
     TRY(holder < 0 ? holder : sys(fstat(holder, &status)));
     int made = write_new_file(stage, ORIGINAL, owner, strlen(owner));
@@ -137,7 +126,7 @@ static int stage_of(const struct journal *journal, const struct lock *lock) {
 
 int git_locks_take(const struct journal *journal, struct helper *guard, struct objections *conflicts) {
     AUTO(locks_free) struct locks locks = {0};
-    TRY(list_locks(&journal->plan, &locks));
+    list_locks(&journal->plan, &locks);
     if (locks.count)
         start_guard(journal, &locks, guard);
     int64_t deadline = clock_now() + PATIENCE;

@@ -1,4 +1,6 @@
-#include "changes/git_rules.h"
+/* A git repository is one database. These rules of a plan look at it as a whole, where the others go by path.
+ */
+#include "changes/plan.h"
 
 #include <limits.h>
 
@@ -37,11 +39,11 @@ static bool is_live_worktree(struct changes *changes, uint32_t index) {
     AUTO(resolved_free) struct resolved place = {0};
     AUTO_CLOSE int file = open_regular(root_fds_enter(&changes->host, wanted, index), "gitdir");
     AUTO_FREE char *directory = manifest_full_path(wanted, index);
-    if (!directory || read_all(file, &text, PATH_MAX) < 0 || !text.size)
+    if (read_all(file, &text, PATH_MAX) < 0 || !text.size)
         return false;
     text.data[strcspn(text.data, "\n")] = '\0';
-    AUTO_FREE char *path = *text.data == '/' ? strdup(text.data) : path_join(directory, text.data);
-    if (!path || path_resolve(path, &place) < 0 || !place.mode)
+    AUTO_FREE char *path = *text.data == '/' ? xstrdup(text.data) : path_join(directory, text.data);
+    if (path_resolve(path, &place) < 0 || !place.mode)
         return false;
     uint32_t pointer = manifest_find(wanted, place.path, NULL);
     return pointer == NO_ENTRY || wanted->items[pointer].after.mode;
@@ -66,7 +68,7 @@ static bool host_switched_branch(const struct plan_inputs *inputs, const struct 
     directory_list(worktrees, &names);
     FOR_EACH(name, &names) {
         AUTO_FREE char *head = xasprintf("worktrees/%s/HEAD", *name);
-        if (!head || host_wrote(inputs, plan, repository, head))
+        if (host_wrote(inputs, plan, repository, head))
             return true;
     }
     return host_wrote(inputs, plan, repository, "HEAD");
@@ -102,8 +104,8 @@ static bool is_packed(const struct buffer *packed, const struct manifest *plan, 
                       uint32_t index) {
     AUTO_FREE char *top = manifest_full_path(plan, repository);
     AUTO_FREE char *path = manifest_full_path(plan, index);
-    AUTO_FREE char *line = top && path ? xasprintf(" %s\n", path_below(path, top)) : NULL;
-    return !line || !packed->size || memmem(packed->data, packed->size, line, strlen(line));
+    AUTO_FREE char *line = xasprintf(" %s\n", path_below(path, top));
+    return !packed->size || memmem(packed->data, packed->size, line, strlen(line));
 }
 
 /* A ref is in a file of its own, or else in packed-refs, so a change to the one can hide a change to the
@@ -169,25 +171,23 @@ static bool holds_repository(const struct plan_inputs *inputs, const struct mani
     return top >= 0 && (streq(conflict->child, ".git") || tree_walk(top, &visitor, NULL) == -EEXIST);
 }
 
-static int note_branch(const struct plan_inputs *inputs, uint32_t index) {
+static void note_branch(const struct plan_inputs *inputs, uint32_t index) {
     AUTO(buffer_free) struct buffer id = {0};
     const struct manifest *wanted = &inputs->changes->manifest;
     AUTO_FREE char *path = manifest_shown_path(wanted, index);
-    if (inputs->is_undo || !path || !strstr(path, "refs/") || !S_ISREG(wanted->items[index].after.mode) ||
-        changes_read(inputs->changes, index, AFTER, &id, 80) < 0 ||
-        strspn(buffer_text(&id), "0123456789abcdef") < 40)
-        return 0;
-    return strings_addf(inputs->notes,
-                        "the run had set %s to %.12s, which 'git merge' or 'git cherry-pick' takes", path,
-                        id.data);
+    if (!inputs->is_undo && strstr(path, "refs/") && S_ISREG(wanted->items[index].after.mode) &&
+        changes_read(inputs->changes, index, AFTER, &id, 80) == 0 &&
+        strspn(buffer_text(&id), "0123456789abcdef") >= 40)
+        strings_addf(inputs->notes,
+                     "the run had set %s to %.12s, which 'git merge' or 'git cherry-pick' takes", path,
+                     id.data);
 }
 
 /* Its new objects still land, so the run's own commits can be had. So do the repositories of new submodules.
  */
-static int leave_repository(const struct plan_inputs *inputs, struct manifest *plan, uint32_t repository) {
+static void leave_repository(const struct plan_inputs *inputs, struct manifest *plan, uint32_t repository) {
     AUTO_FREE char *path = manifest_shown_path(plan, repository);
-    TRY(strings_addf(inputs->notes, "%s stays as the host has it, so that no commit is lost",
-                     path ?: ".git"));
+    strings_addf(inputs->notes, "%s stays as the host has it, so that no commit is lost", path);
     if (is_swapped(&plan->items[repository]))
         manifest_skip(plan, repository);
     uint32_t modules = manifest_child(plan, repository, "modules");
@@ -196,17 +196,15 @@ static int leave_repository(const struct plan_inputs *inputs, struct manifest *p
         if (index == modules) {
             index = entry->end - 1;
         } else if (entry->action == ACTION_SWAP && (entry->git_part != GIT_OBJECT || entry->before.mode)) {
-            TRY(entry->git_part == GIT_REF ? note_branch(inputs, index) : 0);
+            if (entry->git_part == GIT_REF)
+                note_branch(inputs, index);
             manifest_skip(plan, index);
         }
     }
-    return 0;
 }
 
-int git_rules_apply(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts) {
-    AUTO_FREE bool *leaves = calloc(plan->count, sizeof *leaves);
-    if (!leaves)
-        return -ENOMEM;
+void git_rules_apply(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts) {
+    AUTO_FREE bool *leaves = xcalloc(plan->count, sizeof *leaves);
     for (uint32_t index = 0; index < plan->count; index++)
         if (git_repository_of(plan, index) == index && git_repository_stays(plan, index)) {
             check_refs(inputs, plan, index, conflicts);
@@ -234,6 +232,5 @@ int git_rules_apply(const struct plan_inputs *inputs, struct manifest *plan, str
     }
     for (uint32_t index = 0; index < plan->count; index++)
         if (leaves[index])
-            TRY(leave_repository(inputs, plan, index));
-    return 0;
+            leave_repository(inputs, plan, index);
 }

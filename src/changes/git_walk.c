@@ -4,7 +4,6 @@
 #define entry libc_entry /* <search.h> has a struct of that name too */
 #include <search.h>
 #undef entry
-#include <stdio.h>
 
 #include "base/path.h"
 #include "changes/git_index.h"
@@ -75,18 +74,14 @@ static int visit(struct walk *walk, const git_oid *id) {
     git_odb_object *object;
     git_object_t type;
     size_t size;
-    char hex[HEX + 1], path[HEX + 2];
+    char hex[HEX + 1];
     git->oid_tostr(hex, sizeof hex, id);
-    snprintf(path, sizeof path, "%.2s/%s", hex, hex + 2);
-    bool is_loose = faccessat(walk->objects, path, F_OK, AT_EACCESS) == 0;
+    bool is_loose =
+        faccessat(walk->objects, short_format("%.2s/%s", hex, hex + 2).text, F_OK, AT_EACCESS) == 0;
     git_odb *odb = is_loose ? walk->host : walk->fresh;
     if (tfind(id->id, &walk->seen, by_id) || (!is_loose && git->odb_exists(walk->host, id) == 1))
         return 0;
-    void *key = malloc(RAW);
-    if (!key || !tsearch(memcpy(key, id->id, RAW), &walk->seen, by_id)) {
-        free(key);
-        return -ENOMEM;
-    }
+    xcheck(tsearch(memcpy(xcalloc(1, RAW), id->id, RAW), &walk->seen, by_id));
     if (git->odb_read_header(&size, &type, odb, id) < 0)
         return -ENOENT;
     if (type == GIT_OBJECT_BLOB)
@@ -125,7 +120,7 @@ int git_objects_main(struct helper_job *job, struct error *error) {
     read_file(view, "shallow", &walk.shallow, MAX_FILE);
     AUTO_FREE char *fresh = path_join(fd_path(view).text, "objects");
     TRY(libgit2_start(&walk.git, error));
-    if (!fresh || walk.git->odb_open(&walk.host, fd_path(objects).text) < 0 ||
+    if (walk.git->odb_open(&walk.host, fd_path(objects).text) < 0 ||
         walk.git->odb_open(&walk.fresh, fresh) < 0)
         return refuse(error, "libgit2 cannot open the objects");
     while (job->input.left && !job->input.failed && broken == NO_ENTRY) {

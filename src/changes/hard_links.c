@@ -1,10 +1,10 @@
-#include "changes/hard_links.h"
-
-#include <stdio.h>
-
+/* A commit makes a new inode for each changed or moved file, so it must replace all of that file's names
+ * together. This brings those that the run left alone into its layer. It searches a root only if a changed
+ * file has names that are not among the changes. */
 #include "base/copy.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "changes/origins.h"
 
 /* The names of one inode of the host that has several. An overlay makes a copy for each that the run uses. */
 struct link_set {
@@ -40,19 +40,13 @@ static void linker_free(struct linker *linker) {
     fd_close(&linker->pool);
 }
 
-struct pool_name {
-    char text[24];
-};
-
-static struct pool_name pool_name(const struct link_set *set) {
-    struct pool_name name;
-    snprintf(name.text, sizeof name.text, "%ju", (uintmax_t)set->inode);
-    return name;
+static struct short_text pool_name(const struct link_set *set) {
+    return short_format("%ju", (uintmax_t)set->inode);
 }
 
 static int by_inode(const void *left, const void *right) {
     const struct link_set *a = left, *b = right;
-    return (a->inode > b->inode) - (a->inode < b->inode);
+    return COMPARE(a->inode, b->inode);
 }
 
 static struct link_set *find_link_set(const struct linker *linker, uint64_t inode) {
@@ -73,29 +67,22 @@ static bool lacks_names(const struct linker *linker, const struct link_set *set)
     return set->seen < set->links && (linker->inputs->may_commit || set->final_copy != NO_ENTRY);
 }
 
-static int find_link_sets(struct linker *linker, uint32_t root) {
+static void find_link_sets(struct linker *linker, uint32_t root) {
     const struct manifest *manifest = &linker->changes->manifest;
     for (uint32_t i = root; i < manifest->items[root].end; i++) {
         const struct version *before = &manifest->items[i].before;
-        if (!has_other_names(before))
-            continue;
-        struct link_set *set = LIST_ADD(linker);
-        if (!set)
-            return -ENOMEM;
-        *set = (struct link_set){before->inode, before->links, 1, NO_ENTRY, i};
+        if (has_other_names(before))
+            *LIST_ADD(linker) = (struct link_set){before->inode, before->links, 1, NO_ENTRY, i};
     }
-    if (!linker->count)
-        return 0;
-    qsort(linker->items, linker->count, sizeof *linker->items, by_inode);
-    size_t kept = 1;
-    for (size_t next = 1; next < linker->count; next++) {
-        if (linker->items[next].inode == linker->items[kept - 1].inode)
+    LIST_SORT(linker, by_inode);
+    size_t kept = 0;
+    FOR_EACH(set, linker) {
+        if (kept && set->inode == linker->items[kept - 1].inode)
             linker->items[kept - 1].seen++;
         else
-            linker->items[kept++] = linker->items[next];
+            linker->items[kept++] = *set;
     }
     linker->count = kept;
-    return 0;
 }
 
 /* Whether a copy has the mode, time and contents of one version of another entry. */
@@ -141,9 +128,7 @@ static int keep_time(int directory, int result, const struct stat *before) {
 static int open_in_layer(struct linker *linker) {
     static const struct copy_options options = {.mode_mask = 07777};
     AUTO_CLOSE int at = fd_dup(linker->layer);
-    AUTO_FREE char *path = strdup(linker->path.data);
-    if (!path)
-        return -ENOMEM;
+    AUTO_FREE char *path = xstrdup(linker->path.data);
     for (char *name = path + linker->root_length; *name++;) {
         struct stat parent, host;
         char *end = strchrnul(name, '/'), separator = *end;
@@ -178,7 +163,7 @@ static int add_to_pool(struct linker *linker, const struct link_set *set, int di
 }
 
 static int add_member(struct linker *linker, struct link_set *set, int directory, const char *name) {
-    struct pool_name pooled = pool_name(set);
+    struct short_text pooled = pool_name(set);
     struct stat parent;
     TRY(add_to_pool(linker, set, directory, name, pooled.text));
     AUTO_CLOSE int place = open_in_layer(linker);
@@ -202,7 +187,7 @@ static int join_copies(struct linker *linker, uint32_t root) {
             set->lost_write = true;
             continue;
         }
-        struct pool_name pooled = pool_name(set);
+        struct short_text pooled = pool_name(set);
         struct stat parent;
         TRY(add_to_pool(linker, set, -1, NULL, pooled.text));
         struct spot spot = root_fds_find(&changes->layers, &changes->manifest, i);
@@ -250,8 +235,6 @@ static int visit(void *context, int directory, const char *name) {
     if (!(set && lacks_names(linker, set)) && !S_ISDIR(status.st_mode))
         return TREE_NEXT;
     AUTO_FREE char *path = path_join(linker->path.data, name);
-    if (!path)
-        return -ENOMEM;
     if (strings_contain(linker->inputs->masked, path) || strlen(path) >= PATH_MAX)
         return TREE_NEXT;
     if (!S_ISDIR(status.st_mode))
@@ -282,11 +265,11 @@ static int complete_overlay(struct changes *changes, uint32_t index, const struc
         .pool = -1,
         .root_length = strlen(root->path),
     };
-    TRY(find_link_sets(&linker, index));
+    find_link_sets(&linker, index);
     if (!linker.count)
         return 0;
-    linker.origins = calloc(changes->manifest.count, sizeof *linker.origins);
-    TRY(linker.origins ? origins_trace(changes, index, file_events, linker.origins) : -ENOMEM);
+    linker.origins = xcalloc(changes->manifest.count, sizeof *linker.origins);
+    TRY(origins_trace(changes, index, file_events, linker.origins));
     choose_final_copies(&linker, index);
     find_lost_writes(&linker, index);
     AUTO_CLOSE int scratch = AS_OWNER(open_at(linker.layer, "..", O_PATH | O_DIRECTORY));
@@ -300,7 +283,7 @@ static int complete_overlay(struct changes *changes, uint32_t index, const struc
         TRY(buffer_status(&linker.path) ?: tree_walk(root->fd, &visitor, &linker));
     FOR_EACH(set, &linker)
         if (set->lost_write && (set->survives || set->final_copy != NO_ENTRY))
-            TRY(strings_take(parted, manifest_full_path(&changes->manifest, set->named)));
+            strings_take(parted, manifest_full_path(&changes->manifest, set->named));
     return tree_remove(scratch, "links") ?: linker.added;
 }
 

@@ -18,7 +18,7 @@ int history_add(const struct state *state, int journals, const struct journal *j
             ENTRY_BYTES + (is_swapped(entry) && !entry->before.same_as ? version_bytes(&entry->before) : 0);
     AUTO_FREE char *name = xasprintf("%s%c%" PRIu64, journal->name, SIZE_MARK, size);
     AUTO_CLOSE int records = state_section(state, STATE_UNDO);
-    TRY(name ? records : -ENOMEM);
+    TRY(records);
     return sys(renameat(journals, journal->name, records, name));
 }
 
@@ -30,8 +30,9 @@ int history_records(const struct state *state, struct strings *names) {
     FOR_EACH(name, &all) {
         has_trash |= ends_with(*name, TRASH_SUFFIX);
         if (journal_name_time(*name) && strchr(*name, SIZE_MARK) && !strchr(*name, '.'))
-            TRY(strings_take(names, TAKE(*name)));
+            strings_take(names, TAKE(*name));
     }
+    strings_sort(names);
     if (has_trash)
         dispose_leftovers(records, TRASH_SUFFIX);
     return fd_take(&records);
@@ -57,10 +58,9 @@ int history_list(const struct state *state, enum journal_kind by, struct strings
     AUTO(strings_free) struct strings names = {0};
     AUTO_CLOSE int records = history_records(state, &names);
     TRY(records);
-    strings_sort(&names);
     FOR_EACH(name, &names)
         if (is_for(*name, by) && !strings_contain(ids, journal_name_id(*name).text))
-            TRY(strings_add(ids, journal_name_id(*name).text));
+            strings_add(ids, journal_name_id(*name).text);
     return 0;
 }
 
@@ -69,7 +69,6 @@ int history_find(const struct state *state, enum journal_kind by, const char *id
     AUTO(strings_free) struct strings names = {0};
     AUTO_CLOSE int records = history_records(state, &names);
     TRY(records);
-    strings_sort(&names);
     for (size_t i = names.count; i--;) {
         const char *name = names.items[i];
         if (is_for(name, by) &&

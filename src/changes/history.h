@@ -6,7 +6,7 @@
 /* Turns a journal in PHASE_SAVED into a record. */
 int history_add(const struct state *state, int journals, const struct journal *journal);
 
-/* The names of all records, unsorted. Returns the descriptor of their directory. */
+/* The names of all records, oldest first. Returns the descriptor of their directory. */
 int history_records(const struct state *state, struct strings *names);
 /* From a record's name: about how much of the disk it takes, and whether it has lost its build output. */
 uint64_t history_size(const char *name);

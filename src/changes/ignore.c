@@ -70,23 +70,23 @@ bool ignorer_ignores(const struct ignorer *ignorer, struct changes *changes, uin
     if (!ignorer || entry->root || !index || depth > MAX_DEPTH)
         return false;
     AUTO_FREE char *path = manifest_path(&changes->manifest, index);
-    AUTO_FREE char *spelled = path ? xasprintf("%s%s", path, entry_is_directory(entry) ? "/" : "") : NULL;
+    AUTO_FREE char *spelled = xasprintf("%s%s", path, entry_is_directory(entry) ? "/" : "");
     int ignored = 0;
-    if (spelled)
-        ignorer->git->ignore_path_is_ignored(&ignored, ignorer->repository, spelled);
-    if (spelled && !ignored && S_ISDIR(entry->before.mode) && changes->host.count)
+    ignorer->git->ignore_path_is_ignored(&ignored, ignorer->repository, spelled);
+    if (!ignored && S_ISDIR(entry->before.mode) && changes->host.count)
         load_rules(ignorer, root_fds_enter(&changes->host, &changes->manifest, index), ".gitignore", path);
     return ignored;
 }
 
-int ignorer_start(struct ignorer *ignorer, const struct libgit2 *git, const struct changes *changes,
-                  const char *global_rules) {
-    AUTO_FREE char *global = strdup(global_rules);
+int ignorer_start(struct ignorer *ignorer, const struct changes *changes, const char *global_rules,
+                  struct error *error) {
+    AUTO_FREE char *global = xstrdup(global_rules);
     git_config *no_settings;
-    *ignorer = (struct ignorer){git, .needles = calloc(1, sizeof *ignorer->needles)};
-    if (!global || !ignorer->needles || git->repository_new(&ignorer->repository) < 0 ||
-        git->config_new(&no_settings) < 0)
-        return -ENOMEM;
+    *ignorer = (struct ignorer){.needles = xcalloc(1, sizeof *ignorer->needles)};
+    TRY(libgit2_start(&ignorer->git, error));
+    const struct libgit2 *git = ignorer->git;
+    if (git->repository_new(&ignorer->repository) < 0 || git->config_new(&no_settings) < 0)
+        return out_of_memory(error);
     git->repository_set_config(ignorer->repository, no_settings);
     /* libgit2 has this rule of its own. */
     add_needle(ignorer->needles, ".git");

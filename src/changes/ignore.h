@@ -15,9 +15,9 @@ struct ignorer {
 /* The text of the user's own ignore file, which an inspector could not read. */
 void ignore_read_global(const char *home, struct buffer *rules);
 
-/* In the inspector. */
-int ignorer_start(struct ignorer *ignorer, const struct libgit2 *git, const struct changes *changes,
-                  const char *global_rules);
+/* In the inspector. It starts libgit2. */
+int ignorer_start(struct ignorer *ignorer, const struct changes *changes, const char *global_rules,
+                  struct error *error);
 /* False if no rule can match a file of this name, though one may match its directory. Far cheaper than
  * ignorer_ignores(). */
 bool ignorer_may_match(const struct ignorer *ignorer, const char *name);

@@ -1,28 +1,42 @@
 #include "changes/in_use.h"
 
-#include <stdio.h>
-
 #include "base/text.h"
 #include "changes/appends.h"
-#include "changes/databases.h"
 #include "changes/open_files.h"
+
+/* SQLite's three, then DuckDB's and LMDB's. */
+static const char *const suffixes[] = {"-wal", "-shm", "-journal", ".wal", "-lock"};
+
+static size_t stem_length(const char *name) {
+    FOR_TABLE(suffix, suffixes)
+        if (ends_with(name, *suffix) && !streq(name, *suffix))
+            return strlen(name) - strlen(*suffix);
+    return strlen(name);
+}
+
+void database_files(const char *name, struct strings *names) {
+    int length = (int)stem_length(name);
+    if (streq(name, "data.mdb") || streq(name, "lock.mdb")) {
+        strings_add(names, "data.mdb");
+        strings_add(names, "lock.mdb");
+        return;
+    }
+    strings_addf(names, "%.*s", length, name);
+    FOR_TABLE(suffix, suffixes)
+        strings_addf(names, "%.*s%s", length, name, *suffix);
+}
 
 struct checker {
     struct changes *changes;
     struct manifest *plan;
     struct conflicts *conflicts;
-    struct open_files files; /* tagged with the entry that they concern */
+    struct open_files *files; /* tagged with the entry that they concern */
     /* For each entry: it is one of several files of a database; the use of the busiest of them. */
     struct verdict {
         bool in_database;
         const struct open_file *file;
     } * verdicts;
 };
-
-static void checker_free(struct checker *checker) {
-    open_files_free(&checker->files);
-    free(checker->verdicts);
-}
 
 /* Side files that the run left alone, but the host did not, belong to another state of the database. A -shm
  * and an empty file hold no data. */
@@ -36,34 +50,36 @@ static void check_unlisted(struct checker *checker, uint32_t index, const char *
                       "was changed on the host meanwhile, and belongs to the same database");
 }
 
-static int add_database(struct checker *checker, uint32_t index, int directory) {
+static void add_database(struct checker *checker, uint32_t index, int directory) {
     AUTO(strings_free) struct strings names = {0};
     const char *own = checker->plan->items[index].name;
-    TRY(database_files(own, &names));
+    database_files(own, &names);
     FOR_EACH(name, &names) {
         struct version now = {0};
         if (streq(*name, own) || version_at(directory, *name, &now) < 0 || !S_ISREG(now.mode))
             continue;
         checker->verdicts[index].in_database = true;
         check_unlisted(checker, index, *name, &now);
-        TRY(open_files_add(&checker->files, (struct spot){directory, *name}, index));
+        open_files_add(checker->files, (struct spot){directory, *name}, index);
     }
-    return 0;
 }
 
 static int add_entry(struct checker *checker, uint32_t index) {
     const struct entry *entry = &checker->plan->items[index];
     bool replaces = S_ISREG(entry->before.mode) && !entry->before.same_as;
     /* In a directory that goes as a whole, each side file has an entry of its own. */
-    bool may_have_side_files = entry->action == ACTION_SWAP && !entry->git_part &&
-                               (replaces || (S_ISREG(entry->after.mode) && is_side_file(entry->name)));
+    bool may_have_side_files =
+        entry->action == ACTION_SWAP && !entry->git_part &&
+        (replaces || (S_ISREG(entry->after.mode) && entry->name[stem_length(entry->name)]));
     if (!is_swapped(entry) || (!replaces && !may_have_side_files))
         return 0;
     struct spot spot = root_fds_find(&checker->changes->host, checker->plan, index);
     TRY(spot.directory);
     if (replaces)
-        TRY(open_files_add(&checker->files, spot, index));
-    return may_have_side_files ? add_database(checker, index, spot.directory) : 0;
+        open_files_add(checker->files, spot, index);
+    if (may_have_side_files)
+        add_database(checker, index, spot.directory);
+    return 0;
 }
 
 static void add_conflict(struct checker *checker, uint32_t index) {
@@ -78,7 +94,7 @@ static void add_conflict(struct checker *checker, uint32_t index) {
         buffer_addf(&why, " (pid %d) ", verdict->file->pid);
     }
     buffer_add_text(&why, "on the host");
-    conflicts_add(checker->conflicts, index, NULL, REMEDY_WAIT, why.failed ? NULL : why.data);
+    conflicts_add(checker->conflicts, index, NULL, REMEDY_WAIT, buffer_text(&why));
 }
 
 static int settle(struct checker *checker, uint32_t index, bool is_commit) {
@@ -98,21 +114,19 @@ static int settle(struct checker *checker, uint32_t index, bool is_commit) {
 
 int in_use_check(struct changes *changes, struct manifest *plan, bool is_commit,
                  struct conflicts *conflicts) {
-    AUTO(checker_free)
-    struct checker checker = {changes, plan, conflicts,
-                              .verdicts = calloc(plan->count, sizeof(struct verdict))};
-    if (!checker.verdicts)
-        return -ENOMEM;
+    AUTO_LIST struct open_files files = {0};
+    AUTO_FREE struct verdict *verdicts = xcalloc(plan->count, sizeof *verdicts);
+    struct checker checker = {changes, plan, conflicts, &files, verdicts};
     for (uint32_t index = 0; index < plan->count; index++)
         TRY(add_entry(&checker, index));
-    open_files_attribute(&checker.files);
-    FOR_EACH(file, &checker.files) {
-        const struct open_file **busiest = &checker.verdicts[file->tag].file;
+    open_files_attribute(&files);
+    FOR_EACH(file, &files) {
+        const struct open_file **busiest = &verdicts[file->tag].file;
         if (file->use > (*busiest ? (*busiest)->use : USE_NONE))
             *busiest = file;
     }
     for (uint32_t index = 0; index < plan->count; index++)
-        if (checker.verdicts[index].file)
+        if (verdicts[index].file)
             TRY(settle(&checker, index, is_commit));
     return 0;
 }

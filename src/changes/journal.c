@@ -40,17 +40,12 @@ bool journal_name_is_for(const char *name, const char *workspace) {
     return journal_name_workspace(name) == hash_text(workspace);
 }
 
-struct run_id journal_name_id(const char *name) {
-    struct run_id id = {""};
-    if (journal_name_time(name))
-        memcpy(id.text, name + HEX_FIELD + HEX_FIELD, ID_LENGTH);
-    return id;
+struct short_text journal_name_id(const char *name) {
+    return short_format("%.*s", ID_LENGTH, journal_name_time(name) ? name + HEX_FIELD + HEX_FIELD : "");
 }
 
-struct slot_name slot_name(uint32_t index, const char *suffix) {
-    struct slot_name name;
-    snprintf(name.text, sizeof name.text, "%u%s", index, suffix);
-    return name;
+struct short_text slot_name(uint32_t index, const char *suffix) {
+    return short_format("%u%s", index, suffix);
 }
 
 static int decode(struct reader in, struct journal *journal) {
@@ -64,8 +59,6 @@ static int decode(struct reader in, struct journal *journal) {
     journal->source = read_string(&in);
     for (unsigned left = read_u8(&in); left; left--) {
         struct stage *stage = LIST_ADD(&journal->stages);
-        if (!stage)
-            return -ENOMEM;
         stage->fd = -1;
         stage->path = read_string(&in);
         stage->in_root = read_u8(&in);
@@ -81,8 +74,7 @@ static int decode(struct reader in, struct journal *journal) {
 int journal_read(int section, const char *name, struct journal *journal) {
     AUTO_CLOSE int directory = open_beneath(section, name, O_RDONLY | O_DIRECTORY);
     TRY(directory);
-    if (!(journal->name = strdup(name)))
-        return -ENOMEM;
+    journal->name = xstrdup(name);
     journal->directory = fd_take(&directory);
     for (int phase = PHASE_COUNT; phase--;) {
         AUTO(buffer_free) struct buffer bytes = {0};

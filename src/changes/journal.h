@@ -53,10 +53,7 @@ int64_t journal_name_time(const char *name);
 enum journal_kind journal_name_kind(const char *name);
 uint64_t journal_name_workspace(const char *name); /* hash_text() of its path */
 bool journal_name_is_for(const char *name, const char *workspace);
-struct run_id {
-    char text[16];
-};
-struct run_id journal_name_id(const char *name);
+struct short_text journal_name_id(const char *name);
 
 /* Opens an existing journal or undo record, and reads it. A directory without a record is in PHASE_STAGING
  * and has no stages. */
@@ -73,7 +70,4 @@ int64_t journal_stamped(const struct journal *journal);
 int journal_rewrite(struct journal *journal);
 void journal_free(struct journal *journal);
 
-struct slot_name {
-    char text[24];
-};
-struct slot_name slot_name(uint32_t index, const char *suffix);
+struct short_text slot_name(uint32_t index, const char *suffix);

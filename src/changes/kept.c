@@ -5,6 +5,7 @@
 
 #include "base/copy.h"
 #include "base/dispose.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "changes/commit_locks.h"
 #include "scratch/scratch.h"
@@ -58,7 +59,7 @@ static int store_side(const struct state *state, struct changes *changes, enum s
     for (uint32_t index = 0; index < changes->manifest.count; index++) {
         if (!store_holds(&changes->manifest.items[index], side))
             continue;
-        struct store_name name = store_name(index, side);
+        struct short_text name = store_name(index, side);
         int moved =
             side == AFTER && !changes->spares_layers ? move_in(changes, index, store, name.text) : -EXDEV;
         TRY(moved == -EXDEV ? copy_in(changes, index, side, store, name.text, &locks) : moved);
@@ -116,8 +117,7 @@ static int start_draft(int runs, const char *draft) {
 
 int kept_save(const struct state *state, const char *id, const json_t *description, struct changes *changes,
               struct error *error) {
-    char draft[64];
-    snprintf(draft, sizeof draft, "%s" DRAFT_SUFFIX, id);
+    AUTO_FREE char *draft = xasprintf("%s" DRAFT_SUFFIX, id);
     AUTO_CLOSE int runs = state_section(state, STATE_RUNS);
     if (runs >= 0)
         tidy(runs);
@@ -135,8 +135,7 @@ int kept_save(const struct state *state, const char *id, const json_t *descripti
 }
 
 static int open_run(const struct state *state, const char *id, bool exclusive, struct error *error) {
-    char path[64];
-    snprintf(path, sizeof path, STATE_RUNS "/%s", id);
+    AUTO_FREE char *path = path_join(STATE_RUNS, id);
     int fd = !id_is_valid(id) ? -ENOENT
              : exclusive      ? lock_directory(state->fd, path)
                               : open_beneath(state->fd, path, O_RDONLY | O_DIRECTORY);
@@ -201,18 +200,17 @@ int kept_list(const struct state *state, struct strings *ids) {
     TRY(directory_list(runs, &names));
     FOR_EACH(name, &names)
         if (id_is_valid(*name))
-            TRY(strings_add(ids, *name));
+            strings_add(ids, *name);
     return 0;
 }
 
 int kept_discard(const struct state *state, const char *id, struct error *error) {
-    char trash[64];
+    char trash[NAME_MAX + 1];
     /* The lock is held until the run has gone, so that no commit can start on half of it. */
     AUTO_CLOSE int store = open_run(state, id, true, error);
     TRY(store);
-    snprintf(trash, sizeof trash, "%s" TRASH_SUFFIX, id);
     AUTO_CLOSE int runs = state_section(state, STATE_RUNS);
-    CHECK(runs < 0 ? runs : sys(renameat(runs, id, runs, trash)), error, "cannot remove run %s", id);
+    CHECK(runs < 0 ? runs : move_to_trash(runs, id, trash), error, "cannot remove run %s", id);
     dispose(runs, trash, store);
     return 0;
 }

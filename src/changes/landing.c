@@ -1,6 +1,5 @@
 #include "changes/landing.h"
 
-#include "changes/fill.h"
 #include "changes/git_dirs.h"
 #include "changes/git_locks.h"
 #include "changes/git_objects.h"
@@ -32,7 +31,7 @@ static int stage(struct landing_job *job) {
     AUTO_FREE char *slots =
         is_commit ? xasprintf("%s/" STATE_JOURNAL "/%s/" JOURNAL_SLOTS, job->state->path, journal->name)
                   : xasprintf("%s/%s/" JOURNAL_SLOTS, job->state->path, journal->source);
-    TRY(slots ? stages_make(journal, &job->changes->host, slots, job->only_in_roots) : -ENOMEM);
+    TRY(stages_make(journal, &job->changes->host, slots, job->only_in_roots));
     TRY(make_room(job));
     return is_commit ? fill_from_run(journal, job->changes, job->progress) : fill_from_record(journal);
 }
@@ -60,8 +59,7 @@ static int check_repositories(struct landing_job *job) {
             return object(job, broken, "needs an object that the host may have pruned meanwhile");
         if (entry->action != ACTION_SWAP)
             continue;
-        struct spot spot = root_fds_find(host, plan, index);
-        int result = version_at(spot.directory, spot.name, &now);
+        int result = root_fds_look(host, plan, index, &now);
         TRY(is_interference(result) ? 0 : result);
         job->git_came_first =
             result < 0 || now.inode != entry->before.inode || !version_matches(&entry->before, &now);

@@ -1,6 +1,6 @@
 #include "changes/manifest.h"
 
-#include "base/clock.h"
+#include "base/codec.h"
 #include "base/path.h"
 #include "policy/layout.h"
 
@@ -64,11 +64,8 @@ bool manifest_started_before(const struct manifest *manifest, int64_t change_tim
 int manifest_add(struct manifest *manifest, uint32_t parent, const char *name) {
     if (manifest->count == MANIFEST_MAX)
         return -E2BIG;
-    AUTO_FREE char *copy = strdup(name);
-    struct entry *entry = copy ? LIST_ADD(manifest) : NULL;
-    if (!entry)
-        return -ENOMEM;
-    *entry = (struct entry){.name = TAKE(copy),
+    struct entry *entry = LIST_ADD(manifest);
+    *entry = (struct entry){.name = xstrdup(name),
                             .parent = parent,
                             .end = manifest->count,
                             .peer = NO_ENTRY,
@@ -91,20 +88,15 @@ void manifest_skip(struct manifest *plan, uint32_t index) {
         plan->items[at].action = ACTION_SKIP;
 }
 
-int manifest_copy(const struct manifest *from, struct manifest *to) {
+void manifest_copy(const struct manifest *from, struct manifest *to) {
     *to = (struct manifest){.started = from->started};
     FOR_EACH(entry, from) {
-        TRY(manifest_add(to, entry->parent, entry->name));
-        struct entry *copy = &to->items[to->count - 1];
-        char *name = copy->name;
+        struct entry *copy = LIST_ADD(to);
         *copy = *entry;
-        copy->name = name;
-        copy->before.target = copy->after.target = NULL;
-        if ((entry->before.target && !(copy->before.target = strdup(entry->before.target))) ||
-            (entry->after.target && !(copy->after.target = strdup(entry->after.target))))
-            return -ENOMEM;
+        copy->name = xstrdup(entry->name);
+        copy->before.target = entry->before.target ? xstrdup(entry->before.target) : NULL;
+        copy->after.target = entry->after.target ? xstrdup(entry->after.target) : NULL;
     }
-    return 0;
 }
 
 void manifest_free(struct manifest *manifest) {
@@ -162,8 +154,8 @@ static char *join_names(const struct manifest *manifest, size_t index, bool with
     for (uint32_t at = index; at != NO_ENTRY && (with_root || items[at].parent != NO_ENTRY);
          at = items[at].parent)
         size += strlen(items[at].name) + 1;
-    char *path = size ? malloc(size) : strdup(".");
-    for (uint32_t at = index; path && size; at = items[at].parent) {
+    char *path = xcheck(size ? malloc(size) : strdup("."));
+    for (uint32_t at = index; size; at = items[at].parent) {
         size_t length = strlen(items[at].name);
         path[--size] = at == index ? '\0' : '/';
         memcpy(path + (size -= length), items[at].name, length);
@@ -197,9 +189,7 @@ int manifest_seek(const struct manifest *manifest, struct cursor *cursor, uint32
         steps++;
     if (!steps)
         return cursor_fd(cursor);
-    AUTO_FREE uint32_t *way = calloc(steps, sizeof *way);
-    if (!way)
-        return -ENOMEM;
+    AUTO_FREE uint32_t *way = xcalloc(steps, sizeof *way);
     for (size_t i = 0; i < steps; i++)
         way[i] = i ? manifest->items[way[i - 1]].parent : directory;
     while (steps--)
@@ -207,38 +197,40 @@ int manifest_seek(const struct manifest *manifest, struct cursor *cursor, uint32
     return cursor_fd(cursor);
 }
 
-static void version_encode(struct buffer *out, const struct version *version) {
-    buffer_put_u32(out, version->mode);
-    if (!version->mode)
+static void code_version(struct codec *codec, struct version *version) {
+    if (!CODE_AS(codec, version->mode, uint32_t))
         return;
-    buffer_put_u32(out, version->uid);
-    buffer_put_u32(out, version->gid);
-    buffer_put_u32(out, version->links);
-    buffer_put_u64(out, version->size);
-    buffer_put_u64(out, version->inode);
-    buffer_put_u64(out, version->modified.tv_sec);
-    buffer_put_u32(out, version->modified.tv_nsec);
-    buffer_put_u64(out, version->changed);
-    buffer_put_u64(out, version->accessed);
+    CODE_AS(codec, version->uid, uint32_t);
+    CODE_AS(codec, version->gid, uint32_t);
+    CODE_AS(codec, version->links, uint32_t);
+    CODE(codec, version->size);
+    CODE(codec, version->inode);
+    CODE(codec, version->modified.tv_sec);
+    CODE_AS(codec, version->modified.tv_nsec, uint32_t);
+    CODE(codec, version->changed);
+    CODE(codec, version->accessed);
     if (S_ISLNK(version->mode))
-        buffer_put_string(out, version->target ?: "");
+        code_text(codec, &version->target);
+    if (codec->in) {
+        version->modified.tv_nsec %= SECOND;
+        version->blocks = MIN(version->size, KIB * GIB) / 512;
+    }
 }
 
-static void version_decode(struct reader *in, struct version *version) {
-    if (!(version->mode = read_u32(in)))
+/* All but its name and its parent. */
+static void code_entry(struct codec *codec, struct entry *entry, uint32_t format) {
+    CODE_AS(codec, entry->peer, uint32_t);
+    entry->flags = code_number(codec, entry->flags, format == 1 ? sizeof(uint8_t) : sizeof(uint32_t));
+    CODE_AS(codec, entry->action, uint8_t);
+    CODE_AS(codec, entry->stage, uint8_t);
+    code_version(codec, &entry->before);
+    code_version(codec, &entry->after);
+    if (format == 1)
         return;
-    version->uid = read_u32(in);
-    version->gid = read_u32(in);
-    version->links = read_u32(in);
-    version->size = read_u64(in);
-    version->blocks = MIN(version->size, KIB * GIB) / 512;
-    version->inode = read_u64(in);
-    version->modified.tv_sec = (time_t)read_u64(in);
-    version->modified.tv_nsec = read_u32(in) % SECOND;
-    version->changed = (int64_t)read_u64(in);
-    version->accessed = (int64_t)read_u64(in);
-    if (S_ISLNK(version->mode))
-        version->target = read_string(in);
+    CODE_AS(codec, entry->before.same_as, uint32_t);
+    CODE_AS(codec, entry->after.same_as, uint32_t);
+    CODE(codec, entry->appended_at);
+    CODE(codec, entry->index_digest);
 }
 
 void manifest_encode(struct buffer *out, const struct manifest *manifest) {
@@ -249,16 +241,7 @@ void manifest_encode(struct buffer *out, const struct manifest *manifest) {
     FOR_EACH(entry, manifest) {
         buffer_put_string(out, entry->name);
         buffer_put_u32(out, entry->parent);
-        buffer_put_u32(out, entry->peer);
-        buffer_put_u32(out, entry->flags);
-        buffer_put_u8(out, entry->action);
-        buffer_put_u8(out, entry->stage);
-        version_encode(out, &entry->before);
-        version_encode(out, &entry->after);
-        buffer_put_u32(out, entry->before.same_as);
-        buffer_put_u32(out, entry->after.same_as);
-        buffer_put_u64(out, entry->appended_at);
-        buffer_put_u64(out, entry->index_digest);
+        code_entry(&(struct codec){out}, entry, FORMAT_VERSION);
     }
 }
 
@@ -292,18 +275,7 @@ int manifest_decode(struct reader *in, struct manifest *manifest) {
             return -EBADMSG;
         TRY(manifest_add(manifest, parent, name));
         struct entry *entry = &manifest->items[manifest->count - 1];
-        entry->peer = read_u32(in);
-        entry->flags = version == 1 ? read_u8(in) : read_u32(in);
-        entry->action = read_u8(in);
-        entry->stage = read_u8(in);
-        version_decode(in, &entry->before);
-        version_decode(in, &entry->after);
-        if (version > 1) {
-            entry->before.same_as = read_u32(in);
-            entry->after.same_as = read_u32(in);
-            entry->appended_at = read_u64(in);
-            entry->index_digest = read_u64(in);
-        }
+        code_entry(&(struct codec){.in = in}, entry, version);
         if (entry->root >= MAX_ROOTS || entry->action > ACTION_APPEND ||
             MAX(entry->before.same_as, entry->after.same_as) >= count ||
             (entry->peer != NO_ENTRY && entry->peer >= count) ||

@@ -132,7 +132,7 @@ int manifest_add(struct manifest *manifest, uint32_t parent, const char *name);
 void manifest_drop_last(struct manifest *manifest);
 /* Leaves an entry, and all below it, out of a plan. */
 void manifest_skip(struct manifest *plan, uint32_t index);
-int manifest_copy(const struct manifest *from, struct manifest *to);
+void manifest_copy(const struct manifest *from, struct manifest *to);
 void manifest_free(struct manifest *manifest);
 
 #define FOR_CHILDREN(child, manifest, index)                                                                 \
@@ -147,7 +147,7 @@ uint32_t manifest_child(const struct manifest *manifest, size_t directory, const
 uint32_t manifest_find(const struct manifest *manifest, const char *path, uint32_t *nearest);
 const char *manifest_root_path(const struct manifest *manifest, size_t index);
 
-/* New strings, or NULL without memory. Below its root ("." for the root itself); absolute; and for people,
+/* New strings. Below its root ("." for the root itself); absolute; and for people,
  * which is the first in the workspace and the second elsewhere. */
 char *manifest_path(const struct manifest *manifest, size_t index);
 char *manifest_full_path(const struct manifest *manifest, size_t index);

@@ -3,8 +3,6 @@ core_sources += files(
   'changes.c',
   'commit.c',
   'commit_locks.c',
-  'conflicts.c',
-  'databases.c',
   'fill.c',
   'git_dirs.c',
   'git_index.c',

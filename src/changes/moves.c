@@ -1,4 +1,7 @@
-#include "changes/moves.h"
+/* A directory that the run renamed is renamed on the host, so that a shell, an editor or a server inside it
+ * stays inside it. That changes only how a plan lands: the names and contents come out the same without it.
+ */
+#include "changes/plan.h"
 
 #include "base/process.h"
 
@@ -69,8 +72,7 @@ static bool is_unchanged(struct changes *changes, const struct manifest *plan, u
         return old->target && streq(old->target, fresh->target);
     if (!S_ISREG(old->mode) || !old->size || plan->items[to].peer == from)
         return true;
-    struct spot spot = root_fds_find(&changes->host, plan, from);
-    AUTO_CLOSE int theirs = AS_OWNER(open_regular(spot.directory, spot.name));
+    AUTO_CLOSE int theirs = root_fds_open_file(&changes->host, plan, from);
     AUTO_CLOSE int ours = changes_open(changes, to, AFTER);
     return ours >= 0 && theirs >= 0 && same_contents(ours, theirs) == 1;
 }

@@ -1,18 +1,11 @@
 #include "changes/objections.h"
 
-#include <stdio.h>
-
 #include "base/path.h"
 #include "base/text.h"
 
 void objections_add_text(struct objections *objections, const char *path, const char *why) {
-    if (objections->total++ >= OBJECTIONS_NAMED)
-        return;
-    AUTO_FREE char *path_copy = path ? strdup(path) : NULL;
-    AUTO_FREE char *why_copy = strdup(why);
-    struct objection *objection = path_copy && why_copy ? LIST_ADD(objections) : NULL;
-    if (objection)
-        *objection = (struct objection){TAKE(path_copy), TAKE(why_copy)};
+    if (objections->total++ < OBJECTIONS_NAMED)
+        *LIST_ADD(objections) = (struct objection){xstrdup(path), xstrdup(why)};
 }
 
 void objections_add(struct objections *objections, const struct manifest *manifest, uint32_t index,
@@ -31,16 +24,13 @@ void objections_free(struct objections *objections) {
     *objections = (struct objections){0};
 }
 
-struct advice objections_advice(const struct objections *conflicts, const char *id) {
-    struct advice advice;
+struct short_text objections_advice(const struct objections *conflicts, const char *id) {
     if (conflicts->remedy == REMEDY_FORCE)
-        snprintf(advice.text, sizeof advice.text, "'specjail commit --force %s' overwrites those edits", id);
-    else if (conflicts->remedy == REMEDY_WAIT)
-        snprintf(advice.text, sizeof advice.text,
-                 "when that program has finished, run the command again, or try 'specjail commit %s'", id);
-    else
-        snprintf(advice.text, sizeof advice.text, "run the command again");
-    return advice;
+        return short_format("'specjail commit --force %s' overwrites those edits", id);
+    if (conflicts->remedy == REMEDY_WAIT)
+        return short_format(
+            "when that program has finished, run the command again, or try 'specjail commit %s'", id);
+    return short_format("run the command again");
 }
 
 const char *objections_hint(const struct objections *conflicts) {
@@ -60,4 +50,50 @@ void objection_spell_glob(struct buffer *out, const char *path) {
     AUTO(buffer_free) struct buffer glob = {0};
     text_add_glob(&glob, path);
     text_add_shell_word(out, buffer_text(&glob));
+}
+
+void conflicts_add(struct conflicts *conflicts, uint32_t index, const char *child, enum remedy remedy,
+                   const char *why) {
+    *LIST_ADD(conflicts) = (struct conflict){index, child ? xstrdup(child) : NULL, xstrdup(why), remedy};
+}
+
+static void conflict_free(struct conflict *conflict) {
+    free(conflict->child);
+    free(conflict->why);
+}
+
+void conflicts_remove(struct conflicts *conflicts, size_t at) {
+    conflict_free(&conflicts->items[at]);
+    conflicts->items[at] = conflicts->items[--conflicts->count];
+}
+
+void conflicts_change(struct conflicts *conflicts, size_t at, enum remedy remedy, const char *why) {
+    struct conflict *conflict = &conflicts->items[at];
+    free(conflict->why);
+    conflict->remedy = remedy;
+    conflict->why = xstrdup(why);
+}
+
+void conflicts_forget(struct conflicts *conflicts, uint32_t index) {
+    for (size_t at = conflicts->count; at--;)
+        if (conflicts->items[at].index == index)
+            conflicts_remove(conflicts, at);
+}
+
+/* Those that decide the advice come first, since only the first few are named. */
+void conflicts_report(const struct conflicts *conflicts, const struct manifest *plan, bool force,
+                      struct objections *objections) {
+    for (int remedy = REMEDY_WAIT; remedy >= (force ? REMEDY_RERUN_ONLY : REMEDY_FORCE); remedy--)
+        FOR_EACH(conflict, conflicts)
+            if ((int)conflict->remedy == remedy) {
+                objections_add(objections, plan, conflict->index, conflict->child, conflict->why);
+                objections->remedy = MAX(objections->remedy, conflict->remedy);
+            }
+}
+
+void conflicts_free(struct conflicts *conflicts) {
+    FOR_EACH(conflict, conflicts)
+        conflict_free(conflict);
+    free(conflicts->items);
+    *conflicts = (struct conflicts){0};
 }

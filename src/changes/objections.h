@@ -27,18 +27,14 @@ struct objections {
     enum remedy remedy; /* of conflicts */
 };
 
-/* `child` names something in that directory which has no entry, or is NULL. It is counted even without
- * memory. */
+/* `child` names something in that directory which has no entry, or is NULL. */
 void objections_add(struct objections *objections, const struct manifest *manifest, uint32_t index,
                     const char *child, const char *why);
 void objections_add_text(struct objections *objections, const char *path, const char *why);
 void objections_free(struct objections *objections);
 
 /* What to do about the conflicts of a kept run, as the end of a sentence; and the same without the ID. */
-struct advice {
-    char text[160];
-};
-struct advice objections_advice(const struct objections *conflicts, const char *id);
+struct short_text objections_advice(const struct objections *conflicts, const char *id);
 const char *objections_hint(const struct objections *conflicts);
 /* For a client that has those hints in JSON events: whether `commit --force` is the way on. */
 bool events_advise_force(const json_t *events);
@@ -46,3 +42,28 @@ bool events_advise_force(const json_t *events);
 /* Appends the value of --allow-change that lifts one path's hold, as a shell word. The command chose the
  * name, and as a pattern it could allow more than itself. */
 void objection_spell_glob(struct buffer *out, const char *path);
+
+/* The conflicts of a plan while it is being made, when a later rule may still settle one. */
+struct conflict {
+    uint32_t index;
+    char *child; /* a name in that directory which has no entry, or NULL */
+    char *why;
+    enum remedy remedy;
+};
+
+struct conflicts {
+    struct conflict *items;
+    size_t count;
+};
+
+void conflicts_add(struct conflicts *conflicts, uint32_t index, const char *child, enum remedy remedy,
+                   const char *why);
+/* These two take a position in the list. Removing one puts the last in its place. */
+void conflicts_remove(struct conflicts *conflicts, size_t at);
+void conflicts_change(struct conflicts *conflicts, size_t at, enum remedy remedy, const char *why);
+/* Removes those of an entry. */
+void conflicts_forget(struct conflicts *conflicts, uint32_t index);
+/* Adds those that stand in the way, which with `force` are only the ones that it cannot override. */
+void conflicts_report(const struct conflicts *conflicts, const struct manifest *plan, bool force,
+                      struct objections *objections);
+void conflicts_free(struct conflicts *conflicts);

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <linux/magic.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -54,26 +53,22 @@ static bool is_locked(int fd) {
     return flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
 }
 
-int open_files_add(struct open_files *files, struct spot spot, uint32_t tag) {
+void open_files_add(struct open_files *files, struct spot spot, uint32_t tag) {
     AUTO_CLOSE int fd = open_quietly(spot);
     struct stat status;
     if ((fd >= 0 && try_lease(fd, F_WRLCK) == 0) ||
         fstatat(spot.directory, spot.name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
-        return 0;
+        return;
     /* Opening fails with EAGAIN if another program holds a lease. */
     enum use use = fd == -EAGAIN || (fd >= 0 && is_locked(fd)) ? USE_LOCKED
                    : fd >= 0 && has_writer(fd)                 ? USE_WRITING
                                                                : USE_NONE;
-    struct open_file *file = LIST_ADD(files);
-    if (!file)
-        return -ENOMEM;
-    *file = (struct open_file){tag, status.st_dev, status.st_ino, use};
-    return 0;
+    *LIST_ADD(files) = (struct open_file){tag, status.st_dev, status.st_ino, use};
 }
 
 static int by_inode(const void *left, const void *right) {
     const struct open_file *a = left, *b = right;
-    return (a->inode > b->inode) - (a->inode < b->inode);
+    return COMPARE(a->inode, b->inode);
 }
 
 static void note_use(struct open_files *files, int process, pid_t pid, const struct stat *status,
@@ -143,7 +138,7 @@ void open_files_attribute(struct open_files *files) {
     if (!files->count)
         return;
     AUTO_CLOSE int proc = list_processes(&names);
-    qsort(files->items, files->count, sizeof *files->items, by_inode);
+    LIST_SORT(files, by_inode);
     FOR_EACH(name, &names) {
         AUTO_CLOSE int process = isdigit(**name) ? open_at(proc, *name, O_PATH | O_DIRECTORY) : -ENOENT;
         pid_t pid = (pid_t)strtol(*name, NULL, 10);
@@ -152,11 +147,6 @@ void open_files_attribute(struct open_files *files) {
         search_descriptors(files, process, pid);
         search_mappings(files, process, pid);
     }
-}
-
-void open_files_free(struct open_files *files) {
-    free(TAKE(files->items));
-    files->count = 0;
 }
 
 void working_directories(struct strings *paths) {

@@ -25,10 +25,9 @@ struct open_files {
 };
 
 /* Adds the regular file at a place, unless it is certain that nobody has it open. */
-int open_files_add(struct open_files *files, struct spot spot, uint32_t tag);
+void open_files_add(struct open_files *files, struct spot spot, uint32_t tag);
 /* Looks for them all among the processes' descriptors and mappings. It reorders the list. */
 void open_files_attribute(struct open_files *files);
-void open_files_free(struct open_files *files);
 
 /* The quick part alone: whether a lease shows that some process has the file open for writing. */
 bool is_open_for_writing(struct spot spot);

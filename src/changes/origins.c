@@ -46,51 +46,43 @@ int origins_record(struct buffer *file_events, const struct roots *roots, int64_
 /* A command cannot forge these: overlayfs stores the ones that it sets under other names. */
 int overlay_mark(int directory, const char *name, const char *mark, char *value) {
     AUTO_FREE char *path = path_join(fd_path(directory).text, name);
-    int size = path ? AS_OWNER(sys(lgetxattr(path, mark, value, value ? 1 : 0))) : -ENOMEM;
+    int size = AS_OWNER(sys(lgetxattr(path, mark, value, value ? 1 : 0)));
     return size == -ENODATA ? 0 : size < 0 ? size : 1;
 }
 
 static int by_inode(const void *left, const void *right) {
-    const struct file_event *a = ((const struct first_event *)left)->event,
-                            *b = ((const struct first_event *)right)->event;
-    return (a->inode > b->inode) - (a->inode < b->inode);
+    const struct first_event *a = left, *b = right;
+    return COMPARE(a->event->inode, b->event->inode);
 }
 
 static int by_file(const void *left, const void *right) {
-    const struct file_event *a = ((const struct first_event *)left)->event,
-                            *b = ((const struct first_event *)right)->event;
-    return by_inode(left, right) ?: (a->born > b->born) - (a->born < b->born);
+    const struct first_event *a = left, *b = right;
+    return by_inode(a, b) ?: COMPARE(a->event->born, b->event->born);
 }
 
 static int by_file_and_order(const void *left, const void *right) {
     const struct first_event *a = left, *b = right;
-    return by_file(a, b) ?: (a->event > b->event) - (a->event < b->event);
-}
-
-/* Later events of a file show what the run has made of it. */
-static int index_files(struct file_events *file_events) {
-    struct first_event *first = file_events->by_file = calloc(file_events->count + 1, sizeof *first);
-    size_t count = 0;
-    if (!first)
-        return -ENOMEM;
-    FOR_EACH(event, file_events)
-        if (event->kind == FILE_EVENT_COPY)
-            first[count++].event = event;
-    qsort(first, count, sizeof *first, by_file_and_order);
-    for (size_t next = 0; next < count; next++)
-        if (!next || by_file(&first[next], &first[file_events->files - 1]))
-            first[file_events->files++] = first[next];
-    return 0;
+    return by_file(a, b) ?: COMPARE(a->event, b->event);
 }
 
 int file_events_decode(const struct buffer *encoded, struct file_events *file_events) {
     file_events->missed_some = !encoded;
     for (struct reader in = encoded ? reader_of(encoded->data, encoded->size) : reader_of("", 0); in.left;) {
         struct file_event *event = LIST_ADD(file_events);
-        TRY(event ? file_event_decode(&in, event) : -ENOMEM);
+        TRY(file_event_decode(&in, event));
         file_events->missed_some |= event->kind == FILE_EVENT_MISSED;
     }
-    return index_files(file_events);
+    struct first_event *first = file_events->by_file = xcalloc(file_events->count + 1, sizeof *first);
+    size_t count = 0;
+    FOR_EACH(event, file_events)
+        if (event->kind == FILE_EVENT_COPY)
+            first[count++].event = event;
+    qsort(first, count, sizeof *first, by_file_and_order);
+    /* Later events of a file show what the run has made of it. */
+    for (size_t next = 0; next < count; next++)
+        if (!next || by_file(&first[next], &first[file_events->files - 1]))
+            first[file_events->files++] = first[next];
+    return 0;
 }
 
 void file_events_free(struct file_events *file_events) {
@@ -249,13 +241,11 @@ static bool was_only_opened(struct changes *changes, uint32_t index) {
            overlay_mark(spot.directory, spot.name, "user.overlay.origin", NULL) == 1;
 }
 
-int origins_explain(struct changes *changes, const struct roots *roots,
-                    const struct file_events *file_events) {
+void origins_explain(struct changes *changes, const struct roots *roots,
+                     const struct file_events *file_events) {
     struct manifest *manifest = &changes->manifest;
-    AUTO_FREE const struct file_event **firsts = calloc(manifest->count, sizeof(const struct file_event *));
-    AUTO_FREE bool *may_have_moved = calloc(manifest->count, sizeof *may_have_moved);
-    if (!firsts || !may_have_moved)
-        return -ENOMEM;
+    AUTO_FREE const struct file_event **firsts = xcalloc(manifest->count, sizeof(const struct file_event *));
+    AUTO_FREE bool *may_have_moved = xcalloc(manifest->count, sizeof *may_have_moved);
     find_firsts(manifest, file_events, firsts);
     for (uint32_t index = 0; index < manifest->count; index++) {
         struct entry *entry = &manifest->items[index];
@@ -279,5 +269,4 @@ int origins_explain(struct changes *changes, const struct roots *roots,
             entry->flags = (entry->flags & ~WAS_THERE) |
                            (was_deleted_on_host(manifest, file_events, entry, first) ? WAS_THERE : 0);
     }
-    return 0;
 }

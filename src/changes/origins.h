@@ -5,8 +5,7 @@
 #pragma once
 
 #include "base/file_event.h"
-#include "changes/changes.h"
-#include "scratch/roots.h"
+#include "changes/scan.h"
 
 /* Whether the host now has something at a path in one of the roots. */
 bool roots_have(const struct roots *roots, const char *path);
@@ -46,5 +45,22 @@ int origins_trace(struct changes *changes, uint32_t root, const struct file_even
 
 /* Settles WAS_THERE, APPENDED and EXCHANGED, by what the run first did at each name. A file that the run only
  * opened for writing, and the host has changed, is left out. */
-int origins_explain(struct changes *changes, const struct roots *roots,
-                    const struct file_events *file_events);
+void origins_explain(struct changes *changes, const struct roots *roots,
+                     const struct file_events *file_events);
+
+/* hard_links.c */
+
+/* Returns a positive number if it changed a layer, which must then be scanned again. `parted` gets the paths
+ * of files whose names can no longer be joined without losing a write. */
+int hard_links_complete(struct changes *changes, const struct scan_inputs *inputs,
+                        const struct file_events *file_events, struct strings *parted);
+
+/* renames.c */
+
+/* Pairs each deleted file with an added one of exactly the same contents, in the same root. */
+void renames_find(struct changes *changes);
+/* Sets `same_as` for each directory that init saw being renamed, between its first name and its last. */
+void renames_find_directories(struct manifest *manifest, const struct file_events *file_events);
+/* Sets SOURCE_GONE where a file or directory has ended up whose first name the host has removed meanwhile. */
+void renames_find_lost_sources(struct manifest *manifest, const struct roots *roots,
+                               const struct file_events *file_events);

@@ -1,6 +1,6 @@
 #include "changes/overview.h"
 
-#include "base/clock.h"
+#include "base/codec.h"
 #include "base/path.h"
 #include "changes/ignore.h"
 #include "changes/patch.h"
@@ -77,34 +77,30 @@ static uint32_t directory_of(const struct manifest *manifest, uint32_t index) {
     return entry_is_directory(&manifest->items[index]) ? index : manifest->items[index].parent;
 }
 
-static int add_row(struct overview *rows, size_t limit, struct row row) {
-    if (rows->count == limit) {
+static void add_row(struct overview *rows, size_t limit, struct row row) {
+    if (rows->count == limit)
         rows->more++;
-        return 0;
-    }
-    struct row *slot = LIST_ADD(rows);
-    if (!slot)
-        return -ENOMEM;
-    *slot = row;
-    return 0;
+    else
+        *LIST_ADD(rows) = row;
 }
 
-static int add_folded(struct overview *rows, size_t limit, const struct manifest *manifest,
-                      struct fold fold) {
+static void add_folded(struct overview *rows, size_t limit, const struct manifest *manifest,
+                       struct fold fold) {
     uint32_t directory = directory_of(manifest, fold.top);
     for (size_t i = rows->count; i--;) {
         struct row *row = &rows->items[i];
         if (row->kind == fold.kind && directory_of(manifest, row->entry) == directory) {
             *row = (struct row){fold.kind, directory, row->added + 1};
-            return 0;
+            return;
         }
     }
-    return add_row(rows, limit, (struct row){fold.kind, fold.top, 1});
+    add_row(rows, limit, (struct row){fold.kind, fold.top, 1});
 }
 
-static int make_rows(const struct manifest *manifest, const struct fold *folds, size_t limit,
-                     struct overview *rows) {
-    AUTO(overview_free) struct overview minor = {0};
+/* Returns whether changes other than the minor ones were left out. */
+static bool make_rows(const struct manifest *manifest, const struct fold *folds, size_t limit,
+                      struct overview *rows) {
+    AUTO_LIST struct overview minor = {0};
     overview_free(rows);
     for (uint32_t index = 0; index < manifest->count; index++) {
         const struct entry *entry = &manifest->items[index];
@@ -116,81 +112,66 @@ static int make_rows(const struct manifest *manifest, const struct fold *folds, 
         if (change_kind(manifest, index) == CHANGE_NONE && !(moved_away && kind == ROW_WHOLE))
             continue;
         if (!kind)
-            TRY(add_row(rows, limit, (struct row){ROW_UNCOUNTED, index}));
+            add_row(rows, limit, (struct row){ROW_UNCOUNTED, index});
         else if (kind == ROW_WHOLE)
-            TRY(add_folded(rows, limit, manifest, folds[index]));
+            add_folded(rows, limit, manifest, folds[index]);
         else
-            TRY(add_folded(&minor, limit / 2, manifest, folds[index]));
+            add_folded(&minor, limit / 2, manifest, folds[index]);
     }
     bool overflows = rows->more;
     rows->more += minor.more;
     FOR_EACH(row, &minor)
-        TRY(add_row(rows, SIZE_MAX, *row));
+        add_row(rows, SIZE_MAX, *row);
     return overflows;
 }
 
-static int fill(struct changes *changes, const struct ignorer *ignorer, size_t limit, struct overview *rows) {
-    AUTO_FREE struct fold *folds = calloc(changes->manifest.count + 1, sizeof *folds);
-    if (!folds)
-        return -ENOMEM;
+static void fill(struct changes *changes, const struct ignorer *ignorer, size_t limit,
+                 struct overview *rows) {
+    AUTO_FREE struct fold *folds = xcalloc(changes->manifest.count + 1, sizeof *folds);
     fold_ignored(changes, ignorer, folds);
-    int overflows = make_rows(&changes->manifest, folds, limit, rows);
-    if (overflows <= 0)
-        return overflows;
+    if (!make_rows(&changes->manifest, folds, limit, rows))
+        return;
     fold_whole_directories(&changes->manifest, folds);
-    TRY(make_rows(&changes->manifest, folds, limit, rows));
-    return 0;
+    make_rows(&changes->manifest, folds, limit, rows);
+}
+
+static void code_overview(struct codec *codec, struct overview *overview) {
+    CODE(codec, overview->more);
+    CODE_EACH(codec, row, overview)
+        CODE_BYTES(codec, *row);
 }
 
 int overview_main(struct helper_job *job, struct error *error) {
     struct inspected inspected;
-    struct changes *changes = &inspected.changes;
-    const struct libgit2 *git;
     struct ignorer ignorer;
-    AUTO(overview_free) struct overview overview = {0};
-    TRY(inspector_accept(job, &inspected, error) ?: libgit2_start(&git, error));
+    AUTO_LIST struct overview overview = {0};
+    TRY(inspector_accept(job, &inspected, error));
     size_t limit = read_u64(&job->input);
     AUTO_FREE char *global_rules = read_string(&job->input);
-    TRY(reader_finish(&job->input) ?: ignorer_start(&ignorer, git, changes, global_rules));
-    TRY(fill(changes, &ignorer, limit, &overview));
-    buffer_put_u32(&job->answer, overview.more);
-    FOR_EACH(row, &overview) {
+    TRY(reader_finish(&job->input) ?: ignorer_start(&ignorer, &inspected.changes, global_rules, error));
+    fill(&inspected.changes, &ignorer, limit, &overview);
+    FOR_EACH(row, &overview)
         if (row->kind == ROW_UNCOUNTED)
-            count_lines(changes, git, row);
-        buffer_put_u8(&job->answer, row->kind);
-        buffer_put_u32(&job->answer, row->entry);
-        buffer_put_u32(&job->answer, row->added);
-        buffer_put_u32(&job->answer, row->removed);
-    }
+            count_lines(&inspected.changes, ignorer.git, row);
+    code_overview(&(struct codec){&job->answer}, &overview);
     return 0;
-}
-
-static int decode(struct reader in, size_t entries, size_t limit, struct overview *overview) {
-    overview->more = read_u32(&in);
-    while (in.left && !in.failed && overview->count < limit + limit / 2) {
-        struct row row = {.kind = read_u8(&in)};
-        row.entry = read_u32(&in);
-        row.added = read_u32(&in);
-        row.removed = read_u32(&in);
-        if (row.kind > ROW_GIT || row.entry >= entries)
-            return -EBADMSG;
-        TRY(add_row(overview, SIZE_MAX, row));
-    }
-    return reader_finish(&in);
 }
 
 int overview_make(struct changes *changes, const char *global_rules, size_t limit,
                   struct overview *overview) {
-    AUTO(buffer_free) struct buffer answer = {0};
-    AUTO(buffer_free) struct buffer argument = {0};
+    AUTO(buffer_free) struct buffer answer = {0}, argument = {0};
     struct inspection inspection = {"summary", NULL, &argument, TIMEOUT};
     struct error ignored;
     buffer_put_u64(&argument, limit);
     buffer_put_string(&argument, global_rules);
-    if (inspect(changes, &inspection, receive_into_buffer, &answer, &ignored) == 0 &&
-        decode(reader_of(answer.data, answer.size), changes->manifest.count, limit, overview) == 0)
-        return 0;
-    return fill(changes, NULL, limit, overview);
+    int result = inspect(changes, &inspection, receive_into_buffer, &answer, &ignored);
+    struct reader in = reader_of(answer.data, answer.size);
+    code_overview(&(struct codec){.in = &in}, overview);
+    FOR_EACH(row, overview)
+        in.failed |= row->kind > ROW_GIT || row->entry >= changes->manifest.count;
+    if (result < 0 || reader_finish(&in) < 0 || overview->count > limit + limit / 2)
+        fill(changes, NULL, limit, overview);
+    return 0;
 }
 
 void overview_free(struct overview *overview) {

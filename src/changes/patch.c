@@ -128,8 +128,6 @@ static int add_file(struct writer *writer, uint32_t from, uint32_t to) {
         return 0;
     AUTO_FREE char *old_path = manifest_path(manifest, old_mode ? from : to);
     AUTO_FREE char *new_path = manifest_path(manifest, new_mode ? to : from);
-    if (!old_path || !new_path)
-        return -ENOMEM;
     add_side(&writer->out, "diff --git ", "a/", old_path, " ");
     add_side(&writer->out, "", "b/", new_path, "\n");
     if (!old_mode || !new_mode)

@@ -1,12 +1,10 @@
 #include "changes/plan.h"
 
-#include "base/clock.h"
+#include "base/file_event.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "changes/git_dirs.h"
 #include "changes/git_index.h"
-#include "changes/git_rules.h"
-#include "changes/journal.h"
 
 #define CHANGED_ON_HOST "was changed on the host meanwhile"
 #define CREATED_ON_HOST "was created on the host meanwhile"
@@ -87,11 +85,6 @@ static bool was_moved(const struct planner *planner, const struct entry *wanted)
            moved_by_commit(planner->inputs->locks, seen->inode, planner->wanted->started);
 }
 
-static int open_on_host(const struct planner *planner, uint32_t index) {
-    struct spot spot = root_fds_find(&planner->inputs->changes->host, planner->plan, index);
-    return spot.directory < 0 ? spot.directory : AS_OWNER(open_regular(spot.directory, spot.name));
-}
-
 static int open_wanted(const struct planner *planner, uint32_t index, enum side side) {
     const struct plan_inputs *inputs = planner->inputs;
     return inputs->is_undo ? AS_OWNER(open_regular(inputs->slots, slot_name(index, "").text))
@@ -111,7 +104,7 @@ static bool host_has(const struct planner *planner, uint32_t index, enum side si
     if (!S_ISREG(version->mode))
         return true;
     AUTO_CLOSE int ours = open_wanted(planner, index, side);
-    AUTO_CLOSE int theirs = open_on_host(planner, index);
+    AUTO_CLOSE int theirs = root_fds_open_file(&planner->inputs->changes->host, planner->plan, index);
     return ours >= 0 && theirs >= 0 && same_contents(ours, theirs) == 1;
 }
 
@@ -155,7 +148,7 @@ enum refresh {
 /* For a git index that both sides have written: which of them changed nothing but the file times in it. A
  * commit leaves the same entries too, but the other side's index would then stage its reversal. */
 static enum refresh index_refresh(const struct planner *planner, uint32_t index, bool head_moved) {
-    AUTO_CLOSE int host_file = open_on_host(planner, index);
+    AUTO_CLOSE int host_file = root_fds_open_file(&planner->inputs->changes->host, planner->plan, index);
     AUTO_CLOSE int run_file = open_wanted(planner, index, AFTER);
     uint64_t base = planner->wanted->items[index].index_digest;
     uint64_t host = git_index_digest(host_file), run = git_index_digest(run_file);
@@ -166,9 +159,8 @@ static enum refresh index_refresh(const struct planner *planner, uint32_t index,
 
 static bool born_since_start(const struct planner *planner, int directory) {
     struct statx status;
-    return statx(directory, "", AT_EMPTY_PATH, STATX_BTIME, &status) < 0 ||
-           !(status.stx_mask & STATX_BTIME) ||
-           since_start(planner, status.stx_btime.tv_sec * SECOND + status.stx_btime.tv_nsec);
+    return statx(directory, "", AT_EMPTY_PATH, STATX_BTIME, &status) < 0 || !statx_birth(&status) ||
+           since_start(planner, statx_birth(&status));
 }
 
 /* For a directory whose contents are all to go: the host must have put nothing into it. */
@@ -362,10 +354,8 @@ static int plan_entry(struct planner *planner, uint32_t index) {
     bool is_undo = planner->inputs->is_undo, inside = parent && parent->action != ACTION_ADJUST;
     bool only_leads = planner->inputs->chosen && planner->inputs->chosen[index] == LEADS_TO_CHOSEN;
     struct version now = {0};
-    if (!parent || S_ISDIR(parent->before.mode)) {
-        struct spot spot = root_fds_find(&planner->inputs->changes->host, planner->plan, index);
-        TRY(version_at(spot.directory, spot.name, &now));
-    }
+    if (!parent || S_ISDIR(parent->before.mode))
+        TRY(root_fds_look(&planner->inputs->changes->host, planner->plan, index, &now));
     now.target = entry->before.target;
     now.same_as = now.mode ? entry->before.same_as : 0;
     entry->before = now;
@@ -384,10 +374,11 @@ static int plan_entry(struct planner *planner, uint32_t index) {
             plan_object(planner, index))
             return 0;
         if (!is_undo && entry->git_part == GIT_NESTED && !entry->after.mode &&
-            git_prunes_live_worktree(planner->inputs->changes, index))
-            return strings_add(planner->inputs->notes,
-                               "git took a worktree that the sandbox hides for deleted; "
-                               "it has not been pruned, and --read shows it");
+            git_prunes_live_worktree(planner->inputs->changes, index)) {
+            strings_add(planner->inputs->notes, "git took a worktree that the sandbox hides for deleted; "
+                                                "it has not been pruned, and --read shows it");
+            return 0;
+        }
         /* It says which objects have no parents here, and those stay. */
         if (is_undo && streq(entry->name, "shallow") && entry->parent == entry->git_directory &&
             host_used_repository(planner, index))
@@ -435,10 +426,10 @@ static void check_sources(struct planner *planner) {
 
 int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts) {
     const struct manifest *wanted = &inputs->changes->manifest;
-    AUTO_FREE bool *moved = calloc(wanted->count, sizeof *moved);
+    AUTO_FREE bool *moved = xcalloc(wanted->count, sizeof *moved);
     struct planner planner = {
         inputs, wanted, plan, conflicts, moved, to_timespec(clock_read(CLOCK_REALTIME)), NO_ENTRY};
-    TRY(moved ? manifest_copy(wanted, plan) : -ENOMEM);
+    manifest_copy(wanted, plan);
     FOR_EACH(entry, plan) {
         entry->action = ACTION_SKIP;
         /* For a commit, moves_plan() decides which of the run's renames can be made on the host. */
@@ -456,7 +447,8 @@ int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct co
     if (!inputs->is_undo)
         check_sources(&planner);
     if (planner.kept_objects)
-        TRY(strings_add(inputs->notes, "the host may still need them, so the objects that the run "
-                                       "pruned or repacked stay; 'git gc' removes them"));
-    return git_rules_apply(inputs, plan, conflicts);
+        strings_add(inputs->notes, "the host may still need them, so the objects that the run "
+                                   "pruned or repacked stay; 'git gc' removes them");
+    git_rules_apply(inputs, plan, conflicts);
+    return 0;
 }

@@ -5,7 +5,8 @@
 
 #include "changes/changes.h"
 #include "changes/commit_locks.h"
-#include "changes/conflicts.h"
+#include "changes/journal.h"
+#include "changes/objections.h"
 #include "changes/selection.h"
 
 struct plan_inputs {
@@ -29,3 +30,26 @@ bool plan_alters(const struct entry *entry);
 bool version_matches(const struct version *known, const struct version *now);
 /* Caches that any tool makes again, and that are therefore never worth a conflict. */
 bool is_disposable(const char *parent, const char *name);
+
+/* git_rules.c */
+
+/* Whether the host has committed or checked out in a git directory since the run began. */
+bool git_head_moved(const struct plan_inputs *inputs, const struct manifest *plan, uint32_t directory);
+
+/* Whether the run removes the git directory of a linked worktree that still exists, at or below an entry. git
+ * does that to one which the jail hides, as it takes it for deleted. */
+bool git_prunes_live_worktree(struct changes *changes, uint32_t index);
+
+/* Adds the conflicts between different files of a repository, and gives all that lie in one their remedy. If
+ * the plan is forced, it leaves each repository in which that would overwrite a ref as the host has it. */
+void git_rules_apply(const struct plan_inputs *inputs, struct manifest *plan, struct conflicts *conflicts);
+
+/* moves.c */
+
+/* Sets `same_as` in a commit's plan for each directory that the run renamed, and for all that is unchanged in
+ * it. */
+void moves_plan(struct changes *changes, struct manifest *plan, const struct conflicts *conflicts);
+/* For the plan of an undo or redo. Its record has no copy of what was renamed, so that must still be there.
+ * `is_overtaken` says that the workspace has a later commit. */
+int moves_check(struct root_fds *host, struct manifest *plan, enum journal_kind kind, bool is_overtaken,
+                struct conflicts *conflicts);

@@ -48,7 +48,8 @@ static int read_planned_link(void *context, const char *path, char **target) {
         return read_host_link(NULL, path, target);
     if (index == NO_ENTRY || !S_ISLNK(plan->items[index].after.mode))
         return -EINVAL;
-    return (*target = strdup(plan->items[index].after.target)) ? 0 : -ENOMEM;
+    *target = xstrdup(plan->items[index].after.target);
+    return 0;
 }
 
 int planned_resolve(const struct planned_tree *planned, const char *path, struct resolved *resolved) {
@@ -69,12 +70,11 @@ int planned_read(const struct planned_tree *planned, const char *path, struct bu
     return index == NO_ENTRY ? -ENOENT : changes_read(planned->changes, index, AFTER, into, limit);
 }
 
-int planned_list(const struct planned_tree *planned, const char *path, struct strings *names) {
+void planned_list(const struct planned_tree *planned, const char *path, struct strings *names) {
     AUTO_CLOSE int directory = open_canonical(path, O_PATH | O_DIRECTORY);
     uint32_t index = manifest_find(planned->plan, path, NULL);
     directory_list(directory, names);
     if (index != NO_ENTRY)
         FOR_CHILDREN(child, planned->plan, index)
-            TRY(strings_add(names, planned->plan->items[child].name));
-    return 0;
+            strings_add(names, planned->plan->items[child].name);
 }

@@ -23,4 +23,4 @@ int planned_resolve(const struct planned_tree *planned, const char *path, struct
 /* These take a canonical path. */
 int planned_read(const struct planned_tree *planned, const char *path, struct buffer *into, size_t limit);
 /* Adds the names that a directory has now or will have. */
-int planned_list(const struct planned_tree *planned, const char *path, struct strings *names);
+void planned_list(const struct planned_tree *planned, const char *path, struct strings *names);

@@ -18,7 +18,7 @@ struct repository {
 };
 
 static char *relative_to(const struct marker *marker, const char *directory, const char *path) {
-    return *path == '/'               ? strdup(path)
+    return *path == '/'               ? xstrdup(path)
            : after_prefix(path, "~/") ? place_expand(path, marker->home)
                                       : path_join(directory, path);
 }
@@ -45,14 +45,14 @@ static int read_config(const struct marker *marker, const struct resolved *file,
     return result ?: parsed;
 }
 
-static int list_hooks(const struct marker *marker, const char *path, struct strings *names) {
+static void list_hooks(struct marker *marker, const char *path, struct strings *names) {
     AUTO(buffer_free) struct buffer links = {0};
     if (is_in_roots(marker, path))
-        return planned_list(&marker->planned, path, names);
-    TRY(host_ask(marker->supervisor, ASK_LINKS, path, &links));
+        planned_list(&marker->planned, path, names);
+    else
+        marker->failure = host_ask(marker->supervisor, ASK_LINKS, path, &links) ?: marker->failure;
     for (size_t at = 0; at < links.size; at += strlen(links.data + at) + 1)
-        TRY(strings_add(names, links.data + at));
-    return 0;
+        strings_add(names, links.data + at);
 }
 
 /* The canonical path as a new string, or NULL if it is outside the roots. */
@@ -113,14 +113,14 @@ static bool gets_worse(const struct repository *repository, uint32_t index, cons
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_INCLUDE_DEPTH
-static int judge_config(struct repository *repository, const char *path, int depth) {
+static void judge_config(struct repository *repository, const char *path, int depth) {
     struct marker *marker = repository->marker;
     AUTO(resolved_free) struct resolved file = {0};
     AUTO(gitconfig_free) struct gitconfig config = {0};
-    int result = mark_way(marker, path, PROTECTED_GIT_CONFIG, &file);
-    if (result < 0 || depth > MAX_INCLUDE_DEPTH || repository->files++ > MAX_CONFIG_FILES)
-        return result == -ENOMEM ? result : 0;
-    result = read_config(marker, &file, &config);
+    if (mark_way(marker, path, PROTECTED_GIT_CONFIG, &file) < 0 || depth > MAX_INCLUDE_DEPTH ||
+        repository->files++ > MAX_CONFIG_FILES)
+        return;
+    int result = read_config(marker, &file, &config);
     uint32_t index = manifest_find(marker->planned.plan, file.path, NULL);
     if (index != NO_ENTRY && !S_ISDIR(file.mode) &&
         (result < 0 || marker->inventory || gets_worse(repository, index, file.path, &config)))
@@ -129,33 +129,31 @@ static int judge_config(struct repository *repository, const char *path, int dep
     AUTO_FREE char *directory = xasprintf("%.*s", (int)(path_last_name(path) - path), path);
     FOR_EACH(setting, &config) {
         if (gitconfig_matches(setting, "core.hookspath") && *setting->value)
-            TRY(strings_add(repository->hook_paths, setting->value));
+            strings_add(repository->hook_paths, setting->value);
         if (gitconfig_is_include(setting)) {
-            AUTO_FREE char *included = directory ? relative_to(marker, directory, setting->value) : NULL;
-            TRY(judge_config(repository, included, depth + 1));
+            AUTO_FREE char *included = relative_to(marker, directory, setting->value);
+            judge_config(repository, included, depth + 1);
         }
     }
-    return 0;
 }
 
-static int mark_hooks(struct marker *marker, const char *base, const char *given) {
+static void mark_hooks(struct marker *marker, const char *base, const char *given) {
     AUTO_FREE char *path = relative_to(marker, base, given);
     AUTO(resolved_free) struct resolved hooks = {0};
     AUTO(strings_free) struct strings names = {0};
-    TRY(mark_path(marker, path, PROTECTED_GIT_HOOK));
+    mark_path(marker, path, PROTECTED_GIT_HOOK);
     if (planned_resolve(&marker->planned, path, &hooks) < 0 || !S_ISDIR(hooks.mode))
-        return 0;
+        return;
     /* A hook is often a link to a script among the project's files. */
-    TRY(list_hooks(marker, hooks.path, &names));
+    list_hooks(marker, hooks.path, &names);
     FOR_EACH(name, &names) {
         AUTO_FREE char *hook = path_join(hooks.path, *name);
         if (!strchr(*name, '.'))
-            TRY(mark_path(marker, hook, PROTECTED_GIT_HOOK));
+            mark_path(marker, hook, PROTECTED_GIT_HOOK);
     }
     /* Husky's hooks, in .husky/_, only call those one level up. */
-    return streq(path_last_name(hooks.path), "_") && path_to_parent(hooks.path)
-               ? mark_path(marker, hooks.path, PROTECTED_GIT_HOOK)
-               : 0;
+    if (streq(path_last_name(hooks.path), "_") && path_to_parent(hooks.path))
+        mark_path(marker, hooks.path, PROTECTED_GIT_HOOK);
 }
 
 /* The directory that a one-line file names after `key`, as a new canonical string. */
@@ -176,7 +174,7 @@ static char *follow_pointer(struct marker *marker, const char *directory, const 
     while (text.size && strchr("\r\n", text.data[text.size - 1]))
         buffer_truncate(&text, text.size - 1);
     const char *named = after_prefix(text.data, key);
-    AUTO_FREE char *full = !named ? NULL : *named == '/' ? strdup(named) : path_join(directory, named);
+    AUTO_FREE char *full = !named ? NULL : *named == '/' ? xstrdup(named) : path_join(directory, named);
     return full && mark_way(marker, full, PROTECTED_GIT_REDIRECT, &target) == 0 ? TAKE(target.path) : NULL;
 }
 
@@ -189,25 +187,26 @@ static bool is_planted(const struct marker *marker, const char *base, const char
 
 /* `base` is where its hooks run: the work tree, or for a bare one the git directory. `maker`, unless it is
  * NO_ENTRY, is the new .git that makes `base` a work tree. */
-static int judge_repository(struct marker *marker, const char *directory, const char *base, uint32_t maker,
-                            const struct strings *global_hook_paths) {
+static void judge_repository(struct marker *marker, const char *directory, const char *base, uint32_t maker,
+                             const struct strings *global_hook_paths) {
     AUTO(strings_free) struct strings hook_paths = {0};
     struct repository repository = {marker, directory, &hook_paths};
     AUTO_FREE char *common = follow_pointer(marker, directory, "commondir", "");
     /* A later commit may bring the usual commondir without being held. */
-    if (!common && is_linked(directory) && !(common = path_join(directory, "../..")))
-        return -ENOMEM;
+    if (!common && is_linked(directory))
+        common = path_join(directory, "../..");
     AUTO_FREE char *shared = path_join(common ?: directory, "config");
     AUTO_FREE char *own = path_join(directory, "config.worktree");
-    TRY(judge_config(&repository, shared, 0) ?: judge_config(&repository, own, 0));
+    judge_config(&repository, shared, 0);
+    judge_config(&repository, own, 0);
     FOR_EACH(path, global_hook_paths)
-        TRY(strings_add(&hook_paths, *path));
+        strings_add(&hook_paths, *path);
     FOR_EACH(path, &hook_paths) {
-        TRY(mark_hooks(marker, base, *path));
+        mark_hooks(marker, base, *path);
         if (maker != NO_ENTRY && !marker->marks[maker] && is_planted(marker, base, *path))
             marker->marks[maker] = PROTECTED_GIT_WAKING;
     }
-    return mark_hooks(marker, common ?: directory, "hooks");
+    mark_hooks(marker, common ?: directory, "hooks");
 }
 
 /* Also holds whatever a file system that ignores case would take for that name. */
@@ -224,8 +223,8 @@ static uint32_t altered_child(struct marker *marker, uint32_t directory, const c
 }
 
 /* A new submodule or linked worktree points into its parent's git directory. Any other pointer is held. */
-static int judge_work_tree(struct marker *marker, uint32_t index, const char *path,
-                           const struct strings *global) {
+static void judge_work_tree(struct marker *marker, uint32_t index, const char *path,
+                            const struct strings *global) {
     AUTO_FREE char *directory = follow_pointer(marker, path, ".git", "gitdir: ");
     uint32_t pointer = altered_child(marker, index, ".git");
     if (pointer != NO_ENTRY) {
@@ -238,7 +237,8 @@ static int judge_work_tree(struct marker *marker, uint32_t index, const char *pa
     uint32_t maker = child_of(marker, index, ".git");
     if (maker != NO_ENTRY && marker->planned.plan->items[maker].before.mode)
         maker = NO_ENTRY;
-    return directory ? judge_repository(marker, directory, path, maker, global) : 0;
+    if (directory)
+        judge_repository(marker, directory, path, maker, global);
 }
 
 /* Holds a changed file if `is_bad` says so of any of its lines. */
@@ -259,7 +259,7 @@ static void judge_lines(struct marker *marker, uint32_t index, const char *direc
 
 static bool is_outside_alternate(const struct marker *marker, const char *directory, const char *line) {
     AUTO_FREE char *objects = path_join(directory, "objects");
-    AUTO_FREE char *store = objects ? resolve_in_roots(marker, objects, line) : NULL;
+    AUTO_FREE char *store = resolve_in_roots(marker, objects, line);
     /* git reads a quoted line as a C string. */
     return marker->inventory || *line == '"' || (*line != '#' && !store);
 }
@@ -334,49 +334,46 @@ static bool wakes_planted_files(const struct planned_tree *planned, uint32_t ind
     return !is_git_directory(planned, index, host_child) && host_has_children(planned, index);
 }
 
-static int judge_directory(struct marker *marker, uint32_t index, const struct strings *global) {
+static void judge_directory(struct marker *marker, uint32_t index, const struct strings *global) {
     const struct planned_tree *planned = &marker->planned;
     const struct entry *entry = &planned->plan->items[index];
     bool is_named = strcasecmp(path_last_name(entry->name), ".git") == 0;
     bool is_git = is_git_directory(planned, index, planned_child),
          is_work_tree = planned_child(planned, index, ".git");
     if (!is_named && !is_git && !is_work_tree)
-        return 0;
+        return;
     AUTO_FREE char *path = manifest_full_path(planned->plan, index);
-    if (!path)
-        return -ENOMEM;
     /* What cannot be looked up by path cannot be judged. */
     if (strlen(path) > PATH_MAX - NAME_MAX) {
         marker->marks[index] = PROTECTED_GIT_CONFIG;
-        return 0;
+        return;
     }
     if (is_work_tree)
-        TRY(judge_work_tree(marker, index, path, global));
+        judge_work_tree(marker, index, path, global);
     if (!is_named && !is_git)
-        return 0;
+        return;
     judge_git_files(marker, index, path);
     if (is_git && !marker->marks[index] && wakes_planted_files(planned, index))
         marker->marks[index] = PROTECTED_GIT_WAKING;
-    return judge_repository(marker, path, path, NO_ENTRY, global);
+    judge_repository(marker, path, path, NO_ENTRY, global);
 }
 
-int mark_repositories(struct marker *marker, const struct strings *user_configs) {
+void mark_repositories(struct marker *marker, const struct strings *user_configs) {
     const struct manifest *plan = marker->planned.plan;
     AUTO(strings_free) struct strings global = {0};
     struct repository user = {marker, NULL, &global};
     FOR_EACH(path, user_configs)
-        TRY(judge_config(&user, *path, 0));
+        judge_config(&user, *path, 0);
     FOR_EACH(path, &global)
         if (**path == '/' || **path == '~')
-            TRY(mark_hooks(marker, "/", *path));
+            mark_hooks(marker, "/", *path);
     /* A root may be one part of a work tree, whose hooks it holds. */
     FOR_ROOTS(root, plan) {
-        AUTO_FREE char *above = strdup(plan->items[root].name);
-        while (above && path_to_parent(above))
-            TRY(judge_work_tree(marker, NO_ENTRY, above, &global));
+        AUTO_FREE char *above = xstrdup(plan->items[root].name);
+        while (path_to_parent(above))
+            judge_work_tree(marker, NO_ENTRY, above, &global);
     }
     for (uint32_t index = 0; index < plan->count; index++)
         if (plan->items[index].action != ACTION_SKIP && S_ISDIR(plan->items[index].after.mode))
-            TRY(judge_directory(marker, index, &global));
-    return 0;
+            judge_directory(marker, index, &global);
 }

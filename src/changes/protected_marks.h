@@ -11,6 +11,7 @@ struct marker {
     const struct watched *watched;
     bool inventory; /* mark what could be changed for the worse, not only what was */
     int supervisor; /* for host_ask() */
+    int failure;    /* a negative errno if a mark may be missing, which fails the search */
 };
 
 /* Marks a directory's entries that differ from `name` in case alone: some file systems take them for it. */
@@ -18,8 +19,8 @@ void mark_variants(struct marker *marker, uint32_t directory, const char *name, 
 /* Resolves a path in the planned tree, and marks the links and the variants on the way. */
 int mark_way(struct marker *marker, const char *path, enum protection kind, struct resolved *resolved);
 /* The same, and marks where it ends. */
-int mark_path(struct marker *marker, const char *path, enum protection kind);
+void mark_path(struct marker *marker, const char *path, enum protection kind);
 
 /* Marks the hooks, dangerous settings and redirections of every repository that the plan touches.
  * `user_configs` are git's system and global files. */
-int mark_repositories(struct marker *marker, const struct strings *user_configs);
+void mark_repositories(struct marker *marker, const struct strings *user_configs);

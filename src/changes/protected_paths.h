@@ -36,11 +36,9 @@ struct watched {
     const struct strings *agent_files;
 };
 
-/* Both give a new array with an enum protection for each entry. */
-int protected_paths_in_plan(struct changes *changes, const struct manifest *plan, const char *home,
-                            const struct watched *watched, uint8_t **protections, struct error *error);
-/* For a survey: the topmost of the places that could be changed for the worse. */
-int protected_paths_in_survey(struct changes *survey, const char *home, const struct watched *watched,
-                              uint8_t **protections, struct error *error);
+/* Gives a new array with an enum protection for each entry. Without a plan, `changes` is a survey, and it
+ * finds the topmost of the places that could be changed for the worse. */
+int protected_paths_find(struct changes *changes, const struct manifest *plan, const char *home,
+                         const struct watched *watched, uint8_t **protections, struct error *error);
 
 helper_function protected_paths_main;

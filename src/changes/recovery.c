@@ -3,14 +3,12 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "base/clock.h"
 #include "base/dispose.h"
 #include "base/path.h"
 #include "changes/appends.h"
 #include "changes/git_dirs.h"
 #include "changes/git_locks.h"
 #include "changes/history.h"
-#include "changes/roll_forward.h"
 #include "changes/stages.h"
 #include "changes/swap.h"
 
@@ -24,13 +22,13 @@ static int remove_source(const struct state *state, const char *source) {
         return 0;
     AUTO_CLOSE int section =
         state_section(state, after_prefix(source, STATE_RUNS "/") ? STATE_RUNS : STATE_UNDO);
-    AUTO_FREE char *trash = xasprintf("%s" TRASH_SUFFIX, name);
-    TRY(trash ? section : -ENOMEM);
-    if (renameat(section, name, section, trash) < 0 && errno != ENOENT)
-        return last_error();
+    char trash[NAME_MAX + 1];
+    TRY(section);
+    int result = move_to_trash(section, name, trash);
+    TRY(result == -ENOENT ? 0 : result);
     /* Before the removal starts, which the sync would have to wait for. */
     TRY(sys(fsync(section)));
-    int result = dispose_atomically(section, trash);
+    result = dispose_atomically(section, trash);
     return result == -ENOENT ? 0 : result;
 }
 

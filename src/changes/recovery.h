@@ -22,3 +22,7 @@ int journal_conclude(const struct state *state, struct journal *journal, struct 
  * concerns `roots` (which may be NULL) cannot be concluded. */
 int recover(const struct state *state, const struct strings *roots, struct strings *notes,
             struct error *error);
+
+/* For a journal in PHASE_APPLYING. Brings it to PHASE_LANDED if it had come that far, and else does nothing.
+ * What the user has changed since stays as it is, and is left out of the plan. */
+int roll_forward(struct journal *journal, struct root_fds *host, struct strings *notes);

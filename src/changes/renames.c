@@ -1,7 +1,7 @@
-#include "changes/renames.h"
-
+/* Finds the two ends of each rename in a manifest. */
 #include "base/path.h"
 #include "base/text.h"
+#include "changes/origins.h"
 
 /* Enough to tell most files of one size apart. A pair is compared in full. */
 #define HASHED_BYTES (16 * KIB)
@@ -22,16 +22,11 @@ struct candidates {
     size_t count;
 };
 
-static void candidates_free(struct candidates *candidates) {
-    free(candidates->items);
-}
-
 /* By name within a key, so that a directory's identical files each keep theirs. */
 static int by_key(const void *left, const void *right) {
     const struct candidate *a = left, *b = right;
-    if (a->key != b->key)
-        return a->key < b->key ? -1 : 1;
-    return (int)a->side - (int)b->side ?: strcmp(a->name, b->name) ?: (int)a->index - (int)b->index;
+    int order = COMPARE(a->key, b->key) ?: COMPARE(a->side, b->side);
+    return order ?: strcmp(a->name, b->name) ?: COMPARE(a->index, b->index);
 }
 
 static int by_index(const void *left, const void *right) {
@@ -42,8 +37,7 @@ static int by_index(const void *left, const void *right) {
 static void keep_matched(struct candidates *candidates) {
     struct candidate *items = candidates->items;
     size_t kept = 0;
-    if (candidates->count)
-        qsort(items, candidates->count, sizeof *items, by_key);
+    LIST_SORT(candidates, by_key);
     for (size_t first = 0, end = 0; first < candidates->count; first = end) {
         while (end < candidates->count && items[end].key == items[first].key)
             end++;
@@ -73,24 +67,18 @@ static void pair_if_same(struct changes *changes, uint32_t deleted, uint32_t add
     }
 }
 
-int renames_find(struct changes *changes) {
-    AUTO(candidates_free) struct candidates candidates = {0};
+void renames_find(struct changes *changes) {
+    AUTO_LIST struct candidates candidates = {0};
     FOR_EACH(entry, &changes->manifest) {
         enum side side = entry->after.mode ? AFTER : BEFORE;
         const struct version *version = version_on(entry, side);
-        if ((entry->before.mode && entry->after.mode) || !S_ISREG(version->mode) || !version->size ||
-            entry->flags & LANDED)
-            continue;
-        struct candidate *candidate = LIST_ADD(&candidates);
-        if (!candidate)
-            return -ENOMEM;
-        *candidate = (struct candidate){version->size * MAX_ROOTS + entry->root, side, entry->name,
-                                        entry - changes->manifest.items};
+        if (!(entry->before.mode && entry->after.mode) && S_ISREG(version->mode) && version->size &&
+            !(entry->flags & LANDED))
+            *LIST_ADD(&candidates) = (struct candidate){version->size * MAX_ROOTS + entry->root, side,
+                                                        entry->name, entry - changes->manifest.items};
     }
     keep_matched(&candidates);
-    if (!candidates.count)
-        return 0;
-    qsort(candidates.items, candidates.count, sizeof *candidates.items, by_index);
+    LIST_SORT(&candidates, by_index);
     FOR_EACH(candidate, &candidates)
         hash_start(changes, candidate);
     keep_matched(&candidates);
@@ -103,79 +91,57 @@ int renames_find(struct changes *changes) {
             if (first + end - middle < middle)
                 pair_if_same(changes, items[first + end - middle].index, items[end].index);
     }
-    return 0;
 }
 
 /* Where a directory's path leads after a rename, or with `backwards` where it led before. */
-static int follow(char **path, const struct file_event *rename, bool backwards) {
+static void follow(char **path, const struct file_event *rename, bool backwards) {
     const char *from = backwards ? rename->other : rename->path,
                *to = backwards ? rename->path : rename->other;
     const char *rest = path_below(*path, from);
     if (!rest && rename->kind == FILE_EVENT_EXCHANGE && (rest = path_below(*path, to)))
         to = from;
-    char *moved = !rest ? NULL : *rest ? path_join(to, rest) : strdup(to);
-    if (moved) {
-        free(*path);
-        *path = moved;
-    }
-    return rest && !moved ? -ENOMEM : 0;
+    if (!rest)
+        return;
+    AUTO_FREE char *old = *path;
+    *path = path_join(to, rest);
 }
 
 /* For the directory that was at `name` just before the rename number `at`. */
-static int pair_directory(struct manifest *manifest, const struct file_event **renames, size_t count,
-                          size_t at, const char *name) {
-    AUTO_FREE char *first = strdup(name);
-    AUTO_FREE char *last = strdup(name);
-    if (!first || !last)
-        return -ENOMEM;
+static void pair_directory(struct manifest *manifest, const struct file_event **renames, size_t count,
+                           size_t at, const char *name) {
+    AUTO_FREE char *first = xstrdup(name), *last = xstrdup(name);
     for (size_t i = at; i < count; i++)
-        TRY(follow(&last, renames[i], false));
+        follow(&last, renames[i], false);
     uint32_t to = manifest_find(manifest, last, NULL);
     if (to == NO_ENTRY || !S_ISDIR(manifest->items[to].after.mode) || manifest->items[to].after.same_as)
-        return 0;
+        return;
     for (size_t i = at; i--;)
-        TRY(follow(&first, renames[i], true));
+        follow(&first, renames[i], true);
     uint32_t from = manifest_find(manifest, first, NULL);
     if (from != NO_ENTRY && from != to && from && to && S_ISDIR(manifest->items[from].before.mode) &&
         !manifest->items[from].before.same_as) {
         manifest->items[from].before.same_as = to;
         manifest->items[to].after.same_as = from;
     }
-    return 0;
 }
 
-int renames_find_directories(struct manifest *manifest, const struct file_events *file_events) {
+void renames_find_directories(struct manifest *manifest, const struct file_events *file_events) {
     AUTO_FREE const struct file_event **renames =
-        calloc(file_events->count + 1, sizeof(const struct file_event *));
+        xcalloc(file_events->count + 1, sizeof(const struct file_event *));
     size_t count = 0;
-    if (!renames)
-        return -ENOMEM;
     FOR_EACH(event, file_events)
         if (event->kind == FILE_EVENT_RENAME || event->kind == FILE_EVENT_EXCHANGE)
             renames[count++] = event;
     /* The last to arrive at a name is the one that is there. */
     for (size_t at = count <= MAX_DIRECTORY_RENAMES ? count : 0; at--;) {
-        TRY(pair_directory(manifest, renames, count, at, renames[at]->path));
+        pair_directory(manifest, renames, count, at, renames[at]->path);
         if (renames[at]->kind == FILE_EVENT_EXCHANGE)
-            TRY(pair_directory(manifest, renames, count, at, renames[at]->other));
+            pair_directory(manifest, renames, count, at, renames[at]->other);
     }
-    return 0;
 }
 
-/* The entry at which a path ends up, by the renames from the event number `at` on. */
-static int find_destination(const struct manifest *manifest, const struct file_events *file_events, size_t at,
-                            uint32_t *index) {
-    AUTO_FREE char *path = strdup(file_events->items[at].path);
-    for (const struct file_event *event = file_events->items + at;
-         path && event < file_events->items + file_events->count; event++)
-        if (*event->other)
-            TRY(follow(&path, event, false));
-    *index = path ? manifest_find(manifest, path, NULL) : NO_ENTRY;
-    return path ? 0 : -ENOMEM;
-}
-
-int renames_find_lost_sources(struct manifest *manifest, const struct roots *roots,
-                              const struct file_events *file_events) {
+void renames_find_lost_sources(struct manifest *manifest, const struct roots *roots,
+                               const struct file_events *file_events) {
     for (size_t at = 0, lost = 0; at < file_events->count && lost < MAX_LOST_SOURCES; at++) {
         const struct file_event *event = &file_events->items[at];
         bool was_hosts = event->flags & FILE_ON_HOST || (event->kind == FILE_EVENT_DEPARTURE && event->born &&
@@ -186,9 +152,12 @@ int renames_find_lost_sources(struct manifest *manifest, const struct roots *roo
         if (index == NO_ENTRY ? roots_have(roots, event->path) : manifest->items[index].before.mode)
             continue;
         lost++;
-        TRY(find_destination(manifest, file_events, at, &index));
+        AUTO_FREE char *destination = xstrdup(event->path);
+        for (; event < file_events->items + file_events->count; event++)
+            if (*event->other)
+                follow(&destination, event, false);
+        index = manifest_find(manifest, destination, NULL);
         if (index != NO_ENTRY && manifest->items[index].after.mode)
             manifest->items[index].flags |= SOURCE_GONE;
     }
-    return 0;
 }

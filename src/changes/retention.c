@@ -21,6 +21,7 @@
 /* An undo record or a kept run. */
 struct item {
     char *name;
+    struct short_text id;
     int64_t time;
     uint64_t workspace; /* the hash of its path */
     uint64_t size;
@@ -47,14 +48,7 @@ static void store_free(struct store *store) {
 
 static int by_time(const void *left, const void *right) {
     const struct item *a = left, *b = right;
-    return (a->time > b->time) - (a->time < b->time);
-}
-
-static void add_item(struct store *store, char **name, struct item item) {
-    struct item *added = LIST_ADD(store);
-    item.name = added ? TAKE(*name) : NULL;
-    if (added)
-        *added = item;
+    return COMPARE(a->time, b->time);
 }
 
 static void list_runs(struct store *store) {
@@ -65,10 +59,9 @@ static void list_runs(struct store *store) {
         struct tm time = {0};
         if (json_is_true(json_object_get(description, "expires")) &&
             strptime(json_get_text(description, "time"), "%Y-%m-%dT%H:%M:%S", &time))
-            add_item(store, id,
-                     (struct item){.time = timegm(&time) * SECOND,
-                                   .workspace = hash_text(json_get_text(description, "workspace")),
-                                   .is_run = true});
+            *LIST_ADD(store) =
+                (struct item){xstrdup(*id), short_format("%s", *id), timegm(&time) * SECOND,
+                              hash_text(json_get_text(description, "workspace")), .is_run = true};
     }
 }
 
@@ -84,26 +77,19 @@ static void list_items(struct store *store) {
     AUTO(strings_free) struct strings names = {0};
     store->records = history_records(store->state, &names);
     FOR_EACH(name, &names)
-        add_item(store, name,
-                 (struct item){NULL, journal_name_time(*name), journal_name_workspace(*name),
-                               history_size(*name)});
+        *LIST_ADD(store) = (struct item){xstrdup(*name), journal_name_id(*name), journal_name_time(*name),
+                                         journal_name_workspace(*name), history_size(*name)};
     list_runs(store);
-    if (store->count)
-        qsort(store->items, store->count, sizeof *store->items, by_time);
-}
-
-static const char *id_of(const struct item *item, struct run_id *storage) {
-    *storage = journal_name_id(item->name);
-    return item->is_run ? item->name : storage->text;
+    LIST_SORT(store, by_time);
 }
 
 static bool is_spared(const struct store *store, const struct item *item) {
-    return store->spared_id && streq(id_of(item, &(struct run_id){""}), store->spared_id);
+    return store->spared_id && streq(item->id.text, store->spared_id);
 }
 
 static uint64_t measure(const struct store *store, const struct item *item) {
     AUTO_FREE char *path = xasprintf("%s/%s", item->is_run ? STATE_RUNS : STATE_UNDO, item->name);
-    AUTO_CLOSE int top = path ? open_beneath(store->state->fd, path, O_PATH | O_DIRECTORY) : -ENOMEM;
+    AUTO_CLOSE int top = open_beneath(store->state->fd, path, O_PATH | O_DIRECTORY);
     return top < 0 ? 0 : tree_usage(top);
 }
 
@@ -116,8 +102,7 @@ static int lock_record(const struct store *store, const struct item *item) {
     AUTO_CLOSE int journals = state_section(store->state, STATE_JOURNAL);
     TRY(lock < 0 ? lock : directory_list(journals, &names));
     FOR_EACH(name, &names)
-        if (journal_name_kind(*name) != JOURNAL_COMMIT &&
-            streq(journal_name_id(*name).text, journal_name_id(item->name).text))
+        if (journal_name_kind(*name) != JOURNAL_COMMIT && streq(journal_name_id(*name).text, item->id.text))
             return -EAGAIN;
     return fd_take(&lock);
 }
@@ -127,9 +112,9 @@ static bool drop(struct store *store, struct item *item, bool at_once) {
     AUTO_CLOSE int runs = item->is_run ? state_section(store->state, STATE_RUNS) : -1;
     int section = item->is_run ? runs : store->records;
     AUTO_CLOSE int lock = item->is_run ? lock_directory(section, item->name) : lock_record(store, item);
-    AUTO_FREE char *trash = xasprintf("%s" TRASH_SUFFIX, item->name);
+    char trash[NAME_MAX + 1];
     item->is_settled = true;
-    if (lock < 0 || !trash || renameat(section, item->name, section, trash) < 0)
+    if (lock < 0 || move_to_trash(section, item->name, trash) < 0)
         return false;
     if (!at_once || tree_remove(section, trash) < 0)
         dispose(section, trash, lock);
@@ -156,16 +141,14 @@ static void trim(struct store *store, struct item *item, enum trim what, uint64_
     if (files > 0)
         strings_addf(store->notes,
                      "%s, so the undo record of run %s in %s has lost %d file%s that git ignores (%s)",
-                     reason, journal_name_id(item->name).text, record.plan.items[0].name, files,
-                     files == 1 ? "" : "s", format_size(had - MIN(had, item->size)).text);
-    char *name = files >= 0 && had - MIN(had, item->size) < wanted
-                     ? history_trimmed_name(item->name, item->size)
-                     : NULL;
-    if (name && renameat(store->records, item->name, store->records, name) == 0) {
+                     reason, item->id.text, record.plan.items[0].name, files, files == 1 ? "" : "s",
+                     format_size(had - MIN(had, item->size)).text);
+    AUTO_FREE char *name = history_trimmed_name(item->name, item->size);
+    if (files >= 0 && had - MIN(had, item->size) < wanted &&
+        renameat(store->records, item->name, store->records, name) == 0) {
         free(item->name);
         item->name = TAKE(name);
     }
-    free(name);
 }
 
 static uint64_t usage_of(const struct store *store, uint64_t workspace) {
@@ -201,16 +184,10 @@ static void free_up_to(struct store *store, uint64_t goal, uint64_t share) {
         if (store->available >= goal || !drop(store, item, true))
             continue;
         strings_addf(store->notes, "%s, so %s %s has been dropped early (%s)", reason,
-                     item->is_run ? "the kept run" : "the undo record of run",
-                     id_of(item, &(struct run_id){""}), format_size(item->size).text);
+                     item->is_run ? "the kept run" : "the undo record of run", item->id.text,
+                     format_size(item->size).text);
         note_freed(store, item, 0);
     }
-}
-
-static void measure_runs(struct store *store) {
-    FOR_EACH(item, store)
-        if (item->is_run && !item->is_settled)
-            item->size = measure(store, item);
 }
 
 static void keep_budgets(struct store *store) {
@@ -237,10 +214,10 @@ void retention_apply(const struct state *state, const char *spared_id, struct st
         }
     keep_budgets(&store);
     uint64_t reserve = MIN(store.disk / 20, RESERVE);
-    if (store.available < reserve) {
-        measure_runs(&store);
-        free_up_to(&store, reserve, MIN(store.disk / 100, SHARE));
-    }
+    FOR_EACH(item, &store)
+        if (store.available < reserve && item->is_run && !item->is_settled)
+            item->size = measure(&store, item);
+    free_up_to(&store, reserve, MIN(store.disk / 100, SHARE));
 }
 
 int retention_make_room(const struct state *state, uint64_t bytes, const char *spared_id,

@@ -1,48 +1,42 @@
-#include "changes/roll_forward.h"
-
+/* Once a commit that broke off has swapped a git index or a ref, the user may have committed on top of it, or
+ * pushed it. Taking it back would cut the ground from under that work, so recovery completes it instead. */
 #include "changes/git_dirs.h"
 #include "changes/git_locks.h"
 #include "changes/git_objects.h"
+#include "changes/recovery.h"
 #include "changes/swap.h"
 
 struct resumption {
     struct journal *journal;
     struct root_fds *host;
     struct strings *notes;
-    struct steps steps; /* those that are left */
+    struct steps *steps; /* those that are left */
     /* For each repository: the rank from which its steps are no longer safe, or 0 if all are. */
     uint8_t *stops_at;
     bool is_as_left; /* the user has done nothing in any repository */
 };
 
-static void resumption_free(struct resumption *resumption) {
-    steps_free(&resumption->steps);
-    free(resumption->stops_at);
-}
-
 /* Returns 1 if git could see one of the steps that are done, else 0. */
 static int drop_done_steps(struct resumption *resumption) {
     size_t left = 0;
     bool is_visible = false;
-    FOR_EACH(step, &resumption->steps) {
+    FOR_EACH(step, resumption->steps) {
         int done = step->rank == RANK_MOVE_OUT
                        ? 1
                        : swap_was_taken(resumption->journal, resumption->host, step, resumption->notes);
         TRY(done);
+        bool has_happened = done;
         /* A renamed directory's slot is also empty before that has set out. */
         if (done && step->is_move && step->puts) {
-            struct spot place = root_fds_find(resumption->host, &resumption->journal->plan, step->index);
-            struct version now = {0};
-            version_at(place.directory, place.name, &now);
-            is_visible |= step->rank >= RANK_INDEX &&
-                          now.inode == resumption->journal->plan.items[step->index].after.inode;
-        } else {
-            is_visible |= done && step->rank >= RANK_INDEX;
+            struct version now;
+            root_fds_look(resumption->host, &resumption->journal->plan, step->index, &now);
+            has_happened = now.inode == resumption->journal->plan.items[step->index].after.inode;
         }
+        is_visible |= has_happened && step->rank >= RANK_INDEX;
         if (!done)
-            resumption->steps.items[left++] = *step;
+            resumption->steps->items[left++] = *step;
     }
-    resumption->steps.count = left;
+    resumption->steps->count = left;
     return is_visible;
 }
 
@@ -96,21 +90,22 @@ static int take_the_rest(struct resumption *resumption, struct helper *guard) {
     for (uint32_t index = 0; index < journal->plan.count; index++)
         if (git_repository_of(&journal->plan, index) == index && git_repository_stays(&journal->plan, index))
             TRY(judge_repository(resumption, index, locked == 0));
-    FOR_EACH(step, &resumption->steps)
+    FOR_EACH(step, resumption->steps)
         TRY(resume(resumption, step));
     return swap_complete(journal, resumption->host);
 }
 
 int roll_forward(struct journal *journal, struct root_fds *host, struct strings *notes) {
-    AUTO(resumption_free)
-    struct resumption resumption = {journal, host, notes, .stops_at = calloc(journal->plan.count, 1), true};
+    AUTO_LIST struct steps steps = {0};
+    AUTO_FREE uint8_t *stops_at = xcalloc(journal->plan.count, 1);
+    struct resumption resumption = {journal, host, notes, &steps, stops_at, true};
     AUTO(manifest_free) struct manifest whole = {0};
     struct helper guard = {0};
-    TRY(resumption.stops_at ? steps_list(journal, &resumption.steps) : -ENOMEM);
+    steps_list(journal, &steps);
     int is_visible = drop_done_steps(&resumption);
     if (is_visible <= 0)
         return is_visible;
-    TRY(manifest_copy(&journal->plan, &whole));
+    manifest_copy(&journal->plan, &whole);
     int64_t begun = journal_stamped(journal);
     int result = take_the_rest(&resumption, &guard);
     /* The locks are those of the plan before anything was left out of it. */
@@ -120,7 +115,7 @@ int roll_forward(struct journal *journal, struct root_fds *host, struct strings 
     TRY(result ?: journal_write(journal, PHASE_LANDED));
     /* An undo must take what the user did after the crash for a later edit. */
     journal_stamp(journal, resumption.is_as_left ? clock_read(CLOCK_REALTIME) : begun);
-    return resumption.is_as_left
-               ? 0
-               : strings_add(notes, "git was used after the crash; all that was done with it stays");
+    if (!resumption.is_as_left)
+        strings_add(notes, "git was used after the crash; all that was done with it stays");
+    return 0;
 }

@@ -48,12 +48,23 @@ struct spot root_fds_find(struct root_fds *roots, const struct manifest *manifes
     return (struct spot){root_fds_enter(roots, manifest, entry->parent), entry->name};
 }
 
+int root_fds_open_file(struct root_fds *roots, const struct manifest *manifest, uint32_t index) {
+    struct spot spot = root_fds_find(roots, manifest, index);
+    return spot.directory < 0 ? spot.directory : AS_OWNER(open_regular(spot.directory, spot.name));
+}
+
+int root_fds_look(struct root_fds *roots, const struct manifest *manifest, uint32_t index,
+                  struct version *now) {
+    struct spot spot = root_fds_find(roots, manifest, index);
+    return version_at(spot.directory, spot.name, now);
+}
+
 int version_at(int directory, const char *name, struct version *version) {
     struct stat status;
+    *version = (struct version){0};
     TRY(directory);
     int result = AS_OWNER(sys(fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW)));
-    if (result < 0 && result != -ENOENT)
-        return result;
-    *version = result < 0 ? (struct version){0} : version_of(&status);
-    return 0;
+    if (result == 0)
+        *version = version_of(&status);
+    return result == -ENOENT ? 0 : result;
 }

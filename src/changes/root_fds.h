@@ -25,6 +25,12 @@ int root_fds_enter(struct root_fds *roots, const struct manifest *manifest, uint
 /* An entry's place, valid until the next call. */
 struct spot root_fds_find(struct root_fds *roots, const struct manifest *manifest, uint32_t index);
 
+/* Opens the regular file at an entry's place for reading. */
+int root_fds_open_file(struct root_fds *roots, const struct manifest *manifest, uint32_t index);
+/* What is at an entry's place. If that cannot be reached, it fails and the mode is 0. */
+int root_fds_look(struct root_fds *roots, const struct manifest *manifest, uint32_t index,
+                  struct version *now);
+
 /* Whether a call failed because somebody else has changed what is at a place, or on the way there. */
 static inline bool is_interference(int result) {
     return result == -ESTALE || result == -ENOENT || result == -EEXIST || result == -ELOOP ||

@@ -4,10 +4,8 @@
 #include "base/process.h"
 #include "changes/git_dirs.h"
 #include "changes/git_index.h"
-#include "changes/hard_links.h"
 #include "changes/open_files.h"
 #include "changes/origins.h"
-#include "changes/renames.h"
 #include "policy/git_layout.h"
 
 /* A directory that is being compared. */
@@ -49,7 +47,7 @@ static int list_names(struct scanner *scanner, struct level *level) {
         TRY(AS_OWNER(directory_list(cursor_fd(&scanner->host), &level->names)));
     if (level->copied != SIZE_MAX)
         for (size_t child = level->cursor; child < nodes[level->copied].end; child = nodes[child].end)
-            TRY(strings_add(&level->names, nodes[child].name));
+            strings_add(&level->names, nodes[child].name);
     strings_sort(&level->names);
     return 0;
 }
@@ -65,8 +63,6 @@ static int enter(struct scanner *scanner, struct level level) {
     if (level.in_host && scanner->count)
         TRY(AS_OWNER(cursor_down(&scanner->host, entry->name, 0)));
     struct level *slot = LIST_ADD(scanner);
-    if (!slot)
-        return -ENOMEM;
     *slot = level;
     return list_names(scanner, slot);
 }
@@ -111,7 +107,7 @@ static bool is_masked(const struct scanner *scanner, uint32_t index, bool is_lin
         if (!is_link && !streq(path_last_name(*masked), scanner->manifest->items[index].name))
             continue;
         path = path ?: manifest_full_path(scanner->manifest, index);
-        if (!path || streq(path, *masked) || (is_link && path_below(*masked, path)))
+        if (streq(path, *masked) || (is_link && path_below(*masked, path)))
             return true;
     }
     return false;
@@ -228,7 +224,7 @@ static int scan_root(struct changes *changes, const struct scan_inputs *inputs, 
     };
     struct stat status, host;
     FOR_EACH(masked, inputs->masked)
-        TRY(strings_add(&scanner.masked_names, path_last_name(*masked)));
+        strings_add(&scanner.masked_names, path_last_name(*masked));
     strings_sort(&scanner.masked_names);
     TRY(sys(fstat(scanner.layer.top, &status)));
     TRY(sys(fstat(root->fd, &host)));
@@ -310,9 +306,10 @@ int changes_scan(struct changes *changes, const struct scan_inputs *inputs, stru
     }
     git_classify(&changes->manifest, &changes->host);
     git_drop_leftovers(&changes->manifest);
-    CHECK(renames_find(changes) ?: renames_find_directories(&changes->manifest, &file_events)
-              ?: renames_find_lost_sources(&changes->manifest, inputs->roots, &file_events) ?: origins_explain(changes, inputs->roots, &file_events),
-          error, "cannot compare the changed files");
+    renames_find(changes);
+    renames_find_directories(&changes->manifest, &file_events);
+    renames_find_lost_sources(&changes->manifest, inputs->roots, &file_events);
+    origins_explain(changes, inputs->roots, &file_events);
     AUTO_FREE char *path = inputs->may_commit ? git_index_path(inputs->roots->items[0].path) : NULL;
     uint32_t index = path ? manifest_find(&changes->manifest, path, NULL) : NO_ENTRY;
     if (index != NO_ENTRY)

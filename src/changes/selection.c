@@ -1,7 +1,7 @@
 #include "changes/selection.h"
 
-#include "changes/databases.h"
 #include "changes/git_dirs.h"
+#include "changes/in_use.h"
 
 static void choose_entry(const struct manifest *manifest, uint8_t *chosen, uint32_t index) {
     memset(chosen + index, CHOSEN, manifest->items[index].end - index);
@@ -9,16 +9,16 @@ static void choose_entry(const struct manifest *manifest, uint8_t *chosen, uint3
         chosen[index] = LEADS_TO_CHOSEN;
 }
 
-static int choose_database(const struct manifest *manifest, uint8_t *chosen, uint32_t index) {
+static void choose_database(const struct manifest *manifest, uint8_t *chosen, uint32_t index) {
     AUTO(strings_free) struct strings names = {0};
     const struct entry *entry = &manifest->items[index];
-    TRY(entry_is_directory(entry) ? 0 : database_files(entry->name, &names));
+    if (!entry_is_directory(entry))
+        database_files(entry->name, &names);
     FOR_EACH(name, &names) {
         uint32_t other = manifest_child(manifest, entry->parent, *name);
         if (other != NO_ENTRY && !entry_is_directory(&manifest->items[other]))
             choose_entry(manifest, chosen, other);
     }
-    return 0;
 }
 
 static bool is_git_state(const struct entry *entry) {
@@ -44,8 +44,7 @@ static void choose_other_ends(const struct manifest *manifest, uint8_t *chosen) 
 
 int selection_make(const struct manifest *manifest, const struct strings *paths, const char *id,
                    uint8_t **chosen, struct error *error) {
-    if (!(*chosen = calloc(manifest->count, 1)))
-        return out_of_memory(error);
+    *chosen = xcalloc(manifest->count, 1);
     FOR_EACH(path, paths) {
         uint32_t index = manifest_find(manifest, *path, NULL);
         if (index == NO_ENTRY || manifest->items[index].flags & LANDED)
@@ -53,7 +52,7 @@ int selection_make(const struct manifest *manifest, const struct strings *paths,
         choose_entry(manifest, *chosen, index);
         if (is_git_state(&manifest->items[index]))
             choose_git_state(manifest, *chosen, git_repository_of(manifest, index));
-        CHECK(choose_database(manifest, *chosen, index), error, "cannot choose the changes");
+        choose_database(manifest, *chosen, index);
     }
     choose_other_ends(manifest, *chosen);
     return 0;

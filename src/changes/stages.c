@@ -16,23 +16,13 @@
 struct chooser {
     struct journal *journal;
     struct root_fds *host;
-    struct fds anchors; /* for each stage, a directory on its mount */
+    struct fds *anchors; /* for each stage, a directory on its mount */
 };
 
-static void chooser_free(struct chooser *chooser) {
-    fds_close(&chooser->anchors);
-}
-
 static int add_stage(struct chooser *chooser, char *path, bool in_root, int anchor) {
-    struct stage *stage =
-        path && chooser->anchors.count < UINT8_MAX ? LIST_ADD(&chooser->journal->stages) : NULL;
-    if (!stage) {
-        free(path);
-        fd_close(&anchor);
-        return -ENOMEM;
-    }
-    *stage = (struct stage){path, in_root, -1};
-    return fds_add(&chooser->anchors, anchor) ?: (int)chooser->anchors.count - 1;
+    *LIST_ADD(&chooser->journal->stages) = (struct stage){path, in_root, -1};
+    TRY(fds_add(chooser->anchors, anchor));
+    return chooser->anchors->count > UINT8_MAX ? -E2BIG : (int)chooser->anchors->count - 1;
 }
 
 /* In the highest directory of the root that is on the same mount and can be written. */
@@ -47,8 +37,8 @@ static int add_stage_in_root(struct chooser *chooser, uint32_t index, int anchor
             holder = at;
     }
     AUTO_FREE char *path = manifest_full_path(plan, holder);
-    return add_stage(chooser, path ? xasprintf("%s/" STAGE_PREFIX "%s", path, chooser->journal->name) : NULL,
-                     true, fd_dup(anchor));
+    return add_stage(chooser, xasprintf("%s/" STAGE_PREFIX "%s", path, chooser->journal->name), true,
+                     fd_dup(anchor));
 }
 
 /* A file gets a directory's group and default ACL only if it is made below that directory. */
@@ -66,26 +56,18 @@ static int stage_for(struct chooser *chooser, uint32_t directory, bool only_in_r
     bool in_root = only_in_roots || (chooser->journal->kind == JOURNAL_COMMIT &&
                                      passes_something_on(chooser->host->tops[plan->items[directory].root]));
     /* One mount must not get two stages, or hard links between them would come apart. */
-    for (size_t i = in_root; i < chooser->anchors.count; i++) {
-        int same = compare_mounts(chooser->anchors.items[i], anchor);
+    for (size_t i = in_root; i < chooser->anchors->count; i++) {
+        int same = compare_mounts(chooser->anchors->items[i], anchor);
         if (same)
             return same < 0 ? same : (int)i;
     }
     return add_stage_in_root(chooser, directory, anchor);
 }
 
-static int open_holder(const struct stage *stage) {
-    AUTO_FREE char *path = strdup(stage->path);
-    if (!path)
-        return -ENOMEM;
-    path_to_parent(path);
-    return AS_OWNER(open_canonical(path, O_RDONLY | O_DIRECTORY));
-}
-
 /* Makes or removes a stage, and leaves the time of the directory that holds it as it was. */
 static int set_existence(const struct stage *stage, bool exists) {
     const char *name = path_last_name(stage->path);
-    AUTO_CLOSE int holder = open_holder(stage);
+    AUTO_CLOSE int holder = AS_OWNER(open_parent_of(stage->path));
     struct stat status;
     if (!exists && (holder == -ENOENT || holder == -ENOTDIR || holder == -ELOOP))
         return 0;
@@ -111,8 +93,9 @@ int stages_open(struct journal *journal) {
 }
 
 int stages_make(struct journal *journal, struct root_fds *host, const char *slots, bool only_in_roots) {
-    AUTO(chooser_free) struct chooser chooser = {journal, host};
-    TRY(add_stage(&chooser, strdup(slots), false, open_canonical(slots, O_PATH | O_DIRECTORY)));
+    AUTO(fds_close) struct fds anchors = {0};
+    struct chooser chooser = {journal, host, &anchors};
+    TRY(add_stage(&chooser, xstrdup(slots), false, open_canonical(slots, O_PATH | O_DIRECTORY)));
     uint32_t directory = NO_ENTRY;
     int stage = 0;
     FOR_EACH(entry, &journal->plan) {
@@ -189,8 +172,9 @@ static void remove_working_directories(const struct stage *slots) {
         if (!name || !*name)
             continue;
         name[strcspn(name, "/")] = '\0';
-        if (strings_contain(&done, name) || strings_add(&done, name) < 0)
+        if (strings_contain(&done, name))
             continue;
+        strings_add(&done, name);
         if (tree_remove(slots->fd, "copy") == 0 &&
             AS_OWNER(copy_tree(slots->fd, name, slots->fd, "copy", &options)) == 0 && syncfs(slots->fd) == 0)
             renameat2(slots->fd, "copy", slots->fd, name, RENAME_EXCHANGE);

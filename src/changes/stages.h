@@ -4,7 +4,7 @@
 #pragma once
 
 #include "changes/journal.h"
-#include "changes/root_fds.h"
+#include "changes/unit.h"
 
 /* Gives each swap a stage, and makes the stages. `slots` is the one in the state directory, which exists. */
 int stages_make(struct journal *journal, struct root_fds *host, const char *slots, bool only_in_roots);
@@ -17,3 +17,11 @@ uint64_t stages_room_needed(const struct journal *journal);
 int stages_save(struct journal *journal);
 /* Removes the stages in the roots. */
 int stages_remove(struct journal *journal);
+
+/* fill.c */
+
+/* For a commit: fresh copies of the run's files, so that nothing but what the manifest says comes across. */
+int fill_from_run(struct journal *journal, struct changes *changes, const struct progress *progress);
+
+/* For an undo or redo: the record's slots are the first stage, and are copied to any other. */
+int fill_from_record(struct journal *journal);

@@ -5,7 +5,8 @@
 
 static int open_below(const char *pattern, const char *home, struct error *error) {
     AUTO_FREE char *path = place_expand(pattern, home);
-    return path ? private_directory_open(path, error) : out_of_memory(error);
+    return path ? private_directory_open(path, error)
+                : fail(error, last_error(), "cannot expand %s", pattern);
 }
 
 int state_open(struct state *state, const struct places *places, struct error *error) {

@@ -68,21 +68,17 @@ static int by_rank(const void *left, const void *right) {
     const struct step *a = left, *b = right;
     if (a->rank != b->rank)
         return a->rank - b->rank;
-    int order = (a->index > b->index) - (a->index < b->index);
+    int order = COMPARE(a->index, b->index);
     /* A directory that is renamed into a place comes after the one that leaves it. */
     return a->rank == RANK_MOVE_OUT ? -order : order ?: a->is_move - b->is_move;
 }
 
-static int add(struct steps *steps, struct step step, enum rank rank) {
-    struct step *added = LIST_ADD(steps);
-    if (!added)
-        return -ENOMEM;
-    *added = step;
-    added->rank = rank;
-    return 0;
+static void add(struct steps *steps, struct step step, enum rank rank) {
+    step.rank = rank;
+    *LIST_ADD(steps) = step;
 }
 
-int steps_list(const struct journal *journal, struct steps *steps) {
+void steps_list(const struct journal *journal, struct steps *steps) {
     const struct manifest *plan = &journal->plan;
     enum rank rank = RANK_FILE;
     for (uint32_t index = 0; index < plan->count; index++) {
@@ -93,13 +89,11 @@ int steps_list(const struct journal *journal, struct steps *steps) {
             rank = rank_of(plan, index);
         bool has_out = step_of(journal, index, BEFORE, &out), has_in = step_of(journal, index, AFTER, &in);
         if (has_out)
-            TRY(add(steps, out, out.is_move || entry->action == ACTION_INSIDE ? RANK_MOVE_OUT : rank));
+            add(steps, out, out.is_move || entry->action == ACTION_INSIDE ? RANK_MOVE_OUT : rank);
         if (has_in && !(has_out && out.puts))
-            TRY(add(steps, in, rank));
+            add(steps, in, rank);
     }
-    if (steps->count)
-        qsort(steps->items, steps->count, sizeof *steps->items, by_rank);
-    return 0;
+    LIST_SORT(steps, by_rank);
 }
 
 int step_is_done(const struct journal *journal, const struct step *step) {
@@ -108,9 +102,4 @@ int step_is_done(const struct journal *journal, const struct step *step) {
     TRY(version_at(slot.directory, slot.name, &held));
     return step->puts ? !held.mode || held.inode != journal->plan.items[step->index].after.inode
                       : !!held.mode;
-}
-
-void steps_free(struct steps *steps) {
-    free(TAKE(steps->items));
-    steps->count = 0;
 }

@@ -29,7 +29,7 @@ struct step {
     bool takes,
         puts;     /* the old version goes to the slot; the new one comes from it. Both are one exchange. */
     bool is_move; /* the slot only holds a renamed directory between its two steps */
-    struct slot_name slot;
+    struct short_text slot;
 };
 
 struct steps {
@@ -38,8 +38,7 @@ struct steps {
 };
 
 /* The order is git's only if git_classify() has seen the plan. */
-int steps_list(const struct journal *journal, struct steps *steps);
-void steps_free(struct steps *steps);
+void steps_list(const struct journal *journal, struct steps *steps);
 
 /* The step that takes or puts one side of an entry. False if that has none of its own. */
 bool step_of(const struct journal *journal, uint32_t index, enum side side, struct step *step);

@@ -21,8 +21,8 @@ static bool may_have_moved(const struct surveyor *surveyor, const char *name) {
     if (items[above].parent == NO_ENTRY)
         return false;
     AUTO_FREE char *directory = manifest_full_path(surveyor->manifest, surveyor->current);
-    AUTO_FREE char *path = directory ? path_join(directory, name) : NULL;
-    return !path || !path_below_any(path, surveyor->frozen);
+    AUTO_FREE char *path = path_join(directory, name);
+    return !path_below_any(path, surveyor->frozen);
 }
 
 static int may_enter(int directory, const char *name) {

@@ -10,10 +10,6 @@
 /* Where the outgoing version waits, on a file system that cannot exchange two names in one step. */
 #define PARKED ".parked"
 
-static struct slot_name parked_name(const struct step *step) {
-    return slot_name(step->index, PARKED);
-}
-
 static int rename_spot(struct spot from, struct spot to, unsigned flags) {
     TRY(from.directory);
     TRY(to.directory);
@@ -36,7 +32,7 @@ static int move(struct spot from, struct spot to) {
 }
 
 static int exchange(struct spot place, struct spot slot, const struct step *step) {
-    struct slot_name name = parked_name(step);
+    struct short_text name = slot_name(step->index, PARKED);
     struct spot parked = {slot.directory, name.text};
     int result = rename_spot(place, slot, RENAME_EXCHANGE);
     if (result != -EINVAL)
@@ -170,8 +166,8 @@ static int judge_step(const struct manifest *plan, uint32_t index, int result, s
 int swap_apply(struct journal *journal, struct root_fds *host, const struct progress *progress,
                struct objections *conflicts) {
     struct manifest *plan = &journal->plan;
-    AUTO(steps_free) struct steps steps = {0};
-    TRY(steps_list(journal, &steps));
+    AUTO_LIST struct steps steps = {0};
+    steps_list(journal, &steps);
     /* Directories are looked up afresh: one that was open may have been moved away since. */
     cursor_reset(&host->cursor);
     FOR_EACH(step, &steps) {
@@ -192,9 +188,9 @@ struct reverter {
 
 static int note(const struct reverter *reverter, uint32_t index, const char *sequel) {
     AUTO_FREE char *path = manifest_full_path(&reverter->journal->plan, index);
-    return path ? strings_addf(reverter->notes, "%s was edited after the %s broke off, and stays as it is%s",
-                               path, journal_kind_names[reverter->journal->kind], sequel)
-                : -ENOMEM;
+    strings_addf(reverter->notes, "%s was edited after the %s broke off, and stays as it is%s", path,
+                 journal_kind_names[reverter->journal->kind], sequel);
+    return 0;
 }
 
 /* Puts an old version beside its place, which is taken; or at the top of its root, if the place is gone; or
@@ -231,7 +227,7 @@ static int put_back(const struct reverter *reverter, uint32_t index, struct spot
 /* Completes or reverses an exchange that broke off between its three renames. */
 static int settle_parked(const struct reverter *reverter, const struct step *step) {
     struct spot slot = step_slot(reverter->journal, step);
-    struct slot_name name = parked_name(step);
+    struct short_text name = slot_name(step->index, PARKED);
     struct spot parked = {slot.directory, name.text};
     struct version waiting = {0}, slotted;
     if (step->takes && step->puts)
@@ -318,8 +314,8 @@ static bool adds_objects(const struct manifest *plan, const struct step *step) {
 int swap_revert(struct journal *journal, struct root_fds *host, struct strings *notes) {
     struct manifest *plan = &journal->plan;
     struct reverter reverter = {journal, host, notes};
-    AUTO(steps_free) struct steps steps = {0};
-    TRY(steps_list(journal, &steps));
+    AUTO_LIST struct steps steps = {0};
+    steps_list(journal, &steps);
     cursor_reset(&host->cursor);
     for (size_t i = steps.count; i--;)
         if (!adds_objects(plan, &steps.items[i]))
@@ -344,9 +340,8 @@ int swap_resume(struct journal *journal, struct root_fds *host, const struct ste
                 struct strings *notes) {
     struct reverter reverter = {journal, host, notes};
     const struct entry *entry = &journal->plan.items[step->index];
-    struct spot place = root_fds_find(host, &journal->plan, step->index);
-    struct version now = {0};
-    int result = version_at(place.directory, place.name, &now);
+    struct version now;
+    int result = root_fds_look(host, &journal->plan, step->index, &now);
     bool is_as_planned =
         step->takes ? now.inode == entry->before.inode && version_matches(&entry->before, &now) : !now.mode;
     if (result == 0 && is_as_planned && is_interference(result = take_step(journal, host, step)))

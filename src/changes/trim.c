@@ -35,10 +35,8 @@ static bool is_build_output(const struct entry *entry, const struct entry *paren
 int trim_ignored_main(struct helper_job *job, struct error *error) {
     struct inspected inspected;
     struct changes *changes = &inspected.changes;
-    const struct libgit2 *git;
     struct ignorer ignorer;
-    TRY(inspector_accept(job, &inspected, error) ?: libgit2_start(&git, error));
-    TRY(ignorer_start(&ignorer, git, changes, ""));
+    TRY(inspector_accept(job, &inspected, error) ?: ignorer_start(&ignorer, changes, "", error));
     for (uint32_t index = 0; index < changes->manifest.count && !job->answer.failed; index++) {
         const struct entry *entry = &changes->manifest.items[index];
         bool is_ignored = entry->parent != NO_ENTRY && !streq(entry->name, ".git") &&
@@ -121,14 +119,14 @@ static int forget(struct manifest *plan, uint32_t top, enum trim what) {
 
 int trim_record(struct journal *record, enum trim what, uint64_t wanted) {
     AUTO(buffer_free) struct buffer ignored = {0};
-    AUTO_FREE bool *chosen = calloc(record->plan.count, sizeof *chosen);
+    AUTO_FREE bool *chosen = xcalloc(record->plan.count, sizeof *chosen);
     AUTO_CLOSE int slots = open_beneath(record->directory, JOURNAL_SLOTS, O_PATH | O_DIRECTORY);
-    TRY(chosen ? slots : -ENOMEM);
+    TRY(slots);
     if (find_ignored(&record->plan, &ignored) < 0)
         return 0;
     choose(&record->plan, buffer_text(&ignored), what, wanted, chosen);
     AUTO(manifest_free) struct manifest untrimmed = {0};
-    TRY(manifest_copy(&record->plan, &untrimmed));
+    manifest_copy(&record->plan, &untrimmed);
     int files = 0;
     for (uint32_t index = 0; index < untrimmed.count; index++)
         files += chosen[index] ? forget(&record->plan, index, what) : 0;

@@ -96,10 +96,9 @@ static int load_policy(struct invocation *invocation, const char *id, const stru
     if (!description)
         return refuse(error, "cannot read the description of run %s, which names its policy", id);
     for (size_t i = 0; i < json_array_size(paths); i++)
-        CHECK(strings_add(&policy->sources.given, json_string_value(json_array_get(paths, i)) ?: ""), error,
-              "cannot list the run's policy files");
+        strings_add(&policy->sources.given, json_string_value(json_array_get(paths, i)) ?: "");
     FOR_ROOTS(root, manifest)
-        CHECK(strings_add(&roots, manifest->items[root].name), error, "cannot list the run's roots");
+        strings_add(&roots, manifest->items[root].name);
     TRY(policy_set(policy, setting_find("workspace.path"), manifest->items[0].name, error));
     int result = invocation_resolve(invocation, error);
     if (result < 0 && json_array_size(paths))

@@ -18,10 +18,8 @@ static int find_root(const struct manifest *manifest, const char *given, struct 
 static int view_paths(struct changes *changes, const struct strings *operands, struct error *error) {
     const struct manifest *manifest = &changes->manifest;
     AUTO(strings_free) struct strings paths = {0};
-    AUTO_FREE bool *chosen = calloc(manifest->count, sizeof *chosen);
+    AUTO_FREE bool *chosen = xcalloc(manifest->count, sizeof *chosen);
     struct patch_scope scope = {.chosen = chosen};
-    if (!chosen)
-        return out_of_memory(error);
     for (size_t i = 1; i < operands->count; i++) {
         TRY(operand_find_change(manifest, operands->items[i], &paths, error));
         uint32_t index = manifest_find(manifest, paths.items[i - 1], NULL);

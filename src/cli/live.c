@@ -93,7 +93,8 @@ static void give_up(void *owner) {
 static json_t *describe(struct live *live, const char *id) {
     AUTO(client_call_free) struct client_call call = {0};
     struct watch timer = {.deadline = clock_now() + INFO_PATIENCE, .ready = give_up};
-    int result = client_begin(live->client, &call, "info", NULL) ?: loop_add(&live->loop, &timer);
+    int result = client_begin(live->client, &call, "info", NULL);
+    loop_add(&live->loop, &timer);
     while (result == 0 && !call.is_done && timer.deadline)
         result = loop_step(&live->loop);
     loop_remove(&live->loop, &timer);

@@ -13,13 +13,15 @@ int operand_find_change(const struct manifest *manifest, const char *given, stru
     const struct {
         const char *path;
         link_reader *read;
-    } readings[] = {{given, read_no_link}, {given, links_on_the_way}, {in_workspace ?: given, read_no_link}};
+    } readings[] = {{given, read_no_link}, {given, links_on_the_way}, {in_workspace, read_no_link}};
     FOR_TABLE(reading, readings) {
         AUTO(resolved_free) struct resolved place = {0};
         if (*given &&
             path_resolve_in(reading->path, reading->read, (void *)path_last_name(given), &place) == 0 &&
-            manifest_find(manifest, place.path, NULL) != NO_ENTRY)
-            return strings_add(paths, place.path) < 0 ? out_of_memory(error) : 0;
+            manifest_find(manifest, place.path, NULL) != NO_ENTRY) {
+            strings_add(paths, place.path);
+            return 0;
+        }
     }
     return refuse(error, "the run has no change at '%s'; 'specjail diff --stat' lists its changes", given);
 }

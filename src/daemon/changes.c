@@ -68,13 +68,12 @@ static int set_patch(const struct run *run, json_t *fields) {
 static int list_changes(struct daemon *daemon, void *with_patch, json_t *fields, struct error *error) {
     struct run *run = &daemon->run;
     TRY(run_find_changes(run, true, &run->result, error));
-    if (with_patch)
-        run_make_patch(run);
-    return (changes_list(run, fields)
-                ?: with_patch ? set_patch(run, fields)
-                              : 0) < 0
-               ? out_of_memory(error)
-               : 0;
+    CHECK(changes_list(run, fields), error, "cannot list the changes");
+    if (!with_patch)
+        return 0;
+    run_make_patch(run);
+    CHECK(set_patch(run, fields), error, "cannot pass the patch on");
+    return 0;
 }
 
 int changes_for_report(struct daemon *daemon, json_t **fields, struct error *error) {
@@ -108,7 +107,7 @@ int changes_find_held(struct daemon *daemon, struct error *error) {
         if (!strings_contain(&before, detail))
             events_add(&daemon->run.sandbox.events, EVENT_GATE, false,
                        json_string_value(json_object_get(event, "hint")), "%s", detail);
-        CHECK(strings_add(&daemon->held_told, detail), error, "cannot note a held path");
+        strings_add(&daemon->held_told, detail);
     }
     return 0;
 }
@@ -125,11 +124,11 @@ int changes_find_paths(const struct manifest *manifest, const struct strings *gi
                        struct error *error) {
     FOR_EACH(name, given) {
         AUTO(resolved_free) struct resolved place = {0};
-        AUTO_FREE char *path = **name == '/' ? strdup(*name) : path_join(manifest->items[0].name, *name);
-        if (!path || !**name || path_resolve_in(path, read_no_link, NULL, &place) < 0 ||
+        AUTO_FREE char *path = **name == '/' ? xstrdup(*name) : path_join(manifest->items[0].name, *name);
+        if (!**name || path_resolve_in(path, read_no_link, NULL, &place) < 0 ||
             manifest_find(manifest, place.path, NULL) == NO_ENTRY)
             return refuse(error, "the sandbox has no change at '%s'", *name);
-        CHECK(strings_add(paths, place.path), error, "cannot list the paths");
+        strings_add(paths, place.path);
     }
     return 0;
 }
@@ -140,10 +139,8 @@ static int make_diff(struct daemon *daemon, void *given, json_t *fields, struct 
     AUTO(strings_free) struct strings paths = {0};
     TRY(run_find_changes(run, true, &run->result, error)
             ?: changes_find_paths(manifest, given, &paths, error));
-    AUTO_FREE bool *chosen = calloc(manifest->count, sizeof *chosen);
+    AUTO_FREE bool *chosen = xcalloc(manifest->count, sizeof *chosen);
     struct patch_scope scope = {.chosen = paths.count ? chosen : NULL};
-    if (!chosen)
-        return out_of_memory(error);
     FOR_EACH(path, &paths) {
         uint32_t index = manifest_find(manifest, *path, NULL);
         if (path > paths.items && manifest->items[index].root != scope.root)
@@ -155,9 +152,9 @@ static int make_diff(struct daemon *daemon, void *given, json_t *fields, struct 
     int result = patch_write(&run->changes, &scope, DIFF_TIMEOUT, receive_into_capture, &run->patch, error);
     TRY(result);
     run->patch_is_partial = result;
-    return (json_set(fields, "truncated_fields", json_array()) ?: set_patch(run, fields)) < 0
-               ? out_of_memory(error)
-               : 0;
+    CHECK(json_set(fields, "truncated_fields", json_array()) ?: set_patch(run, fields), error,
+          "cannot pass the patch on");
+    return 0;
 }
 
 static int check_can_show(struct daemon *daemon, struct rpc_call *request, struct error *error) {

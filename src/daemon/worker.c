@@ -26,9 +26,9 @@ static void take_more(void *owner) {
 static json_t *read_answer(struct daemon *daemon, int fd) {
     struct run *run = &daemon->run;
     struct listening listening = {{fd, POLLIN, .ready = take_more, .owner = &listening}};
-    if (loop_add(&run->loop, &listening.watch) == 0)
-        while (listening.watch.events)
-            sandbox_step(&run->sandbox);
+    loop_add(&run->loop, &listening.watch);
+    while (listening.watch.events)
+        sandbox_step(&run->sandbox);
     loop_remove(&run->loop, &listening.watch);
     json_t *heard = json_loadb(buffer_text(&listening.text), listening.text.size, JSON_ALLOW_NUL, NULL);
     buffer_free(&listening.text);

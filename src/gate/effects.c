@@ -21,19 +21,15 @@ static int read_watched(struct rego_arena *arena, const struct policy *policy, s
     const struct rego_value *table;
     watched->agent_files = &policy->sources.client_files;
     FOR_EACH(file, &policy->sources.files)
-        CHECK(strings_add(&watched->policy_files, (*file)->path), error, "cannot list the policy files");
+        strings_add(&watched->policy_files, (*file)->path);
     TRY(rego_evaluate(rego_plan_default(), arena, "specjail/changes/watched", rego_object(arena), &table,
                       error));
     for (enum protection protection = PROTECTED_NONE + 1; protection < PROTECTED_COUNT; protection++) {
         const struct rego_value *paths = rego_get(table, protection_names[protection]);
         for (size_t i = 0; i < rego_count(paths); i++) {
             const char *path = rego_chars(rego_item(paths, i), NULL), *name = path_last_name(path);
-            struct watched_name *row = LIST_ADD(watched);
-            if (row)
-                *row = (struct watched_name){name == path ? NULL : strndup(path, name - path - 1), name,
-                                             protection};
-            if (!row || (name != path && !row->parent))
-                return out_of_memory(error);
+            char *parent = name == path ? NULL : xstrndup(path, name - path - 1);
+            *LIST_ADD(watched) = (struct watched_name){parent, name, protection};
         }
     }
     return watched->count ? 0 : refuse(error, "the built-in policy watches no path");
@@ -46,11 +42,10 @@ static bool is_allowed(const struct manifest *plan, uint32_t index, const struct
     FOR_EACH(given, allowed) {
         const char *glob = after_prefix(*given, "./") ?: *given;
         const char *path =
-            !full || *glob == '/' || plan->items[index].root ? full : path_below(full, plan->items[0].name);
-        AUTO_FREE char *bare = strndup(glob, strlen(glob) - (*glob && glob[strlen(glob) - 1] == '/'));
-        if (path && bare &&
-            (streq(bare, path) || fnmatch(bare, path, FNM_LEADING_DIR) == 0 ||
-             fnmatch(after_prefix(bare, "**/") ?: bare, path, FNM_LEADING_DIR) == 0))
+            *glob == '/' || plan->items[index].root ? full : path_below(full, plan->items[0].name);
+        AUTO_FREE char *bare = xstrndup(glob, strlen(glob) - (*glob && glob[strlen(glob) - 1] == '/'));
+        if (path && (streq(bare, path) || fnmatch(bare, path, FNM_LEADING_DIR) == 0 ||
+                     fnmatch(after_prefix(bare, "**/") ?: bare, path, FNM_LEADING_DIR) == 0))
             return true;
     }
     return false;
@@ -62,7 +57,6 @@ struct describer {
     const struct strings *allowed;
     size_t kinds[CHANGE_TYPE + 1];
     uint64_t bytes;
-    bool failed;
 };
 
 static void describer_free(struct describer *describer) {
@@ -72,8 +66,7 @@ static void describer_free(struct describer *describer) {
 static void put_path(struct describer *describer, struct rego_value *object, const char *key,
                      uint32_t index) {
     AUTO_FREE char *path = manifest_shown_path(describer->plan, index);
-    describer->failed |= !path;
-    rego_put(&describer->arena, object, key, rego_text(&describer->arena, path ?: ""));
+    rego_put(&describer->arena, object, key, rego_text(&describer->arena, path));
 }
 
 static struct rego_value *describe_place(struct describer *describer, uint32_t index) {
@@ -200,19 +193,19 @@ int effects_judge(const void *context, struct changes *changes, const struct man
     AUTO(describer_free)
     struct describer describer = {.plan = plan, .allowed = &inputs->policy->allow_change};
     AUTO(watched_free) struct watched watched = {0};
-    AUTO(leaks_free) struct leaks leaks = {0};
+    AUTO_LIST struct leaks leaks = {0};
     AUTO_FREE uint8_t *protections = NULL;
     keep_enterable(inputs->policy->sources.client_directory, plan, held);
     if (!alters_anything(plan))
         return 0;
     TRY(read_watched(&describer.arena, inputs->policy, &watched, error));
-    TRY(protected_paths_in_plan(changes, plan, inputs->home, &watched, &protections, error));
+    TRY(protected_paths_find(changes, plan, inputs->home, &watched, &protections, error));
     if (!inputs->is_survey)
         TRY(leaks_find(changes, plan, inputs->home, &leaks, error));
     const struct rego_value *input = describe(&describer, protections, &leaks);
     struct gate_question question = {"changes/deny", take_denial, held};
-    CHECK(describer.failed ? -ENOMEM : gate_consult(inputs->gate, &question, 1, &describer.arena, input),
-          error, "cannot judge the changes");
+    CHECK(gate_consult(inputs->gate, &question, 1, &describer.arena, input), error,
+          "cannot judge the changes");
     return 0;
 }
 
@@ -228,12 +221,11 @@ int effects_inventory(const struct effects_inputs *inputs, struct changes *surve
     AUTO(watched_free) struct watched watched = {0};
     AUTO_FREE uint8_t *protections = NULL;
     TRY(read_watched(&arena, inputs->policy, &watched, error));
-    TRY(protected_paths_in_survey(survey, inputs->home, &watched, &protections, error));
+    TRY(protected_paths_find(survey, NULL, inputs->home, &watched, &protections, error));
     for (uint32_t index = 0; index < manifest->count; index++)
         if ((protections[index] || is_setid(manifest->items[index].after.mode)) &&
             !S_ISLNK(manifest->items[index].after.mode) &&
             !is_allowed(manifest, index, &inputs->policy->allow_change))
-            CHECK(strings_take(paths, manifest_full_path(manifest, index)), error,
-                  "cannot list the protected paths");
+            strings_take(paths, manifest_full_path(manifest, index));
     return 0;
 }

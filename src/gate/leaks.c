@@ -1,6 +1,5 @@
 #include "gate/leaks.h"
 
-#include "base/clock.h"
 #include "changes/ignore.h"
 #include "changes/inspector.h"
 #include "gate/secrets.h"
@@ -49,9 +48,8 @@ static int search_file(struct changes *changes, uint32_t index, const bool *igno
         if (seen < MAX_COMPARED &&
             memmem(buffer_text(&old), old.size, text->data + secret.start, secret.size))
             continue;
-        buffer_put_u32(answer, index);
-        buffer_put_u32(answer, count_lines(text->data, secret.start));
-        buffer_put_u8(answer, secret.kind);
+        struct leak leak = {index, count_lines(text->data, secret.start), secret.kind};
+        buffer_add(answer, &leak, sizeof leak);
         added++;
     }
     return 0;
@@ -84,23 +82,21 @@ static int search_all(struct changes *changes, const struct manifest *plan, cons
 int leaks_main(struct helper_job *job, struct error *error) {
     struct inspected inspected;
     struct ignorer ignorer;
-    const struct libgit2 *git = NULL;
     TRY(inspector_accept(job, &inspected, error));
     AUTO_FREE char *global_rules = job->input.left ? read_string(&job->input) : NULL;
-    AUTO_FREE bool *ignored = calloc(inspected.plan.count, sizeof *ignored);
-    TRY(ignored ? reader_finish(&job->input) : -ENOMEM);
+    AUTO_FREE bool *ignored = xcalloc(inspected.plan.count, sizeof *ignored);
+    TRY(reader_finish(&job->input));
     if (global_rules)
-        TRY(libgit2_start(&git, error) ?: ignorer_start(&ignorer, git, &inspected.changes, global_rules));
-    CHECK(search_all(&inspected.changes, &inspected.plan, git ? &ignorer : NULL, ignored, &job->answer),
+        TRY(ignorer_start(&ignorer, &inspected.changes, global_rules, error));
+    CHECK(search_all(&inspected.changes, &inspected.plan, global_rules ? &ignorer : NULL, ignored,
+                     &job->answer),
           error, "cannot read the changed files");
     return 0;
 }
 
 int leaks_find(struct changes *changes, const struct manifest *plan, const char *home, struct leaks *leaks,
                struct error *error) {
-    AUTO(buffer_free) struct buffer answer = {0};
-    AUTO(buffer_free) struct buffer rules = {0};
-    AUTO(buffer_free) struct buffer argument = {0};
+    AUTO(buffer_free) struct buffer answer = {0}, rules = {0}, argument = {0};
     struct inspection inspection = {"secrets", plan, &argument, TIMEOUT};
     size_t files = 0;
     FOR_EACH(entry, plan)
@@ -114,19 +110,9 @@ int leaks_find(struct changes *changes, const struct manifest *plan, const char 
     buffer_put_string(&argument, buffer_text(&rules));
     inspection.role = "secrets-git";
     TRY(inspect(changes, &inspection, receive_into_buffer, &answer, error));
-    for (struct reader in = reader_of(answer.data, answer.size); in.left;) {
-        struct leak *leak = LIST_ADD(leaks);
-        if (!leak)
-            return out_of_memory(error);
-        leak->entry = read_u32(&in);
-        leak->line = read_u32(&in);
-        leak->kind = read_u8(&in);
-        if (in.failed || leak->entry >= plan->count || !secret_kind_name(leak->kind))
+    *leaks = (struct leaks){(void *)TAKE(answer.data), answer.size / sizeof *leaks->items};
+    FOR_EACH(leak, leaks)
+        if (leak->entry >= plan->count || leak->kind > UINT8_MAX || !secret_kind_name(leak->kind))
             return refuse(error, "the inspector's answer makes no sense");
-    }
     return 0;
-}
-
-void leaks_free(struct leaks *leaks) {
-    free(TAKE(leaks->items));
 }

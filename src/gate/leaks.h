@@ -10,7 +10,7 @@
 
 struct leak {
     uint32_t entry, line;
-    uint8_t kind; /* for secret_kind_name() */
+    uint32_t kind; /* for secret_kind_name() */
 };
 
 struct leaks {
@@ -20,6 +20,5 @@ struct leaks {
 
 int leaks_find(struct changes *changes, const struct manifest *plan, const char *home, struct leaks *leaks,
                struct error *error);
-void leaks_free(struct leaks *leaks);
 
 helper_function leaks_main;

@@ -33,7 +33,7 @@ static int add_policy_files(const struct run *run, json_t *description) {
         judges |= run->request.gate->items[i].judges_changes;
     FOR_EACH(given, &run->request.policy->sources.given)
         if (judges)
-            TRY(strings_take(&paths, **given == '/' || !here ? strdup(*given) : path_join(here, *given)));
+            strings_take(&paths, **given == '/' || !here ? xstrdup(*given) : path_join(here, *given));
     return paths.count ? json_set(description, "policy", json_texts(&paths)) : 0;
 }
 

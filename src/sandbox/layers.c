@@ -23,19 +23,6 @@ static struct layer limit_layer(const struct sandbox *sandbox, enum resource res
     return LAYER(true, "%s by %s", amount, otherwise);
 }
 
-static struct layer namespaces_layer(const struct sandbox *sandbox) {
-    return LAYER(true, "user, mount, pid, network, ipc, uts, cgroup; host uid %u",
-                 sandbox->in.group->identity.host_uid);
-}
-
-static struct layer landlock_layer(const struct sandbox *sandbox) {
-    return LAYER(sandbox->landlock_abi > 0, "ABI %d", sandbox->landlock_abi);
-}
-
-static struct layer seccomp_layer(const struct sandbox *sandbox) {
-    return LAYER(true, "%s profile", syscall_profile_names[sandbox->in.policy->syscalls]);
-}
-
 static struct layer network_layer(const struct sandbox *sandbox) {
     const struct network_policy *policy = &sandbox->in.policy->network;
     const char *forwards =
@@ -48,64 +35,62 @@ static struct layer network_layer(const struct sandbox *sandbox) {
                                  : LAYER(true, "its own loopback only%s", forwards);
 }
 
-static struct layer ebpf_layer(const struct sandbox *sandbox) {
-    const struct ebpf *ebpf = &sandbox->ebpf;
-    return ebpf->is_enforced ? LAYER(true, "%s", ebpf_describe(ebpf))
-                             : LAYER(false, "%s", ebpf->why_not.text);
-}
-
-static struct layer memory_layer(const struct sandbox *sandbox) {
-    return limit_layer(sandbox, RESOURCE_MEMORY, format_size(sandbox->limits.memory).text, "watchdog");
-}
-
-static struct layer cpu_layer(const struct sandbox *sandbox) {
-    struct quantity amount;
-    snprintf(amount.text, sizeof amount.text, "%g", (double)sandbox->limits.millicpus / 1000);
-    return sandbox->limits.millicpus ? limit_layer(sandbox, RESOURCE_CPU, amount.text, "watchdog")
-                                     : LAYER(false, "no --cpus given");
-}
-
-static struct layer pids_layer(const struct sandbox *sandbox) {
-    struct quantity amount;
-    snprintf(amount.text, sizeof amount.text, "%ju", (uintmax_t)sandbox->limits.pids);
-    return limit_layer(sandbox, RESOURCE_PIDS, amount.text, "rlimit and watchdog");
-}
-
-static struct layer disk_layer(const struct sandbox *sandbox) {
-    const char *means = sandbox->in.policy->limits.disk ? "rlimit and watchdog" : "watchdog";
-    return LAYER(true, "%s by %s%s", format_size(sandbox->limits.disk).text, means,
-                 sandbox_is_direct(sandbox) ? ", not counting what is written directly" : "");
-}
-
 static struct layer qualify(struct layer layer, const struct caveat *caveat) {
     if (caveat->is_missing)
         return LAYER(false, "%s", caveat->note);
     return caveat->note ? LAYER(layer.enforced, "%s; %s", layer.detail, caveat->note) : layer;
 }
 
+static struct layer describe(const struct sandbox *sandbox, enum layer_kind kind) {
+    const struct limits *limits = &sandbox->limits;
+    const struct ebpf *ebpf = &sandbox->ebpf;
+    switch (kind) {
+    case LAYER_NAMESPACES:
+        return LAYER(true, "user, mount, pid, network, ipc, uts, cgroup; host uid %u",
+                     sandbox->in.group->identity.host_uid);
+    case LAYER_LANDLOCK:
+        return LAYER(sandbox->landlock_abi > 0, "ABI %d", sandbox->landlock_abi);
+    case LAYER_SECCOMP:
+        return LAYER(true, "%s profile", syscall_profile_names[sandbox->in.policy->syscalls]);
+    case LAYER_NETWORK:
+        return network_layer(sandbox);
+    case LAYER_EBPF:
+        return LAYER(ebpf->is_enforced, "%s", ebpf->is_enforced ? ebpf_describe(ebpf) : ebpf->why_not.text);
+    case LAYER_MEMORY:
+        return limit_layer(sandbox, RESOURCE_MEMORY, format_size(limits->memory).text, "watchdog");
+    case LAYER_CPU:
+        if (!limits->millicpus)
+            return LAYER(false, "no --cpus given");
+        return limit_layer(sandbox, RESOURCE_CPU, short_format("%g", (double)limits->millicpus / 1000).text,
+                           "watchdog");
+    case LAYER_PIDS:
+        return limit_layer(sandbox, RESOURCE_PIDS, short_format("%ju", (uintmax_t)limits->pids).text,
+                           "rlimit and watchdog");
+    default:
+        return LAYER(true, "%s by %s%s", format_size(limits->disk).text,
+                     sandbox->in.policy->limits.disk ? "rlimit and watchdog" : "watchdog",
+                     sandbox_is_direct(sandbox) ? ", not counting what is written directly" : "");
+    }
+}
+
 json_t *layers_json(const struct sandbox *sandbox) {
-    static const struct {
-        const char *name;
-        struct layer (*describe)(const struct sandbox *);
-    } layers[LAYER_KINDS] = {
-        [LAYER_NAMESPACES] = {"namespaces", namespaces_layer},
-        [LAYER_LANDLOCK] = {"landlock", landlock_layer},
-        [LAYER_SECCOMP] = {"seccomp", seccomp_layer},
-        [LAYER_NETWORK] = {"network", network_layer},
-        [LAYER_EBPF] = {"ebpf", ebpf_layer},
-        [LAYER_MEMORY] = {"memory", memory_layer},
-        [LAYER_CPU] = {"cpu", cpu_layer},
-        [LAYER_PIDS] = {"pids", pids_layer},
-        [LAYER_DISK] = {"disk", disk_layer},
-    };
+    static const char *const names[LAYER_KINDS] = {[LAYER_NAMESPACES] = "namespaces",
+                                                   [LAYER_LANDLOCK] = "landlock",
+                                                   [LAYER_SECCOMP] = "seccomp",
+                                                   [LAYER_NETWORK] = "network",
+                                                   [LAYER_EBPF] = "ebpf",
+                                                   [LAYER_MEMORY] = "memory",
+                                                   [LAYER_CPU] = "cpu",
+                                                   [LAYER_PIDS] = "pids",
+                                                   [LAYER_DISK] = "disk"};
     AUTO_JSON json_t *object = json_object();
-    FOR_TABLE(row, layers) {
-        struct layer layer = sandbox->is_confined ? qualify(row->describe(sandbox),
-                                                            &sandbox->in.backend->caveats[row - layers])
-                                                  : LAYER(false, "the sandbox did not start");
-        if (json_set(object, row->name,
-                     json_pack("{s:b, s:o}", "enforced", layer.enforced, "detail", json_text(layer.detail))) <
-            0)
+    for (int kind = 0; kind < LAYER_KINDS; kind++) {
+        struct layer layer = sandbox->is_confined
+                                 ? qualify(describe(sandbox, kind), &sandbox->in.backend->caveats[kind])
+                                 : LAYER(false, "the sandbox did not start");
+        json_t *entry =
+            json_pack("{s:b, s:o}", "enforced", layer.enforced, "detail", json_text(layer.detail));
+        if (json_set(object, names[kind], entry) < 0)
             return NULL;
     }
     return TAKE(object);

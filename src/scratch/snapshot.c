@@ -12,15 +12,10 @@ static int record(void *context, int directory, const char *name) {
     struct recorder *recorder = context;
     struct stat status;
     TRY(sys(fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW)));
-    struct snapshot_node *node = LIST_ADD(recorder->snapshot);
-    if (!node)
-        return -ENOMEM;
-    size_t end = recorder->snapshot->count;
-    *node = (struct snapshot_node){
-        strdup(name),   recorder->current,          end, status.st_ino, status.st_ctim, status.st_mode,
+    size_t end = recorder->snapshot->count + 1;
+    *LIST_ADD(recorder->snapshot) = (struct snapshot_node){
+        xstrdup(name),  recorder->current,          end, status.st_ino, status.st_ctim, status.st_mode,
         status.st_size, status_time(status.st_mtim)};
-    if (!node->name)
-        return -ENOMEM;
     if (!S_ISDIR(status.st_mode))
         return TREE_NEXT;
     recorder->current = end - 1;

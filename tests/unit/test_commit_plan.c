@@ -39,9 +39,9 @@ static uint32_t find(const struct manifest *plan, const char *path) {
 
 /* '<' takes the old version out, '>' puts the new one in, and a renamed directory has its slot after it. */
 static void expect_steps(const struct journal *journal, const char *expected) {
-    AUTO(steps_free) struct steps steps = {0};
+    AUTO_LIST struct steps steps = {0};
     AUTO(buffer_free) struct buffer text = {0};
-    expect_ok(steps_list(journal, &steps));
+    steps_list(journal, &steps);
     FOR_EACH(step, &steps) {
         AUTO_FREE char *path = manifest_path(&journal->plan, step->index);
         buffer_addf(&text, "%s%s%s%s%s", text.size ? " " : "", step->takes ? "<" : "", step->puts ? ">" : "",

@@ -73,7 +73,7 @@ TEST(a_copy_survives_the_round_trip) {
     AUTO(manifest_free) struct manifest copy = {0};
     AUTO(manifest_free) struct manifest decoded = {0};
     build(&original);
-    expect_ok(manifest_copy(&original, &copy));
+    manifest_copy(&original, &copy);
     expect_ok(round_trip(&copy, &decoded));
     assert_int_equal(decoded.count, COUNT(sample));
     assert_true(decoded.started == -1);
@@ -116,7 +116,7 @@ TEST(no_entry_can_lead_out_of_its_root_or_the_tree) {
         {6, .parent = 1},
         {3, .parent = NO_ENTRY - 1},
         {3, .peer = 13},
-        {4, .action = ACTION_INSIDE + 1},
+        {4, .action = ACTION_APPEND + 1},
         {0, .action = ACTION_SWAP},
     };
     FOR_TABLE(row, rows) {
