@@ -20,7 +20,6 @@ core_sources += files(
   'install.c',
   'jsonc.c',
   'mcp/mcp.c',
-  'mcp/replies.c',
   'mcp/schemas.c',
   'mcp/session.c',
   'mcp/tools.c',

@@ -10,6 +10,7 @@
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77
 #endif
+#define BASES COUNT((struct scratch_bases){0}.paths)
 
 int control_listen(int directory) {
     struct sockaddr_un address = socket_address_in(directory, CONTROL_SOCKET);
@@ -37,30 +38,21 @@ int control_check_peer(int socket) {
     return poll(&(struct pollfd){process, POLLIN, 0}, 1, 0) == 0 ? 0 : -EPERM;
 }
 
-static int open_own_directory(int parent, const char *path, int flags) {
+/* One of the places that scratch/scratch.c chooses from, if only we can write there. */
+static int open_base(size_t index) {
+    struct scratch_bases usual = scratch_bases(geteuid());
+    const char *chosen = getenv("SPECJAIL_SCRATCH_DIR") ?: "";
     struct stat status;
-    AUTO_CLOSE int fd = open_at(parent, path, O_RDONLY | O_DIRECTORY | flags);
+    AUTO_CLOSE int fd = *chosen ? open_at(AT_FDCWD, chosen, O_RDONLY | O_DIRECTORY)
+                                : open_at(AT_FDCWD, usual.paths[index], O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
     bool is_ours = fd >= 0 && fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
                    !(status.st_mode & (S_IWGRP | S_IWOTH));
-    return is_ours ? fd_take(&fd) : -ENOENT;
+    return is_ours && !(*chosen && index) ? fd_take(&fd) : -ENOENT;
 }
 
-/* The places that scratch/scratch.c chooses from. */
-static int open_bases(struct fds *bases) {
-    struct scratch_bases usual = scratch_bases(geteuid());
-    const char *chosen = getenv("SPECJAIL_SCRATCH_DIR");
-    bool is_chosen = chosen && *chosen;
-    for (size_t i = 0; i < (is_chosen ? 1 : COUNT(usual.paths)); i++) {
-        int fd =
-            open_own_directory(AT_FDCWD, is_chosen ? chosen : usual.paths[i], is_chosen ? 0 : O_NOFOLLOW);
-        if (fd >= 0)
-            TRY(fds_add(bases, fd));
-    }
-    return 0;
-}
-
-static int connect_in(int base, const char *id) {
-    AUTO_CLOSE int directory = open_at(base, id, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+static int connect_in(size_t index, const char *id) {
+    AUTO_CLOSE int base = open_base(index);
+    AUTO_CLOSE int directory = base < 0 ? base : open_at(base, id, O_PATH | O_DIRECTORY | O_NOFOLLOW);
     if (directory < 0)
         return -ENOENT;
     struct sockaddr_un address = socket_address_in(directory, CONTROL_SOCKET);
@@ -73,12 +65,9 @@ static int connect_in(int base, const char *id) {
 }
 
 int control_connect(const char *id, struct error *error) {
-    AUTO(fds_close) struct fds bases = {0};
-    CHECK(open_bases(&bases), error, "cannot look for the sandbox");
     int fd = -ENOENT;
-    FOR_EACH(base, &bases)
-        if (fd == -ENOENT && *id && !strpbrk(id, "/."))
-            fd = connect_in(*base, id);
+    for (size_t i = 0; i < BASES && fd == -ENOENT && *id && !strpbrk(id, "/."); i++)
+        fd = connect_in(i, id);
     if (fd == -ENOENT)
         error_set(error, 0, "no sandbox '%.100s' is open; 'specjail list' shows those that are", id);
     else if (fd == -EPERM)
@@ -89,41 +78,32 @@ int control_connect(const char *id, struct error *error) {
 }
 
 int control_list(struct strings *ids) {
-    AUTO(fds_close) struct fds bases = {0};
-    TRY(open_bases(&bases));
-    FOR_EACH(base, &bases) {
+    for (size_t i = 0; i < BASES; i++) {
         AUTO(strings_free) struct strings names = {0};
-        TRY(directory_list(*base, &names));
+        AUTO_CLOSE int base = open_base(i);
+        TRY(base < 0 ? 0 : directory_list(base, &names));
         FOR_EACH(name, &names) {
             AUTO_FREE char *path = xasprintf("%s/" CONTROL_SOCKET, *name);
-            if (path && faccessat(*base, path, F_OK, 0) == 0)
-                TRY(strings_add(ids, *name));
+            if (faccessat(base, path, F_OK, 0) == 0)
+                strings_add(ids, *name);
         }
     }
     strings_sort(ids);
     return 0;
 }
 
-static int add_to_buffer(const char *data, size_t size, void *buffer) {
-    buffer_add(buffer, data, size);
-    return 0;
-}
-
 int control_send(struct link *link, enum frame_type type, uint32_t id, const json_t *message,
                  struct streams *streams) {
-    AUTO(buffer_free) struct buffer text = {0};
-    if (json_dump_callback(message, add_to_buffer, &text, JSON_COMPACT | JSON_REAL_PRECISION(15)) < 0)
-        text.failed = true;
+    AUTO_FREE char *text = json_dumps(message, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    size_t size = text ? strlen(text) : 0, at = 0;
+    bool is_too_large = size > CONTROL_MAX_MESSAGE;
     /* All but the last part fill their frames, and say so by that. */
-    for (size_t at = 0;; at += FRAME_MAX_PAYLOAD) {
-        struct buffer part = {(char *)buffer_text(&text) + at, MIN(text.size - at, FRAME_MAX_PAYLOAD),
-                              .failed = text.failed || text.size > CONTROL_MAX_MESSAGE};
-        if (part.failed || part.size < FRAME_MAX_PAYLOAD) {
-            int result = link_send(link, type, id, &part, streams);
-            return text.size > CONTROL_MAX_MESSAGE ? -E2BIG : result;
-        }
-        TRY(link_send(link, type, id, &part, NULL));
-    }
+    for (; !is_too_large && size - at >= FRAME_MAX_PAYLOAD; at += FRAME_MAX_PAYLOAD)
+        TRY(link_send(link, type, id, &(struct buffer){text + at, FRAME_MAX_PAYLOAD}, NULL));
+    struct buffer last =
+        text && !is_too_large ? (struct buffer){text + at, size - at} : (struct buffer){.failed = true};
+    int result = link_send(link, type, id, &last, streams);
+    return is_too_large ? -E2BIG : result;
 }
 
 int control_parse(struct buffer *parts, const struct frame *frame, json_t **message) {

@@ -2,7 +2,6 @@ core_sources += files(
   'client.c',
   'control.c',
   'failure.c',
-  'lines.c',
   'params.c',
   'rpc.c',
   'stdio_server.c',

@@ -1,7 +1,5 @@
 #include "api/params.h"
 
-#include <stdio.h>
-
 #include "base/text.h"
 
 json_t *param_get(const json_t *params, const char *key) {
@@ -53,23 +51,19 @@ int param_number(const json_t *params, const char *key, uint64_t most, uint64_t 
 
 int param_word(const json_t *params, const char *key, char **word, struct error *error) {
     const json_t *given = param_get(params, key);
-    int result = given ? word_from_json(given, word) : 0;
-    if (result == -EINVAL)
-        return refuse(error, "'%s' must be text without a NUL", key);
-    return result < 0 ? out_of_memory(error) : 0;
+    return given && word_from_json(given, word) < 0 ? refuse(error, "'%s' must be text without a NUL", key)
+                                                    : 0;
 }
 
 int param_words(const json_t *params, const char *key, struct strings *words, struct error *error) {
     const json_t *given = param_get(params, key);
-    int result = given ? words_from_json(given, words) : 0;
-    if (result == -EINVAL)
+    if (given && words_from_json(given, words) < 0)
         return refuse(error, "'%s' must be a list of texts without a NUL", key);
-    return result < 0 ? out_of_memory(error) : 0;
+    return 0;
 }
 
 int param_bytes(const json_t *params, const char *key, struct buffer *bytes, struct error *error) {
-    char exact_key[64];
-    snprintf(exact_key, sizeof exact_key, "%s_base64", key);
+    AUTO_FREE char *exact_key = xasprintf("%s_base64", key);
     const json_t *plain = param_get(params, key), *exact = param_get(params, exact_key);
     const char *text;
     if (exact) {
@@ -107,19 +101,16 @@ json_t *words_to_json(const struct strings *words) {
 }
 
 int word_from_json(const json_t *value, char **text) {
-    AUTO(buffer_free) struct buffer word = {0};
-    if (json_is_string(value))
-        buffer_add(&word, json_string_value(value), json_string_length(value));
-    else if (!json_is_array(value))
-        return -EINVAL;
+    size_t size = json_is_array(value) ? json_array_size(value) : json_string_length(value);
+    AUTO_FREE char *word = json_is_string(value) ? xstrdup(json_string_value(value)) : xcalloc(size + 1, 1);
     for (size_t i = 0; i < json_array_size(value); i++) {
         json_int_t byte = json_integer_value(json_array_get(value, i));
-        buffer_put_u8(&word, byte > 0 && byte <= UINT8_MAX ? byte : 0);
+        word[i] = (char)(byte > 0 && byte <= UINT8_MAX ? byte : 0);
     }
-    TRY(buffer_status(&word));
-    if (strlen(buffer_text(&word)) != word.size)
+    if ((!json_is_string(value) && !json_is_array(value)) || strlen(word) != size)
         return -EINVAL;
-    return (*text = strdup(buffer_text(&word))) ? 0 : -ENOMEM;
+    *text = TAKE(word);
+    return 0;
 }
 
 int words_from_json(const json_t *array, struct strings *words) {
@@ -128,7 +119,7 @@ int words_from_json(const json_t *array, struct strings *words) {
     for (size_t i = 0; i < json_array_size(array); i++) {
         char *word;
         TRY(word_from_json(json_array_get(array, i), &word));
-        TRY(strings_take(words, word));
+        strings_take(words, word);
     }
     return 0;
 }

@@ -23,9 +23,7 @@ int param_words(const json_t *params, const char *key, struct strings *words, st
 /* Appends the text of `key` or the bytes of `key`_base64. Gives 1 if there was either. */
 int param_bytes(const json_t *params, const char *key, struct buffer *bytes, struct error *error);
 
-/* A word is a string that holds any bytes: JSON text if they are UTF-8, else an array of numbers. NULL
- * without memory.
- */
+/* A word is a string that holds any bytes: JSON text if they are UTF-8, else an array of numbers. */
 json_t *word_to_json(const char *text);
 json_t *words_to_json(const struct strings *words);
 /* The way back. -EINVAL for anything else, and for a NUL. */

@@ -1,5 +1,6 @@
 #include "api/rpc.h"
 
+#include "api/params.h"
 #include "base/fd.h"
 
 struct rpc_batch {
@@ -76,7 +77,11 @@ int rpc_set_result(struct rpc_call *call, json_t *result, struct error *error) {
 
 void rpc_return(struct rpc_call *call, int status, const struct error *error) {
     if (status < 0)
-        rpc_fail(call, call->failure ?: status == -EINVAL ? RPC_INVALID : RPC_FAILED, error->text, NULL);
+        rpc_fail(call,
+                 call->failure
+                     ?: status == -EINVAL ? RPC_INVALID
+                                          : RPC_FAILED,
+                 error->text, TAKE(call->data));
     else
         rpc_answer(call, TAKE(call->result) ?: json_object());
 }
@@ -97,11 +102,7 @@ void rpc_reject(const struct rpc_call *call, enum rpc_failure failure, const cha
 }
 
 struct rpc_call *rpc_add_call(struct rpc *rpc, struct rpc_peer *peer, json_t *id) {
-    struct rpc_call *call = malloc(sizeof *call), **end = &rpc->calls;
-    if (!call) {
-        json_decref(id);
-        return NULL;
-    }
+    struct rpc_call *call = xcalloc(1, sizeof *call), **end = &rpc->calls;
     *call = (struct rpc_call){rpc, peer, id, .fd = -EBADF};
     while (*end)
         end = &(*end)->next;
@@ -137,10 +138,6 @@ void rpc_dispatch(struct rpc_call *call) {
         rpc_return(call, status, &error);
 }
 
-static bool is_word(const json_t *value) {
-    return json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value);
-}
-
 static bool is_id(const json_t *id) {
     return json_is_string(id) || json_is_number(id) || json_is_null(id);
 }
@@ -151,7 +148,7 @@ static const char *find_flaw(const struct rpc *rpc, const struct rpc_peer *peer,
         return "a request is an object";
     if (!streq(json_get_text(request, "jsonrpc"), "2.0"))
         return "'jsonrpc' must be \"2.0\"";
-    if (!is_word(json_object_get(request, "method")))
+    if (param_text(request, "method", &(const char *){0}, &(struct error){0}) < 0)
         return "'method' must be a string";
     if (id && !is_id(id))
         return "'id' must be a string or a number";
@@ -202,10 +199,6 @@ static void take_request(struct rpc *rpc, struct rpc_peer *peer, struct rpc_batc
         return;
     }
     struct rpc_call *call = rpc_add_call(rpc, peer, json_incref(id));
-    if (!call) {
-        send_message(peer, NULL, NULL);
-        return;
-    }
     call->params = json_incref(json_object_get(request, "params")) ?: json_object();
     call->batch = batch;
     if (batch)
@@ -223,11 +216,7 @@ void rpc_receive(struct rpc *rpc, struct rpc_peer *peer, const json_t *message) 
         take_request(rpc, peer, NULL, message);
         return;
     }
-    struct rpc_batch *batch = malloc(sizeof *batch);
-    if (!batch) {
-        send_message(peer, NULL, NULL);
-        return;
-    }
+    struct rpc_batch *batch = xcalloc(1, sizeof *batch);
     *batch = (struct rpc_batch){json_array(), 1};
     for (size_t i = 0; i < json_array_size(message); i++)
         take_request(rpc, peer, batch, json_array_get(message, i));

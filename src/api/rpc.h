@@ -28,6 +28,7 @@ struct rpc_call {
     /* The method fills these in. */
     json_t *result;           /* NULL stands for an empty object */
     enum rpc_failure failure; /* RPC_NONE stands for RPC_INVALID with -EINVAL, and else for RPC_FAILED */
+    json_t *data;             /* as for rpc_fail(), if it returns a failure */
     void *job;                /* what it has under way; see FOR_JOBS */
     int fd;                   /* goes with the answer over a control socket, unless it is negative */
     bool output_follows;      /* as in docs/control.md */
@@ -46,7 +47,8 @@ struct rpc_method {
     rpc_function *function;
     const char *members; /* those that `params` may have, each followed by a space; NULL for any */
     bool is_urgent;      /* it adds no work, or ends some, so `max_calls` does not apply */
-    unsigned flags;      /* the owner's */
+    unsigned flags;      /* the owner's, as is `data` */
+    void *data;
 };
 
 struct rpc {
@@ -68,7 +70,7 @@ void rpc_receive(struct rpc *rpc, struct rpc_peer *peer, const json_t *message);
  * count. `data` is as for rpc_fail(). */
 void rpc_reject(const struct rpc_call *call, enum rpc_failure failure, const char *message, json_t *data);
 /* A call without a method, for an answer that nobody has asked for, or with a NULL peer and id for work of
- * the server's own. It takes `id` over. NULL without memory. */
+ * the server's own. It takes `id` over. */
 struct rpc_call *rpc_add_call(struct rpc *rpc, struct rpc_peer *peer, json_t *id);
 
 /* With `queues`: the oldest call that waits, or NULL. */

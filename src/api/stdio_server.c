@@ -1,19 +1,86 @@
 #include "api/stdio_server.h"
 
+#include <limits.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+
+#define MAX_LINE (96 * MIB)
+#define MAX_CALLS 1024
 #define MAX_BATCH 64
 #define QUOTED_START 64
+#define READ_SIZE (64 * KIB)
+#define CONGESTION MIB
+/* During congestion we read on for this much, to notice that the client has left. */
+#define READ_AHEAD MIB
 /* After this, a sandbox is left to notice by itself that its owner has gone. */
 #define LAST_WAIT (30 * SECOND)
+#define LAST_WRITE_MS 3000
+
+bool stdio_server_is_congested(const struct stdio_server *server) {
+    return server->output.size - server->written > CONGESTION;
+}
+
+static void drop_front(struct buffer *buffer, size_t size) {
+    if (size == buffer->size && buffer->capacity > CONGESTION)
+        buffer_free(buffer);
+    else
+        buffer_drop_front(buffer, size);
+}
+
+static void give_up(struct stdio_server *server, int result) {
+    server->ended = server->is_broken = true;
+    server->error = server->error ?: result == -EPIPE || result == -ECONNRESET ? 0 : result;
+    server->from.events = server->to.events = 0;
+    server->written = 0;
+    buffer_free(&server->output);
+}
+
+static bool is_writable(int fd, int wait_ms) {
+    return poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, wait_ms) > 0;
+}
+
+/* A write to anything but a socket may wait, unless it is small and poll() has allowed it. */
+static int write_without_waiting(int fd, const char *data, size_t size) {
+    int sent = sys(send(fd, data, MIN(size, MIB), MSG_DONTWAIT | MSG_NOSIGNAL));
+    if (sent != -ENOTSOCK)
+        return sent;
+    return is_writable(fd, 0) ? sys(write(fd, data, MIN(size, PIPE_BUF))) : -EAGAIN;
+}
+
+static void flush(struct stdio_server *server) {
+    struct buffer *output = &server->output;
+    int result = server->is_broken ? -EPIPE : buffer_status(output);
+    while (result >= 0 && server->written < output->size) {
+        result = write_without_waiting(server->to.fd, output->data + server->written,
+                                       output->size - server->written);
+        server->written += MAX(result, 0);
+    }
+    if (result < 0 && result != -EAGAIN && result != -EINTR) {
+        give_up(server, result);
+        return;
+    }
+    if (server->written > output->size / 2) {
+        drop_front(output, server->written);
+        server->written = 0;
+    }
+    /* With nothing to write, it still tells us when the reader has gone. */
+    server->to.events = output->size ? POLLOUT : POLLHUP;
+    server->was_congested |= stdio_server_is_congested(server);
+    if (server->was_congested && !stdio_server_is_congested(server))
+        server->to.deadline = clock_now();
+}
 
 /* A lost response would leave the client waiting for ever, so a NULL `message` ends the server. */
 static void send_line(struct rpc_peer *client, json_t *message, struct rpc_call *call) {
-    struct lines *lines = &((struct stdio_server *)client)->lines;
-    lines->output.failed |= !message || json_add_line(&lines->output, message) < 0;
-    lines_flush(lines);
+    struct stdio_server *server = (struct stdio_server *)client;
+    server->output.failed |= !message || json_add_line(&server->output, message) < 0;
+    flush(server);
 }
 
-static void take_line(void *owner, const char *line, size_t size, bool too_long) {
-    struct stdio_server *server = owner;
+/* Of a line that is too long it gets only the start. */
+static void take_line(struct stdio_server *server, const char *line, size_t size) {
+    bool too_long = size > MAX_LINE;
     struct error error;
     json_error_t syntax;
     if (!too_long && strspn(line, " \t\r") >= size)
@@ -23,7 +90,7 @@ static void take_line(void *owner, const char *line, size_t size, bool too_long)
                  : json_loadb(line, size, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &syntax);
     size_t count = json_is_array(message) ? json_array_size(message) : 1;
     if (too_long) {
-        error_set(&error, 0, "a message can be at most %d MiB long", (int)(LINE_MAX_SIZE / MIB));
+        error_set(&error, 0, "a message can be at most %d MiB long", (int)(MAX_LINE / MIB));
     } else if (!message) {
         error_set(&error, 0, "the message is not JSON: %s", syntax.text);
     } else if (!count || count > MAX_BATCH) {
@@ -39,40 +106,95 @@ static void take_line(void *owner, const char *line, size_t size, bool too_long)
                too_long || message ? RPC_REQUEST : RPC_PARSE, error.text, data);
 }
 
-static void relieved(void *owner) {
-    const struct stdio_server *server = owner;
+static void take_lines(struct stdio_server *server) {
+    struct buffer *input = &server->input;
+    size_t start = 0;
+    while (server->searched < input->size && !server->ended && !stdio_server_is_congested(server)) {
+        const char *found = memchr(input->data + server->searched, '\n', input->size - server->searched);
+        size_t end = found ? (size_t)(found - input->data) : input->size;
+        server->searched = end + (found != NULL);
+        if (!found && end - start <= MAX_LINE && !server->skips)
+            break;
+        if (!server->skips)
+            take_line(server, input->data + start, end - start);
+        server->skips = !found;
+        start = server->searched;
+    }
+    drop_front(input, start);
+    server->searched -= start;
+    server->ended |= server->saw_end && !input->size;
+    bool is_full = stdio_server_is_congested(server) && input->size > READ_AHEAD;
+    server->from.events = server->ended || server->saw_end || is_full ? 0 : POLLIN;
+}
+
+static void readable(void *owner) {
+    struct stdio_server *server = owner;
+    struct buffer *input = &server->input;
+    char *room = buffer_reserve(input, READ_SIZE);
+    int size = room ? sys(read(server->from.fd, room, READ_SIZE)) : -ENOMEM;
+    if (size >= 0) {
+        buffer_commit(input, size);
+        server->saw_end = !size;
+        if (server->saw_end && input->size && input->data[input->size - 1] != '\n')
+            buffer_add_text(input, "\n");
+        take_lines(server);
+    } else if (size != -EAGAIN && size != -EINTR) {
+        give_up(server, size);
+    }
+}
+
+static void writable(void *owner) {
+    struct stdio_server *server = owner;
+    server->is_broken |= server->to.revents & (POLLERR | POLLHUP | POLLNVAL);
+    flush(server);
+    if (!server->was_congested || stdio_server_is_congested(server))
+        return;
+    server->was_congested = false;
+    /* The input first, so that endless output cannot keep its own cancellation waiting. */
+    take_lines(server);
     if (server->relieved)
         server->relieved(server->rpc.owner);
 }
 
 static void stop_reading(void *owner) {
     struct stdio_server *server = owner;
-    server->lines.ended = true;
-    server->lines.from.events = server->stop.events = 0;
+    server->ended = true;
+    server->from.events = server->stop.events = 0;
 }
 
-int stdio_server_start(struct stdio_server *server, int in, int out, int stop) {
+void stdio_server_start(struct stdio_server *server, int in, int out, int stop) {
     server->client.send = send_line;
-    server->rpc.max_calls = STDIO_MAX_CALLS;
-    server->lines = (struct lines){.take = take_line, .relieved = relieved, .owner = server};
+    server->rpc.max_calls = MAX_CALLS;
     server->stop = (struct watch){stop, POLLIN, .ready = stop_reading, .owner = server};
-    TRY(loop_add(&server->loop, &server->stop));
-    return lines_start(&server->lines, &server->loop, in, out);
+    server->from = (struct watch){in, POLLIN, .ready = readable, .owner = server};
+    server->to = (struct watch){out, POLLHUP, .ready = writable, .owner = server};
+    loop_add(&server->loop, &server->stop);
+    loop_add(&server->loop, &server->from);
+    loop_add(&server->loop, &server->to);
 }
 
-void stdio_server_stop(struct stdio_server *server) {
+bool stdio_server_step(struct stdio_server *server) {
+    int result = server->ended ? 0 : loop_step(&server->loop);
+    server->error = server->error ?: result;
+    if (!server->ended && !server->error)
+        return true;
     stop_reading(server);
     server->stop.deadline = clock_now() + LAST_WAIT;
+    return false;
 }
 
 bool stdio_server_linger(struct stdio_server *server) {
     return server->stop.deadline && loop_step(&server->loop) == 0;
 }
 
-void stdio_server_close(struct stdio_server *server) {
-    while (server->rpc.calls)
-        rpc_fail(server->rpc.calls, RPC_CLOSED, "the server is ending",
-                 NULL); // NOLINT(*Malloc): it unlinks the call
-    lines_close(&server->lines);
+int stdio_server_close(struct stdio_server *server, struct error *error) {
+    int result = server->error;
+    while (server->rpc.calls) // NOLINTNEXTLINE(*Malloc): it unlinks the call
+        rpc_fail(server->rpc.calls, RPC_CLOSED, "the server is ending", NULL);
+    while (server->output.size && is_writable(server->to.fd, LAST_WRITE_MS))
+        flush(server);
+    buffer_free(&server->input);
+    buffer_free(&server->output);
     loop_free(&server->loop);
+    return result < 0 ? fail(error, result, "cannot serve") : 0;
 }

@@ -1,6 +1,1 @@
-core_sources += files(
-  'commands.c',
-  'open.c',
-  'serve.c',
-  'server.c',
-)
+core_sources += files('serve.c')

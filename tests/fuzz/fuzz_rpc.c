@@ -2,7 +2,7 @@
  * line that goes out is a well-formed response, and no call is lost. */
 #include <sys/mman.h>
 
-#include "agents/mcp/tools.h"
+#include "agents/mcp/session.h"
 #include "api/params.h"
 #include "base/fd.h"
 #include "fuzz.h"
@@ -33,8 +33,8 @@ static int end(void *owner, struct rpc_call *call, struct error *error) {
 }
 
 static int translate(void *owner, struct rpc_call *call, struct error *error) {
-    AUTO_JSON json_t *asked = NULL;
-    TRY(tool_translate(owner, tool_find(call->method->name), call->params, &asked, error));
+    json_t *asked = call->params;
+    TRY(tool_check(&config, tool_find(call->method->name), asked, error));
     const char *cwd = json_get_text(asked, "cwd");
     require(!*cwd || streq(cwd, "/work") || (after_prefix(cwd, "/work/") && !strstr(cwd, "/../")));
     require(json_integer_value(json_object_get(asked, "timeout_ms")) <= 1000);
@@ -110,18 +110,15 @@ static void expand(const char *data, size_t size, struct buffer *input) {
 }
 
 int LLVMFuzzerTestOneInput(const char *data, size_t size) {
-    static struct mcp_session session = {.config = &config};
     AUTO(buffer_free) struct buffer input = {0}, output = {0};
     AUTO_CLOSE int in = memfd_create("in", MFD_CLOEXEC), out = memfd_create("out", MFD_CLOEXEC);
-    struct stdio_server server = {.rpc = {methods, COUNT(methods), &session, .omits_unknown_id = size & 1}};
-    session.catalogue = session.catalogue ?: tools_describe();
+    struct stdio_server server = {.rpc = {methods, COUNT(methods), .omits_unknown_id = size & 1}};
     expand(data, size, &input);
     require(write_all(in, input.data, input.size) == 0 && lseek(in, 0, SEEK_SET) == 0);
-    require(stdio_server_start(&server, in, out, -1) == 0);
-    while (!server.lines.ended)
-        require(loop_step(&server.loop) == 0);
-    stdio_server_close(&server);
-    require(!server.rpc.call_count && !server.lines.error);
+    stdio_server_start(&server, in, out, -1);
+    while (stdio_server_step(&server))
+        continue;
+    require(stdio_server_close(&server, &(struct error){0}) == 0 && !server.rpc.call_count && !server.error);
     size_t written = lseek(out, 0, SEEK_CUR);
     char *room = buffer_reserve(&output, written + 1);
     require(room && pread(out, room, written, 0) == (ssize_t)written);

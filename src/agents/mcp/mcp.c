@@ -2,8 +2,7 @@
  * follow an `initialize`. */
 #include "agents/mcp/mcp.h"
 
-#include "agents/mcp/replies.h"
-#include "agents/mcp/tools.h"
+#include "agents/mcp/session.h"
 #include "api/params.h"
 #include "base/process.h"
 
@@ -36,24 +35,41 @@ static json_t *list_versions(void) {
     return TAKE(list);
 }
 
-/* False if it has turned the request down. */
-static bool admit(const struct mcp_session *session, struct rpc_call *request, const json_t *params,
-                  bool *is_modern) {
-    const json_t *meta = param_get(params, "_meta");
-    json_t *version = param_get(meta, VERSION_KEY);
+static json_t *identity(void) {
+    return json_pack("{ss ss}", "name", "specjail", "version", SPECJAIL_VERSION);
+}
+
+static json_t *meta(const struct rpc_call *request, const char *key) {
+    return param_get(param_get(request->params, "_meta"), key);
+}
+
+static bool is_modern(const struct rpc_call *request) {
+    return streq(request->method->name, "server/discover") ||
+           streq(json_string_value(meta(request, VERSION_KEY)) ?: "", versions[0]);
+}
+
+int mcp_answer(struct rpc_call *request, json_t *result) {
+    if (is_modern(request) &&
+        (json_set_text(result, "resultType", "complete") < 0 ||
+         json_set(result, "_meta", json_pack("{so}", "io.modelcontextprotocol/serverInfo", identity())) < 0))
+        json_decref(TAKE(result));
+    rpc_answer(request, result);
+    return RPC_TAKEN;
+}
+
+static int admit(const struct mcp_session *session, struct rpc_call *request, struct error *error) {
+    json_t *version = meta(request, VERSION_KEY);
     int index = find_version(json_string_value(version) ?: "");
-    *is_modern = index == 0;
-    if (json_is_string(version) && index < 0)
-        rpc_fail(request, RPC_VERSION, "this version of the protocol is not supported",
-                 json_pack("{so sO}", "supported", list_versions(), "requested", version));
-    else if (index < 0 && (version || !session->is_initialized))
-        rpc_fail(request, RPC_INVALID, "'_meta' needs the string " VERSION_KEY ", or send 'initialize' first",
-                 NULL);
-    else if (*is_modern && !json_is_object(param_get(meta, CAPABILITIES_KEY)))
-        rpc_fail(request, RPC_INVALID, "'_meta' needs the object " CAPABILITIES_KEY, NULL);
-    else
-        return true;
-    return false;
+    if (json_is_string(version) && index < 0) {
+        request->failure = RPC_VERSION;
+        request->data = json_pack("{so sO}", "supported", list_versions(), "requested", version);
+        return refuse(error, "this version of the protocol is not supported");
+    }
+    if (index < 0 && (version || !session->is_initialized))
+        return refuse(error, "'_meta' needs the string " VERSION_KEY ", or send 'initialize' first");
+    if (index == 0 && !json_is_object(meta(request, CAPABILITIES_KEY)))
+        return refuse(error, "'_meta' needs the object " CAPABILITIES_KEY);
+    return 0;
 }
 
 static int initialize(void *owner, struct rpc_call *request, struct error *error) {
@@ -61,52 +77,39 @@ static int initialize(void *owner, struct rpc_call *request, struct error *error
     TRY(param_text(request->params, "protocolVersion", &wanted, error));
     int index = find_version(wanted);
     ((struct mcp_session *)owner)->is_initialized = true;
-    return rpc_set_result(request,
-                          json_pack("{ss s{s{}} so ss}", "protocolVersion", versions[MAX(index, 1)],
-                                    "capabilities", "tools", "serverInfo", reply_identity(), "instructions",
-                                    instructions),
-                          error);
+    json_t *result =
+        json_pack("{ss s{s{}} so ss}", "protocolVersion", versions[MAX(index, 1)], "capabilities", "tools",
+                  "serverInfo", identity(), "instructions", instructions);
+    return rpc_set_result(request, result, error);
 }
 
 static int discover(void *owner, struct rpc_call *request, struct error *error) {
-    bool is_modern;
-    if (admit(owner, request, request->params, &is_modern))
-        reply_send(request, true,
-                   json_pack("{so s{s{}} ss si ss}", "supportedVersions", list_versions(), "capabilities",
-                             "tools", "instructions", instructions, "ttlMs", LIST_LIFETIME_MS, "cacheScope",
-                             "public"));
-    return RPC_TAKEN;
+    TRY(admit(owner, request, error));
+    return mcp_answer(request, json_pack("{so s{s{}} ss si ss}", "supportedVersions", list_versions(),
+                                         "capabilities", "tools", "instructions", instructions, "ttlMs",
+                                         LIST_LIFETIME_MS, "cacheScope", "public"));
 }
 
 static int ping(void *owner, struct rpc_call *request, struct error *error) {
-    const char *version = json_get_text(param_get(request->params, "_meta"), VERSION_KEY);
-    reply_send(request, find_version(version) == 0, json_object());
-    return RPC_TAKEN;
+    return mcp_answer(request, json_object());
 }
 
 static int list_tools(void *owner, struct rpc_call *request, struct error *error) {
-    const struct mcp_session *session = owner;
-    bool is_modern;
-    if (!admit(session, request, request->params, &is_modern))
-        return RPC_TAKEN;
+    TRY(admit(owner, request, error));
     if (param_get(request->params, "cursor"))
         return refuse(error, "the list has one page, so there is no such 'cursor'");
-    reply_send(request, is_modern,
-               is_modern ? json_pack("{sO si ss}", "tools", session->catalogue, "ttlMs", LIST_LIFETIME_MS,
-                                     "cacheScope", "public")
-                         : json_pack("{sO}", "tools", session->catalogue));
-    return RPC_TAKEN;
+    if (!is_modern(request))
+        return mcp_answer(request, json_pack("{so}", "tools", tools_describe()));
+    return mcp_answer(request, json_pack("{so si ss}", "tools", tools_describe(), "ttlMs", LIST_LIFETIME_MS,
+                                         "cacheScope", "public"));
 }
 
 static int call_tool(void *owner, struct rpc_call *request, struct error *error) {
     struct mcp_session *session = owner;
-    AUTO_JSON json_t *asked = NULL;
-    json_t *arguments = param_get(request->params, "arguments");
-    json_t *token = param_get(param_get(request->params, "_meta"), "progressToken");
+    AUTO_JSON json_t *arguments = json_incref(param_get(request->params, "arguments")) ?: json_object();
+    json_t *token = meta(request, "progressToken");
     const char *name;
-    bool is_modern;
-    if (!admit(session, request, request->params, &is_modern))
-        return RPC_TAKEN;
+    TRY(admit(session, request, error));
     /* Nobody could cancel it, or hear how it went. */
     if (!request->id || json_is_null(request->id))
         return refuse(error, "a tool call needs an id");
@@ -119,10 +122,9 @@ static int call_tool(void *owner, struct rpc_call *request, struct error *error)
     if (token && !json_is_string(token) && !json_is_number(token))
         return refuse(error, "'progressToken' must be a string or a number");
     /* A wrong argument is a result, so that the model gets to see it. */
-    if (tool_translate(session, tool, arguments, &asked, error) < 0)
-        reply_send(request, is_modern, reply_failure(error->text));
-    else
-        CHECK(task_add(session, request, tool, asked, token, is_modern), error, "cannot queue the tool call");
+    if (tool_check(session->config, tool, arguments, error) < 0)
+        return mcp_answer(request, tool_failure(error->text));
+    task_add(session, request, tool, arguments, token);
     return RPC_TAKEN;
 }
 
@@ -131,7 +133,7 @@ static int cancel(void *owner, struct rpc_call *request, struct error *error) {
         rpc_find(request->rpc, request->peer, param_get(request->params, "requestId"));
     if (found && found->job)
         task_cancel(found->job);
-    return rpc_set_result(request, json_object(), error);
+    return 0;
 }
 
 /* Other notifications need no row: an unknown one gets no answer. */
@@ -144,25 +146,14 @@ static const struct rpc_method methods[] = {
     {"notifications/cancelled", cancel, .is_urgent = true},
 };
 
-static void session_close(struct mcp_session *session) {
-    session_end(session);
-    stdio_server_close(&session->io);
-    json_decref(session->catalogue);
-    free(session->program);
-}
-
 int mcp_run(int in, int out, int stop, const struct mcp_config *config, struct error *error) {
-    AUTO(session_close)
     struct mcp_session session = {{.rpc = {methods, COUNT(methods), &session, .omits_unknown_id = true}},
-                                  config,
-                                  .catalogue = tools_describe()};
+                                  config};
     CHECK(own_program(&session.program), error, "cannot find specjail's own executable");
-    int result = session.catalogue ? stdio_server_start(&session.io, in, out, stop) : -ENOMEM;
-    while (!result && !session.io.lines.ended) {
+    stdio_server_start(&session.io, in, out, stop);
+    while (stdio_server_step(&session.io))
         session_advance(&session);
-        if (!session.io.lines.ended)
-            result = loop_step(&session.io.loop);
-    }
-    CHECK(result ?: session.io.lines.error, error, "cannot serve");
-    return 0;
+    session_end(&session);
+    free(session.program);
+    return stdio_server_close(&session.io, error);
 }

@@ -1,7 +1,5 @@
 #include "agents/mcp/session.h"
 
-#include "agents/mcp/replies.h"
-#include "agents/mcp/tools.h"
 #include "base/text.h"
 
 /* Each costs up to three descriptors, and one that cannot be received would end the sandbox. */
@@ -15,7 +13,7 @@ static void tick(void *owner) {
                                              : "running";
     task->ticker.deadline = clock_now() + TICK;
     task->ticks++;
-    if (!task->is_cancelled && !lines_are_congested(&task->session->io.lines))
+    if (!task->is_cancelled && !stdio_server_is_congested(&task->session->io))
         rpc_notify(task->request->peer, "notifications/progress",
                    json_pack("{sO sI so}", "progressToken", task->progress_token, "progress", task->ticks,
                              "message", json_text(message)));
@@ -36,33 +34,28 @@ void task_see_output(void *owner, int stream, const char *data, size_t size) {
     snprintf(task->last_line, sizeof task->last_line, "%s", buffer_text(&line));
 }
 
-int task_add(struct mcp_session *session, struct rpc_call *request, const struct tool *tool, json_t *params,
-             json_t *progress_token, bool is_modern) {
-    struct task *task = malloc(sizeof *task);
-    if (!task)
-        return -ENOMEM;
-    *task = (struct task){session, request, tool, .is_modern = is_modern,
+void task_add(struct mcp_session *session, struct rpc_call *request, const struct tool *tool, json_t *params,
+              json_t *progress_token) {
+    struct task *task = request->job = xcalloc(1, sizeof *task);
+    *task = (struct task){session,
+                          request,
+                          tool,
+                          json_incref(params),
+                          .progress_token = progress_token,
                           .ticker = {.deadline = clock_now() + TICK, .ready = tick, .owner = task}};
-    if (progress_token && loop_add(&session->io.loop, &task->ticker) < 0) {
-        free(task);
-        return -ENOMEM;
-    }
-    task->params = json_incref(params);
-    task->progress_token = json_incref(progress_token);
-    request->job = task;
-    return 0;
+    if (progress_token)
+        loop_add(&session->io.loop, &task->ticker);
 }
 
 /* Takes `reply` over. */
 static void task_end(struct task *task, json_t *reply) {
-    reply_send(task->request, task->is_modern, reply);
+    mcp_answer(task->request, reply);
     loop_remove(&task->session->io.loop, &task->ticker);
     client_call_free(&task->call);
     captured_free(&task->command);
     race_free(task->race);
     json_decref(task->params);
     json_decref(task->listing);
-    json_decref(task->progress_token);
     free(task);
 }
 
@@ -79,54 +72,49 @@ void task_wake(void *task) {
     ((struct task *)task)->is_due = true;
 }
 
-void task_call(struct task *task, const char *method, json_t *params) {
+void task_call(struct task *task, const char *method, json_t *params, void (*finished)(void *task)) {
     client_call_free(&task->call);
-    task->call = (struct client_call){.finished = task_wake, .owner = task};
-    task->is_due = client_begin(task->session->client, &task->call, method, params) < 0;
+    task->call = (struct client_call){.finished = finished, .owner = task};
+    if (client_begin(task->session->client, &task->call, method, params) < 0)
+        finished(task);
 }
 
-int task_result(struct task *task, const struct client_call *call, json_t **result, struct error *error) {
-    task->session->owes_rollback_news |=
+/* As a new reference. -EPIPE if the sandbox has gone. */
+static int take_answer(struct task *task, json_t **answer, struct error *error) {
+    struct mcp_session *session = task->session;
+    const struct client_call *call = task->command.client ? &task->command.call : &task->call;
+    if (task->race)
+        return race_result(task->race, answer, error);
+    session->owes_rollback_news |=
         task->is_cancelled && (call->failure == RPC_ROLLED_BACK ||
                                streq(json_get_text(call->result, "disposition"), "rolled_back"));
     if (json_object_get(call->result, "saved_checkpoint"))
-        snprintf(task->session->saved, sizeof task->session->saved, "%s",
+        snprintf(session->saved, sizeof session->saved, "%s",
                  json_get_text(call->result, "saved_checkpoint"));
-    *result = call->result;
+    *answer = json_incref(call->result);
     *error = call->error;
     return call->result ? 0 : call->failure == RPC_CLOSED ? -EPIPE : -EIO;
 }
 
 static void conclude(struct task *task) {
-    struct mcp_session *session = task->session;
-    AUTO(outcome_free) struct tool_outcome outcome = {json_object(), json_array()};
-    struct error error = {"out of memory"};
-    int result = task->tool->finish(task, &outcome, &error);
-    if (result == TOOL_GOES_ON)
-        return;
+    AUTO_JSON json_t *answer = NULL;
+    struct error error;
+    int result = take_answer(task, &answer, &error);
     /* The next call must not find an empty sandbox unless the model has been told. */
-    session->is_lost |= result == -EPIPE && !task->is_cancelled;
+    task->session->is_lost |= result == -EPIPE && !task->is_cancelled;
     if (result == -EPIPE)
         error_set(&error, 0,
                   "the sandbox has been ended from outside, and holds your changes no longer. Unless it was "
                   "killed or discarded, the user finds them with 'specjail list'. The next call opens a new "
                   "one on the workspace as it is now.");
-    if (result == 0 && !task->is_cancelled && session->owes_rollback_news) {
-        session->owes_rollback_news = false;
-        result = outcome_note(&outcome,
-                              "During a cancelled call, a limit or violation took the sandbox's files "
-                              "back to the last checkpoint, or else to the start.%s%s",
-                              *session->saved ? " To have them again, call rollback with the name " : "",
-                              session->saved);
-    }
-    task_end(task, result < 0 ? reply_failure(error.text) : reply_outcome(&outcome));
+    task_end(task, result < 0 ? tool_failure(error.text) : tool_reply(task, answer));
 }
 
 static void drop_sandbox(struct mcp_session *session) {
     client_call_free(&session->opening);
     client_free(TAKE(session->client));
     session->opening = (struct client_call){0};
-    session->is_open = session->is_lost = session->owes_rollback_news = false;
+    session->is_lost = session->owes_rollback_news = false;
 }
 
 /* Gives 1 once it is open. */
@@ -137,7 +125,7 @@ static int want_sandbox(struct mcp_session *session, struct error *error) {
         TRY(client_open(&session->io.loop, session->program, &session->config->flags, &session->opening,
                         &session->client, error));
     if (!session->opening.is_done || session->opening.result)
-        return session->is_open = session->opening.is_done;
+        return session->opening.is_done;
     error_set(error, 0,
               "cannot open the sandbox: %.800s. Tell the user; 'specjail doctor' checks the machine.",
               session->opening.error.text);
@@ -154,7 +142,7 @@ static bool begin(struct task *task) {
     task->has_begun = true;
     result = result < 0 ? result : task->tool->begin(task, &error);
     if (result < 0)
-        task_end(task, reply_failure(error.text));
+        task_end(task, tool_failure(error.text));
     return true;
 }
 
@@ -188,7 +176,6 @@ void session_advance(struct mcp_session *session) {
 void session_end(struct mcp_session *session) {
     struct client_call discarding = {0};
     const struct rpc *rpc = &session->io.rpc;
-    stdio_server_stop(&session->io);
     FOR_JOBS(struct task, task, rpc)
     task_cancel(task);
     do

@@ -13,14 +13,14 @@ struct task {
     struct rpc_call *request;
     const struct tool *tool;
     json_t *params; /* for the control protocol */
-    bool is_modern, has_begun, is_due, is_cancelled;
+    bool has_begun, is_due, is_cancelled;
 
     struct client_call call;
     struct captured command;
     struct race *race;
     json_t *listing; /* the first of the two answers that `diff` needs */
 
-    json_t *progress_token;
+    json_t *progress_token; /* the request's; or NULL */
     struct watch ticker;
     json_int_t ticks;
     char last_line[200];
@@ -30,29 +30,59 @@ struct mcp_session {
     struct stdio_server io; /* its calls' jobs are the tasks */
     const struct mcp_config *config;
     char *program;
-    json_t *catalogue; /* the tools, as `tools/list` gives them */
     bool is_initialized;
 
     struct client *client; /* NULL until it is needed */
     struct client_call opening;
-    bool is_open, is_lost;
+    bool is_lost;
     bool owes_rollback_news; /* only a cancelled call has heard of it */
     char saved[32];          /* the checkpoint that the last fault has left */
 };
 
-/* Queues the call, and takes a reference to `params` and to `progress_token`, which may be NULL. */
-int task_add(struct mcp_session *session, struct rpc_call *request, const struct tool *tool, json_t *params,
-             json_t *progress_token, bool is_modern);
+/* A tool's result while it is being made. A failed allocation sticks, and is checked once. */
+struct tool_result {
+    json_t *fields;
+    json_t *notes; /* plain sentences: what happened, and what to do about it */
+    bool is_error, failed;
+};
+
+struct tool {
+    const char *name;
+    const char *schema; /* the members of an MCP `Tool` but for its name, as JSON */
+    /* The task is due when the work is done. */
+    int (*begin)(struct task *task, struct error *error);
+    void (*describe)(struct task *task, json_t *answer, struct tool_result *result);
+    bool overlaps; /* with others of its kind */
+};
+
+/* mcp.c. As rpc_answer(), with the members that a modern result must have. Returns RPC_TAKEN. */
+int mcp_answer(struct rpc_call *request, json_t *result);
+
+/* schemas.c */
+extern const char run_schema[], diff_schema[], commit_schema[], discard_schema[], checkpoint_schema[],
+    rollback_schema[], race_schema[];
+/* Checks the arguments, an object, against the tool's schema and the server's config, and makes them the
+ * task's params. This is the only way by which a model's words reach the sandbox's supervisor. */
+int tool_check(const struct mcp_config *config, const struct tool *tool, json_t *arguments,
+               struct error *error);
+
+/* tools.c. Those that give JSON give a new reference, or NULL without memory. */
+const struct tool *tool_find(const char *name);
+json_t *tools_describe(void);
+/* Results of `tools/call`: for the sandbox's answer to a task, and for a failure. */
+json_t *tool_reply(struct task *task, json_t *answer);
+json_t *tool_failure(const char *message);
+
+/* session.c. Queues the call, and takes a reference to `params`. */
+void task_add(struct mcp_session *session, struct rpc_call *request, const struct tool *tool, json_t *params,
+              json_t *progress_token);
 /* Kills what it runs. The client hears no more of it. */
 void task_cancel(struct task *task);
-/* For a tool: makes a call of the control protocol, after which the task is due. */
-void task_call(struct task *task, const char *method, json_t *params);
-/* Callbacks whose owner is a task. */
+/* For a tool: makes a call of the control protocol. `finished` follows, also if it cannot be sent. */
+void task_call(struct task *task, const char *method, json_t *params, void (*finished)(void *task));
+/* Callbacks whose owner is a task. The first makes it due. */
 void task_wake(void *task);
 void task_see_output(void *task, int stream, const char *data, size_t size);
-/* For a tool: the result of a call that is done. -EPIPE if the sandbox has gone. */
-int task_result(struct task *task, const struct client_call *call, json_t **result, struct error *error);
-
 /* After each step of the loop: answers the tasks that are due, and begins those whose turn it is. */
 void session_advance(struct mcp_session *session);
 /* Cancels all, and waits for the sandbox to end. */

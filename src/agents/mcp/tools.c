@@ -1,23 +1,107 @@
-#include "agents/mcp/tools.h"
+/* The tools: from a model's arguments to calls of the control protocol, and from their answers to results
+ * that are cut down to what a model can use. */
+#include <stdarg.h>
 
-#include "agents/mcp/schemas.h"
-#include "base/path.h"
+#include "agents/mcp/session.h"
 #include "changes/objections.h"
 
 /* In bytes. A result is sent twice, as text and as data, and clients cap what they pass on. */
 #define MAX_STREAM (8 * KIB)
 #define MAX_RACE_STREAM 600
 #define MAX_PATCH (24 * KIB)
+/* A command chooses its paths, and much of what an event says. */
+#define MAX_PHRASE 500
 
 #define FEW_CHANGES 20
 #define MANY_CHANGES 200
 #define FEW_EVENTS 2
+#define MANY_EVENTS 10
 
 static const char ask_the_user[] =
     "The events say what the sandbox refused. You cannot change its policy. If the task needs this, tell the "
     "user what was refused, and ask them to restart the specjail MCP server with what the event's hint "
-    "names. "
-    "Commit first: a restart drops uncommitted changes.";
+    "names. Commit first: a restart drops uncommitted changes.";
+
+/* Takes `value` over. */
+static void set(struct tool_result *result, const char *key, json_t *value) {
+    result->failed |= json_set(result->fields, key, value) < 0;
+}
+
+static void copy(struct tool_result *result, const json_t *answer, const char *key) {
+    set(result, key, json_incref(json_object_get(answer, key)));
+}
+
+PRINTF(2, 3) static void note(struct tool_result *result, const char *format, ...) {
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    result->failed |= json_append(result->notes, json_text(text)) < 0;
+}
+
+/* The head and tail of a string, of `limit` bytes together, around a line that says how much is missing. */
+static json_t *trimmed(const json_t *text, size_t limit) {
+    AUTO(capture_free) struct capture ends = {limit};
+    AUTO(buffer_free) struct buffer kept = {0};
+    capture_add(&ends, json_string_value(text) ?: "", json_string_length(text));
+    capture_write(&ends, &kept);
+    return kept.failed ? NULL : json_stringn(buffer_text(&kept), kept.size);
+}
+
+static bool is_truncated(const json_t *answer, const char *key) {
+    const json_t *fields = json_object_get(answer, "truncated_fields");
+    for (size_t i = 0; i < json_array_size(fields); i++)
+        if (streq(json_string_value(json_array_get(fields, i)) ?: "", key))
+            return true;
+    return false;
+}
+
+/* An object with those of these members that are text. `keys` ends in NULL. */
+static json_t *pick_phrases(const json_t *object, const char *const *keys) {
+    AUTO_JSON json_t *picked = json_object();
+    for (; *keys; keys++) {
+        const json_t *value = json_object_get(object, *keys);
+        if (json_is_string(value) && json_set(picked, *keys, trimmed(value, MAX_PHRASE)) < 0)
+            return NULL;
+    }
+    return TAKE(picked);
+}
+
+static void set_changes(struct tool_result *result, const json_t *answer, size_t most) {
+    static const char *const keys[] = {"path", "kind", "from", "root", NULL};
+    const json_t *all = json_object_get(answer, "changes");
+    size_t count = json_array_size(all);
+    json_t *shown = json_array();
+    for (size_t i = 0; i < MIN(count, most); i++)
+        result->failed |= json_append(shown, pick_phrases(json_array_get(all, i), keys)) < 0;
+    if (count > most || is_truncated(answer, "changes"))
+        note(result, "Only %zu of %s%zu changes are listed.", MIN(count, most),
+             is_truncated(answer, "changes") ? "at least " : "", count);
+    set(result, "changes", shown);
+}
+
+/* The first events of an answer, with the fatal ones before all others. */
+static json_t *trimmed_events(const json_t *answer, size_t most) {
+    static const char *const keys[] = {"kind", "detail", "hint", NULL};
+    const json_t *all = json_object_get(answer, "events");
+    AUTO_JSON json_t *shown = json_array();
+    for (int fatal = 1; fatal >= 0; fatal--)
+        for (size_t i = 0; i < json_array_size(all) && json_array_size(shown) < most; i++) {
+            const json_t *event = json_array_get(all, i);
+            if (json_is_true(json_object_get(event, "fatal")) == fatal &&
+                json_append(shown, pick_phrases(event, keys)) < 0)
+                return NULL;
+        }
+    return TAKE(shown);
+}
+
+static void set_events(struct tool_result *result, const json_t *answer) {
+    size_t count = json_array_size(json_object_get(answer, "events"));
+    if (count > MANY_EVENTS)
+        note(result, "Only %d of %zu events are listed.", MANY_EVENTS, count);
+    set(result, "events", trimmed_events(answer, MANY_EVENTS));
+}
 
 static int begin_run(struct task *task, struct error *error) {
     struct captured *command = &task->command;
@@ -37,85 +121,73 @@ static int begin_run(struct task *task, struct error *error) {
     return 0;
 }
 
-static int explain_run(const json_t *report, struct tool_outcome *outcome) {
+static void describe_run(struct task *task, json_t *report, struct tool_result *result) {
     const char *ending = json_get_text(report, "outcome"), *checkpoint = json_get_text(report, "checkpoint");
     const char *saved = json_get_text(report, "saved_checkpoint"), *kept = json_get_text(report, "kept");
-    outcome->is_error = !streq(ending, "exited") && !streq(ending, "signaled");
+    result->failed |= transcript_fill(&task->command.transcript, report) < 0;
+    result->is_error = !streq(ending, "exited") && !streq(ending, "signaled");
+    bool is_cut = is_truncated(report, "stdout") || is_truncated(report, "stderr");
+    copy(result, report, "outcome");
+    set(result, "exit_code", json_integer(json_integer_value(json_object_get(report, "exit_code"))));
+    copy(result, report, "stdout");
+    copy(result, report, "stderr");
+    set(result, "truncated", json_boolean(is_cut));
+    set(result, "rolled_back", json_boolean(streq(json_get_text(report, "disposition"), "rolled_back")));
     if (*json_get_text(report, "error"))
-        TRY(outcome_note(outcome, "%s", json_get_text(report, "error")));
+        note(result, "%s", json_get_text(report, "error"));
     if (streq(ending, "denied"))
-        TRY(outcome_note(outcome, "The policy denied the command, so it did not run."));
+        note(result, "The policy denied the command, so it did not run.");
     if (*checkpoint)
-        TRY(outcome_note(
-            outcome,
-            "Every process was ended, and the sandbox's files went back to the checkpoint '%s'. The "
-            "user's workspace is unchanged.",
-            checkpoint));
+        note(result,
+             "Every process was ended, and the sandbox's files went back to the checkpoint '%s'. The "
+             "user's workspace is unchanged.",
+             checkpoint);
     else if (streq(ending, "timeout") || streq(ending, "limit"))
-        TRY(outcome_note(outcome,
-                         "This command's processes were ended. All files stay, with those that it left "
-                         "half written."));
+        note(result,
+             "This command's processes were ended. All files stay, with those that it left half written.");
     if (*saved)
-        TRY(outcome_note(outcome, "The files from before that are saved: call rollback with the name '%s'.%s",
-                         saved, streq(ending, "violation") ? " Only the user can commit them." : ""));
+        note(result, "The files from before that are saved: call rollback with the name '%s'.%s", saved,
+             streq(ending, "violation") ? " Only the user can commit them." : "");
     if (*kept)
-        TRY(outcome_note(
-            outcome, "The changes from before that are kept. The user can read them with 'specjail diff %s'.",
-            kept));
+        note(result, "The changes from before that are kept. The user can read them with 'specjail diff %s'.",
+             kept);
     if (json_array_size(json_object_get(report, "events")))
-        TRY(outcome_note(outcome, "%s", ask_the_user));
-    if (json_is_true(json_object_get(outcome->fields, "truncated")))
-        TRY(outcome_note(outcome,
-                         "The middle of the output was left out. To see it, redirect the output to a "
-                         "file in /tmp, and read parts of that."));
-    return 0;
+        note(result, "%s", ask_the_user);
+    if (is_cut)
+        note(result,
+             "The middle of the output was left out. To see it, redirect the output to a file in /tmp, "
+             "and read parts of that.");
+    set_changes(result, report, FEW_CHANGES);
+    set_events(result, report);
 }
 
-static int finish_run(struct task *task, struct tool_outcome *outcome, struct error *error) {
-    json_t *report;
-    TRY(task_result(task, &task->command.call, &report, error));
-    int result = transcript_fill(&task->command.transcript, report);
-    AUTO_JSON json_t *fields =
-        json_pack("{ss sI sO sO sb sb}", "outcome", json_get_text(report, "outcome"), "exit_code",
-                  json_integer_value(json_object_get(report, "exit_code")), "stdout",
-                  json_object_get(report, "stdout"), "stderr", json_object_get(report, "stderr"), "truncated",
-                  is_truncated(report, "stdout") || is_truncated(report, "stderr"), "rolled_back",
-                  streq(json_get_text(report, "disposition"), "rolled_back"));
-    if (result < 0 || json_object_update(outcome->fields, fields) < 0)
-        return out_of_memory(error);
-    CHECK(explain_run(report, outcome) ?: outcome_set_changes(outcome, report, FEW_CHANGES)
-              ?: outcome_set_events(outcome, report), error, "cannot describe the command's result");
-    return 0;
+static void listed(void *owner) {
+    struct task *task = owner;
+    if ((task->listing = json_incref(task->call.result)))
+        task_call(task, "diff", task->params, task_wake);
+    else
+        task_wake(task);
 }
 
 static int begin_diff(struct task *task, struct error *error) {
-    task_call(task, "changes", NULL);
+    task_call(task, "changes", NULL, listed);
     return 0;
 }
 
-static int finish_diff(struct task *task, struct tool_outcome *outcome, struct error *error) {
-    json_t *answer;
-    TRY(task_result(task, &task->call, &answer, error));
-    if (!task->listing) {
-        task->listing = json_incref(answer);
-        task_call(task, "diff", task->params);
-        return TOOL_GOES_ON;
-    }
+static void describe_diff(struct task *task, json_t *answer, struct tool_result *result) {
     const json_t *patch = json_object_get(answer, "patch");
-    bool is_cut = json_string_length(patch) > MAX_PATCH, was_cut = is_truncated(answer, "patch");
-    CHECK(outcome_set_changes(outcome, task->listing, MANY_CHANGES)
-              ?: json_set(outcome->fields, "patch", trimmed(patch, MAX_PATCH))
-              ?: json_set(outcome->fields, "truncated", json_boolean(is_cut || was_cut)), error, "cannot describe the changes");
-    if (is_cut || was_cut)
-        CHECK(outcome_note(outcome, "The patch is incomplete%s. Name fewer paths to see more of each.",
-                           was_cut ? ", by more than it says" : ""),
-              error, "cannot describe the changes");
-    return 0;
+    bool was_cut = is_truncated(answer, "patch"), is_cut = was_cut || json_string_length(patch) > MAX_PATCH;
+    set_changes(result, task->listing, MANY_CHANGES);
+    set(result, "patch", trimmed(patch, MAX_PATCH));
+    set(result, "truncated", json_boolean(is_cut));
+    if (is_cut)
+        note(result, "The patch is incomplete%s. Name fewer paths to see more of each.",
+             was_cut ? ", by more than it says" : "");
 }
 
 /* For a tool that the control protocol has under the same name. */
 static int begin_forward(struct task *task, struct error *error) {
-    task_call(task, task->tool->name, task->params);
+    task_call(task, task->tool->name, task->params, task_wake);
     return 0;
 }
 
@@ -124,58 +196,39 @@ static int begin_and_stay(struct task *task, struct error *error) {
     return begin_forward(task, error);
 }
 
-static int explain_commit(const json_t *answer, struct tool_outcome *outcome) {
-    const char *disposition = json_get_text(answer, "disposition"), *id = json_get_text(answer, "id");
-    outcome->is_error = !streq(disposition, "committed");
-    if (streq(disposition, "held"))
-        TRY(outcome_note(
-            outcome,
-            "Nothing was committed: the events name changes that only the user can release. Ask the "
-            "user to read 'specjail diff %s' and run 'specjail commit %s', which says how to allow "
-            "them; call discard once they have. Or undo those changes, and commit the rest.",
-            id, id));
-    if (streq(disposition, "conflict") && !events_advise_force(json_object_get(answer, "events")))
-        TRY(outcome_note(outcome,
-                         "Nothing was committed: the events name what is in the way. Once no program "
-                         "is using those files, call discard and redo your work."));
-    else if (streq(disposition, "conflict"))
-        TRY(outcome_note(
-            outcome,
-            "Nothing was committed: the events name paths that were edited outside the sandbox "
-            "meanwhile. Call discard and redo your work on the new files, or ask the user, who can "
-            "overwrite those edits with 'specjail commit --force %s'.",
-            id));
-    return json_array_extend(outcome->notes, json_object_get(answer, "notes")) < 0 ? -ENOMEM : 0;
-}
-
-static int finish_commit(struct task *task, struct tool_outcome *outcome, struct error *error) {
+static void describe_commit(struct task *task, json_t *answer, struct tool_result *result) {
     static const char *const keys[] = {"disposition", "id", "landed", "remaining"};
-    json_t *answer;
-    TRY(task_result(task, &task->call, &answer, error));
+    const char *disposition = json_get_text(answer, "disposition"), *id = json_get_text(answer, "id");
     FOR_TABLE(key, keys)
-        CHECK(json_set(outcome->fields, *key, json_incref(json_object_get(answer, *key))), error,
-              "cannot describe the commit");
-    CHECK(explain_commit(answer, outcome) ?: outcome_set_events(outcome, answer), error,
-          "cannot describe the commit");
-    return 0;
+        copy(result, answer, *key);
+    result->is_error = !streq(disposition, "committed");
+    if (streq(disposition, "held"))
+        note(result,
+             "Nothing was committed: the events name changes that only the user can release. Ask the "
+             "user to read 'specjail diff %s' and run 'specjail commit %s', which says how to allow "
+             "them; call discard once they have. Or undo those changes, and commit the rest.",
+             id, id);
+    if (streq(disposition, "conflict") && !events_advise_force(json_object_get(answer, "events")))
+        note(result,
+             "Nothing was committed: the events name what is in the way. Once no program is using those "
+             "files, call discard and redo your work.");
+    else if (streq(disposition, "conflict"))
+        note(result,
+             "Nothing was committed: the events name paths that were edited outside the sandbox "
+             "meanwhile. Call discard and redo your work on the new files, or ask the user, who can "
+             "overwrite those edits with 'specjail commit --force %s'.",
+             id);
+    result->failed |= json_array_extend(result->notes, json_object_get(answer, "notes")) < 0;
+    set_events(result, answer);
 }
 
-static int finish_checkpoint(struct task *task, struct tool_outcome *outcome, struct error *error) {
-    json_t *answer;
-    TRY(task_result(task, &task->call, &answer, error));
-    CHECK(json_set_text(outcome->fields, "name", json_get_text(answer, "name")), error,
-          "cannot describe the checkpoint");
-    return 0;
+static void describe_checkpoint(struct task *task, json_t *answer, struct tool_result *result) {
+    copy(result, answer, "name");
 }
 
-static int finish_going_back(struct task *task, struct tool_outcome *outcome, struct error *error) {
-    json_t *answer;
-    TRY(task_result(task, &task->call, &answer, error));
-    CHECK(outcome_note(outcome,
-                       "The sandbox's processes have ended, and its files have gone back. The user's "
-                       "workspace is unchanged."),
-          error, "cannot describe the rollback");
-    return 0;
+static void describe_going_back(struct task *task, json_t *answer, struct tool_result *result) {
+    note(result, "The sandbox's processes have ended, and its files have gone back. The user's workspace is "
+                 "unchanged.");
 }
 
 static int begin_race(struct task *task, struct error *error) {
@@ -196,38 +249,32 @@ static json_t *describe_candidate(const json_t *candidate) {
         trimmed_events(json_array_size(json_object_get(last, "events")) ? last : run, FEW_EVENTS));
 }
 
-static int explain_race(const json_t *result, struct tool_outcome *outcome) {
-    const json_t *all = json_object_get(result, "candidates");
-    json_t *winner = json_object_get(result, "winner");
-    AUTO_JSON json_t *candidates = json_array();
+static void describe_race(struct task *task, json_t *answer, struct tool_result *result) {
+    const json_t *all = json_object_get(answer, "candidates");
+    json_t *candidates = json_array();
     bool has_refusals = false;
     for (size_t i = 0; i < json_array_size(all); i++) {
-        TRY(json_append(candidates, describe_candidate(json_array_get(all, i))));
+        result->failed |= json_append(candidates, describe_candidate(json_array_get(all, i))) < 0;
         has_refusals |= json_array_size(json_object_get(json_array_get(candidates, i), "events")) > 0;
     }
-    TRY(json_is_integer(winner) ? json_set(outcome->fields, "winner", json_incref(winner))
-                                : outcome_note(outcome, "No candidate passed, so the sandbox is as it was."));
+    if (json_is_integer(json_object_get(answer, "winner")))
+        copy(result, answer, "winner");
+    else
+        note(result, "No candidate passed, so the sandbox is as it was.");
     if (has_refusals)
-        TRY(outcome_note(outcome, "%s", ask_the_user));
-    return json_set(outcome->fields, "candidates", TAKE(candidates))
-               ?: outcome_set_changes(outcome, result, FEW_CHANGES);
-}
-
-static int finish_race(struct task *task, struct tool_outcome *outcome, struct error *error) {
-    AUTO_JSON json_t *result = NULL;
-    TRY(race_result(task->race, &result, error));
-    CHECK(explain_race(result, outcome), error, "cannot describe the race");
-    return 0;
+        note(result, "%s", ask_the_user);
+    set(result, "candidates", candidates);
+    set_changes(result, answer, FEW_CHANGES);
 }
 
 static const struct tool tools[] = {
-    {"run", run_schema, begin_run, finish_run, .overlaps = true},
-    {"diff", diff_schema, begin_diff, finish_diff},
-    {"commit", commit_schema, begin_and_stay, finish_commit},
-    {"discard", discard_schema, begin_and_stay, finish_going_back},
-    {"checkpoint", checkpoint_schema, begin_forward, finish_checkpoint},
-    {"rollback", rollback_schema, begin_forward, finish_going_back},
-    {"race", race_schema, begin_race, finish_race},
+    {"run", run_schema, begin_run, describe_run, .overlaps = true},
+    {"diff", diff_schema, begin_diff, describe_diff},
+    {"commit", commit_schema, begin_and_stay, describe_commit},
+    {"discard", discard_schema, begin_and_stay, describe_going_back},
+    {"checkpoint", checkpoint_schema, begin_forward, describe_checkpoint},
+    {"rollback", rollback_schema, begin_forward, describe_going_back},
+    {"race", race_schema, begin_race, describe_race},
 };
 
 const struct tool *tool_find(const char *name) {
@@ -247,36 +294,27 @@ json_t *tools_describe(void) {
     return TAKE(list);
 }
 
-/* By its spelling. Links are followed inside the sandbox, and so lead only to what any command can see. */
-static int confine_directory(const char *workspace, json_t *params, struct error *error) {
-    AUTO(resolved_free) struct resolved place = {0};
-    const char *given = json_get_text(params, "cwd");
-    if (!json_object_get(params, "cwd"))
-        return 0;
-    AUTO_FREE char *path = *given == '/' ? strdup(given) : path_join(workspace, given);
-    CHECK(path ? path_resolve_in(path, read_no_link, NULL, &place) : -ENOMEM, error, "cannot use 'cwd'");
-    if (!path_below(place.path, workspace))
-        return refuse(error, "'cwd' must be in the workspace, %s", workspace);
-    CHECK(json_set(params, "cwd", word_to_json(place.path)), error, "cannot set the working directory");
-    return 0;
+json_t *tool_reply(struct task *task, json_t *answer) {
+    struct mcp_session *session = task->session;
+    AUTO_JSON json_t *fields = json_object();
+    AUTO(buffer_free) struct buffer text = {0};
+    struct tool_result result = {fields, json_array()};
+    task->tool->describe(task, answer, &result);
+    if (!task->is_cancelled && session->owes_rollback_news) {
+        session->owes_rollback_news = false;
+        note(&result,
+             "During a cancelled call, a limit or violation took the sandbox's files back to the last "
+             "checkpoint, or else to the start.%s%s",
+             *session->saved ? " To have them again, call rollback with the name " : "", session->saved);
+    }
+    set(&result, "notes", result.notes);
+    if (result.failed || json_add_line(&text, fields) < 0)
+        return tool_failure("out of memory");
+    return json_pack("{s[{ss ss%}] sO sb}", "content", "type", "text", "text", text.data, text.size - 1,
+                     "structuredContent", fields, "isError", result.is_error);
 }
 
-int tool_translate(const struct mcp_session *session, const struct tool *tool, json_t *arguments,
-                   json_t **params, struct error *error) {
-    const struct mcp_config *config = session->config;
-    const json_t *description = json_array_get(session->catalogue, tool - tools);
-    AUTO_JSON json_t *checked = json_incref(arguments) ?: json_object();
-    TRY(checked ? schema_check(json_object_get(description, "inputSchema"), checked, error)
-                : out_of_memory(error));
-    TRY(confine_directory(config->workspace, checked, error));
-    uint64_t timeout = json_integer_value(json_object_get(checked, "timeout_ms")) * MILLISECOND;
-    if (config->timeout && timeout > config->timeout)
-        return refuse(error,
-                      "'timeout_ms' can be at most %ju, the user's limit. For more, ask the user to restart "
-                      "the specjail MCP server with a longer --timeout.",
-                      (uintmax_t)(config->timeout / MILLISECOND));
-    if (config->never_commits && streq(tool->name, "commit"))
-        return refuse(error, "the user has started this server with --discard, so nothing can be committed");
-    *params = TAKE(checked);
-    return 0;
+json_t *tool_failure(const char *message) {
+    return json_pack("{s[{ss so}] sb}", "content", "type", "text", "text", json_text(message), "isError",
+                     true);
 }
