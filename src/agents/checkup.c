@@ -2,26 +2,19 @@
 
 #include <glob.h>
 
-#include "agents/codex_trust.h"
 #include "agents/entry.h"
 #include "agents/exemption.h"
 #include "agents/file_tools.h"
 #include "agents/settings_file.h"
+#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/layout.h"
 
-/* The files that a client reads besides the two that we install into. A relative one is in the project. */
-static const struct {
-    const struct agent *client;
-    const char *path;
-} further_files[] = {
-    {&claude_client, ".claude/settings.local.json"},
-    {&claude_client, "/etc/claude-code/managed-settings.json"},
-    {&gemini_client, "/etc/gemini-cli/settings.json"},
-};
-
+#define CODEX_DEFAULT_TIMEOUT 600
+#define TRUST_FIX "start codex, and trust the hook when it asks or under /hooks"
+#define RIVAL_FIX "make sure that no other hook rewrites shell calls"
 #define OWN_SANDBOX "the client's own sandbox is on, and specjail cannot start inside it"
 
 /* Settings that keep the hook from working. */
@@ -33,7 +26,6 @@ static const struct hindrance {
 } hindrances[] = {
     {&claude_client, NULL, "disableAllHooks", true, "hooks are switched off"},
     {&claude_client, NULL, "allowManagedHooksOnly", true, "hooks are switched off"},
-
     {&gemini_client, "hooksConfig", "enabled", false, "hooks are switched off"},
     {&gemini_client, "tools", "sandbox", true, OWN_SANDBOX},
     {&gemini_client, "security", "toolSandboxing", true, OWN_SANDBOX},
@@ -85,60 +77,127 @@ static void add_clause(struct buffer *out, const char *clause) {
     } while (0)
 
 /* Takes `path` over. */
-static int add_source(struct checkup *checkup, char *path) {
+static void add_source(struct checkup *checkup, char *path) {
     struct error error;
-    struct settings_source *source = path ? LIST_ADD(&checkup->sources) : NULL;
-    if (!source) {
-        free(path);
-        return -ENOMEM;
-    }
+    struct settings_source *source = LIST_ADD(&checkup->sources);
     source->path = path;
     if (settings_file_read(&source->file, path, NULL, &error) < 0)
         complain(checkup, "correct that file", "%s: %s", path, error.text);
-    return 0;
 }
 
-static int read_sources(struct checkup *checkup, const struct places *places) {
-    TRY(add_source(checkup, settings_file_path(checkup->client, places, NULL)));
-    if (checkup->project)
-        TRY(add_source(checkup, settings_file_path(checkup->client, places, checkup->project)));
-    FOR_TABLE(further, further_files)
-        if (further->client == checkup->client && (*further->path == '/' || checkup->project))
-            TRY(add_source(checkup, *further->path == '/' ? strdup(further->path)
-                                                          : path_join(checkup->project, further->path)));
-    if (checkup->client != &codex_client)
-        return 0;
+static void read_sources(struct checkup *checkup, const struct places *places) {
+    const char *project = checkup->project;
+    add_source(checkup, settings_file_path(checkup->client, places, NULL));
+    if (project)
+        add_source(checkup, settings_file_path(checkup->client, places, project));
+    FOR_TABLE(path, checkup->client->further_settings)
+        if (*path && (**path == '/' || project))
+            add_source(checkup, **path == '/' ? xstrdup(*path) : path_join(project, *path));
     const char *hooks = checkup->sources.items[0].path;
     AUTO_FREE char *config = xasprintf("%.*sconfig.toml", (int)(path_last_name(hooks) - hooks), hooks);
-    if (config)
+    if (checkup->client == &codex_client)
         BEST_EFFORT(read_file(AT_FDCWD, config, &checkup->codex_config, SETTINGS_FILE_LIMIT));
-    return config ? 0 : -ENOMEM;
 }
 
-static void check_trust(struct checkup *checkup, const struct settings_source *source, const json_t *group,
-                        size_t position, size_t index) {
-    static const char *const states[] = {[CODEX_UNTRUSTED] = "it is not trusted yet",
-                                         [CODEX_MODIFIED] = "it has changed since it was trusted",
-                                         [CODEX_DISABLED] = "it is switched off"};
-    const char *config = buffer_text(&checkup->codex_config);
+/* `section` may be NULL for the top level. */
+static json_t *setting_in(const struct settings_source *source, const char *section, const char *key) {
+    const json_t *root = source->file.document.root;
+    return json_object_get(section ? json_object_get(root, section) : root, key);
+}
+
+/* The last source that has the setting, or else the first. */
+static const struct settings_source *source_of(const struct checkup *checkup, const char *section,
+                                               const char *key) {
+    const struct settings_source *source = checkup->sources.items + checkup->sources.count - 1;
+    while (source > checkup->sources.items && !setting_in(source, section, key))
+        source--;
+    return source;
+}
+
+/* Appends a line up to one of `ends`, without its quotes and the spaces outside them. Returns the rest. */
+static const char *read_until(const char *text, const char *ends, struct buffer *out) {
+    char quote = 0;
+    for (; *text && *text != '\n' && (quote || !strchr(ends, *text)); text++) {
+        if (*text == quote)
+            quote = 0;
+        else if (!quote && strchr("'\"", *text))
+            quote = *text;
+        else if (quote || !strchr(" \t\r", *text))
+            buffer_add(out, quote == '"' && *text == '\\' && text[1] ? ++text : text, 1);
+    }
+    return text;
+}
+
+/* The value of a dotted key in Codex's config.toml, as it is written and without quotes: a new string, or
+ * NULL. It reads one pair a line, as Codex writes them. */
+static char *codex_setting(const struct checkup *checkup, const char *key) {
+    AUTO(buffer_free) struct buffer table = {0};
+    for (const char *line = buffer_text(&checkup->codex_config); *(line += strspn(line, " \t\r\n"));
+         line += strcspn(line, "\n")) {
+        AUTO(buffer_free) struct buffer name = {0}, value = {0};
+        if (*line == '[') {
+            buffer_free(&table);
+            line = read_until(line + 1, "]", &table);
+            continue;
+        }
+        buffer_addf(&name, "%s%s", buffer_text(&table), table.size ? "." : "");
+        line = read_until(line, "=#", &name);
+        if (*line == '=' && streq(buffer_text(&name), key)) {
+            read_until(line + 1, "#", &value);
+            return xstrdup(buffer_text(&value));
+        }
+    }
+    return NULL;
+}
+
+static bool codex_has(const struct checkup *checkup, const char *key, const char *expected) {
+    AUTO_FREE char *value = codex_setting(checkup, key);
+    return value && streq(value, expected);
+}
+
+/* Of the handler with its defaults filled in, as sorted and compact JSON. */
+static int hash_hook(const json_t *group, size_t index, struct digest *digest, struct error *error) {
+    AUTO_JSON json_t *handler = json_pack("{s:b, s:i}", "async", false, "timeout", CODEX_DEFAULT_TIMEOUT);
+    if (json_object_update(handler, json_array_get(json_object_get(group, "hooks"), index)) < 0)
+        return out_of_memory(error);
+    AUTO_JSON json_t *identity = json_pack("{s:s, s:O*, s:[O]}", "event_name", "pre_tool_use", "matcher",
+                                           json_object_get(group, "matcher"), "hooks", handler);
+    AUTO_FREE char *text = json_dumps(identity, JSON_COMPACT | JSON_SORT_KEYS);
+    return text ? digest_bytes(&(struct buffer){.data = text, .size = strlen(text)}, digest, error)
+                : out_of_memory(error);
+}
+
+/* Codex runs a hook only if its config.toml has that hook's hash, and says nothing otherwise. We read the
+ * record; writing it is the user's decision, made in Codex. False if there is none under this `path`. */
+static bool check_trust(struct checkup *checkup, const char *path, const json_t *group, size_t position,
+                        size_t index) {
+    AUTO_FREE char *table = xasprintf("hooks.state.%s:pre_tool_use:%zu:%zu", path, position, index);
+    AUTO_FREE char *enabled = xasprintf("%s.enabled", table), *hash = xasprintf("%s.trusted_hash", table);
+    AUTO_FREE char *trusted = codex_setting(checkup, hash);
+    struct digest digest;
     struct error error;
-    int trust = codex_trust_of(config, source->path, group, position, index, &error);
-    if (trust == CODEX_UNTRUSTED)
-        trust = codex_trust_of(config, source->file.path, group, position, index, &error);
-    if (trust < 0)
-        complain(checkup, CODEX_TRUST_STEP, "cannot tell whether Codex trusts the hook: %s", error.text);
-    else if (trust != CODEX_TRUSTED)
-        complain(checkup, CODEX_TRUST_STEP, "Codex skips the hook in silence: %s", states[trust]);
+    if (codex_has(checkup, enabled, "false"))
+        complain(checkup, TRUST_FIX, "Codex skips the hook in silence: it is switched off");
+    else if (!trusted)
+        return false;
+    else if (hash_hook(group, index, &digest, &error) < 0)
+        complain(checkup, TRUST_FIX, "cannot tell whether Codex trusts the hook: %s", error.text);
+    else if (!streq(after_prefix(trusted, "sha256:") ?: "", digest.hex))
+        complain(checkup, TRUST_FIX, "Codex skips the hook in silence: it has changed since it was trusted");
+    return true;
 }
 
-static const char *missed_tool(const struct agent *client, const json_t *group) {
-    const char *name;
-    for (const char *const *tool = client->shell_tools; *tool; tool++)
-        if (!entry_matches(group, *tool))
-            return *tool;
-    for (size_t i = 0; (name = file_tools_name(client->name, i)) && entry_matches(group, name); i++)
-        continue;
-    return name;
+static void check_matcher(struct checkup *checkup, const json_t *group, const char *fix) {
+    AUTO(strings_free) struct strings tools = {0};
+    for (const char *const *tool = checkup->client->shell_tools; *tool; tool++)
+        strings_add(&tools, *tool);
+    file_tools_list(checkup->client->name, &tools);
+    FOR_EACH(tool, &tools) {
+        if (!entry_matches(group, *tool)) {
+            complain(checkup, fix, "the hook's matcher misses %s", *tool);
+            return;
+        }
+    }
 }
 
 static bool is_listed(const json_t *names, const json_t *handler) {
@@ -153,29 +212,25 @@ static void check_ours(struct checkup *checkup, const struct settings_source *so
                        const json_t *handler) {
     const struct agent *client = checkup->client;
     const char *obstacle = settings_file_obstacle(client, &source->file.document);
-    const char *missed = missed_tool(client, group);
-    free(checkup->program);
-    const char *program = checkup->program = entry_program(handler);
+    const char *program = checkup->program;
     struct error again;
     error_set(&again, 0, "specjail hook install %s%s", client->name,
               source == checkup->sources.items ? "" : " --project");
-    checkup->problems.failed |= !program || strings_add(&checkup->installed_in, source->path) < 0;
+    strings_add(&checkup->installed_in, source->path);
     if (obstacle)
         complain(checkup, "take them out", "%s does not read %s, which has %s", client->title, source->path,
                  obstacle);
-    if (program && *program != '/')
+    if (*program != '/')
         complain(checkup, again.text, "the hook does not name specjail by an absolute path");
-    else if (program && access(program, X_OK) < 0)
+    else if (access(program, X_OK) < 0)
         complain(checkup, again.text, "%s is gone, so every call is blocked", program);
-    else if (program && checkup->project && path_below(program, checkup->project))
+    else if (checkup->project && path_below(program, checkup->project))
         complain(checkup, "install a copy from elsewhere", "%s lies in this workspace", program);
     if (!entry_is_guarded(client, handler))
         complain(checkup, again.text, "if the hook fails, the call runs unconfined");
-    if (missed)
-        complain(checkup, again.text, "the hook's matcher misses %s", missed);
+    check_matcher(checkup, group, again.text);
     FOR_EACH(other, &checkup->sources)
-        if (is_listed(json_object_get(json_object_get(other->file.document.root, "hooksConfig"), "disabled"),
-                      handler))
+        if (is_listed(setting_in(other, "hooksConfig", "disabled"), handler))
             complain(checkup, "take it off that list",
                      "the hook is switched off by hooksConfig.disabled in %s", other->path);
 }
@@ -187,18 +242,20 @@ static bool sees_shell_calls(const struct agent *client, const json_t *group) {
     return false;
 }
 
-#define RIVAL_FIX "make sure that no other hook rewrites shell calls"
-
 static void check_groups(struct checkup *checkup, const struct settings_source *source,
                          const json_t *groups) {
     for (size_t i = 0; i < json_array_size(groups); i++) {
         const json_t *group = json_array_get(groups, i), *handlers = json_object_get(group, "hooks");
         for (size_t j = 0; j < json_array_size(handlers); j++) {
             const json_t *handler = json_array_get(handlers, j);
-            if (entry_is_ours(checkup->client, handler)) {
+            char *program = entry_program(checkup->client, handler);
+            if (program) {
+                free(checkup->program);
+                checkup->program = program;
                 check_ours(checkup, source, group, handler);
-                if (checkup->client == &codex_client)
-                    check_trust(checkup, source, group, i, j);
+                if (checkup->client == &codex_client && !check_trust(checkup, source->path, group, i, j) &&
+                    !check_trust(checkup, source->file.path, group, i, j))
+                    complain(checkup, TRUST_FIX, "Codex skips the hook in silence: it is not trusted yet");
             } else if (sees_shell_calls(checkup->client, group)) {
                 complain(checkup, RIVAL_FIX, "another hook in %s could replace the rewrite: %.60s",
                          source->path,
@@ -220,18 +277,11 @@ static void check_source(struct checkup *checkup, const struct settings_source *
 }
 
 static void check_hindrance(struct checkup *checkup, const struct hindrance *hindrance) {
-    for (size_t i = checkup->sources.count; i--;) {
-        const json_t *root = checkup->sources.items[i].file.document.root;
-        const json_t *value = json_object_get(
-            hindrance->section ? json_object_get(root, hindrance->section) : root, hindrance->key);
-        if (!value)
-            continue;
-        if (!json_is_false(value) == hindrance->value)
-            complain(checkup, "change that setting", "%s: see %s%s%s in %s", hindrance->effect,
-                     hindrance->section ?: "", hindrance->section ? "." : "", hindrance->key,
-                     checkup->sources.items[i].path);
-        return;
-    }
+    const struct settings_source *source = source_of(checkup, hindrance->section, hindrance->key);
+    const json_t *value = setting_in(source, hindrance->section, hindrance->key);
+    if (value && !json_is_false(value) == hindrance->value)
+        complain(checkup, "change that setting", "%s: see %s%s%s in %s", hindrance->effect,
+                 hindrance->section ?: "", hindrance->section ? "." : "", hindrance->key, source->path);
 }
 
 /* Whether a file beside one of the settings files matches `pattern` and holds `text`. */
@@ -260,7 +310,7 @@ static bool any_file_holds(const struct checkup *checkup, const char *pattern, c
 static bool any_list_has(const struct checkup *checkup, const char *section, const char *key,
                          const char *start) {
     FOR_EACH(source, &checkup->sources) {
-        const json_t *list = json_object_get(json_object_get(source->file.document.root, section), key);
+        const json_t *list = setting_in(source, section, key);
         for (size_t i = 0; i < json_array_size(list); i++)
             if (after_prefix(json_string_value(json_array_get(list, i)) ?: "", start))
                 return true;
@@ -293,37 +343,26 @@ static void check_exemption(struct checkup *checkup, bool is_exempt, const char 
 
 static void check_claude_sandbox(struct checkup *checkup) {
     AUTO_FREE char *entry = exemption_for_claude(checkup->program);
-    struct error fix;
-    bool is_on = false;
-    FOR_EACH(source, &checkup->sources) {
-        const json_t *value =
-            json_object_get(json_object_get(source->file.document.root, "sandbox"), "enabled");
-        is_on = value ? json_is_true(value) : is_on;
-    }
-    if (!is_on || !entry)
-        return;
-    error_set(&fix, 0, "add \"%s\" to sandbox.excludedCommands in your settings", entry);
-    check_exemption(checkup, any_list_has(checkup, "sandbox", "excludedCommands", entry), fix.text);
+    AUTO_FREE char *fix = xasprintf("add \"%s\" to sandbox.excludedCommands in your settings", entry);
+    if (json_is_true(setting_in(source_of(checkup, "sandbox", "enabled"), "sandbox", "enabled")))
+        check_exemption(checkup, any_list_has(checkup, "sandbox", "excludedCommands", entry), fix);
 }
 
 static void check_codex_config(struct checkup *checkup) {
     AUTO_FREE char *rule = exemption_for_codex(checkup->program);
-    const char *config = buffer_text(&checkup->codex_config);
-    AUTO_FREE char *hooks = codex_setting(config, "features", "hooks");
-    AUTO_FREE char *sandbox = codex_setting(config, "", "sandbox_mode");
-    if (hooks && streq(hooks, "false"))
+    if (codex_has(checkup, "features.hooks", "false"))
         complain(checkup, "change that setting", "hooks are switched off: see features.hooks in config.toml");
-    if (!streq(sandbox ?: "", "danger-full-access"))
+    if (!codex_has(checkup, "sandbox_mode", "danger-full-access"))
         check_exemption(checkup, rule && any_file_holds(checkup, "rules/*.rules", rule),
                         "install with --auto-approve, which has Codex start specjail outside that sandbox");
-    if (strstr(config, "[[hooks.PreToolUse"))
+    if (strstr(buffer_text(&checkup->codex_config), "[[hooks.PreToolUse"))
         complain(checkup, RIVAL_FIX, "another hook in config.toml could replace the rewrite");
 }
 
 void checkup_client(const struct agent *client, const struct places *places, const char *project,
                     struct finding *finding) {
     AUTO(checkup_free) struct checkup checkup = {client, project};
-    checkup.problems.failed |= read_sources(&checkup, places) < 0;
+    read_sources(&checkup, places);
     bool is_readable = !checkup.problems.size;
     FOR_EACH(source, &checkup.sources)
         check_source(&checkup, source);
@@ -359,16 +398,13 @@ char *checkup_project(const struct places *places) {
 }
 
 int checkup_all(const struct places *places, struct findings *findings) {
+    /* In the order of `clients`. */
     static const char *const rows[] = {"hook.antigravity", "hook.claude", "hook.codex", "hook.gemini"};
     AUTO_FREE char *project = checkup_project(places);
     FOR_TABLE(row, rows) {
-        const struct agent *client;
         struct finding *finding = LIST_ADD(findings);
-        if (!finding)
-            return -ENOMEM;
         finding->name = *row;
-        TRY(agent_find(strchr(*row, '.') + 1, &client, &finding->detail));
-        checkup_client(client, places, project, finding);
+        checkup_client(clients[row - rows], places, project, finding);
     }
     return 0;
 }

@@ -1,15 +1,83 @@
 #include "agents/clients.h"
 
+#include "agents/jsonc.h"
+
+const struct agent antigravity_client = {
+    .name = "antigravity",
+    .title = "Antigravity",
+    .event = "PreToolUse",
+    .user_settings = ".gemini/config/hooks.json",
+    .project_settings = ".agents/hooks.json",
+    .timeout_units = 1,
+    .names_hooks = true,
+    .keys = {"toolCall", "name", "args", "conversationId", "CommandLine", "Cwd", "IsDaemon"},
+    .shell_tools = {"run_command"},
+    .background_advice = "run it without the &, with a short WaitMsBeforeAsync",
+    .ask = "force_ask", /* a plain "ask" could be answered from the user's earlier "always allow" */
+    .rewrite_approves = true,
+};
+
+const struct agent claude_client = {
+    .name = "claude",
+    .title = "Claude Code",
+    .event = "PreToolUse",
+    .user_settings = ".claude/settings.json",
+    .project_settings = ".claude/settings.json",
+    .further_settings = {".claude/settings.local.json", "/etc/claude-code/managed-settings.json"},
+    .variable = "CLAUDE_CONFIG_DIR",
+    .extensions = JSONC_BOM,
+    .timeout_units = 1,
+    .has_on_failure = true,
+    .keys = {NULL, "tool_name", "tool_input", "session_id", "command", NULL, "run_in_background"},
+    .shell_tools = {"Bash", "Monitor"},
+    .background_tool = "Monitor",
+    .foreign_shell = "PowerShell",
+    .background_advice = "set run_in_background, and leave out the &",
+    .ask = "ask",
+    .keeps_directory = true,
+};
+
+/* It runs the command on "ask". */
+const struct agent codex_client = {
+    .name = "codex",
+    .title = "Codex",
+    .event = "PreToolUse",
+    .user_settings = ".codex/hooks.json",
+    .project_settings = ".codex/hooks.json",
+    .variable = "CODEX_HOME",
+    .timeout_units = 1,
+    .has_on_failure = true,
+    .keys = {NULL, "tool_name", "tool_input", "session_id", "command", "workdir"},
+    .shell_tools = {"Bash"},
+    .background_advice = "run it without the &, with a short yield_time_ms",
+    .rewrite_approves = true,
+};
+
+/* It hangs on "ask" when nobody is there. */
+const struct agent gemini_client = {
+    .name = "gemini",
+    .title = "Gemini CLI",
+    .event = "BeforeTool",
+    .user_settings = ".gemini/settings.json",
+    .project_settings = ".gemini/settings.json",
+    .further_settings = {"/etc/gemini-cli/settings.json"},
+    .variable = "GEMINI_CLI_HOME",
+    .variable_is_home = true,
+    .extensions = JSONC_COMMENTS,
+    .timeout_units = 1000,
+    .keys = {NULL, "tool_name", "tool_input", "session_id", "command", "dir_path", "is_background"},
+    .shell_tools = {"run_shell_command"},
+    .background_advice = "set is_background, and leave out the &",
+    .environment_file = ".env",
+};
+
 const struct agent *const clients[] = {&antigravity_client, &claude_client, &codex_client, &gemini_client,
                                        NULL};
 
 int agent_find(const char *name, const struct agent **client, struct error *error) {
-    for (const struct agent *const *known = clients; *known; known++) {
-        if (streq((*known)->name, name)) {
-            *client = *known;
+    for (size_t i = 0; (*client = clients[i]); i++)
+        if (streq((*client)->name, name))
             return 0;
-        }
-    }
     return refuse(error, "unknown client '%s'; it is one of antigravity, claude, codex and gemini", name);
 }
 

@@ -7,22 +7,36 @@
 #define HOOK_TIMEOUT_SECONDS 30
 #define HOOK_DEADLINE_SECONDS 20
 
-struct dialect; /* see agents/dialect.h */
-
 struct agent {
     const char *name;  /* on our command line: gemini, claude, codex or antigravity */
     const char *title; /* for people */
     const char *event; /* the key under which the settings list the hook */
-    /* Relative to the home, and to the project. */
+
+    /* Its settings, relative to the home and to the project. */
     const char *user_settings, *project_settings;
-    unsigned timeout_units;         /* of the settings' time-out in one second */
-    const char *const *shell_tools; /* ends in NULL */
-    bool has_on_failure;            /* it knows "onFailure": "block" */
-    bool names_hooks;               /* the settings are {NAME: {EVENT: …}}, not {"hooks": {EVENT: …}} */
-    bool rewrite_approves;          /* it takes a rewrite only together with "allow" */
-    bool can_ask;
-    bool keeps_directory; /* a `cd` lasts into the next call */
-    const struct dialect *dialect;
+    const char *further_settings[2]; /* which it reads too; a relative one is in the project */
+    const char *variable;            /* moves the directory of the user's settings; or NULL */
+    bool variable_is_home;           /* it stands for the home, not for the directory in it */
+    unsigned extensions;             /* of JSON that it reads, as in agents/jsonc.h */
+    unsigned timeout_units;          /* of the settings' time-out in one second */
+    bool has_on_failure;             /* it knows "onFailure": "block" */
+    bool names_hooks;                /* the settings are {NAME: {EVENT: …}}, not {"hooks": {EVENT: …}} */
+
+    /* The keys of a call. The second and third are in the `envelope`, if there is one. */
+    struct call_keys {
+        const char *envelope, *tool, *arguments, *conversation;
+        const char *text, *start, *background; /* of a shell call's arguments; the last two may be NULL */
+    } keys;
+    const char *shell_tools[3];    /* ends in NULL */
+    const char *background_tool;   /* a shell tool that always runs in the background, or NULL */
+    const char *foreign_shell;     /* a tool that runs text which we cannot wrap, or NULL */
+    const char *background_advice; /* completes "to keep one running, …" */
+    /* A file that it looks for in its project and above, and whose variables it gives to the hook and to the
+     * shell around the rewrite; or NULL. */
+    const char *environment_file;
+    const char *ask;       /* the decision that has it ask the user, or NULL */
+    bool rewrite_approves; /* it takes a rewrite only together with "allow" */
+    bool keeps_directory;  /* a `cd` lasts into the next call */
 };
 
 extern const struct agent gemini_client, claude_client, codex_client, antigravity_client;

@@ -13,6 +13,52 @@
 #define MAX_ARGUMENT (120 * KIB)
 /* /var/tmp is each run's own, and lies in its scratch directory. */
 #define LAST_DIRECTORY ".specjail-cwd"
+#define MAX_FIRST_LINE MIB
+#define MAX_ANCESTORS 4
+
+/* The first line of Codex's transcript says where the session began, also with `codex -C DIR`. */
+static char *project_in_transcript(const char *path) {
+    AUTO_CLOSE int fd = *path == '/' ? open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY) : -ENOENT;
+    AUTO_FREE char *start = xcalloc(MAX_FIRST_LINE + 1, 1);
+    for (ssize_t size = 0, count; fd >= 0 && !strchr(start, '\n'); size += count)
+        if ((count = read(fd, start + size, MIN(MAX_FIRST_LINE - size, 32 * KIB))) <= 0)
+            break;
+    AUTO_JSON json_t *first = json_loads(start, JSON_DISABLE_EOF_CHECK, NULL);
+    const char *project = json_get_text(json_object_get(first, "payload"), "cwd");
+    return streq(json_get_text(first, "type"), "session_meta") && *project ? xstrdup(project) : NULL;
+}
+
+/* That of the Codex above the shell that runs the hook: nothing promises that the hook's own directory is not
+ * the model's choice. */
+static char *directory_of_codex(void) {
+    char path[64], status[512], *directory;
+    pid_t pid = getppid();
+    for (int i = 0; i < MAX_ANCESTORS && pid > 0; i++, pid = (pid_t)text_field(status, "PPid:")) {
+        snprintf(path, sizeof path, "/proc/%d/status", pid);
+        if (read_small(AT_FDCWD, path, status, sizeof status) < 0)
+            break;
+        snprintf(path, sizeof path, "/proc/%d/cwd", pid);
+        if (after_prefix(status, "Name:\tcodex"))
+            return read_link(AT_FDCWD, path, &directory) < 0 ? NULL : directory;
+    }
+    return getcwd(NULL, 0);
+}
+
+/* A call's `cwd` follows the model, except in Gemini CLI. Of Antigravity's workspaces it is always the first,
+ * or the model could choose among their policies with `Cwd`. */
+char *conversation_project(const struct agent *client, const struct tool_call *call) {
+    const char *project;
+    if (client == &codex_client)
+        return project_in_transcript(json_get_text(call->document, "transcript_path"))
+                   ?: directory_of_codex();
+    if (client == &gemini_client)
+        project = absolute_variable("GEMINI_PROJECT_DIR") ?: call->directory;
+    else if (client == &antigravity_client)
+        project = json_string_value(json_array_get(json_object_get(call->document, "workspacePaths"), 0));
+    else if (!(project = absolute_variable("CLAUDE_PROJECT_DIR")))
+        return getcwd(NULL, 0);
+    return project ? xstrdup(project) : NULL;
+}
 
 int conversation_enter(const struct policy *policy, const struct places *places, struct error *error) {
     const char *given = policy->workspace ?: "";
@@ -72,7 +118,7 @@ int conversation_begin(const struct agent *client, const struct tool_call *call,
                        struct error *error) {
     AUTO(buffer_free) struct buffer workspace = {0};
     AUTO_FREE char *project =
-        policy->workspace ? strdup(policy->workspace) : client->dialect->find_project(call);
+        policy->workspace ? xstrdup(policy->workspace) : conversation_project(client, call);
     if (!project || (*project != '/' && !policy->workspace))
         return refuse(error,
                       "%s does not say where its project is; ask the user to give the hook --workspace DIR",
@@ -117,18 +163,16 @@ int conversation_adapt(const struct wrapped *call, struct policy *policy, struct
     /* The user may allow more at any time, and the next call must run. */
     policy->group_mismatch = MISMATCH_SEPARATE;
     policy->group = xasprintf("%s-%s", call->client, call->conversation.hex);
-    return policy->group ? 0 : out_of_memory(error);
+    return 0;
 }
 
 int conversation_protect(const struct agent *client, const char *project, const struct layout *layout,
                          struct policy *policy, struct error *error) {
-    const char *name = client->dialect->environment_file, *directory = project ?: layout->roots.items[0];
-    AUTO_FREE char *above = strdup(directory);
-    if (!above || !(policy->sources.client_directory = strdup(directory)))
-        return out_of_memory(error);
+    const char *name = client->environment_file, *directory = project ?: layout->roots.items[0];
+    AUTO_FREE char *above = xstrdup(directory);
+    policy->sources.client_directory = xstrdup(directory);
     for (bool more = name; more; more = path_to_parent(above))
-        CHECK(strings_take(&policy->sources.client_files, path_join(above, name)), error,
-              "cannot list the client's settings");
+        strings_take(&policy->sources.client_files, path_join(above, name));
     return 0;
 }
 
@@ -146,9 +190,9 @@ char *conversation_directory(const struct state *state, const struct wrapped *ca
     AUTO(buffer_free) struct buffer record = {0};
     if (call->kind == CALL_PLAIN || memory_get(state, MEMORY_DIRECTORY, &call->conversation, &record) < 0 ||
         !streq(record.data, given) || record.size <= strlen(given))
-        return strdup(given);
+        return xstrdup(given);
     const char *last = record.data + strlen(given) + 1;
-    return strdup(is_root_directory(layout, last) ? last : given);
+    return xstrdup(is_root_directory(layout, last) ? last : given);
 }
 
 int conversation_shell(const struct wrapped *call, const char *elsewhere, struct strings *argv) {
@@ -165,17 +209,17 @@ int conversation_shell(const struct wrapped *call, const char *elsewhere, struct
         buffer_add_text(&driver, "; { set +ex -- \"$?\"; command pwd -P >|/var/tmp/" LAST_DIRECTORY
                                  "; } 2>/dev/null; exit \"$1\"");
     TRY(buffer_status(&driver) ?: run_wrap_in_shell(argv, driver.data));
-    TRY(strings_add(argv, argv->items[0]));
-    TRY(elsewhere ? strings_add(argv, elsewhere) : 0);
+    strings_add(argv, argv->items[0]);
+    if (elsewhere)
+        strings_add(argv, elsewhere);
     for (size_t part = 0; part < parts; part++)
-        TRY(strings_take(argv, strndup(call->text + part * MAX_ARGUMENT, MAX_ARGUMENT)));
+        strings_take(argv, xstrndup(call->text + part * MAX_ARGUMENT, MAX_ARGUMENT));
     return 0;
 }
 
 bool conversation_follow(const struct run *run, const struct wrapped *call, const char *given,
                          const char *start) {
-    AUTO(buffer_free) struct buffer last = {0};
-    AUTO(buffer_free) struct buffer record = {0};
+    AUTO(buffer_free) struct buffer last = {0}, record = {0};
     if (call->kind != CALL_FOLLOWING || run->result.outcome != OUTCOME_EXITED)
         return true;
     AUTO_CLOSE int fd = open_regular(run->group.scratch.fd, "var-tmp/" LAST_DIRECTORY);

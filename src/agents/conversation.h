@@ -5,6 +5,9 @@
 #include "agents/memory.h"
 #include "sandbox/run.h"
 
+/* Where the user started the client, by what the model cannot choose. A new string, or NULL. */
+char *conversation_project(const struct agent *client, const struct tool_call *call);
+
 /* Settles the policy's workspace, unless a flag has named it, and enters it. It is that of the client's
  * project at the conversation's first call: later the model may have moved a .git or planted a link. */
 int conversation_begin(const struct agent *client, const struct tool_call *call, const struct places *places,
@@ -22,7 +25,7 @@ int conversation_adapt(const struct wrapped *call, struct policy *policy, struct
 int conversation_protect(const struct agent *client, const char *project, const struct layout *layout,
                          struct policy *policy, struct error *error);
 
-/* Where a call starts, if the client starts it in `given`: a new canonical path, or NULL without memory. */
+/* Where a call starts, if the client starts it in `given`: a new canonical path. */
 char *conversation_directory(const struct state *state, const struct wrapped *call,
                              const struct layout *layout, const char *given);
 /* Appends the words that run the call's text in the sandbox. `elsewhere` is a start outside the roots, or

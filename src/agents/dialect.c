@@ -1,12 +1,12 @@
 #include "agents/dialect.h"
 
-#include "base/text.h"
+#include "api/params.h"
 
 /* A member that is missing or null leaves `*text` NULL. */
 static int read_optional(const json_t *object, const char *key, const char **text, struct error *error) {
-    const json_t *value = key ? json_object_get(object, key) : NULL;
+    const json_t *value = param_get(object, key);
     *text = json_string_value(value);
-    return !value || json_is_null(value) || *text ? 0 : refuse(error, "its \"%s\" is not a string", key);
+    return !value || *text ? 0 : refuse(error, "its \"%s\" is not a string", key);
 }
 
 static int read_required(const json_t *object, const char *key, const char **text, struct error *error) {
@@ -14,40 +14,40 @@ static int read_required(const json_t *object, const char *key, const char **tex
     return *text ? 0 : refuse(error, "it has no \"%s\"", key);
 }
 
-static int read_shell_call(const struct dialect *dialect, struct tool_call *call, struct error *error) {
-    const json_t *background =
-        dialect->background ? json_object_get(call->arguments, dialect->background) : NULL;
-    TRY(read_required(call->arguments, dialect->text, &call->text, error));
-    TRY(read_optional(call->arguments, dialect->start, &call->start, error));
-    TRY(read_required(call->document, dialect->conversation, &call->conversation, error));
+static int read_shell_call(const struct agent *client, struct tool_call *call, struct error *error) {
+    const struct call_keys *keys = &client->keys;
+    const json_t *background = param_get(call->arguments, keys->background);
+    TRY(read_required(call->arguments, keys->text, &call->text, error));
+    TRY(read_optional(call->arguments, keys->start, &call->start, error));
+    TRY(read_required(call->document, keys->conversation, &call->conversation, error));
     if (strlen(call->text) > HOOK_MAX_TEXT)
         return refuse(error, "its command is longer than %d MiB", (int)(HOOK_MAX_TEXT / MIB));
-    if (background && !json_is_null(background) && !json_is_boolean(background))
-        return refuse(error, "its \"%s\" is not true or false", dialect->background);
-    call->in_background = json_is_true(background) || streq(call->tool, dialect->background_tool ?: "");
+    if (background && !json_is_boolean(background))
+        return refuse(error, "its \"%s\" is not true or false", keys->background);
+    call->in_background = json_is_true(background) || streq(call->tool, client->background_tool ?: "");
     return 0;
 }
 
 static int read_call(const struct agent *client, struct tool_call *call, struct error *error) {
-    const struct dialect *dialect = client->dialect;
+    const struct call_keys *keys = &client->keys;
     const json_t *top = call->document;
-    const json_t *envelope = dialect->envelope ? json_object_get(top, dialect->envelope) : top;
+    const json_t *envelope = keys->envelope ? json_object_get(top, keys->envelope) : top;
     const char *event;
     if (!json_is_object(top))
         return refuse(error, "it is not a JSON object");
     if (!json_is_object(envelope))
-        return refuse(error, "it has no \"%s\"", dialect->envelope);
+        return refuse(error, "it has no \"%s\"", keys->envelope);
     TRY(read_optional(top, "hook_event_name", &event, error));
     if (event && !streq(event, client->event))
         return refuse(error, "it is for the event %.64s, not %s", event, client->event);
-    TRY(read_required(envelope, dialect->tool, &call->tool, error));
+    TRY(read_required(envelope, keys->tool, &call->tool, error));
     if (!*call->tool)
-        return refuse(error, "its \"%s\" is empty", dialect->tool);
-    if (!json_is_object(call->arguments = json_object_get(envelope, dialect->arguments)))
-        return refuse(error, "its \"%s\" is not an object", dialect->arguments);
+        return refuse(error, "its \"%s\" is empty", keys->tool);
+    if (!json_is_object(call->arguments = json_object_get(envelope, keys->arguments)))
+        return refuse(error, "its \"%s\" is not an object", keys->arguments);
     TRY(read_optional(top, "cwd", &call->directory, error));
-    TRY(read_optional(top, dialect->conversation, &call->conversation, error));
-    return agent_has_shell_tool(client, call->tool) ? read_shell_call(dialect, call, error) : 0;
+    TRY(read_optional(top, keys->conversation, &call->conversation, error));
+    return agent_has_shell_tool(client, call->tool) ? read_shell_call(client, call, error) : 0;
 }
 
 int tool_call_parse(const struct agent *client, const char *data, size_t size, struct tool_call *call,
@@ -66,25 +66,43 @@ void tool_call_free(struct tool_call *call) {
     json_decref(TAKE(call->document));
 }
 
-int answer_write(const struct agent *client, const struct tool_call *call, const struct answer *answer,
-                 struct buffer *out) {
-    AUTO_JSON json_t *value = client->dialect->answer(call, answer);
-    return !value ? -ENOMEM : json_is_null(value) ? 0 : json_add_line(out, value);
+/* The arguments that are to run. Only Antigravity merges them into the call's: Gemini CLI is documented to,
+ * but replaces them. */
+static json_t *rewrite(const struct agent *client, const struct tool_call *call, const char *command) {
+    AUTO_JSON json_t *input = client == &antigravity_client ? json_object() : json_deep_copy(call->arguments);
+    return json_set(input, client->keys.text, json_string(command)) < 0 ? NULL : TAKE(input);
 }
 
-json_t *answer_as_claude(const struct tool_call *call, const struct answer *answer, const char *decision) {
-    if (answer->kind == ANSWER_PASS)
-        return json_null();
-    AUTO_JSON json_t *output =
-        json_pack("{s:s, s:s*}", "hookEventName", "PreToolUse", "permissionDecision", decision);
-    if (answer->reason && json_set(output, "permissionDecisionReason", json_text(answer->reason)) < 0)
-        return NULL;
-    if (answer->command) {
-        /* It replaces the arguments, and is not merged into them. */
-        AUTO_JSON json_t *input = json_deep_copy(call->arguments);
-        if (json_set(input, "command", json_string(answer->command)) < 0 ||
-            json_set(output, "updatedInput", TAKE(input)) < 0)
-            return NULL;
-    }
-    return json_pack("{s:O}", "hookSpecificOutput", output);
+/* A rewrite without a decision leaves the user's own permission rules in force. */
+static const char *decision_of(const struct agent *client, const struct answer *answer) {
+    if (answer->kind == ANSWER_DENY)
+        return "deny";
+    if (answer->kind == ANSWER_ASK)
+        return client->ask ?: "deny";
+    return answer->approves || client->rewrite_approves ? "allow" : NULL;
+}
+
+int answer_write(const struct agent *client, const struct tool_call *call, const struct answer *answer,
+                 struct buffer *out) {
+    const char *decision = decision_of(client, answer);
+    AUTO_JSON json_t *reason = answer->reason ? json_text(answer->reason) : NULL;
+    AUTO_JSON json_t *input = answer->command ? rewrite(client, call, answer->command) : NULL;
+    AUTO_JSON json_t *value = NULL;
+    if ((answer->reason && !reason) || (answer->command && !input))
+        return -ENOMEM;
+    if (client == &antigravity_client) /* it needs a decision every time */
+        value = json_pack("{ss sO* sO*}", "decision", decision, "reason", reason, "overwrite", input);
+    else if (client == &gemini_client && answer->kind == ANSWER_REWRITE)
+        value = json_pack("{ss* s{ss sO}}", "decision", decision, "hookSpecificOutput", "hookEventName",
+                          client->event, "tool_input", input);
+    else if (client == &gemini_client)
+        value = answer->kind == ANSWER_PASS ? json_object()
+                                            : json_pack("{ss sO}", "decision", "deny", "reason", reason);
+    else if (answer->kind == ANSWER_PASS)
+        return 0; /* Codex takes an "allow" without a rewrite for a failure */
+    else
+        value = json_pack("{s{ss ss* sO* sO*}}", "hookSpecificOutput", "hookEventName", client->event,
+                          "permissionDecision", decision, "permissionDecisionReason", reason, "updatedInput",
+                          input);
+    return value ? json_add_line(out, value) : -ENOMEM;
 }

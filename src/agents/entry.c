@@ -3,6 +3,7 @@
 #include <regex.h>
 
 #include "agents/file_tools.h"
+#include "base/path.h"
 #include "base/text.h"
 
 #define NAME "specjail"
@@ -30,13 +31,12 @@ static int add_word(struct buffer *out, const char *word, struct error *error) {
 /* Every tool, so that one which a later specjail knows needs no new entry. Antigravity takes no answer that
  * leaves the decision to it, so it sends only those that we judge. */
 static void add_matcher(struct buffer *out, const struct agent *client) {
+    AUTO(strings_free) struct strings tools = {0};
     buffer_add_text(out, client->names_hooks ? client->shell_tools[0] : "*");
-    for (size_t i = 0; client->names_hooks && file_tools_name(client->name, i); i++)
-        buffer_addf(out, "|%s", file_tools_name(client->name, i));
-}
-
-static int timeout(const struct agent *client) {
-    return (int)(HOOK_TIMEOUT_SECONDS * client->timeout_units);
+    if (client->names_hooks)
+        file_tools_list(client->name, &tools);
+    FOR_EACH(tool, &tools)
+        buffer_addf(out, "|%s", *tool);
 }
 
 int entry_make(const struct agent *client, const char *program, const struct strings *flags, json_t **group,
@@ -51,7 +51,8 @@ int entry_make(const struct agent *client, const char *program, const struct str
     *group = command.failed || matcher.failed
                  ? NULL
                  : json_pack("{s:s, s:[{s:s, s:s, s:i, s:s*}]}", "matcher", matcher.data, "hooks", "type",
-                             "command", "command", command.data, "timeout", timeout(client), "onFailure",
+                             "command", "command", command.data, "timeout",
+                             HOOK_TIMEOUT_SECONDS * (int)client->timeout_units, "onFailure",
                              client->has_on_failure ? "block" : NULL);
     return *group ? 0 : out_of_memory(error);
 }
@@ -64,33 +65,22 @@ json_t *entry_settings(const struct agent *client, json_t *group) {
     return json_pack("{s:{s:[O]}}", entry_section(client), client->event, group);
 }
 
-/* Returns what follows the word. */
-static const char *read_word(const char *text, struct buffer *word) {
+char *entry_program(const struct agent *client, const json_t *handler) {
+    const char *text = json_get_text(handler, "command");
+    AUTO_FREE char *program = xcalloc(strlen(text) + 1, 1);
+    char *end = program;
     for (char quote = 0; *text && (quote || *text != ' '); text++) {
         if (*text == quote)
             quote = 0;
         else if (!quote && strchr("'\"", *text))
             quote = *text;
         else
-            buffer_add(word, !quote && *text == '\\' && text[1] ? ++text : text, 1);
+            *end++ = *(!quote && *text == '\\' && text[1] ? ++text : text);
     }
-    return text;
-}
-
-bool entry_is_ours(const struct agent *client, const json_t *handler) {
-    AUTO(buffer_free) struct buffer program = {0};
-    const char *rest = after_prefix(read_word(json_get_text(handler, "command"), &program), " hook ");
-    rest = rest ? after_prefix(rest, client->name) : NULL;
+    const char *rest = after_prefix(after_prefix(text, " hook ") ?: "", client->name);
     if (!rest || (*rest && *rest != ' '))
-        return false;
-    const char *slash = strrchr(buffer_text(&program), '/');
-    return strstr(rest, "'" NAME ": ") || streq(slash ? slash + 1 : buffer_text(&program), NAME);
-}
-
-char *entry_program(const json_t *handler) {
-    AUTO(buffer_free) struct buffer program = {0};
-    read_word(json_get_text(handler, "command"), &program);
-    return program.failed ? NULL : strdup(buffer_text(&program));
+        return NULL;
+    return strstr(rest, "'" NAME ": ") || streq(path_last_name(program), NAME) ? TAKE(program) : NULL;
 }
 
 bool entry_is_guarded(const struct agent *client, const json_t *handler) {

@@ -13,10 +13,9 @@ const char *entry_section(const struct agent *client);
 /* Settings that hold nothing but the group. NULL without memory. */
 json_t *entry_settings(const struct agent *client, json_t *group);
 
-/* Whether a member of a group's "hooks" runs our hook, whoever wrote it and wherever the program is. */
-bool entry_is_ours(const struct agent *client, const json_t *handler);
-/* The first word of its command as a new string, or NULL without memory. */
-char *entry_program(const json_t *handler);
+/* If a member of a group's "hooks" runs our hook, whoever wrote it and wherever the program is: that program,
+ * as a new string. Else NULL. */
+char *entry_program(const struct agent *client, const json_t *handler);
 /* Whether it has the guards that entry_make() gives. */
 bool entry_is_guarded(const struct agent *client, const json_t *handler);
 /* Whether a group's matcher takes that tool. */

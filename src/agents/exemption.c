@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/path.h"
+
 bool exemption_is_possible(const char *program) {
     return !program[strspn(program, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./")];
 }
@@ -36,9 +37,7 @@ static int write_rule(int directory, const char *program) {
 }
 
 int exemption_set_for_codex(const char *settings, bool project, const char *program, struct error *error) {
-    AUTO_FREE char *parent = strdup(settings);
-    if (!parent)
-        return out_of_memory(error);
+    AUTO_FREE char *parent = xstrdup(settings);
     path_to_parent(parent);
     AUTO_CLOSE int directory = project ? open_canonical(parent, O_PATH | O_DIRECTORY)
                                        : open_at(AT_FDCWD, parent, O_PATH | O_DIRECTORY);

@@ -1,8 +1,7 @@
-#include "agents/fetch.h"
-
+/* Judging a URL of a client's fetch tool by the network rules. Nothing is resolved or sent. */
 #include <strings.h>
 
-#include "agents/file_spellings.h"
+#include "agents/file_access.h"
 #include "base/fd.h"
 #include "net/dialler.h"
 #include "net/routes.h"
@@ -20,11 +19,11 @@ static bool parse_url(const char *url, struct hostname *name, struct destination
         return false;
     const char *start = strchr(url, '/') + 2;
     size_t length = strspn(start, AUTHORITY);
-    AUTO_FREE char *authority = strndup(start, length);
+    AUTO_FREE char *authority = xstrndup(start, length);
     for (const char *at = url; *at; at++)
         if (space_length(at) || (uint8_t)*at < ' ')
             return false;
-    if (!authority || !strchr("/?#", start[length]))
+    if (!strchr("/?#", start[length]))
         return false;
     *destination = (struct destination){.port = *is_tls ? TLS_PORT : HTTP_PORT};
     const char *colon = strchrnul(authority, ':');
@@ -74,17 +73,4 @@ int fetch_judge_url(const struct network_policy *policy, const char *url, struct
     return refuse(reason, "the network rules refuse %s. %s%s", format_destination(&destination).text,
                   flags ? "If it is needed, ask the user to run: specjail allow " : "Tell the user that ",
                   flags ? flags + strlen("allow it with ") : why.hint);
-}
-
-int fetch_judge_prompt(const struct network_policy *policy, const char *prompt, struct error *reason) {
-    AUTO_FREE char *copy = strdup(prompt);
-    char *rest = copy;
-    if (!copy)
-        return out_of_memory(reason);
-    if (!strstr(prompt, "://"))
-        return refuse(reason, "the prompt has no URL to judge. Write it as https://HOST/PATH.");
-    for (const char *word; (word = strsep(&rest, " \t\n\v\f\r"));)
-        if (strstr(word, "://"))
-            TRY(fetch_judge_url(policy, word, reason));
-    return 0;
 }

@@ -2,14 +2,11 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
-#include <stdio.h>
 
 #include "base/fd.h"
 #include "base/text.h"
 #include "plan/expose.h"
 #include "plan/masks.h"
-
-#define ASK "If it is needed, ask the user to run: specjail allow "
 
 /* Where a client has the model keep plans and notes, or find skills and long output. Nothing that can be
  * written here is run or read as a setting. In a glob, "@" is Claude Code's name for the workspace. */
@@ -41,13 +38,14 @@ int file_access_open(struct file_access *access, const struct file_call *call, s
     const char *own_paths[] = {call->state_path, absolute_variable("SPECJAIL_SCRATCH_DIR")};
     AUTO(strings_free) struct strings own = {0};
     AUTO(host_facts_free) struct host_facts host = {0};
-    *access = (struct file_access){call, .reason = reason};
+    *access = (struct file_access){call, reason};
     for (size_t i = 0; i < roots.count; i++) {
         each[i] = (struct root){call->layout->roots.items[i], WORKSPACE_OVERLAY, .fd = -1, .tree = -1};
         CHECK(sys(stat(each[i].path, &each[i].status)), reason, "cannot look at %s", each[i].path);
     }
     FOR_TABLE(path, own_paths)
-        CHECK(*path ? strings_add(&own, *path) : 0, reason, "cannot list specjail's own directories");
+        if (*path)
+            strings_add(&own, *path);
     TRY(host_facts_gather(&host, reason));
     struct view_inputs inputs = {call->policy, call->places, call->layout, &roots,
                                  &identity,    &host,        &own,         &(struct strings){0}};
@@ -59,6 +57,11 @@ int file_access_open(struct file_access *access, const struct file_call *call, s
 
 void file_access_close(struct file_access *access) {
     view_free(&access->view);
+    FOR_EACH(write, &access->writes) {
+        free(write->path);
+        free(write->text);
+    }
+    free(access->writes.items);
 }
 
 int file_access_resolve(struct file_access *access, const char *path, struct resolved *place) {
@@ -116,7 +119,8 @@ static int refuse_with_flag(struct file_access *access, const char *path, const 
                             const char *value) {
     AUTO(buffer_free) struct buffer word = {0};
     text_add_shell_word(&word, value);
-    return refuse(access->reason, "%s %s. " ASK "--%s %s", path, why, flag, buffer_text(&word));
+    return refuse(access->reason, "%s %s. If it is needed, ask the user to run: specjail allow --%s %s", path,
+                  why, flag, buffer_text(&word));
 }
 
 static int refuse_masked(struct file_access *access, const char *path) {
@@ -131,12 +135,11 @@ static int refuse_masked(struct file_access *access, const char *path) {
 static bool is_for_root_only(const struct file_access *access, const char *path) {
     const struct view_entry *cover = view_cover(&access->view, path);
     struct stat status;
-    char above[PATH_MAX];
+    AUTO_FREE char *above = xstrdup(path);
     if (geteuid() != 0 || cover->kind == VIEW_ROOT)
         return false;
     if (stat(path, &status) == 0 && !(status.st_mode & S_IROTH))
         return true;
-    snprintf(above, sizeof above, "%s", path);
     while (path_to_parent(above) && path_below(above, cover->path))
         if (stat(above, &status) == 0 && !(status.st_mode & S_IXOTH))
             return true;
@@ -185,8 +188,7 @@ int file_access_read(struct file_access *access, const char *path) {
 }
 
 static int refuse_outside(struct file_access *access, const char *path) {
-    char directory[PATH_MAX];
-    snprintf(directory, sizeof directory, "%s", path);
+    AUTO_FREE char *directory = xstrdup(path);
     while (path_to_parent(directory) && !is_directory(AT_FDCWD, directory))
         continue;
     bool is_too_wide = path_below(access->call->places->real_home, directory) ||

@@ -1,12 +1,14 @@
-#include "agents/file_search.h"
-
+/* Judging a search or a glob by all that it could reach. Where the clients' globs differ, the widest reading
+ * counts. */
 #include <dirent.h>
 #include <fnmatch.h>
 #include <search.h>
 
-#include "agents/file_spellings.h"
+#include "agents/file_access.h"
 
 #define MAGIC "*?[(!+@"
+#define MAX_NAMES 1000000
+#define MAX_PATTERNS 256
 #define MAX_DEPTH 256
 #define MAX_FOLLOWED 10000
 
@@ -16,10 +18,6 @@ struct search {
     void *followed; /* for tsearch(): directories that links led to, each with what was left of the glob */
     unsigned followed_count, patterns, depth;
 };
-
-static void search_free(struct search *search) {
-    tdestroy(search->followed, free);
-}
 
 static int by_text(const void *a, const void *b) {
     return strcmp(a, b);
@@ -64,13 +62,11 @@ static int visit_link(struct search *search, const char *path, bool is_match, co
         return 0;
     if (S_ISDIR(end.mode) && below) {
         AUTO_FREE char *key = xasprintf("%s//%s", end.path, below);
-        if (key && tfind(key, &search->followed, by_text))
+        if (tfind(key, &search->followed, by_text))
             return 0;
         if (search->followed_count++ == MAX_FOLLOWED)
             return refuse(search->access->reason, "it has more than %d links to directories.", MAX_FOLLOWED);
-        if (!key || !tsearch(key, &search->followed, by_text))
-            return out_of_memory(search->access->reason);
-        key = NULL;
+        xcheck(tsearch(TAKE(key), &search->followed, by_text));
     }
     return visit(search, end.path, S_ISDIR(end.mode), is_match, below);
 }
@@ -89,8 +85,6 @@ static int visit_entry(struct search *search, const char *directory, const struc
     const char *below = is_deep ? glob : *rest ? rest : NULL;
     AUTO_FREE char *path = path_join(directory, entry->d_name);
     struct stat status = {.st_mode = DTTOIF(entry->d_type)};
-    if (!path)
-        return out_of_memory(search->access->reason);
     if (entry->d_type == DT_UNKNOWN && lstat(path, &status) < 0)
         return 0;
     return S_ISLNK(status.st_mode) ? visit_link(search, path, is_match, below)
@@ -109,8 +103,8 @@ static int walk(struct search *search, const char *directory, const char *glob) 
     int result = 0;
     search->depth++;
     for (const struct dirent *entry; result == 0 && (entry = readdir(listing));) {
-        if (++search->access->names_seen > SEARCH_MAX_NAMES)
-            result = refuse(reason, "it has more than %d names.", SEARCH_MAX_NAMES);
+        if (++search->access->names_seen > MAX_NAMES)
+            result = refuse(reason, "it has more than %d names.", MAX_NAMES);
         else if (!streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
             result = visit_entry(search, directory, entry, glob);
     }
@@ -145,23 +139,23 @@ static int judge_plain(struct search *search, const char *directory, const char 
         wild--;
     if (has_dots(wild))
         return refuse_glob(search, glob);
-    AUTO_FREE char *fixed = strndup(glob, wild - glob);
+    AUTO_FREE char *fixed = xstrndup(glob, wild - glob);
     AUTO(strings_free) struct strings starts = {0};
-    CHECK(fixed ? file_spellings(search->access->call, directory, fixed, &starts) : -ENOMEM,
-          search->access->reason, "cannot list the directories to search");
+    CHECK(file_spellings(search->access->call, directory, fixed, &starts), search->access->reason,
+          "cannot list the directories to search");
     FOR_EACH(start, &starts)
         TRY(judge_from(search, *start, *wild ? wild : "**"));
     return 0;
 }
 
 /* Expands the innermost braces first, which gives every pattern that any other order does. */
-// NOLINTNEXTLINE(misc-no-recursion): bounded by SEARCH_MAX_PATTERNS
+// NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_PATTERNS
 static int judge_glob(struct search *search, const char *directory, const char *glob) {
     const char *open = strrchr(glob, '{'), *close = open ? strchr(open, '}') : NULL;
-    if (++search->patterns > SEARCH_MAX_PATTERNS)
+    if (++search->patterns > MAX_PATTERNS)
         return refuse(search->access->reason,
                       "the search's braces give more than %d patterns. Use fewer, or a shell command.",
-                      SEARCH_MAX_PATTERNS);
+                      MAX_PATTERNS);
     if (strchr(glob, '\\') || (open && (!close || !memchr(open, ',', close - open))))
         return refuse_glob(search, glob);
     if (!open)
@@ -169,12 +163,14 @@ static int judge_glob(struct search *search, const char *directory, const char *
     for (const char *choice = open + 1; choice <= close; choice += strcspn(choice, ",}") + 1) {
         AUTO_FREE char *one =
             xasprintf("%.*s%.*s%s", (int)(open - glob), glob, (int)strcspn(choice, ",}"), choice, close + 1);
-        TRY(one ? judge_glob(search, directory, one) : out_of_memory(search->access->reason));
+        TRY(judge_glob(search, directory, one));
     }
     return 0;
 }
 
 int file_search_judge(struct file_access *access, const char *directory, const char *glob, unsigned flags) {
-    AUTO(search_free) struct search search = {access, flags};
-    return judge_glob(&search, directory, glob);
+    struct search search = {access, flags};
+    int result = judge_glob(&search, directory, glob);
+    tdestroy(search.followed, free);
+    return result;
 }

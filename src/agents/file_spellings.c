@@ -1,8 +1,9 @@
-#include "agents/file_spellings.h"
-
+/* The files that a client could mean by a path. The clients differ in whether they expand "~", drop "@" or
+ * "file://", decode "%2e", and take ".." before or after a link, so all readings count. */
 #include <ctype.h>
 
-#include "base/path.h"
+#include "agents/file_access.h"
+#include "agents/wrapping.h"
 
 #define MAX_SPELLINGS 64
 #define MAX_SPACE_LENGTH 3
@@ -20,63 +21,49 @@ size_t space_length(const char *text) {
 }
 
 /* Takes `text` over. */
-static int add_new(struct strings *list, char *text) {
-    AUTO_FREE char *owned = text;
-    if (owned && strings_contain(list, owned))
-        return 0;
-    return list->count == MAX_SPELLINGS ? -E2BIG : strings_take(list, TAKE(owned));
-}
-
-static char *percent_decoded(const char *text) {
-    char *decoded = strdup(text), *to = decoded;
-    for (const char *at = text; to && *at; at++) {
-        bool is_escape = *at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2]);
-        *to++ = (char)(is_escape ? strtol((char[]){at[1], at[2], 0}, NULL, 16) : *at);
-        at += is_escape ? 2 : 0;
-    }
-    if (to)
-        *to = '\0';
-    return decoded;
+static void add_new(struct strings *list, char *text) {
+    if (strings_contain(list, xcheck(text)))
+        free(text);
+    else
+        strings_take(list, text);
 }
 
 /* The clients disagree on what is white space, so each may stop trimming at any character. */
-static int add_trimmed(const char *text, struct strings *readings) {
+static void add_readings(const struct file_call *call, const char *text, struct strings *readings) {
+    const char *uri = after_prefix(text, "file://");
     size_t length = strlen(text);
-    TRY(space_length(text) ? add_new(readings, strdup(text + space_length(text))) : 0);
+    add_new(readings, xstrdup(text + space_length(text)));
     for (size_t size = 1; size <= MIN(length, MAX_SPACE_LENGTH); size++)
         if (space_length(text + length - size) == size)
-            TRY(add_new(readings, strndup(text, length - size)));
-    return 0;
-}
-
-static int add_readings(const struct file_call *call, const char *text, struct strings *readings) {
-    const char *uri = after_prefix(text, "file://");
-    TRY(add_trimmed(text, readings));
+            add_new(readings, xstrndup(text, length - size));
     if (*text == '~')
-        TRY(add_new(readings, place_expand(text, call->places->home)));
+        add_new(readings, place_expand(text, call->places->home));
     if (*text == '@')
-        TRY(add_new(readings, strdup(text + 1 + strspn(text + 1, "/\\"))));
-    return uri ? add_new(readings, strdup(uri + strcspn(uri, "/"))) : 0;
+        add_new(readings, xstrdup(text + 1 + strspn(text + 1, "/\\")));
+    if (uri)
+        add_new(readings, xstrdup(uri + strcspn(uri, "/")));
 }
 
 int file_spellings(const struct file_call *call, const char *directory, const char *given,
                    struct strings *paths) {
     AUTO(strings_free) struct strings readings = {0};
     bool decodes = streq(call->client, "gemini") || strstr(given, "file://");
-    TRY(strings_add(&readings, given));
+    strings_add(&readings, given);
     /* Both lists grow while they are read, until nothing new comes. */
-    for (size_t i = 0; i < readings.count; i++) {
+    for (size_t i = 0; i < readings.count && i < MAX_SPELLINGS; i++) {
         const char *text = readings.items[i];
-        TRY(add_readings(call, text, &readings));
-        TRY(add_new(paths, *text == '/' ? strdup(text) : path_join(directory, text)));
+        add_readings(call, text, &readings);
+        add_new(paths, *text == '/' ? xstrdup(text) : path_join(directory, text));
     }
-    for (size_t i = 0; i < paths->count; i++) {
+    for (size_t i = 0; i < paths->count && i < MAX_SPELLINGS; i++) {
         AUTO(resolved_free) struct resolved plain = {0};
-        TRY(path_resolve_in(paths->items[i], read_no_link, NULL, &plain));
+        AUTO(buffer_free) struct buffer decoded = {0};
+        percent_decode(paths->items[i], &decoded);
+        TRY(buffer_status(&decoded) ?: path_resolve_in(paths->items[i], read_no_link, NULL, &plain));
         if (strstr(paths->items[i], "/.."))
-            TRY(add_new(paths, TAKE(plain.path)));
+            add_new(paths, TAKE(plain.path));
         if (decodes)
-            TRY(add_new(paths, percent_decoded(paths->items[i])));
+            add_new(paths, xstrdup(decoded.data));
     }
-    return 0;
+    return MAX(readings.count, paths->count) > MAX_SPELLINGS ? -E2BIG : 0;
 }

@@ -20,14 +20,9 @@ struct file_call {
     const char *directory;
 };
 
-enum file_verdict {
-    FILE_TOOL_UNKNOWN, /* none of the tools below */
-    FILE_TOOL_ALLOWED,
-    FILE_TOOL_DENIED
-};
+/* A negative errno is a denial, and `reason` is then for the model. A tool that is not ours to judge passes.
+ */
+int file_tools_judge(const struct file_call *call, struct error *reason);
 
-/* With FILE_TOOL_DENIED, `reason` is for the model. A failure of our own is a denial too. */
-enum file_verdict file_tools_judge(const struct file_call *call, struct error *reason);
-
-/* The name of a client's tool number `index`, or NULL after the last. The hook must be installed for each. */
-const char *file_tools_name(const char *client, size_t index);
+/* Adds the names of a client's tools. The hook must be installed for each. */
+void file_tools_list(const char *client, struct strings *names);

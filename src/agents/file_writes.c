@@ -1,58 +1,50 @@
-#include "agents/file_writes.h"
-
+/* Judging what a tool is about to write as a commit of it would be judged. */
+#include "agents/file_access.h"
 #include "base/text.h"
 #include "gate/effects.h"
 #include "gate/secrets.h"
 
-static int note(struct file_access *access, struct file_writes *writes, const char *path,
-                enum write_kind kind, const char *text) {
-    FOR_EACH(earlier, writes) {
+#define WRITES_MAX 1000
+
+static int note(struct file_access *access, const char *path, enum write_kind kind, const char *text) {
+    FOR_EACH(earlier, &access->writes) {
         if (!streq(earlier->path, path))
             continue;
         if (earlier->kind == kind && streq(earlier->text, text))
             return 0;
         char *both = xasprintf("%s\n%s", earlier->text, text);
-        if (!both)
-            return out_of_memory(access->reason);
         free(earlier->text);
         *earlier = (struct file_write){earlier->path, WRITE_PART, both};
         return 0;
     }
-    if (writes->count == WRITES_MAX)
+    if (access->writes.count == WRITES_MAX)
         return refuse(access->reason, "one call can write at most %d files. Split it up.", WRITES_MAX);
-    struct file_write *write = LIST_ADD(writes);
-    if (write)
-        *write = (struct file_write){strdup(path), kind, strdup(text)};
-    return write && write->path && write->text ? 0 : out_of_memory(access->reason);
+    *LIST_ADD(&access->writes) = (struct file_write){xstrdup(path), kind, xstrdup(text)};
+    return 0;
 }
 
-static int add_place(struct file_access *access, struct file_writes *writes, const char *path,
-                     enum write_kind kind, const char *text) {
+static int add_place(struct file_access *access, const char *path, enum write_kind kind, const char *text) {
     int in_root = file_access_write(access, path);
-    return in_root <= 0 ? in_root : note(access, writes, path, kind, text);
+    return in_root <= 0 ? in_root : note(access, path, kind, text);
 }
 
 /* A tool may write through a link at the end of the path, or replace it, so both places count. */
-int file_writes_add(struct file_access *access, struct file_writes *writes, const char *path,
-                    enum write_kind kind, const char *text) {
-    AUTO(resolved_free) struct resolved end = {0};
-    AUTO(resolved_free) struct resolved parent = {0};
+int file_writes_add(struct file_access *access, const char *path, enum write_kind kind, const char *text) {
+    AUTO(resolved_free) struct resolved end = {0}, parent = {0};
     TRY(file_access_resolve(access, path, &end));
     if (!end.links.count)
-        return add_place(access, writes, end.path, kind, text);
-    AUTO_FREE char *above = strndup(path, path_last_name(path) - path);
-    TRY(above ? file_access_resolve(access, above, &parent) : out_of_memory(access->reason));
+        return add_place(access, end.path, kind, text);
+    AUTO_FREE char *above = xstrndup(path, path_last_name(path) - path);
+    TRY(file_access_resolve(access, above, &parent));
     AUTO_FREE char *named = path_join(parent.path, path_last_name(path));
-    if (!named)
-        return out_of_memory(access->reason);
     bool is_link = strings_contain(&end.links, named);
     if (!is_link || kind != WRITE_DELETE)
-        TRY(add_place(access, writes, end.path, kind, text));
+        TRY(add_place(access, end.path, kind, text));
     if (is_link)
-        TRY(add_place(access, writes, named, kind, text));
+        TRY(add_place(access, named, kind, text));
     FOR_EACH(link, &end.links)
         if (path_to_parent(*link) && path_below_any(*link, &access->call->layout->roots))
-            TRY(note(access, writes, *link, WRITE_WAY, ""));
+            TRY(note(access, *link, WRITE_WAY, ""));
     return 0;
 }
 
@@ -79,10 +71,8 @@ static int add_entry(struct manifest *plan, uint32_t parent, const char *name) {
 }
 
 static int add_write(struct manifest *plan, uint32_t root, const struct file_write *write) {
-    AUTO_FREE char *names = strdup(path_below(write->path, plan->items[root].name));
+    AUTO_FREE char *names = xstrdup(path_below(write->path, plan->items[root].name));
     int index = (int)root;
-    if (!names)
-        return -ENOMEM;
     char *rest = *names ? names : NULL;
     for (const char *name; (name = strsep(&rest, "/"));) {
         /* Otherwise what lies below would pass for gone, though a tool may write it before it fails. */
@@ -106,12 +96,11 @@ static int by_path(const void *a, const void *b) {
     return path_compare(((const struct file_write *)a)->path, ((const struct file_write *)b)->path);
 }
 
-static int make_plan(const struct layout *layout, const struct file_writes *writes, bool with_deletions,
-                     struct manifest *plan) {
-    FOR_EACH(path, &layout->roots) {
+static int make_plan(const struct file_access *access, bool with_deletions, struct manifest *plan) {
+    FOR_EACH(path, &access->call->layout->roots) {
         int root = add_entry(plan, NO_ENTRY, *path);
         TRY(root);
-        FOR_EACH(write, writes)
+        FOR_EACH(write, &access->writes)
             if (path_below(write->path, *path) && (with_deletions || write->kind != WRITE_DELETE))
                 TRY(add_write(plan, root, write));
     }
@@ -134,15 +123,12 @@ static int refuse_held(const struct objections *held, struct error *reason) {
 /* Without `with_parts`, a file of which only a part is known cannot be read, which the search for protected
  * paths takes for the worst. With it, the part stands for the file, which serves only the search for secrets.
  */
-static int consult(struct file_access *access, const struct file_writes *writes, struct changes *changes,
-                   bool with_parts) {
+static int consult(struct file_access *access, struct changes *changes, bool with_parts) {
     const struct file_call *call = access->call;
     struct effects_inputs inputs = {call->gate, call->policy, call->places->home, .is_survey = !with_parts};
     AUTO(objections_free) struct objections held = {0};
-    AUTO_FREE const char **texts = calloc(changes->manifest.count, sizeof *texts);
-    if (!texts)
-        return out_of_memory(access->reason);
-    FOR_EACH(write, writes)
+    AUTO_FREE const char **texts = xcalloc(changes->manifest.count, sizeof *texts);
+    FOR_EACH(write, &access->writes)
         if (write->kind == WRITE_WHOLE || (write->kind == WRITE_PART && with_parts))
             texts[manifest_find(&changes->manifest, write->path, NULL)] = write->text;
     changes->proposed = texts;
@@ -151,34 +137,26 @@ static int consult(struct file_access *access, const struct file_writes *writes,
     return result < 0 ? result : held.total ? refuse_held(&held, access->reason) : 0;
 }
 
-static int judge_outcome(struct file_access *access, const struct file_writes *writes, bool with_deletions) {
+static int judge_outcome(struct file_access *access, bool with_deletions) {
     AUTO(changes_free) struct changes changes = {0};
     bool has_secret = false;
-    CHECK(make_plan(access->call->layout, writes, with_deletions, &changes.manifest), access->reason,
+    CHECK(make_plan(access, with_deletions, &changes.manifest), access->reason,
           "cannot look at what would be written");
     TRY(root_fds_open_host(&changes.host, &changes.manifest, access->reason));
-    FOR_EACH(write, writes)
+    FOR_EACH(write, &access->writes)
         has_secret |= secret_find_next(write->text, strlen(write->text), &(struct secret){0});
-    TRY(consult(access, writes, &changes, false));
-    return has_secret ? consult(access, writes, &changes, true) : 0;
+    TRY(consult(access, &changes, false));
+    return has_secret ? consult(access, &changes, true) : 0;
 }
 
 /* A tool may stop halfway, so a write must not pass only because a deletion would make it harmless. */
-int file_writes_judge(struct file_access *access, struct file_writes *writes) {
+int file_writes_judge(struct file_access *access) {
     bool deletes = false;
-    if (!writes->count)
+    if (!access->writes.count)
         return 0;
-    qsort(writes->items, writes->count, sizeof *writes->items, by_path);
-    FOR_EACH(write, writes)
+    qsort(access->writes.items, access->writes.count, sizeof *access->writes.items, by_path);
+    FOR_EACH(write, &access->writes)
         deletes |= write->kind == WRITE_DELETE;
-    TRY(judge_outcome(access, writes, true));
-    return deletes ? judge_outcome(access, writes, false) : 0;
-}
-
-void file_writes_free(struct file_writes *writes) {
-    FOR_EACH(write, writes) {
-        free(write->path);
-        free(write->text);
-    }
-    free(TAKE(writes->items));
+    TRY(judge_outcome(access, true));
+    return deletes ? judge_outcome(access, false) : 0;
 }

@@ -57,53 +57,49 @@ static int make_head(const struct hook *hook, struct strings *head, struct error
             "the executable %s lies in the workspace, where a command could replace it; ask the user to "
             "install specjail outside it, and the hook again",
             program);
-    int result = strings_add(head, program) ?: strings_add(head, WRAPPED_COMMAND) ?: strings_addf(head, "--workspace=%s", hook->layout->roots.items[0]);
-    const char *project = hook->policy->sources.client_directory;
-    if (!streq(project, hook->layout->roots.items[0]))
-        result = result ?: strings_addf(head, "--client-dir=%s", project);
+    const char *workspace = hook->layout->roots.items[0], *project = hook->policy->sources.client_directory;
+    strings_add(head, program);
+    strings_add(head, WRAPPED_COMMAND);
+    strings_addf(head, "--workspace=%s", workspace);
+    if (!streq(project, workspace))
+        strings_addf(head, "--client-dir=%s", project);
     FOR_EACH(flag, hook->flags)
-        result = result ?: strings_add(head, *flag);
+        strings_add(head, *flag);
     FOR_EACH(word, head)
         if (!utf8_valid(*word, strlen(*word)))
             return refuse(error, "'%s' is not UTF-8, so JSON cannot carry it", *word);
-    return result < 0 ? out_of_memory(error) : 0;
+    return 0;
 }
 
 /* With --no-rewrite. It only finds the text that the call would wrap: settle() compares the whole command. */
 static int unwrap(struct shell_call *shell, struct error *error) {
-    AUTO(strings_free) struct strings operands = {0};
-    struct wrapped given;
-    if (wrapped_split(&shell->head, shell->hook->call->text, &operands) < 0 ||
-        wrapped_read(&operands, &given, &shell->text, error) < 0)
+    struct token stored = {0};
+    if (!wrapped_find_text(&shell->head, shell->hook->call->text, &stored, &shell->text))
         return 0;
-    if (*given.stored.hex && memory_get(shell->hook->state, MEMORY_TEXT, &given.stored, &shell->text) < 0)
+    if (*stored.hex && memory_get(shell->hook->state, MEMORY_TEXT, &stored, &shell->text) < 0)
         return refuse(error, "that command has been used, or has expired; send the original one again");
     shell->wrapped.text = buffer_text(&shell->text);
     return 0;
 }
 
 /* As far as the call tells. The run is judged again where it really starts. */
-static int find_start(const struct shell_call *shell) {
+static void find_start(const struct shell_call *shell) {
     const struct hook *hook = shell->hook;
     AUTO(resolved_free) struct resolved place = {0};
     const char *base = hook->call->directory ?: hook->layout->directory, *start = hook->call->start ?: "";
-    AUTO_FREE char *given = *start == '/' ? strdup(start) : path_join(base, start);
-    TRY(given ? 0 : -ENOMEM);
+    AUTO_FREE char *given = *start == '/' ? xstrdup(start) : path_join(base, start);
     if (path_resolve(given, &place) < 0 || !path_below_any(place.path, &hook->layout->roots))
-        return 0;
-    char *directory = conversation_directory(hook->state, &shell->wrapped, hook->layout, place.path);
-    TRY(directory ? 0 : -ENOMEM);
+        return;
     free(hook->layout->directory);
-    hook->layout->directory = directory;
-    return 0;
+    hook->layout->directory = conversation_directory(hook->state, &shell->wrapped, hook->layout, place.path);
 }
 
 static int judge(struct shell_call *shell, struct error *error) {
     const struct hook *hook = shell->hook;
     const struct judgement *judgement = &shell->judgement;
     AUTO(strings_free) struct strings argv = {0};
-    CHECK(find_start(shell) ?: run_wrap_in_shell(&argv, shell->wrapped.text), error,
-          "cannot wrap the shell call");
+    find_start(shell);
+    run_wrap_in_shell(&argv, shell->wrapped.text);
     struct call call =
         run_call(&(struct run){.request = {hook->policy, .argv = &argv, .text = shell->wrapped.text,
                                            .tool = hook->call->tool, .client = hook->client->name}});
@@ -114,7 +110,7 @@ static int judge(struct shell_call *shell, struct error *error) {
         buffer_addf(&shell->reason, "%s%.250s", i ? "; " : "", reasons->items[i]);
     if (judgement->denials.count)
         return refuse(error, "the policy denies this command: %s", buffer_text(&shell->reason));
-    if (reasons->count && !hook->client->can_ask)
+    if (reasons->count && !hook->client->ask)
         return refuse(error,
                       "this command needs the user's approval, which a hook cannot get in %s: %s; ask the "
                       "user to run it",
@@ -124,47 +120,42 @@ static int judge(struct shell_call *shell, struct error *error) {
     return ticket_bind(&call, &hook->conversation, reasons, &shell->binding, error);
 }
 
-/* Where the model is to send the command back, it must come out the same again. */
-static int make_name(const struct shell_call *shell, struct token *name) {
-    if (!shell->hook->no_rewrite)
-        return token_make_random(name);
-    memcpy(name->hex, shell->binding.hex, sizeof name->hex - 1);
-    return 0;
-}
-
+/* One name serves for the ticket and a stored text. Where the model is to send the command back, that must
+ * come out the same again. */
 static int wrap(struct shell_call *shell) {
     struct wrapped *wrapped = &shell->wrapped;
-    if (shell->judgement.questions.count)
-        TRY(make_name(shell, &wrapped->ticket));
-    if (*shell->binding.hex)
+    struct token name = {0};
+    if (*shell->binding.hex) {
         memory_sweep(shell->hook->state);
+        memcpy(name.hex, shell->binding.hex, sizeof name.hex - 1);
+        TRY(shell->hook->no_rewrite ? 0 : token_make_random(&name));
+    }
+    if (shell->judgement.questions.count)
+        wrapped->ticket = name;
     if (!wrapped_fits_inline(wrapped->text)) {
-        TRY(make_name(shell, &wrapped->stored));
-        TRY(memory_put(shell->hook->state, MEMORY_TEXT, &wrapped->stored, wrapped->text,
-                       strlen(wrapped->text)));
+        wrapped->stored = name;
+        TRY(memory_put(shell->hook->state, MEMORY_TEXT, &name, wrapped->text, strlen(wrapped->text)));
     }
     return wrapped_write(&shell->head, wrapped, &shell->command);
 }
 
 static int settle(const struct shell_call *shell, struct buffer *out, struct error *error) {
     const struct hook *hook = shell->hook;
-    const char *command = buffer_text(&shell->command);
+    const char *command = buffer_text(&shell->command), *binding = shell->binding.hex;
     AUTO_FREE char *reason = NULL;
     struct answer answer = {hook->no_rewrite ? ANSWER_PASS : ANSWER_REWRITE,
                             .command = hook->no_rewrite ? NULL : command, .approves = hook->auto_approve};
     if (hook->no_rewrite && !streq(command, hook->call->text)) {
         answer.kind = ANSWER_DENY;
-        reason = xasprintf(
+        answer.reason = reason = xasprintf(
             "specjail: commands run in a sandbox here. Send exactly this line in its place:\n%s", command);
     } else if (shell->judgement.questions.count) {
-        TRY(ticket_issue(hook->state, &shell->wrapped.ticket, &shell->binding, error));
+        CHECK(memory_put(hook->state, MEMORY_TICKET, &shell->wrapped.ticket, binding, strlen(binding)), error,
+              "cannot write to %s", hook->state->path);
         answer.kind = ANSWER_ASK;
-        reason = xasprintf("specjail: %s", buffer_text(&shell->reason));
-    } else {
-        return reply(hook, &answer, out, error);
+        answer.reason = reason = xasprintf("specjail: %s", buffer_text(&shell->reason));
     }
-    answer.reason = reason;
-    return reason ? reply(hook, &answer, out, error) : out_of_memory(error);
+    return reply(hook, &answer, out, error);
 }
 
 static enum call_kind kind_of(const struct hook *hook) {
@@ -189,7 +180,7 @@ static int decide_shell(const struct hook *hook, struct buffer *out, struct erro
 static int protect_client(const struct hook *hook, struct error *error) {
     const struct agent *client = hook->client;
     AUTO(resolved_free) struct resolved place = {0};
-    AUTO_FREE char *project = client->has_on_failure ? NULL : client->dialect->find_project(hook->call);
+    AUTO_FREE char *project = client->has_on_failure ? NULL : conversation_project(client, hook->call);
     if (project)
         CHECK(path_resolve(project, &place), error, "cannot reach the project %s", project);
     bool is_written = project && path_below_any(place.path, &hook->layout->roots);
@@ -202,13 +193,12 @@ int hook_decide(const struct hook *hook, struct buffer *out, struct error *error
     TRY(protect_client(hook, error));
     if (call->text)
         return decide_shell(hook, out, error);
-    if (streq(call->tool, hook->client->dialect->foreign_shell ?: ""))
+    if (streq(call->tool, hook->client->foreign_shell ?: ""))
         return refuse(error, "%s cannot be run in the sandbox; use %s", call->tool,
                       hook->client->shell_tools[0]);
     struct file_call file = {hook->policy, hook->places,      hook->layout,
                              hook->gate,   hook->state->path, hook->client->name,
                              call->tool,   call->arguments,   call->directory};
-    if (file_tools_judge(&file, error) == FILE_TOOL_DENIED)
-        return -EPERM;
+    TRY(file_tools_judge(&file, error));
     return reply(hook, &(struct answer){ANSWER_PASS}, out, error);
 }

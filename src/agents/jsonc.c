@@ -94,13 +94,15 @@ static size_t skip_value(const char *plain, size_t at) {
 }
 
 struct jsonc_span jsonc_root(const struct jsonc *document) {
-    size_t start = skip_space(document->plain.data, 0);
-    return (struct jsonc_span){start, start, skip_value(document->plain.data, start)};
+    const char *plain = buffer_text(&document->plain);
+    size_t start = skip_space(plain, 0);
+    return (struct jsonc_span){start, start, document->root ? skip_value(plain, start) : start,
+                               document->root};
 }
 
 struct jsonc_span jsonc_element(const struct jsonc *document, struct jsonc_span container, size_t index) {
     const char *plain = document->plain.data;
-    struct jsonc_span item = {.end = container.start};
+    struct jsonc_span item = {.end = container.start, .value = json_array_get(container.value, index)};
     for (size_t i = 0; i <= index; i++) {
         item.start = item.lead = skip_space(plain, skip_space(plain, item.end) + 1);
         if (plain[container.start] == '{')
@@ -111,17 +113,19 @@ struct jsonc_span jsonc_element(const struct jsonc *document, struct jsonc_span 
 }
 
 /* jansson keeps the members in their order. */
-struct jsonc_span jsonc_member(const struct jsonc *document, struct jsonc_span object, const json_t *parsed,
-                               const char *key) {
+struct jsonc_span jsonc_member(const struct jsonc *document, struct jsonc_span object, const char *key) {
     size_t index = 0;
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)parsed, name, value) {
-        if (streq(name, key))
-            break;
+    json_object_foreach(object.value, name, value) {
+        if (streq(name, key)) {
+            struct jsonc_span member = jsonc_element(document, object, index);
+            member.value = value;
+            return member;
+        }
         index++;
     }
-    return jsonc_element(document, object, index);
+    return (struct jsonc_span){0};
 }
 
 bool jsonc_is_bare(const struct jsonc *document, struct jsonc_span container) {

@@ -23,6 +23,7 @@ struct jsonc {
 struct jsonc_span {
     size_t lead; /* where its key starts, if it has one */
     size_t start, end;
+    json_t *value; /* NULL if there is none */
 };
 
 /* Fills in the rest from `text`. Repeated keys are refused, since readers differ on them. */
@@ -30,10 +31,9 @@ int jsonc_parse(struct jsonc *document, struct error *error);
 void jsonc_free(struct jsonc *document);
 
 struct jsonc_span jsonc_root(const struct jsonc *document);
-/* The member or element must exist. */
+/* The element must exist. */
 struct jsonc_span jsonc_element(const struct jsonc *document, struct jsonc_span container, size_t index);
-struct jsonc_span jsonc_member(const struct jsonc *document, struct jsonc_span object, const json_t *parsed,
-                               const char *key);
+struct jsonc_span jsonc_member(const struct jsonc *document, struct jsonc_span object, const char *key);
 /* Whether there is only white space between the brackets. */
 bool jsonc_is_bare(const struct jsonc *document, struct jsonc_span container);
 

@@ -1,16 +1,14 @@
 #include "agents/memory.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <sys/random.h>
 
 #include "agents/dialect.h"
 #include "base/clock.h"
-#include "base/fd.h"
+#include "base/cursor.h"
 
 #define SECTION "hook-v1"
 #define HOUR (3600 * SECOND)
-#define DRAFT_PREFIX "draft-"
 
 static const struct {
     const char *prefix;
@@ -20,16 +18,11 @@ static const struct {
     [MEMORY_DIRECTORY] = {"directory-", HOUR * 24 * 7},
     [MEMORY_TEXT] = {"text-", HOUR * 24},
     [MEMORY_TICKET] = {"ticket-", HOUR / 2},
+    [MEMORY_DRAFT] = {"draft-", HOUR},
 };
 
-struct record_path {
-    char text[80];
-};
-
-static struct record_path path_of(const char *prefix, const struct token *name) {
-    struct record_path path;
-    snprintf(path.text, sizeof path.text, SECTION "/%s%s", prefix, name->hex);
-    return path;
+static char *path_of(enum memory_kind kind, const struct token *name) {
+    return xasprintf(SECTION "/%s%s", kinds[kind].prefix, name->hex);
 }
 
 /* A clock that was set back must not lengthen a ticket's life without bound. */
@@ -51,18 +44,18 @@ int memory_put(const struct state *state, enum memory_kind kind, const struct to
     struct token unique;
     TRY(section);
     TRY(token_make_random(&unique));
-    struct record_path draft = path_of(DRAFT_PREFIX, &unique);
+    AUTO_FREE char *draft = path_of(MEMORY_DRAFT, &unique), *path = path_of(kind, name);
     int result =
-        write_new_file(state->fd, draft.text, data, size)
-            ?: sys(renameat(state->fd, draft.text, state->fd, path_of(kinds[kind].prefix, name).text));
+        write_new_file(state->fd, draft, data, size) ?: sys(renameat(state->fd, draft, state->fd, path));
     if (result < 0)
-        unlinkat(state->fd, draft.text, 0);
+        unlinkat(state->fd, draft, 0);
     return result;
 }
 
 int memory_get(const struct state *state, enum memory_kind kind, const struct token *name,
                struct buffer *data) {
-    AUTO_CLOSE int fd = open_regular(state->fd, path_of(kinds[kind].prefix, name).text);
+    AUTO_FREE char *path = path_of(kind, name);
+    AUTO_CLOSE int fd = open_regular(state->fd, path);
     struct stat status;
     TRY(fd);
     TRY(sys(fstat(fd, &status)));
@@ -74,25 +67,21 @@ int memory_get(const struct state *state, enum memory_kind kind, const struct to
 
 int memory_take(const struct state *state, enum memory_kind kind, const struct token *name,
                 struct buffer *data) {
+    AUTO_FREE char *path = path_of(kind, name);
     int result = memory_get(state, kind, name, data);
-    return sys(unlinkat(state->fd, path_of(kinds[kind].prefix, name).text, 0)) ?: result;
+    return sys(unlinkat(state->fd, path, 0)) ?: result;
 }
 
 void memory_sweep(const struct state *state) {
     AUTO_CLOSE int section = open_beneath(state->fd, SECTION, O_RDONLY | O_DIRECTORY);
-    DIR *listing = section < 0 ? NULL : fdopendir(section);
-    if (!listing)
+    AUTO(strings_free) struct strings names = {0};
+    struct stat status;
+    if (section < 0 || directory_list(section, &names) < 0)
         return;
-    int directory = fd_take(&section);
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        int64_t lifetime = after_prefix(entry->d_name, DRAFT_PREFIX) ? HOUR : 0;
-        struct stat status;
+    FOR_EACH(name, &names)
         FOR_TABLE(kind, kinds)
-            if (after_prefix(entry->d_name, kind->prefix))
-                lifetime = kind->lifetime;
-        if (lifetime && fstatat(directory, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-            has_expired(&status, lifetime))
-            unlinkat(directory, entry->d_name, 0);
-    }
-    closedir(listing);
+            if (after_prefix(*name, kind->prefix) &&
+                fstatat(section, *name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+                has_expired(&status, kind->lifetime))
+                unlinkat(section, *name, 0);
 }

@@ -9,7 +9,8 @@ enum memory_kind {
     MEMORY_WORKSPACE, /* of a conversation */
     MEMORY_DIRECTORY, /* where its last call ended */
     MEMORY_TEXT,
-    MEMORY_TICKET
+    MEMORY_TICKET,
+    MEMORY_DRAFT /* any of those, before its rename */
 };
 
 /* Replaces a record, atomically. */

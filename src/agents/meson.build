@@ -1,10 +1,6 @@
 core_sources += files(
-  'antigravity.c',
   'checkup.c',
-  'claude.c',
   'clients.c',
-  'codex.c',
-  'codex_trust.c',
   'conversation.c',
   'dialect.c',
   'entry.c',
@@ -15,7 +11,6 @@ core_sources += files(
   'file_spellings.c',
   'file_tools.c',
   'file_writes.c',
-  'gemini.c',
   'hook.c',
   'install.c',
   'jsonc.c',

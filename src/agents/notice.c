@@ -1,6 +1,5 @@
 #include "agents/notice.h"
 
-#include "agents/dialect.h"
 #include "base/text.h"
 #include "policy/settings.h"
 
@@ -38,8 +37,8 @@ static bool add_flags(struct buffer *flags, const char *hint) {
         size_t length = strcspn(at + 3, " ");
         const struct setting *setting = setting_for_flag(at + 3, length);
         const char *rest = at + 3 + length + (at[3 + length] == ' ');
-        AUTO_FREE char *value = strndup(rest, strcspn(rest, " ,;"));
-        if (!setting || !value)
+        AUTO_FREE char *value = xstrndup(rest, strcspn(rest, " ,;"));
+        if (!setting)
             continue;
         buffer_addf(flags, " --%s ", setting->flag);
         text_add_shell_word(flags, *value ? value : setting->value);
@@ -174,7 +173,7 @@ int notice_write(const struct run *run, const struct agent *client, const char *
             buffer_addf(next(&notice.happened), "ended %u process%s that the call left running", leftovers,
                         leftovers == 1 ? "" : "es");
             buffer_addf(next(&notice.advice), "to keep one running, use a background call: %s",
-                        client->dialect->background_advice);
+                        client->background_advice);
         }
     }
     if (lost_directory)
@@ -183,6 +182,7 @@ int notice_write(const struct run *run, const struct agent *client, const char *
                     lost_directory);
     const struct buffer *const parts[] = {&notice.happened, &notice.files, &notice.advice};
     FOR_TABLE(part, parts)
-        TRY(buffer_status(*part) ?: (*part)->size ? strings_add(lines, (*part)->data) : 0);
-    return 0;
+        if ((*part)->size)
+            strings_add(lines, (*part)->data);
+    return notice.happened.failed || notice.files.failed || notice.advice.failed ? -ENOMEM : 0;
 }

@@ -7,36 +7,18 @@
 #include "base/fd.h"
 #include "base/path.h"
 
-static const struct habits {
-    const struct agent *client;
-    const char *variable;
-    bool moves_home;     /* the variable stands for the home, not for the directory in it */
-    unsigned extensions; /* of JSON that it reads */
-} habits[] = {
-    {&gemini_client, "GEMINI_CLI_HOME", true, JSONC_COMMENTS},
-    {&claude_client, "CLAUDE_CONFIG_DIR", false, JSONC_BOM},
-    {&codex_client, "CODEX_HOME"},
-};
-
-static struct habits habits_of(const struct agent *client) {
-    FOR_TABLE(row, habits)
-        if (row->client == client)
-            return *row;
-    return (struct habits){client};
-}
-
 char *settings_file_path(const struct agent *client, const struct places *places, const char *project) {
-    struct habits its = habits_of(client);
-    const char *moved = its.variable ? getenv(its.variable) : NULL;
+    const char *moved = client->variable ? getenv(client->variable) : NULL;
     if (project)
         return path_join(project, client->project_settings);
     if (!moved || !*moved)
         return path_join(places->home, client->user_settings);
-    return path_join(moved, its.moves_home ? client->user_settings : strchr(client->user_settings, '/') + 1);
+    return path_join(moved, client->variable_is_home ? client->user_settings
+                                                     : strchr(client->user_settings, '/') + 1);
 }
 
 const char *settings_file_obstacle(const struct agent *client, const struct jsonc *document) {
-    unsigned foreign = document->extensions & ~habits_of(client).extensions;
+    unsigned foreign = document->extensions & ~client->extensions;
     return foreign & JSONC_COMMENTS          ? "comments"
            : foreign & JSONC_TRAILING_COMMAS ? "trailing commas"
            : foreign & JSONC_BOM             ? "a byte-order mark"
@@ -80,9 +62,7 @@ int settings_file_check(const struct settings_file *file, struct error *error) {
 
 /* Locked, so that two of us do not both find the file unchanged. */
 static int open_parent(const char *path, unsigned *made) {
-    AUTO_FREE char *parent = strdup(path);
-    if (!parent)
-        return -ENOMEM;
+    AUTO_FREE char *parent = xstrdup(path);
     for (char *slash = parent; made && (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         *made += mkdir(parent, 0700) == 0;
@@ -107,9 +87,7 @@ static int check_unchanged(const struct settings_file *file, struct error *error
 
 /* Access control lists and security labels are among them. */
 static int copy_xattrs(const char *from, int to) {
-    AUTO_FREE char *names = malloc(XATTR_LIST_MAX), *value = malloc(XATTR_SIZE_MAX);
-    if (!names || !value)
-        return -ENOMEM;
+    AUTO_FREE char *names = xcalloc(XATTR_LIST_MAX, 1), *value = xcalloc(XATTR_SIZE_MAX, 1);
     int size = sys(llistxattr(from, names, XATTR_LIST_MAX));
     for (const char *name = names; size > 0 && name < names + size; name += strlen(name) + 1) {
         int length = sys(lgetxattr(from, name, value, XATTR_SIZE_MAX));
@@ -152,8 +130,8 @@ int settings_file_remove(const struct settings_file *file, unsigned made, struct
     CHECK(directory, error, "cannot open its directory");
     TRY(check_unchanged(file, error));
     CHECK(sys(unlinkat(directory, path_last_name(file->path), 0)), error, "cannot remove it");
-    AUTO_FREE char *parent = strdup(file->path);
-    while (parent && made-- > 1 && path_to_parent(parent))
+    AUTO_FREE char *parent = xstrdup(file->path);
+    while (made-- > 1 && path_to_parent(parent))
         rmdir(parent);
     return 0;
 }

@@ -17,7 +17,7 @@ struct settings_file {
     struct jsonc document;
 };
 
-/* The file of `project`, or with NULL the user's, as the client would spell it. NULL without memory. */
+/* The file of `project`, or with NULL the user's, as the client would spell it. */
 char *settings_file_path(const struct agent *client, const struct places *places, const char *project);
 /* A file that is missing reads as empty. With a `project`, no link may lead out of that. */
 int settings_file_read(struct settings_file *file, const char *path, const char *project,

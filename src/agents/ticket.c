@@ -32,13 +32,6 @@ int ticket_bind(const struct call *call, const struct token *conversation, const
     return buffer_status(&terms) < 0 ? out_of_memory(error) : digest_bytes(&terms, binding, error);
 }
 
-int ticket_issue(const struct state *state, const struct token *name, const struct digest *binding,
-                 struct error *error) {
-    CHECK(memory_put(state, MEMORY_TICKET, name, binding->hex, strlen(binding->hex)), error,
-          "cannot write to %s", state->path);
-    return 0;
-}
-
 bool ticket_redeem(const struct state *state, const struct token *name, const struct digest *binding) {
     AUTO(buffer_free) struct buffer bound = {0};
     return memory_take(state, MEMORY_TICKET, name, &bound) == 0 && streq(buffer_text(&bound), binding->hex);

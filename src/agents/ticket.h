@@ -7,10 +7,8 @@
 #include "base/digest.h"
 #include "gate/call.h"
 
-/* The digest of all that a ticket is bound to. */
+/* The digest of all that a ticket is bound to. The hook issues one by recording that as MEMORY_TICKET. */
 int ticket_bind(const struct call *call, const struct token *conversation, const struct strings *questions,
                 struct digest *binding, struct error *error);
-int ticket_issue(const struct state *state, const struct token *name, const struct digest *binding,
-                 struct error *error);
 /* Uses it up, whatever the result. */
 bool ticket_redeem(const struct state *state, const struct token *name, const struct digest *binding);

@@ -74,20 +74,20 @@ static bool read_token(const char *word, struct token *token) {
     return true;
 }
 
-static bool decode(const char *word, struct buffer *text) {
-    for (; *word; word++) {
-        char byte = *word;
-        if (byte == '%') {
-            if (!isxdigit((unsigned char)word[1]) || !isxdigit((unsigned char)word[2]))
-                return false;
-            byte = (char)strtoul((char[]){word[1], word[2], 0}, NULL, 16);
-            word += 2;
-        }
-        if (!byte)
-            return false;
-        buffer_add(text, &byte, 1);
+bool percent_decode(const char *text, struct buffer *out) {
+    bool is_exact = true;
+    for (const char *at = text; *at; at++) {
+        bool is_escape = *at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2]);
+        uint8_t byte = is_escape ? strtoul((char[]){at[1], at[2], 0}, NULL, 16) : (uint8_t)*at;
+        is_exact &= byte && (is_escape || byte != '%');
+        buffer_put_u8(out, byte);
+        at += is_escape ? 2 : 0;
     }
-    return true;
+    return is_exact;
+}
+
+static bool read_text(const char *word, struct token *stored, struct buffer *text) {
+    return *word == STORED_MARK ? read_token(word + 1, stored) : percent_decode(word, text);
 }
 
 int wrapped_read(const struct strings *operands, struct wrapped *wrapped, struct buffer *text,
@@ -97,7 +97,7 @@ int wrapped_read(const struct strings *operands, struct wrapped *wrapped, struct
     *wrapped = (struct wrapped){0};
     if (kind < 0 || !read_token(words[2], &wrapped->conversation) ||
         !(streq(words[4], NO_TICKET) || read_token(words[4], &wrapped->ticket)) ||
-        !(*words[5] == STORED_MARK ? read_token(words[5] + 1, &wrapped->stored) : decode(words[5], text)))
+        !read_text(words[5], &wrapped->stored, text))
         return refuse(error, WRAPPED_COMMAND " takes only what 'specjail hook' has written");
     wrapped->client = words[0];
     wrapped->tool = words[1];
@@ -106,17 +106,12 @@ int wrapped_read(const struct strings *operands, struct wrapped *wrapped, struct
     return buffer_status(text) < 0 ? out_of_memory(error) : 0;
 }
 
-int wrapped_split(const struct strings *head, const char *command, struct strings *operands) {
+bool wrapped_find_text(const struct strings *head, const char *command, struct token *stored,
+                       struct buffer *text) {
     AUTO(buffer_free) struct buffer start = {0};
     add_head(&start, head);
-    TRY(buffer_status(&start));
-    const char *rest = after_prefix(command, start.data);
-    while (rest && operands->count < WRAPPED_OPERANDS - 1) {
-        size_t length = strcspn(rest, " ");
-        TRY(strings_take(operands, strndup(rest, length)));
-        rest = rest[length] ? rest + length + 1 : NULL;
-    }
-    if (!rest || strlen(rest) < 2)
-        return -EINVAL;
-    return strings_take(operands, strndup(rest + 1, strlen(rest) - 2));
+    const char *open = strchr(after_prefix(command, buffer_text(&start)) ?: "", '\'');
+    const char *close = open ? strchr(open + 1, '\'') : NULL;
+    AUTO_FREE char *word = close && !close[1] ? xstrndup(open + 1, close - open - 1) : NULL;
+    return word && read_text(word, stored, text) && !text->failed;
 }

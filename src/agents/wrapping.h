@@ -35,7 +35,11 @@ int wrapped_write(const struct strings *head, const struct wrapped *wrapped, str
 /* The strings belong to `operands` and to `text`. */
 int wrapped_read(const struct strings *operands, struct wrapped *wrapped, struct buffer *text,
                  struct error *error);
-/* The operands of a command that starts as wrapped_write() starts one for `head`. -EINVAL for any other. Only
- * writing it again shows that it is exactly such a command. */
-int wrapped_split(const struct strings *head, const char *command, struct strings *operands);
+/* The text, or its name, in a command that starts and ends as one that wrapped_write() writes for `head`.
+ * Only writing it again shows that it is exactly such a command. */
+bool wrapped_find_text(const struct strings *head, const char *command, struct token *stored,
+                       struct buffer *text);
 bool wrapped_fits_inline(const char *text);
+
+/* Appends the text with each %XX decoded. False if that gives a NUL, or there is any other %. */
+bool percent_decode(const char *text, struct buffer *out);

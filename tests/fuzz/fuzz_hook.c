@@ -4,11 +4,8 @@
 
 static const struct strings head = {(char *[]){"/opt/it's/specjail", WRAPPED_COMMAND, NULL}, 2};
 
-static int unwrap(const char *command, struct buffer *text) {
-    AUTO(strings_free) struct strings operands = {0};
-    struct wrapped read;
-    return wrapped_split(&head, command, &operands)
-               ?: wrapped_read(&operands, &read, text, &(struct error){0});
+static bool unwrap(const char *command, struct buffer *text) {
+    return wrapped_find_text(&head, command, &(struct token){0}, text);
 }
 
 /* Any text comes back as it was, from one printable line. */
@@ -17,7 +14,7 @@ static void wrap(const char *text, struct buffer *command) {
     require(wrapped_write(&head, &(struct wrapped){"codex", "Bash", {"1f"}, .text = text}, command) == 0);
     for (size_t i = 0; i < command->size; i++)
         require(command->data[i] >= ' ' && command->data[i] <= '~');
-    require(unwrap(command->data, &again) == 0 && streq(buffer_text(&again), text));
+    require(unwrap(command->data, &again) && streq(buffer_text(&again), text));
 }
 
 static void answer(const struct agent *client, const char *data, size_t size) {

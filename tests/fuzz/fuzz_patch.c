@@ -1,13 +1,13 @@
 /* The text of Codex's apply_patch. By the linker's --wrap, the files that it names are counted, not judged.
  */
-#include "agents/file_writes.h"
+#include "agents/file_access.h"
 #include "fuzz.h"
 
 static size_t named;
 
 int fake_open(struct file_access *access, const struct file_call *call,
               struct error *reason) __asm__("__wrap_file_access_open");
-int fake_add(struct file_access *access, struct file_writes *writes, const char *path, enum write_kind kind,
+int fake_add(struct file_access *access, const char *path, enum write_kind kind,
              const char *text) __asm__("__wrap_file_writes_add");
 
 int fake_open(struct file_access *access, const struct file_call *call, struct error *reason) {
@@ -15,8 +15,7 @@ int fake_open(struct file_access *access, const struct file_call *call, struct e
     return 0;
 }
 
-int fake_add(struct file_access *access, struct file_writes *writes, const char *path, enum write_kind kind,
-             const char *text) {
+int fake_add(struct file_access *access, const char *path, enum write_kind kind, const char *text) {
     require(*path == '/' && kind != WRITE_WHOLE && text);
     named++;
     return 0;
@@ -42,9 +41,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
                              .directory = "/work"};
     struct error reason;
     named = 0;
-    enum file_verdict verdict = file_tools_judge(&call, &reason);
-    require(verdict != FILE_TOOL_UNKNOWN);
-    require(verdict == FILE_TOOL_DENIED ||
+    require(file_tools_judge(&call, &reason) < 0 ||
             (named && named >= count_headers(json_get_text(arguments, "command"))));
     return 0;
 }

@@ -11,7 +11,7 @@ static void add_and_remove(struct jsonc *document) {
     bool unfolded;
     require(jsonc_append(document, jsonc_root(document), KEY, value, &unfolded, &error) == 0);
     require(json_equal(json_object_get(document->root, KEY), value));
-    struct jsonc_span added = jsonc_member(document, jsonc_root(document), document->root, KEY);
+    struct jsonc_span added = jsonc_member(document, jsonc_root(document), KEY);
     require(jsonc_remove(document, added, unfolded, &error) == 0 && json_equal(document->root, before));
     require(streq(buffer_text(&document->text), text));
 }
