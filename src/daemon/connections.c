@@ -92,11 +92,7 @@ static void hang_up(void *owner) {
 
 struct connection *connections_add(struct daemon *daemon, int socket) {
     struct loop *loop = &daemon->run.loop;
-    struct connection *connection = malloc(sizeof *connection);
-    if (!connection) {
-        close(socket);
-        return NULL;
-    }
+    struct connection *connection = xcalloc(1, sizeof *connection);
     *connection = (struct connection){
         {send_answer}, daemon, daemon->connections, .broken = {.ready = hang_up, .owner = connection}};
     daemon->connections = connection;
@@ -107,7 +103,8 @@ struct connection *connections_add(struct daemon *daemon, int socket) {
                                    .handle = handle,
                                    .owner = connection,
                                    .on_break = &connection->broken};
-    if (link_new(loop, &options, &connection->link) == 0 && loop_add(loop, &connection->broken) == 0)
+    loop_add(loop, &connection->broken);
+    if (link_new(loop, &options, &connection->link) == 0)
         return connection;
     hang_up(connection);
     return NULL;
@@ -142,7 +139,8 @@ int connections_listen(struct daemon *daemon) {
     int fd = control_listen(daemon->run.group.scratch.fd);
     TRY(fd);
     daemon->listener = (struct watch){fd, POLLIN, .ready = accept_connection, .owner = daemon};
-    return loop_add(&daemon->run.loop, &daemon->listener);
+    loop_add(&daemon->run.loop, &daemon->listener);
+    return 0;
 }
 
 static void give_up(void *owner) {
@@ -159,11 +157,11 @@ void connections_close(struct daemon *daemon) {
     struct loop *loop = &daemon->run.loop;
     struct watch timer = {.deadline = clock_now() + LAST_ANSWERS, .ready = give_up};
     const char *reason = *daemon->end_reason.text ? daemon->end_reason.text : "the sandbox has ended";
-    int result = loop_add(loop, &timer);
+    loop_add(loop, &timer);
     do {
         for (struct rpc_call *request; (request = rpc_next_waiting(&daemon->rpc));)
             rpc_fail(request, RPC_CLOSED, reason, NULL);
-    } while (result == 0 && timer.deadline && is_sending(daemon) && (result = loop_step(loop)) == 0);
+    } while (timer.deadline && is_sending(daemon) && loop_step(loop) == 0);
     loop_remove(loop, &timer);
     while (daemon->connections)
         hang_up(daemon->connections);

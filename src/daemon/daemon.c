@@ -1,10 +1,10 @@
 #include "daemon/daemon.h"
 
-#include "base/dispose.h"
 #include "base/process.h"
 #include "policy/units.h"
 #include "sandbox/audit.h"
 #include "sandbox/freeze.h"
+#include "sandbox/layers.h"
 
 #define READY_TIMEOUT (600 * SECOND)
 
@@ -17,9 +17,9 @@ static bool is_ready(const struct sandbox *sandbox) {
 
 void daemon_step_until(struct sandbox *sandbox, bool (*holds)(const struct sandbox *), int64_t patience) {
     struct watch timer = {.deadline = clock_now() + patience, .ready = do_nothing};
-    if (loop_add(sandbox->in.loop, &timer) == 0)
-        while (timer.deadline && !holds(sandbox))
-            sandbox_step(sandbox);
+    loop_add(sandbox->in.loop, &timer);
+    while (timer.deadline && !holds(sandbox))
+        sandbox_step(sandbox);
     loop_remove(sandbox->in.loop, &timer);
 }
 
@@ -52,50 +52,98 @@ static void signalled(void *owner) {
     error_set(&daemon->end_reason, 0, "the sandbox's daemon was told to end");
 }
 
-static int watch_signals(struct daemon *daemon) {
-    int fd = ending_signals_open();
-    TRY(fd);
-    daemon->signals = (struct watch){fd, POLLIN, .ready = signalled, .owner = daemon};
-    return loop_add(&daemon->run.loop, &daemon->signals);
-}
-
 static void idled(void *owner) {
     struct daemon *daemon = owner;
     if (!rpc_next_waiting(&daemon->rpc) && !daemon->is_in_method)
         daemon->is_ending = daemon->is_idle = true;
 }
 
-static void hold_mounts(void *owner) {
-    struct daemon *daemon = owner;
-    if (daemon_has_jobs(daemon) && !daemon->is_in_method)
-        daemon->mounts.fd =
-            dispose_hold_mounts(daemon->run.sandbox.jail.pid, daemon->run.layout.roots.items[0]);
-}
-
-/* A layer that outlives the sandbox must be unmounted before its next use. */
-static bool should_hold_mounts(const struct daemon *daemon) {
-    const struct run *run = &daemon->run;
-    return daemon_has_jobs(daemon) && daemon->mounts.fd < 0 && !sandbox_is_direct(&run->sandbox) &&
-           !run->group.cache_path && !run->request.policy->group;
-}
-
 void daemon_release_mounts(struct daemon *daemon) {
-    fd_close(&daemon->mounts.fd);
-    daemon->mounts.deadline = 0;
+    fd_close(&daemon->run.sandbox.mounts.fd);
+    daemon->run.sandbox.mounts.deadline = 0;
+}
+
+/* The result of `info`. NULL without memory. */
+static json_t *describe(const struct daemon *daemon) {
+    const struct run *run = &daemon->run;
+    const struct policy *policy = run->request.policy;
+    AUTO_JSON json_t *checkpoints = json_texts(&daemon->checkpoints.names);
+    AUTO_JSON json_t *rescued = json_texts(&daemon->checkpoints.rescued);
+    json_array_extend(checkpoints, rescued);
+    return json_pack("{si ss ss sO? so so ss so so so so sO si sI}", "version", CONTROL_VERSION, "id",
+                     run->group.scratch.id, "sandbox", sandbox_kind_names[policy->sandbox], "backend",
+                     run->backend.facts, "workspace", json_text(run->layout.roots.items[0]), "cwd",
+                     json_text(run->layout.directory), "workspace_mode",
+                     workspace_mode_names[run->sandbox.roots.items[0].mode], "roots",
+                     words_to_json(&run->layout.roots), "layers", layers_json(&run->sandbox), "checkpoints",
+                     json_incref(checkpoints), "allow_change", words_to_json(&policy->allow_change), "time",
+                     json_object_get(daemon->description, "time"), "pid", (int)getpid(), "idle_timeout_ms",
+                     (json_int_t)(daemon->idle_timeout / MILLISECOND));
+}
+
+static int method_info(void *owner, struct rpc_call *request, struct error *error) {
+    return rpc_set_result(request, describe(owner), error);
+}
+
+static int method_detach(void *owner, struct rpc_call *request, struct error *error) {
+    struct daemon *daemon = owner;
+    if (request->peer)
+        connection_of(request)->is_owner = false;
+    daemon->idle_timeout = daemon->idle_timeout ?: DAEMON_IDLE_TIMEOUT;
+    return 0;
+}
+
+enum {
+    IS_PASSIVE = 1,   /* it does not put the idle time-out off */
+    KEEPS_MOUNTS = 2, /* it never ends the jail, or sees to daemon_release_mounts() itself */
+    NEEDS_NO_JAIL = 4 /* it works in a stalled sandbox */
+};
+
+static const struct rpc_method methods[] = {
+    {"info", method_info, .flags = IS_PASSIVE | KEEPS_MOUNTS | NEEDS_NO_JAIL},
+    {"detach", method_detach, .flags = KEEPS_MOUNTS | NEEDS_NO_JAIL},
+    {"connect", method_connect, .flags = KEEPS_MOUNTS | NEEDS_NO_JAIL},
+    {"exec", method_exec, .flags = KEEPS_MOUNTS},
+    {"explain", method_explain, .flags = KEEPS_MOUNTS | NEEDS_NO_JAIL},
+    {"changes", method_changes, .flags = KEEPS_MOUNTS},
+    {"diff", method_diff, .flags = KEEPS_MOUNTS},
+    {"manifest", method_manifest, .flags = KEEPS_MOUNTS},
+    {"commit", method_commit},
+    {"keep", method_keep},
+    {"discard", method_discard, .flags = KEEPS_MOUNTS | NEEDS_NO_JAIL},
+    {"checkpoint", method_checkpoint},
+    {"rollback", method_rollback, .flags = NEEDS_NO_JAIL},
+    {"fork", method_fork},
+    {"adopt", method_adopt},
+    {"hand_over", method_hand_over},
+};
+
+static void dispatch(struct daemon *daemon, struct rpc_call *request) {
+    unsigned flags = request->method->flags;
+    struct error error;
+    if (!(flags & IS_PASSIVE))
+        daemon->idle.deadline = 0;
+    if (!(flags & KEEPS_MOUNTS))
+        daemon_release_mounts(daemon);
+    daemon->is_in_method = true;
+    if (daemon->is_stalled && !(flags & NEEDS_NO_JAIL) && fault_retry(daemon, &error) < 0)
+        rpc_fail(request, RPC_FAILED, error.text, NULL);
+    else
+        rpc_dispatch(request);
+    daemon->is_in_method = false;
 }
 
 static int begin(struct daemon *daemon, struct error *error) {
     struct run *run = &daemon->run;
-    methods_install(daemon);
     fd_set_limit(FD_LIMIT_MOST);
     daemon->call = run_call(run);
     daemon->idle = (struct watch){.ready = idled, .owner = daemon};
-    daemon->mounts = (struct watch){.fd = -EBADF, .ready = hold_mounts, .owner = daemon};
-    CHECK(watch_signals(daemon) ?: loop_add(&run->loop, &daemon->idle) ?: loop_add(&run->loop, &daemon->mounts), error,
-          "cannot watch for signals");
+    daemon->signals = (struct watch){ending_signals_open(), POLLIN, .ready = signalled, .owner = daemon};
+    CHECK(daemon->signals.fd, error, "cannot watch for signals");
+    loop_add(&run->loop, &daemon->signals);
+    loop_add(&run->loop, &daemon->idle);
     TRY(await_ready(&run->sandbox, error));
     CHECK(connections_listen(daemon), error, "cannot listen in %s", run->group.scratch.path);
-    json_decref(daemon->description);
     if (!(daemon->description = audit_describe(run, &run->result)))
         return out_of_memory(error);
     audit_command(run, &run->result, "open");
@@ -113,7 +161,7 @@ static void greet(struct daemon *daemon, int socket, const struct error *failure
     if (failure)
         rpc_fail(request, daemon->run.request.policy ? RPC_FAILED : RPC_INVALID, failure->text, NULL);
     else
-        rpc_answer(request, daemon_describe(daemon));
+        rpc_answer(request, describe(daemon));
 }
 
 int daemon_resume(struct daemon *daemon, int rebuilt, struct error *error) {
@@ -193,13 +241,11 @@ static void serve(struct daemon *daemon) {
             daemon->idle.deadline = 0;
         else if (daemon->idle_timeout && !daemon->idle.deadline)
             daemon->idle.deadline = clock_now() + (int64_t)daemon->idle_timeout;
-        if (!daemon->mounts.deadline && should_hold_mounts(daemon))
-            daemon->mounts.deadline = clock_now() + HOLD_MOUNTS_AFTER;
 
         if (sandbox->fault && !daemon->is_stalled)
             fault_recover(daemon, false);
         else if (rpc_next_waiting(&daemon->rpc))
-            methods_dispatch(daemon, rpc_next_waiting(&daemon->rpc));
+            dispatch(daemon, rpc_next_waiting(&daemon->rpc));
         else if (!daemon->is_ending && !has_more)
             sandbox_step(sandbox);
         if ((daemon->is_idle || daemon->got_signal) && sandbox->in.loop)
@@ -223,6 +269,7 @@ static void release(struct daemon *daemon) {
 }
 
 void daemon_run(struct daemon *daemon, int socket, int opened, struct error *error) {
+    daemon->rpc = (struct rpc){methods, COUNT(methods), daemon, DAEMON_MAX_CALLS, .queues = true};
     int result = opened ?: begin(daemon, error);
     /* Whoever hears of the failure must find nothing left. */
     if (result < 0)

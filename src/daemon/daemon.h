@@ -48,8 +48,6 @@ struct daemon {
     struct call call;    /* what the gate is told of every command */
 
     struct watch listener, signals, idle;
-    /* From dispose_hold_mounts(). It is left open, so that our own exit unmounts what was discarded. */
-    struct watch mounts;
     struct connection *connections;
     size_t connection_count;
     struct rpc rpc;    /* the jobs of its calls are the execs */
@@ -98,7 +96,8 @@ int daemon_stop(struct daemon *daemon, struct rpc_call *request, struct error *e
 int daemon_resume(struct daemon *daemon, int rebuilt, struct error *error);
 /* Removes the sandbox from the host. The calls under way still get their answers. */
 void daemon_end(struct daemon *daemon);
-/* Due before anything that ends the jail and goes on to use its layers. */
+/* Due before anything that ends the jail and goes on to use its layers. Otherwise the mounts stay held, so
+ * that our own exit unmounts what was discarded. */
 void daemon_release_mounts(struct daemon *daemon);
 
 /* faults.c */
@@ -116,18 +115,11 @@ void fault_add_unseen(struct daemon *daemon, struct events *events);
 /* connections.c */
 
 int connections_listen(struct daemon *daemon);
-/* Takes `socket` over, also on failure. NULL without memory. */
+/* Takes `socket` over, also on failure. NULL after one. */
 struct connection *connections_add(struct daemon *daemon, int socket);
 /* Gives the last answers a moment to get out, and hangs up. */
 void connections_close(struct daemon *daemon);
 rpc_function method_connect;
-
-/* methods.c */
-
-void methods_install(struct daemon *daemon);
-void methods_dispatch(struct daemon *daemon, struct rpc_call *request);
-/* The result of `info`. NULL without memory. */
-json_t *daemon_describe(const struct daemon *daemon);
 
 /* worker.c */
 

@@ -46,23 +46,15 @@ static void job_free(struct job **slot) {
     free(job);
 }
 
-static int read_command(struct job *job, struct error *error) {
-    const struct rpc_call *request = job->request;
-    TRY(param_words(request->params, "argv", &job->argv, error)
-            ?: param_word(request->params, "text", &job->text, error));
-    if (!job->text == !job->argv.count)
+static int read_command(const struct rpc_call *request, struct strings *argv, char **text,
+                        struct error *error) {
+    TRY(param_words(request->params, "argv", argv, error)
+            ?: param_word(request->params, "text", text, error));
+    if (!*text == !argv->count)
         return refuse(error, "exec needs either 'argv' or 'text'");
-    return job->text && run_wrap_in_shell(&job->argv, job->text) < 0 ? out_of_memory(error) : 0;
-}
-
-static int read_directory(struct job *job, struct error *error) {
-    AUTO_FREE char *given = NULL;
-    TRY(param_word(job->request->params, "cwd", &given, error));
-    if (!given)
-        return 0;
-    /* Its links are the sandbox's to follow. */
-    job->directory = *given == '/' ? TAKE(given) : path_join(job->daemon->run.layout.directory, given);
-    return job->directory ? 0 : out_of_memory(error);
+    if (*text)
+        run_wrap_in_shell(argv, *text);
+    return 0;
 }
 
 /* A list of NAME=VALUE, or an object. */
@@ -75,7 +67,7 @@ static int read_settings(struct job *job, struct error *error) {
         AUTO_FREE char *word = NULL;
         if (strchr(name, '=') || word_from_json(value, &word) < 0)
             return refuse(error, "'env': %.100s must be a name, with text for its value", name);
-        CHECK(strings_addf(&job->settings, "%s=%s", name, word), error, "cannot read 'env'");
+        strings_addf(&job->settings, "%s=%s", name, word);
     }
     FOR_EACH(setting, &job->settings) {
         TRY(environment_check(*setting, error));
@@ -85,29 +77,13 @@ static int read_settings(struct job *job, struct error *error) {
     return 0;
 }
 
-static int make_environment(struct job *job) {
-    if (!job->settings.count && !job->directory)
-        return 0;
+static void make_environment(struct job *job) {
     FOR_EACH(setting, &job->daemon->run.sandbox.environment)
-        TRY(strings_add(&job->environment, *setting));
+        strings_add(&job->environment, *setting);
     if (job->directory)
-        TRY(environment_set(&job->environment, "PWD", job->directory));
+        environment_set(&job->environment, "PWD", job->directory);
     FOR_EACH(setting, &job->settings)
-        TRY(environment_apply(&job->environment, *setting));
-    job->exec.environment = &job->environment;
-    return 0;
-}
-
-static int read_terminal(struct job *job, struct error *error) {
-    uint64_t terminal = 0, flags = 0, rows = 0, columns = 0;
-    TRY(param_number(job->request->params, "terminal", 7, &terminal, error));
-    TRY(param_number(job->request->params, "flags", UINT8_MAX, &flags, error));
-    TRY(param_number(job->request->params, "rows", UINT16_MAX, &rows, error));
-    TRY(param_number(job->request->params, "columns", UINT16_MAX, &columns, error));
-    job->exec.terminal = terminal;
-    job->exec.flags = flags & CLIENT_FLAGS;
-    job->exec.window = (struct window){rows, columns};
-    return 0;
+        environment_apply(&job->environment, *setting);
 }
 
 static int check_locks(const struct job *job, uint64_t milliseconds, struct error *error) {
@@ -119,19 +95,47 @@ static int check_locks(const struct job *job, uint64_t milliseconds, struct erro
     return milliseconds ? policy_check_lock(policy, "limits.timeout", timeout, error) : 0;
 }
 
+static int forward(void *owner, struct frame *frame) {
+    struct job *job = owner;
+    struct frame passed = *frame;
+    /* Without a terminal, nobody could have it go on. */
+    if (frame->type == FRAME_STOPPED && !job->exec.terminal) {
+        sandbox_signal(&job->daemon->run.sandbox, &job->exec, SIGCONT);
+        return 0;
+    }
+    if (!job->request->peer)
+        return 0;
+    passed.id = json_integer_value(job->request->id);
+    frame->streams.count = 0;
+    return link_forward(connection_of(job->request)->link, &passed);
+}
+
 static int read_job(struct job *job, struct error *error) {
-    const struct rpc_call *request = job->request;
-    uint64_t milliseconds = 0;
-    TRY(read_command(job, error) ?: read_directory(job, error) ?: read_settings(job, error));
-    TRY(read_terminal(job, error)
-            ?: param_number(request->params, "timeout_ms", MAX_TIMEOUT_MS, &milliseconds, error));
-    TRY(param_flag(request->params, "changes", &job->wants_changes, error));
-    TRY(param_flag(request->params, "asks", &job->asks, error)
-            ?: param_flag(request->params, "refused", &job->was_refused, error));
-    TRY(param_words(request->params, "approved", &job->approved, error));
-    TRY(check_locks(job, milliseconds, error));
-    job->timeout = milliseconds * MILLISECOND ?: job->daemon->run.sandbox.limits.timeout;
-    return make_environment(job) < 0 ? out_of_memory(error) : 0;
+    const struct run *run = &job->daemon->run;
+    json_t *params = job->request->params;
+    uint64_t terminal = 0, flags = 0, rows = 0, columns = 0, milliseconds = 0;
+    AUTO_FREE char *directory = NULL;
+    TRY(read_command(job->request, &job->argv, &job->text, error));
+    TRY(param_word(params, "cwd", &directory, error) ?: read_settings(job, error));
+    TRY(param_number(params, "terminal", 7, &terminal, error));
+    TRY(param_number(params, "flags", UINT8_MAX, &flags, error));
+    TRY(param_number(params, "rows", UINT16_MAX, &rows, error));
+    TRY(param_number(params, "columns", UINT16_MAX, &columns, error));
+    TRY(param_number(params, "timeout_ms", MAX_TIMEOUT_MS, &milliseconds, error));
+    TRY(param_flag(params, "changes", &job->wants_changes, error));
+    TRY(param_flag(params, "asks", &job->asks, error));
+    TRY(param_flag(params, "refused", &job->was_refused, error));
+    TRY(param_words(params, "approved", &job->approved, error));
+    /* Its links are the sandbox's to follow. */
+    if (directory)
+        job->directory = *directory == '/' ? TAKE(directory) : path_join(run->layout.directory, directory);
+    job->timeout = milliseconds * MILLISECOND ?: run->sandbox.limits.timeout;
+    job->exec = (struct exec){&job->argv,        .flags = flags & CLIENT_FLAGS,
+                              terminal,          {rows, columns},
+                              &job->environment, job->directory,
+                              forward,           job};
+    make_environment(job);
+    return check_locks(job, milliseconds, error);
 }
 
 /* The gate sees the policy as this command has it. */
@@ -142,9 +146,9 @@ static int judge(const struct job *job, struct judgement *judgement) {
     struct call call = job->daemon->call;
     AUTO(strings_free) struct strings variables = {0};
     FOR_EACH(setting, &policy.environment)
-        TRY(strings_add(&variables, *setting));
+        strings_add(&variables, *setting);
     FOR_EACH(setting, &job->settings)
-        TRY(strings_add(&variables, *setting));
+        strings_add(&variables, *setting);
     policy.environment = variables;
     policy.limits.timeout = job->timeout;
     layout.directory = job->directory ?: layout.directory;
@@ -153,18 +157,12 @@ static int judge(const struct job *job, struct judgement *judgement) {
     call.argv = &job->argv;
     call.text = job->text;
     TRY(call_judge(run->request.gate, &call, judgement));
-    enum sandbox_kind demanded = judgement->sandbox;
+    if (judgement->sandbox != policy.sandbox)
+        strings_addf(&judgement->denials,
+                     "the policy demands a stronger back end; open a sandbox with --sandbox %s",
+                     sandbox_kind_names[judgement->sandbox]);
     judgement->sandbox = policy.sandbox;
-    return demanded == policy.sandbox
-               ? 0
-               : strings_addf(&judgement->denials,
-                              "the policy demands a stronger back end; open a sandbox with --sandbox %s",
-                              sandbox_kind_names[demanded]);
-}
-
-static void add_changes(json_t *report, json_t *fields) {
-    json_object_update(report, fields);
-    json_set(report, "truncated", json_boolean(json_array_size(json_object_get(report, "truncated_fields"))));
+    return 0;
 }
 
 static void conclude(struct job *job) {
@@ -175,8 +173,6 @@ static void conclude(struct job *job) {
     result->wall = clock_now() - job->begun;
     if (ending->exec_error && !sandbox->fault)
         hints_explain(sandbox, &job->argv, job->argv.items[0], strlen(job->argv.items[0]));
-    else if ((ending->code || ending->signal) && !sandbox->fault && !job->exec.killed)
-        hints_explain(sandbox, &job->argv, "", 0);
     result_conclude(result, sandbox);
     if (sandbox->fault)
         return;
@@ -202,9 +198,9 @@ static void report(struct job *job, json_t *changes) {
     audit_command(run, result, "exec");
     if (job->request->peer)
         fault_add_unseen(job->daemon, &result->events);
-    job->request->result = report_make(run, result);
-    if (changes && job->request->result)
-        add_changes(job->request->result, changes);
+    json_t *made = job->request->result = report_make(run, result);
+    if (json_object_update(made, changes) == 0)
+        json_set(made, "truncated", json_boolean(json_array_size(json_object_get(made, "truncated_fields"))));
     job->is_concluded = true;
 }
 
@@ -224,21 +220,6 @@ static int pass_gate(struct job *job, struct error *error) {
     return job->request->result ? 0 : out_of_memory(error);
 }
 
-static int forward(void *owner, struct frame *frame) {
-    struct job *job = owner;
-    struct frame passed = *frame;
-    /* Without a terminal, nobody could have it go on. */
-    if (frame->type == FRAME_STOPPED && !job->exec.terminal) {
-        sandbox_signal(&job->daemon->run.sandbox, &job->exec, SIGCONT);
-        return 0;
-    }
-    if (!job->request->peer)
-        return 0;
-    passed.id = json_integer_value(job->request->id);
-    frame->streams.count = 0;
-    return link_forward(connection_of(job->request)->link, &passed);
-}
-
 static void timed_out(void *owner) {
     struct job *job = owner;
     if (job->exec.ended)
@@ -250,21 +231,17 @@ static void timed_out(void *owner) {
 int method_exec(void *owner, struct rpc_call *request, struct error *error) {
     struct daemon *daemon = owner;
     struct sandbox *sandbox = &daemon->run.sandbox;
-    AUTO(job_free) struct job *job = malloc(sizeof *job);
-    if (!job)
-        return out_of_memory(error);
-    *job =
-        (struct job){daemon, request, .exec = {.argv = &job->argv, .forward = forward, .owner = job},
-                     .result = {&job->argv, &job->settings}, .deadline = {.ready = timed_out, .owner = job}};
+    AUTO(job_free) struct job *job = xcalloc(1, sizeof *job);
+    *job = (struct job){daemon, request, .result = {&job->argv, &job->settings},
+                        .deadline = {.ready = timed_out, .owner = job}};
     if (!request->peer)
         return 0;
     TRY(read_job(job, error) ?: pass_gate(job, error));
     if (request->result)
         return 0;
-    job->exec.directory = job->directory;
     job->begun = clock_now();
     job->deadline.deadline = job->timeout ? job->begun + (int64_t)job->timeout : 0;
-    CHECK(loop_add(sandbox->in.loop, &job->deadline), error, "cannot time the command");
+    loop_add(sandbox->in.loop, &job->deadline);
     TRY(sandbox_start(sandbox, &job->exec, error));
     int signal = (int)json_integer_value(json_object_get(request->params, EARLY_SIGNAL));
     if (signal)
@@ -277,15 +254,13 @@ int method_exec(void *owner, struct rpc_call *request, struct error *error) {
 int method_explain(void *owner, struct rpc_call *request, struct error *error) {
     struct daemon *daemon = owner;
     struct sandbox *sandbox = &daemon->run.sandbox;
-    AUTO(job_free) struct job *job = calloc(1, sizeof *job);
-    if (!job)
-        return out_of_memory(error);
-    *job = (struct job){daemon, .request = request};
-    TRY(read_command(job, error));
+    AUTO(strings_free) struct strings argv = {0};
+    AUTO_FREE char *text = NULL;
+    TRY(read_command(request, &argv, &text, error));
     const json_t *output = json_object_get(request->params, "output");
     struct events untold = sandbox->events;
     sandbox->events = (struct events){0};
-    hints_explain(sandbox, &job->argv, json_string_value(output) ?: "", json_string_length(output));
+    hints_explain(sandbox, &argv, json_string_value(output) ?: "", json_string_length(output));
     request->result = json_pack("{so}", "events", events_json(&sandbox->events));
     events_free(&sandbox->events);
     sandbox->events = untold;

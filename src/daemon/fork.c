@@ -6,8 +6,6 @@
 #include "base/socket.h"
 #include "sandbox/audit.h"
 
-#define FIRST_CHECKPOINT "fork"
-
 /* What the parent prepares. */
 struct fork_args {
     struct sandbox_group group;
@@ -31,16 +29,12 @@ static int build(struct daemon *daemon, struct fork_args *args, struct error *er
     struct backend_inputs backend = {request->policy, request->places, &run->group, NULL, &run->layout};
     struct sandbox_inputs inputs = run_sandbox_inputs(run);
     TRY(backend_open(&run->backend, request->policy->sandbox, &backend, error));
-    if (args->has_files) {
-        TRY(checkpoints_open_fork(&daemon->checkpoints, sandbox, &inputs, FIRST_CHECKPOINT, error));
-        sandbox->free_bytes = args->free_bytes;
-        fd_close(&sandbox->git_index);
-        sandbox->git_index = fd_take(&args->git_index);
-    } else {
-        TRY(sandbox_open(sandbox, &inputs, error));
-    }
-    if (sandbox->view.unmasked.count)
-        CHECK(audit_unmask(run), error, "--unmask: cannot write to the audit log");
+    if (!args->has_files)
+        return sandbox_open(sandbox, &inputs, error);
+    TRY(checkpoints_open_fork(&daemon->checkpoints, sandbox, &inputs, error));
+    sandbox->free_bytes = args->free_bytes;
+    fd_close(&sandbox->git_index);
+    sandbox->git_index = fd_take(&args->git_index);
     return 0;
 }
 
@@ -68,7 +62,7 @@ static _Noreturn void run_daemon(const struct daemon *parent, struct fork_args *
     memcpy(daemon.parent, old->group.scratch.id, sizeof daemon.parent);
     int result = leave_parent(args, old->request.state) ?: build(&daemon, args, &error);
     fd_close(&args->git_index);
-    daemon_run(&daemon, args->socket, result, &error);
+    daemon_run(&daemon, args->socket, result ?: audit_unmask(&daemon.run, &error), &error);
     _exit(EXIT_SUCCESS);
 }
 
@@ -142,9 +136,9 @@ int method_fork(void *owner, struct rpc_call *request, struct error *error) {
             ?: param_flag(request->params, "owned", &is_owned, error));
     TRY(fault_tell(daemon, request, error));
     TRY(prepare(daemon, name, &args, error));
+    strings_add(&daemon->forks, args.group.scratch.id);
     CHECK(socket_pair(SOCK_STREAM, &connection, &args.socket), error, "cannot fork");
-    CHECK(strings_add(&daemon->forks, args.group.scratch.id) ?: spawn_daemon(daemon, &args), error,
-          "cannot fork");
+    CHECK(spawn_daemon(daemon, &args), error, "cannot fork");
     fork_args_free(&args);
     TRY(await_greeting(daemon, connection, is_owned, &request->result, error));
     if (is_owned)

@@ -8,6 +8,5 @@ core_sources += files(
   'fingerprint.c',
   'finish.c',
   'fork.c',
-  'methods.c',
   'worker.c',
 )

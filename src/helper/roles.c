@@ -59,10 +59,11 @@ static const struct role {
     {"ignored", trim_ignored_main, CONFINE_READ, libgit2_load},
     /* It is handed a repository's objects, and what a commit has staged for it. */
     {"git-objects", git_objects_main, CONFINE_READ, libgit2_load},
+    /* These are handed a scratch directory. */
+    {"disk-usage", disk_usage_main, CONFINE_READ, disk_usage_prepare},
+    {"checkpoint", archive_main, CONFINE_WRITE},
 
-    {"checkpoint", archive_save_main, UNCONFINED},
     {"keep-abandoned", abandoned_main, UNCONFINED},
-    {"disk-usage", disk_usage_main, UNCONFINED},
     /* These confine themselves: see jail/jail.h. */
     {JAIL_ROLE, init_jail_main, UNCONFINED},
     {"gvisor", gvisor_main, UNCONFINED},

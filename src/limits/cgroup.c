@@ -26,7 +26,7 @@ static const char *const controllers[CGROUP_RESOURCES] = {"memory", "cpu", "pids
 
 static int put_text(const char *directory, const char *file, const char *text) {
     AUTO_FREE char *path = path_join(directory, file);
-    return path ? write_setting(AT_FDCWD, path, text) : -ENOMEM;
+    return write_setting(AT_FDCWD, path, text);
 }
 
 static int put_number(const char *directory, const char *file, uint64_t value) {
@@ -42,8 +42,7 @@ struct contents {
 static struct contents get_text(const char *directory, const char *file) {
     struct contents contents = {""};
     AUTO_FREE char *path = path_join(directory, file);
-    if (path)
-        read_small(AT_FDCWD, path, contents.text, sizeof contents.text);
+    read_small(AT_FDCWD, path, contents.text, sizeof contents.text);
     return contents;
 }
 
@@ -92,7 +91,7 @@ const char *cgroup_path_v2(const struct cgroup *cgroup) {
 
 int cgroup_make_plain(const char *parent, const char *role, const struct scratch *scratch, char **path) {
     AUTO_FREE char *made = xasprintf("%s/" NAME_PREFIX "%s-%s", parent, scratch->id, role);
-    TRY(made ? scratch_note_cgroup(scratch, made) ?: sys(mkdir(made, 0755)) : -ENOMEM);
+    TRY(scratch_note_cgroup(scratch, made) ?: sys(mkdir(made, 0755)));
     *path = TAKE(made);
     return 0;
 }
@@ -119,21 +118,24 @@ static int set_limit(const char *path, int version, enum resource resource, cons
                ?: unless_absent(put_number(path, "memory.memsw.limit_in_bytes", limits->memory));
 }
 
-static bool is_wanted(enum resource resource, const struct limits *limits) {
-    return resource != RESOURCE_CPU || limits->millicpus;
-}
-
-static void add_limit(struct cgroup *cgroup, int version, const char *parent, enum resource resource,
-                      const struct limits *limits, const struct scratch *scratch) {
-    AUTO_FREE char *path = xasprintf("%s/" NAME_PREFIX "%s", parent, scratch->id);
-    if (!path || access(parent, W_OK) < 0 || scratch_note_cgroup(scratch, path) < 0)
-        return;
-    bool made = mkdir(path, 0755) == 0;
-    if (set_limit(path, version, resource, limits) == 0) {
-        cgroup->version = version;
-        cgroup->paths[resource] = TAKE(path);
-    } else if (made) {
-        rmdir(path);
+/* `parent` is of version 2. With NULL, each resource is limited below our own cgroup of version 1. */
+static void add_limits(struct cgroup *cgroup, const char *parent, const struct limits *limits,
+                       const struct scratch *scratch) {
+    for (enum resource resource = 0; resource < CGROUP_RESOURCES; resource++) {
+        if (resource == RESOURCE_CPU && !limits->millicpus)
+            continue;
+        AUTO_FREE char *above = parent ? xstrdup(parent) : own_directory(controllers[resource]);
+        AUTO_FREE char *path = above ? xasprintf("%s/" NAME_PREFIX "%s", above, scratch->id) : NULL;
+        if (!path || access(above, W_OK) < 0 || scratch_note_cgroup(scratch, path) < 0)
+            continue;
+        bool made = mkdir(path, 0755) == 0;
+        int version = parent ? 2 : 1;
+        if (set_limit(path, version, resource, limits) == 0) {
+            cgroup->version = version;
+            cgroup->paths[resource] = TAKE(path);
+        } else if (made) {
+            rmdir(path);
+        }
     }
 }
 
@@ -146,7 +148,7 @@ static void switch_controllers(const char *directory, char sign) {
 }
 
 static char *parent_of(const char *path) {
-    return strndup(path, path_last_name(path) - path);
+    return xstrndup(path, path_last_name(path) - path);
 }
 
 static bool is_leaf(const char *path) {
@@ -226,9 +228,9 @@ static bool hands_controllers_down(struct cgroup *cgroup, const char *base, cons
             cgroup->leaf = TAKE(own);
         return true;
     }
-    if (!holds_only_specjail(base) ||
-        !(cgroup->leaf = xasprintf("%s/" NAME_PREFIX "%s" LEAF_SUFFIX, base, scratch->id)))
+    if (!holds_only_specjail(base))
         return false;
+    cgroup->leaf = xasprintf("%s/" NAME_PREFIX "%s" LEAF_SUFFIX, base, scratch->id);
     if (scratch_note_cgroup(scratch, cgroup->leaf) == 0 && mkdir(cgroup->leaf, 0755) == 0)
         for (int tries = 0; tries < MOVE_TRIES && holds_only_specjail(base); tries++)
             move_members(base, cgroup->leaf);
@@ -239,13 +241,6 @@ static bool hands_controllers_down(struct cgroup *cgroup, const char *base, cons
     }
     step_back_up(cgroup, base);
     return false;
-}
-
-static void add_limits_v2(struct cgroup *cgroup, const char *parent, const struct limits *limits,
-                          const struct scratch *scratch) {
-    for (enum resource resource = 0; resource < CGROUP_RESOURCES; resource++)
-        if (is_wanted(resource, limits))
-            add_limit(cgroup, 2, parent, resource, limits, scratch);
 }
 
 /* Below this process's cgroup, or beside the leaf that it was born in. */
@@ -264,21 +259,8 @@ static bool create_here(struct cgroup *cgroup, const struct limits *limits, cons
     AUTO_CLOSE int turn = is_root ? -1 : take_turn(base);
     if (is_root ? !has_controllers_on(base) : turn < 0 || !hands_controllers_down(cgroup, base, scratch))
         return false;
-    add_limits_v2(cgroup, base, limits, scratch);
+    add_limits(cgroup, base, limits, scratch);
     return true;
-}
-
-static void create_v2(struct cgroup *cgroup, const struct limits *limits, bool may_ask,
-                      const struct scratch *scratch) {
-    if (cgroup->within) {
-        AUTO_FREE char *above = parent_of(cgroup->within);
-        if (above)
-            switch_controllers(above, '+');
-        switch_controllers(cgroup->within, '+');
-        add_limits_v2(cgroup, cgroup->within, limits, scratch);
-    } else if (!create_here(cgroup, limits, scratch) && may_ask && scope_request(scratch->id) == 0) {
-        create_here(cgroup, limits, scratch);
-    }
 }
 
 void cgroup_create(struct cgroup *cgroup, const struct limits *limits, bool may_ask,
@@ -286,14 +268,15 @@ void cgroup_create(struct cgroup *cgroup, const struct limits *limits, bool may_
     struct statfs system;
     if (statfs(CGROUP_ROOT, &system) < 0)
         return;
-    if (system.f_type == CGROUP2_SUPER_MAGIC) {
-        create_v2(cgroup, limits, may_ask, scratch);
-        return;
-    }
-    for (enum resource resource = 0; resource < CGROUP_RESOURCES; resource++) {
-        AUTO_FREE char *own = is_wanted(resource, limits) ? own_directory(controllers[resource]) : NULL;
-        if (own)
-            add_limit(cgroup, 1, own, resource, limits, scratch);
+    if (system.f_type != CGROUP2_SUPER_MAGIC) {
+        add_limits(cgroup, NULL, limits, scratch);
+    } else if (cgroup->within) {
+        AUTO_FREE char *above = parent_of(cgroup->within);
+        switch_controllers(above, '+');
+        switch_controllers(cgroup->within, '+');
+        add_limits(cgroup, cgroup->within, limits, scratch);
+    } else if (!create_here(cgroup, limits, scratch) && may_ask && scope_request(scratch->id) == 0) {
+        create_here(cgroup, limits, scratch);
     }
 }
 

@@ -154,9 +154,8 @@ static void find_nameless(void *context, int proc, const struct process *process
         if (fstatat(directory, *number, &status, 0) < 0 || !S_ISREG(status.st_mode) || status.st_nlink ||
             status.st_dev == found->shm || readlinkat(directory, *number, target, sizeof target - 1) < 0)
             continue;
-        struct open_file *file = streq(target, "/memfd:") == found->in_memory ? LIST_ADD(found) : NULL;
-        if (file)
-            *file = (struct open_file){status.st_ino, status.st_blocks * 512};
+        if (streq(target, "/memfd:") == found->in_memory)
+            *LIST_ADD(found) = (struct open_file){status.st_ino, status.st_blocks * 512};
     }
 }
 
@@ -165,7 +164,7 @@ static int by_inode(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static uint64_t nameless_bytes(const struct probes *probes, bool in_memory) {
+uint64_t proc_usage_nameless(const struct probes *probes, bool in_memory) {
     struct stat shm = {0};
     fstat(probes->shm, &shm);
     struct nameless found = {in_memory, shm.st_dev};
@@ -178,10 +177,6 @@ static uint64_t nameless_bytes(const struct probes *probes, bool in_memory) {
             total += file->bytes;
     free(found.items);
     return total;
-}
-
-uint64_t proc_usage_deleted_files(const struct probes *probes) {
-    return nameless_bytes(probes, false);
 }
 
 /* The last two columns are a segment's bytes in memory and in swap. */
@@ -232,17 +227,13 @@ static void add_share(void *context, int proc, const struct process *process) {
     shares->shared += text_field(text, "Pss_Shmem:") * KIB;
 }
 
-uint64_t proc_usage_memfds(const struct probes *probes) {
-    return nameless_bytes(probes, true);
-}
-
 uint64_t proc_usage_memory(const struct probes *probes) {
     struct shares mapped = {0};
     struct statfs shm = {0};
     each_process(probes->proc, add_share, &mapped);
     fstatfs(probes->shm, &shm);
     uint64_t stored = (shm.f_blocks - shm.f_bfree) * shm.f_bsize + segment_bytes(probes->segments) +
-                      nameless_bytes(probes, true);
+                      proc_usage_nameless(probes, true);
     /* What is mapped and what is stored are mostly the same pages. */
     return mapped.own + MAX(mapped.shared, stored);
 }

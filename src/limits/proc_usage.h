@@ -25,7 +25,5 @@ struct proc_usage proc_usage_take(const struct probes *probes);
 bool proc_usage_is_empty(const struct probes *probes);
 /* Costly: the bytes that the kernel could not simply drop, each counted once. */
 uint64_t proc_usage_memory(const struct probes *probes);
-/* The part of those that is in memfds. */
-uint64_t proc_usage_memfds(const struct probes *probes);
-/* The bytes of disk in files that have no name any more but are still open. */
-uint64_t proc_usage_deleted_files(const struct probes *probes);
+/* The bytes of files that are open and have no name: memfds if `in_memory`, and else deleted files. */
+uint64_t proc_usage_nameless(const struct probes *probes, bool in_memory);

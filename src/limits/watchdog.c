@@ -3,7 +3,6 @@
 #include <sys/sysinfo.h>
 #include <sys/vfs.h>
 
-#include "base/process.h"
 #include "base/tree.h"
 
 #define SHORTEST_PAUSE (5 * MILLISECOND)
@@ -67,14 +66,20 @@ static void exceeded(struct watchdog *watchdog, enum resource resource) {
     watchdog->options.exceeded(watchdog->options.owner, resource);
 }
 
-/* A helper does the walk: it may be long, and must get into directories whatever their modes. */
-int disk_usage_main(struct helper_job *job, struct error *error) {
-    const int *fds = job->fds.items;
+/* Landlock would keep the helper from following the links in /proc/PID/fd, so it does that first. */
+int disk_usage_prepare(struct helper_job *job, struct error *error) {
     if (job->fds.count != 4)
         return refuse(error, "the disk-usage helper needs four descriptors");
-    uint64_t total = proc_usage_deleted_files(&(struct probes){fds[0], fds[1], -EBADF});
-    override_own_modes();
-    buffer_put_u64(&job->answer, total + stored_bytes(fds + 2));
+    int *fds = job->fds.items;
+    buffer_put_u64(&job->answer, proc_usage_nameless(&(struct probes){fds[0], fds[1]}, false));
+    fd_close(&fds[0]);
+    fd_close(&fds[1]);
+    return 0;
+}
+
+/* A helper does the walk: it may be long, and must get into directories whatever their modes. */
+int disk_usage_main(struct helper_job *job, struct error *error) {
+    buffer_put_u64(&job->answer, stored_bytes(job->fds.items + 2));
     return 0;
 }
 
@@ -106,10 +111,11 @@ static void measured(void *owner) {
     if (watchdog->disk.helper.pid)
         helper_finish(&watchdog->disk.helper, receive_into_buffer, &answer, &ignored);
     struct reader in = reader_of(answer.data, answer.size);
-    uint64_t total = read_u64(&in);
+    uint64_t nameless = read_u64(&in), total = nameless + read_u64(&in);
     /* A helper that was killed, or could not start, must not lift the limit. */
     if (reader_finish(&in) < 0)
-        total = proc_usage_deleted_files(&watchdog->options.probes) + stored_bytes(watchdog->options.stores);
+        total =
+            proc_usage_nameless(&watchdog->options.probes, false) + stored_bytes(watchdog->options.stores);
     int64_t now = clock_now();
     watchdog->disk.measured = total - MIN(total, *watchdog->options.free_bytes);
     watchdog->disk.due = now + MAX(SECOND, 50 * (now - watchdog->disk.started));
@@ -166,7 +172,8 @@ static int64_t check_memory(struct watchdog *watchdog, const struct proc_usage *
 }
 
 static int64_t check_memfds(struct watchdog *watchdog) {
-    uint64_t limit = watchdog->options.max_memfds, used = proc_usage_memfds(&watchdog->options.probes);
+    uint64_t limit = watchdog->options.max_memfds,
+             used = proc_usage_nameless(&watchdog->options.probes, true);
     if (used > limit)
         exceeded(watchdog, RESOURCE_MEMORY);
     return pause_for(watchdog, used, limit);
@@ -214,27 +221,18 @@ static void check_cgroups(struct watchdog *watchdog) {
 
 static int64_t check_processes(struct watchdog *watchdog, bool with_cpu) {
     const struct watchdog_options *options = &watchdog->options;
-    int64_t pauses[] = {LONGEST_PAUSE, LONGEST_PAUSE, LONGEST_PAUSE, LONGEST_PAUSE};
     bool memory = !by_cgroup(watchdog, RESOURCE_MEMORY), pids = !by_cgroup(watchdog, RESOURCE_PIDS);
     bool cpu = with_cpu && options->limits->millicpus && !by_cgroup(watchdog, RESOURCE_CPU);
     struct proc_usage usage =
         memory || pids || cpu ? proc_usage_take(&options->probes) : (struct proc_usage){0};
     check_cgroups(watchdog);
-    if (memory)
-        pauses[0] = check_memory(watchdog, &usage);
-    if (options->max_memfds)
-        pauses[1] = check_memfds(watchdog);
-    if (cpu)
-        pauses[2] = check_cpu(watchdog, &usage);
+    int64_t for_memory = memory ? check_memory(watchdog, &usage) : LONGEST_PAUSE;
+    int64_t for_memfds = options->max_memfds ? check_memfds(watchdog) : LONGEST_PAUSE;
+    int64_t for_cpu = cpu ? check_cpu(watchdog, &usage) : LONGEST_PAUSE;
+    int64_t for_pids = pids && options->asked->pids ? 2 * SHORTEST_PAUSE : LONGEST_PAUSE;
     if (pids && usage.tasks > options->limits->pids)
         exceeded(watchdog, RESOURCE_PIDS);
-    if (pids && options->asked->pids)
-        pauses[3] = 2 * SHORTEST_PAUSE;
-
-    int64_t pause = LONGEST_PAUSE;
-    FOR_TABLE(wanted, pauses)
-        pause = MIN(pause, *wanted);
-    return pause;
+    return MIN(MIN(for_memory, for_memfds), MIN(for_cpu, for_pids));
 }
 
 void watchdog_poll(struct watchdog *watchdog) {
@@ -243,7 +241,7 @@ void watchdog_poll(struct watchdog *watchdog) {
 
 bool watchdog_is_over_memory(struct watchdog *watchdog) {
     const struct watchdog_options *options = &watchdog->options;
-    return (options->max_memfds && proc_usage_memfds(&options->probes) > options->max_memfds) ||
+    return (options->max_memfds && proc_usage_nameless(&options->probes, true) > options->max_memfds) ||
            (!by_cgroup(watchdog, RESOURCE_MEMORY) &&
             proc_usage_memory(&options->probes) > options->limits->memory);
 }
@@ -263,13 +261,8 @@ static void look(void *owner) {
     watchdog->timer.deadline = clock_now() + (watchdog->found_empty > 1 ? RESTING_PAUSE : watchdog->pause);
 }
 
-int watchdog_new(const struct watchdog_options *options, struct watchdog **result) {
-    struct watchdog *watchdog = calloc(1, sizeof *watchdog);
-    if (!watchdog) {
-        probes_close(&(struct probes){options->probes.proc, options->probes.shm, options->probes.segments});
-        return -ENOMEM;
-    }
-    *result = watchdog;
+struct watchdog *watchdog_new(const struct watchdog_options *options) {
+    struct watchdog *watchdog = xcalloc(1, sizeof *watchdog);
     const struct limits *asked = options->asked;
     int64_t now = clock_now();
     bool tight = asked->memory || asked->millicpus || asked->pids || asked->disk;
@@ -277,17 +270,16 @@ int watchdog_new(const struct watchdog_options *options, struct watchdog **resul
     watchdog->processors = get_nprocs();
     watchdog->host_shared_memory = host_memory().shared;
     watchdog->cpu.at = now;
-    *options->free_bytes = !options->prefilled      ? 0
-                           : options->shares_second ? scratch_usage(options->stores[0])
-                                                    : stored_bytes(options->stores);
     watchdog->disk.system_used = system_used(watchdog);
     watchdog->disk.due = now + SECOND;
     watchdog->disk.answer = (struct watch){.fd = -1, .ready = measured, .owner = watchdog};
     watchdog->space_timer = (struct watch){.ready = check_free_space, .owner = watchdog};
     watchdog->timer = (struct watch){
         .deadline = now + (tight ? SHORTEST_PAUSE : LONGEST_PAUSE / 2), .ready = look, .owner = watchdog};
-    TRY(loop_add(options->loop, &watchdog->timer) ?: loop_add(options->loop, &watchdog->space_timer));
-    return loop_add(options->loop, &watchdog->disk.answer);
+    loop_add(options->loop, &watchdog->timer);
+    loop_add(options->loop, &watchdog->space_timer);
+    loop_add(options->loop, &watchdog->disk.answer);
+    return watchdog;
 }
 
 void watchdog_set_idle(struct watchdog *watchdog, bool is_idle) {

@@ -15,12 +15,10 @@ struct watchdog_options {
     struct loop *loop;
     const struct limits *limits, *asked;
     const struct cgroup *cgroup;
-    struct probes probes; /* taken over, also on failure */
-    int stores[2];        /* the directories that take the sandbox's writes; negative for none */
-    uint64_t max_memfds;  /* a limit of their own on the bytes in memfds, or 0 */
-    bool prefilled;       /* they hold a copy or a cache, which does not count */
-    bool shares_second;   /* that store is a group's: all of it counts, whoever has filled it */
-    uint64_t *free_bytes; /* of the stores, which do not count; `prefilled` sets it, and the owner may */
+    struct probes probes;       /* taken over */
+    int stores[2];              /* the directories that take the sandbox's writes; negative for none */
+    uint64_t max_memfds;        /* a limit of their own on the bytes in memfds, or 0 */
+    const uint64_t *free_bytes; /* of the stores, which do not count */
     void (*exceeded)(void *owner, enum resource resource);
     void (*throttle)(void *owner, bool stopped);
     void *owner;
@@ -28,7 +26,7 @@ struct watchdog_options {
 
 struct watchdog;
 
-int watchdog_new(const struct watchdog_options *options, struct watchdog **watchdog);
+struct watchdog *watchdog_new(const struct watchdog_options *options);
 /* A last look, for what happened since the one before. `leftovers` outlived the command, and `file_too_large`
  * says that SIGXFSZ ended it. */
 void watchdog_settle(struct watchdog *watchdog, uint32_t leftovers, bool file_too_large);
@@ -43,4 +41,4 @@ void watchdog_set_idle(struct watchdog *watchdog, bool is_idle);
 void watchdog_free(struct watchdog *watchdog);
 
 /* The role "disk-usage". */
-helper_function disk_usage_main;
+helper_function disk_usage_prepare, disk_usage_main;

@@ -1,6 +1,46 @@
-#include "sandbox/archive_format.h"
+#include "sandbox/archive.h"
 
-#include "base/tree.h"
+#include "base/codec.h"
+#include "base/cursor.h"
+#include "sandbox/freeze.h"
+
+/* The file events follow it, up to the end. */
+static void code_provenance(struct codec *codec, struct provenance *provenance) {
+    CODE(codec, provenance->started);
+    code_string(codec, &provenance->violation);
+    FOR_TABLE(snapshot, provenance->snapshots) {
+        CODE_EACH(codec, node, snapshot) {
+            code_string(codec, &node->name);
+            CODE(codec, node->parent);
+            CODE(codec, node->end);
+            CODE(codec, node->inode);
+            CODE_BYTES(codec, node->changed);
+            CODE(codec, node->mode);
+            CODE(codec, node->size);
+            CODE(codec, node->modified);
+        }
+    }
+}
+
+void provenance_encode(struct buffer *out, struct provenance *provenance) {
+    code_provenance(&(struct codec){.out = out}, provenance);
+    buffer_add(out, provenance->file_events.data, provenance->file_events.size);
+    out->failed |= provenance->file_events.failed;
+}
+
+int provenance_decode(struct reader in, struct provenance *provenance) {
+    code_provenance(&(struct codec){.in = &in}, provenance);
+    buffer_add(&provenance->file_events, in.data, in.left);
+    /* It may be a helper's answer. */
+    FOR_TABLE(snapshot, provenance->snapshots)
+        FOR_EACH(node, snapshot) {
+            size_t index = node - snapshot->items;
+            if (!node->name || strchr(node->name, '/') || streq(node->name, "..") ||
+                node->parent >= MAX(index, 1) || node->end <= index || node->end > snapshot->count)
+                return -EBADMSG;
+        }
+    return in.failed || !provenance->violation ? -EBADMSG : buffer_status(&provenance->file_events);
+}
 
 void provenance_free(struct provenance *provenance) {
     FOR_TABLE(snapshot, provenance->snapshots)
@@ -9,39 +49,33 @@ void provenance_free(struct provenance *provenance) {
     buffer_free(&provenance->file_events);
 }
 
+int archive_call(struct sandbox *sandbox, const struct archive_request *request, const struct buffer *input,
+                 struct buffer *answer, struct error *error) {
+    AUTO(buffer_free) struct buffer all = {.failed = input->failed};
+    int fds[] = {request->scratch, request->from.store, request->to.store};
+    struct helper helper;
+    buffer_add(&all, request, sizeof *request);
+    buffer_add(&all, input->data, input->size);
+    TRY(helper_start(&helper, &(struct helper_request){"checkpoint", &all, fds, COUNT(fds)}, error));
+    while (!sandbox_await(sandbox, helper.socket))
+        continue;
+    return helper_finish(&helper, receive_into_buffer, answer, error);
+}
+
+void archive_unsave(const struct archive_request *request) {
+    AUTO(strings_free) struct strings names = {0};
+    AUTO_FREE char *archive = xasprintf(ARCHIVE_NAME, request->to.number);
+    AUTO_FREE char *blobs = xasprintf(BATCH_PREFIX, request->batch);
+    directory_list(request->to.store, &names);
+    FOR_EACH(name, &names)
+        if (streq(*name, archive) || after_prefix(*name, blobs))
+            unlinkat(request->to.store, *name, 0);
+}
+
 bool archive_covers(const char *name) {
     static const char *const prefixes[] = {"upper", "layer-", "home", "tmp", "var-tmp", "run"};
     FOR_TABLE(prefix, prefixes)
         if (after_prefix(name, *prefix))
             return true;
     return false;
-}
-
-int layer_root(const char *name, size_t roots) {
-    for (size_t i = 0; i < roots; i++)
-        if (streq(name, root_layer_name(i).text))
-            return (int)i;
-    return -1;
-}
-
-int index_write(int store, struct matches *matches, int64_t now) {
-    unlinkat(store, INDEX, 0);
-    if (!matches->count)
-        return 0;
-    FOR_EACH(match, matches)
-        if (match->changed >= now)
-            match->changed = UNSURE;
-    qsort(matches->items, matches->count, sizeof *matches->items, by_inode);
-    return write_new_file(store, INDEX, matches->items, matches->count * sizeof *matches->items);
-}
-
-void archive_unsave(struct archive_place place, uint64_t batch) {
-    AUTO(strings_free) struct strings names = {0};
-    struct store_file prefix = blob_file((struct blob){batch});
-    *strchr(prefix.name, '-') = '\0';
-    unlinkat(place.store, archive_file(place.number).name, 0);
-    directory_list(place.store, &names);
-    FOR_EACH(name, &names)
-        if (after_prefix(*name, prefix.name))
-            unlinkat(place.store, *name, 0);
 }

@@ -84,7 +84,7 @@ static int set_grants(json_t *fields, const struct run *run, const struct result
     const struct policy *policy = run->request.policy;
     AUTO(strings_free) struct strings names = {0};
     FOR_EACH(setting, result->settings)
-        TRY(strings_take(&names, strndup(*setting, strcspn(*setting, "="))));
+        strings_take(&names, xstrndup(*setting, strcspn(*setting, "=")));
     const struct {
         const char *key;
         const struct strings *values;
@@ -112,10 +112,14 @@ int audit_command(const struct run *run, const struct result *result, const char
     return append(run->request.state, action, run->group.scratch.id, fields);
 }
 
-int audit_unmask(const struct run *run) {
+int audit_unmask(const struct run *run, struct error *error) {
+    if (!run->sandbox.view.unmasked.count)
+        return 0;
     AUTO_JSON json_t *fields = describe_start(run, &run->result);
-    TRY(json_set(fields, "unmask", json_texts(&run->sandbox.view.unmasked)));
-    return append(run->request.state, "unmask", run->group.scratch.id, fields);
+    CHECK(json_set(fields, "unmask", json_texts(&run->sandbox.view.unmasked))
+              ?: append(run->request.state, "unmask", run->group.scratch.id, fields),
+          error, "--unmask: cannot write to the audit log");
+    return 0;
 }
 
 int audit_action(const struct state *state, const char *action, const char *id, const char *workspace,

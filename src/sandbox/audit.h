@@ -14,7 +14,8 @@ int audit_command(const struct run *run, const struct result *result, const char
 static inline int audit_run(const struct run *run) {
     return audit_command(run, &run->result, "run");
 }
-int audit_unmask(const struct run *run);
+/* Due before any command, so that no kill can keep it out of the log. */
+int audit_unmask(const struct run *run, struct error *error);
 /* For "commit", "undo", "redo" and "discard". `workspace` may be NULL. */
 int audit_action(const struct state *state, const char *action, const char *id, const char *workspace,
                  const char *result, size_t changes);

@@ -11,6 +11,8 @@
 /* Two stores in the scratch directory: the sandbox's own, and one for what a fork hands over. */
 #define STORE "checkpoints"
 #define INBOX "inbox"
+/* Without --disk, a smaller checkpoint is not worth measuring the whole scratch for. */
+#define WORTH_MEASURING (16 * MIB)
 
 int checkpoints_check_mode(const struct sandbox *sandbox, struct error *error) {
     return sandbox_is_direct(sandbox)
@@ -20,27 +22,42 @@ int checkpoints_check_mode(const struct sandbox *sandbox, struct error *error) {
 }
 
 /* `free_bytes` grows by what need not count against the disk limit. */
+static int write_archive(struct sandbox *sandbox, struct archive_request *request, uint64_t *free_bytes,
+                         struct error *error) {
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
+    struct provenance borrowed = {sandbox->started, sandbox->violation, .file_events = sandbox->file_events};
+    FOR_EACH(root, &sandbox->roots)
+        borrowed.snapshots[root - sandbox->roots.items] = root->snapshot;
+    provenance_encode(&input, &borrowed);
+    request->scratch = sandbox->in.group->scratch.fd;
+    request->max_usage = sandbox->limits.disk + sandbox->free_bytes;
+    request->measures_from = sandbox->in.policy->limits.disk ? 0 : WORTH_MEASURING;
+    CHECK(MIN(request->to.store, 0) ?: sys(getrandom(&request->batch, sizeof request->batch, GRND_INSECURE)),
+          error, "cannot write in %s", sandbox->in.group->scratch.base_path);
+    TRY(archive_call(sandbox, request, &input, &answer, error));
+    /* A fault from before the files were read must not have them to go back to. */
+    sandbox_poll(sandbox);
+    if (!sandbox->fault)
+        *free_bytes += read_u64(&(struct reader){answer.data, answer.size});
+    return 0;
+}
+
 static int save(struct sandbox *sandbox, int own, struct archive_place to, uint64_t *free_bytes,
                 struct error *error) {
-    uint64_t batch, unchanged = 0;
+    struct archive_request request = {ARCHIVE_SAVE, .from.store = own, .to = to};
     TRY(checkpoints_check_mode(sandbox, error));
     if (sandbox->fault)
         return refuse(error, "the sandbox has failed; roll it back first");
-    CHECK(MIN(to.store, sys(getrandom(&batch, sizeof batch, GRND_INSECURE))), error, "cannot write in %s",
-          sandbox->in.group->scratch.base_path);
     TRY(sandbox_freeze(sandbox, error));
-    int result = archive_save(sandbox, own, to, batch, &unchanged, error);
-    /* A fault from before the files were read must not have them to go back to. */
-    sandbox_poll(sandbox);
+    int result = write_archive(sandbox, &request, free_bytes, error);
     sandbox_thaw(sandbox);
     if (result < 0 || sandbox->fault)
-        archive_unsave(to, batch);
+        archive_unsave(&request);
     if (sandbox->fault)
         return refuse(error, "the sandbox was ended while its files were being saved");
     if (result == -EDQUOT)
         return refuse(error, "the checkpoint would exceed the disk limit of %s; raise --disk",
                       format_size(sandbox->limits.disk).text);
-    *free_bytes += unchanged;
     return result;
 }
 
@@ -77,28 +94,11 @@ int checkpoints_take(struct checkpoints *checkpoints, struct sandbox *sandbox, c
         return refuse(error, "there is a checkpoint named '%s' already", name);
     if (names->count == CHECKPOINTS_MAX)
         return refuse(error, "a sandbox has at most %d checkpoints", CHECKPOINTS_MAX);
-    if (strings_add(names, name) < 0)
-        return out_of_memory(error);
     AUTO_CLOSE int store = open_or_make_directory(sandbox->in.group->scratch.fd, STORE, 0700);
-    int result =
-        save(sandbox, store, (struct archive_place){store, names->count}, &sandbox->free_bytes, error);
-    if (result < 0) {
-        names->count--;
-        free(TAKE(names->items[names->count]));
-        return result;
-    }
+    TRY(save(sandbox, store, (struct archive_place){store, names->count + 1}, &sandbox->free_bytes, error));
+    strings_add(names, name);
     checkpoints->last = names->count;
     return 0;
-}
-
-struct store_path {
-    char text[sizeof SCRATCH_RESCUED + 1 + CHECKPOINT_MAX_NAME];
-};
-
-static struct store_path rescued_store(const char *name) {
-    struct store_path path;
-    snprintf(path.text, sizeof path.text, SCRATCH_RESCUED "/%s", name);
-    return path;
 }
 
 int checkpoints_rescue(struct checkpoints *checkpoints, struct sandbox *sandbox, struct error *error) {
@@ -109,15 +109,12 @@ int checkpoints_rescue(struct checkpoints *checkpoints, struct sandbox *sandbox,
     while (find(checkpoints, name));
     AUTO_CLOSE int all = open_or_make_directory(sandbox->in.group->scratch.fd, SCRATCH_RESCUED, 0700);
     AUTO_CLOSE int store = all < 0 ? all : open_or_make_directory(all, name, 0700);
-    uint64_t unchanged;
-    int result = store < 0
-                     ? fail(error, store, "cannot write in %s", sandbox->in.group->scratch.base_path)
-                     : archive_save(sandbox, -1, (struct archive_place){store, 1}, 0, &unchanged, error);
+    struct archive_request request = {ARCHIVE_SAVE, .from.store = -1, .to = {store, 1}, .links_files = true};
+    int result = write_archive(sandbox, &request, &(uint64_t){0}, error);
     if (result < 0)
         tree_remove(all, name);
     TRY(result);
-    if (strings_add(rescued, name) < 0)
-        return out_of_memory(error);
+    strings_add(rescued, name);
     if (rescued->count > CHECKPOINTS_MAX_RESCUED) {
         tree_remove(all, rescued->items[0]);
         free(rescued->items[0]);
@@ -136,23 +133,32 @@ static int remove_files(int scratch, const char *prefix) {
     return 0;
 }
 
-static int resume(struct sandbox *sandbox, struct sandbox_inputs inputs, struct archive_place from,
+static int resume(struct sandbox *sandbox, struct sandbox_inputs inputs, const char *store, unsigned number,
                   struct error *error) {
     AUTO(provenance_free) struct provenance provenance = {0};
-    /* The user's might shut us out of what we make. */
-    mode_t mask = umask(077);
-    int result = from.store < 0 ? from.store : archive_load(&inputs, from, &provenance);
-    umask(mask);
-    CHECK(result, error, "cannot bring the saved files back");
-    inputs.resumed = &provenance.copies;
-    result = sandbox_open(sandbox, &inputs, error);
+    AUTO(buffer_free) struct buffer roots = {0}, answer = {0};
+    AUTO_CLOSE int from = open_beneath(inputs.group->scratch.fd, store, O_RDONLY | O_DIRECTORY);
+    struct archive_request request = {ARCHIVE_LOAD,
+                                      inputs.group->scratch.fd,
+                                      {from, number},
+                                      {-1},
+                                      .sets_owners = identity_is_shifted(&inputs.group->identity)};
+    struct copy_reasons copies = {0};
+    buffer_put_strings(&roots, &inputs.layout->roots);
+    TRY(archive_call(sandbox, &request, &roots, &answer, error));
+    CHECK(provenance_decode(reader_of(answer.data, answer.size), &provenance), error,
+          "cannot bring the saved files back");
+    for (size_t i = 0; i < inputs.layout->roots.count; i++)
+        copies.of[i] = provenance.snapshots[i].count ? "it was a copy when its files were saved" : NULL;
+    inputs.resumed = &copies;
+    int result = sandbox_open(sandbox, &inputs, error);
     sandbox->in.resumed = NULL;
     sandbox->started = provenance.started;
     snprintf(sandbox->violation, sizeof sandbox->violation, "%s", provenance.violation);
     TRY(result);
     for (size_t i = 0; i < sandbox->roots.count; i++) {
         struct root *root = &sandbox->roots.items[i];
-        if (root->mode == WORKSPACE_COPY && !provenance.copies.of[i])
+        if (root->mode == WORKSPACE_COPY && !copies.of[i])
             return refuse(error, "cannot put an overlay on %s any more: %s", root->path, root->why_copied);
         root->snapshot = provenance.snapshots[i];
         provenance.snapshots[i] = (struct snapshot){0};
@@ -177,12 +183,11 @@ static int rebuild(struct sandbox *sandbox, struct restart restart, struct error
     int64_t started = sandbox->started;
     uint64_t free_bytes = sandbox->free_bytes - sandbox->disk_grace;
     AUTO_CLOSE int git_index = fd_take(&sandbox->git_index);
-    AUTO_CLOSE int store = restart.store ? open_beneath(scratch, restart.store, O_RDONLY | O_DIRECTORY) : -1;
     sandbox_end(sandbox);
     sandbox_close(sandbox);
     int result = remove_files(scratch, restart.removed);
     result = result < 0      ? fail(error, result, "cannot remove the sandbox's files")
-             : restart.store ? resume(sandbox, inputs, (struct archive_place){store, restart.number}, error)
+             : restart.store ? resume(sandbox, inputs, restart.store, restart.number, error)
                              : sandbox_open(sandbox, &inputs, error);
     if (restart.continues) {
         if (!restart.store)
@@ -212,8 +217,8 @@ int checkpoints_check_name(const struct checkpoints *checkpoints, const char *na
 
 /* Its files may be over the disk limit. They get one command's time, in which to remove some. */
 static int restore_rescued(struct sandbox *sandbox, const char *name, struct error *error) {
-    struct store_path store = rescued_store(name);
-    TRY(rebuild(sandbox, (struct restart){"", store.text, 1, true}, error));
+    AUTO_FREE char *store = path_join(SCRATCH_RESCUED, name);
+    TRY(rebuild(sandbox, (struct restart){"", store, 1, true}, error));
     uint64_t used = scratch_usage(sandbox->in.group->scratch.fd);
     uint64_t allowed = sandbox->limits.disk + sandbox->free_bytes;
     sandbox->disk_grace = used > allowed ? used - allowed + MIB : 0;
@@ -262,33 +267,28 @@ int checkpoints_copy_to_fork(const struct checkpoints *checkpoints, struct sandb
     if (!name)
         return save_elsewhere(sandbox, fork->fd, STORE, free_bytes, error);
     unsigned number = find(checkpoints, name);
-    struct store_path rescued = rescued_store(name);
-    AUTO_CLOSE int own =
-        open_beneath(sandbox->in.group->scratch.fd, number ? STORE : rescued.text, O_RDONLY | O_DIRECTORY);
+    AUTO(buffer_free) struct buffer nothing = {0};
+    AUTO_FREE char *store = number ? xstrdup(STORE) : path_join(SCRATCH_RESCUED, name);
+    AUTO_CLOSE int own = open_beneath(sandbox->in.group->scratch.fd, store, O_RDONLY | O_DIRECTORY);
     AUTO_CLOSE int theirs = open_or_make_directory(fork->fd, STORE, 0700);
-    TRY(MIN(own, theirs) < 0 ? fail(error, MIN(own, theirs), "cannot share the checkpoint") : 0);
+    CHECK(MIN(own, theirs), error, "cannot share the checkpoint");
     /* The fork has the files twice, and would go back to them at each fault if they were over its limit. */
     if (!number)
         *free_bytes += 2 * tree_usage(own);
-    CHECK(archive_share((struct archive_place){own, number ?: 1}, (struct archive_place){theirs, 1},
-                        sandbox->in.layout->roots.count),
-          error, "cannot share the checkpoint");
-    return 0;
+    struct archive_request request = {ARCHIVE_SHARE, -1, {own, number ?: 1}, {theirs, 1}};
+    return archive_call(sandbox, &request, &nothing, &nothing, error);
 }
 
 int checkpoints_open_fork(struct checkpoints *checkpoints, struct sandbox *sandbox,
-                          const struct sandbox_inputs *inputs, const char *name, struct error *error) {
-    AUTO_CLOSE int store = open_beneath(inputs->group->scratch.fd, STORE, O_RDONLY | O_DIRECTORY);
-    *checkpoints = (struct checkpoints){.last = 1};
-    if (strings_add(&checkpoints->names, name) < 0)
-        return out_of_memory(error);
-    return resume(sandbox, *inputs, (struct archive_place){store, 1}, error);
+                          const struct sandbox_inputs *inputs, struct error *error) {
+    strings_add(&checkpoints->names, "fork");
+    checkpoints->last = 1;
+    return resume(sandbox, *inputs, STORE, 1, error);
 }
 
 int checkpoints_hand_over(struct sandbox *sandbox, int scratch, struct error *error) {
-    uint64_t unused = 0;
     CHECK(tree_remove(scratch, INBOX), error, "cannot hand the files over");
-    return save_elsewhere(sandbox, scratch, INBOX, &unused, error);
+    return save_elsewhere(sandbox, scratch, INBOX, &(uint64_t){0}, error);
 }
 
 int checkpoints_adopt(struct sandbox *sandbox, struct error *error) {

@@ -48,7 +48,7 @@ int checkpoints_check_name(const struct checkpoints *checkpoints, const char *na
 int checkpoints_copy_to_fork(const struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
                              const struct scratch *fork, uint64_t *free_bytes, struct error *error);
 int checkpoints_open_fork(struct checkpoints *checkpoints, struct sandbox *sandbox,
-                          const struct sandbox_inputs *inputs, const char *name, struct error *error);
+                          const struct sandbox_inputs *inputs, struct error *error);
 /* One sandbox saves its files in the scratch directory of another with the same policy and identity. That one
  * then builds its jail anew on them, and keeps its checkpoints. */
 int checkpoints_hand_over(struct sandbox *sandbox, int scratch, struct error *error);

@@ -20,10 +20,8 @@ void events_add(struct events *events, enum event_kind kind, bool fatal, const c
             return;
         }
     }
-    AUTO_FREE char *copy = events->count < EVENTS_MAX + fatal ? strdup(detail) : NULL;
-    struct event *event = copy ? LIST_ADD(events) : NULL;
-    if (event)
-        *event = (struct event){kind, fatal, TAKE(copy), hint ? strdup(hint) : NULL, 1};
+    if (events->count < EVENTS_MAX + fatal)
+        *LIST_ADD(events) = (struct event){kind, fatal, xstrdup(detail), hint ? xstrdup(hint) : NULL, 1};
 }
 
 void events_add_all(struct events *events, const struct events *more) {

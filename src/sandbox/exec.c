@@ -56,7 +56,7 @@ int exec_handle(struct exec *exec, struct loop *loop, struct frame *frame) {
 
 bool exec_modes(const struct exec *exec, struct termios *modes) {
     *modes = exec->told_modes;
-    return exec->input.loop && (exec->has_told_modes || tcgetattr(exec->input.to.fd, modes) == 0);
+    return exec->input.relay.loop && (exec->has_told_modes || tcgetattr(exec->input.relay.to.fd, modes) == 0);
 }
 
 void exec_abandon(struct exec *exec) {

@@ -4,7 +4,6 @@
 #include <termios.h>
 
 #include "proto/link.h"
-#include "sandbox/feeder.h"
 #include "sandbox/relay.h"
 
 struct exec {

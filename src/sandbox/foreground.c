@@ -144,7 +144,8 @@ static void press_interrupt(struct session *session) {
     const struct exec *exec = &session->exec;
     session->got_interrupt_key = true;
     session->gave_up |= exec->ended;
-    if (!exec->input.loop || !exec->input.to_terminal || ioctl(exec->input.to.fd, TIOCSIG, SIGINT) < 0)
+    if (!exec->input.relay.loop || !exec->input.to_terminal ||
+        ioctl(exec->input.relay.to.fd, TIOCSIG, SIGINT) < 0)
         send_signal(session, exec, SIGINT);
 }
 
@@ -185,7 +186,8 @@ static int watch_signals(struct session *session) {
     sigprocmask(SIG_BLOCK, &set, &session->mask_before);
     session->signals = (struct watch){sys(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)), POLLIN,
                                       .ready = signalled, .owner = session};
-    return session->signals.fd < 0 ? session->signals.fd : loop_add(session->ops->loop, &session->signals);
+    loop_add(session->ops->loop, &session->signals);
+    return session->signals.fd;
 }
 
 /* A raw terminal sends no SIGTSTP, so we send it to our job for the Ctrl-Z that stopped the command. */
@@ -250,7 +252,7 @@ int foreground_exec(const struct exec_ops *ops, struct foreground *foreground, s
     choose_streams(&session.exec, foreground);
     CHECK(watch_signals(&session), error, "cannot watch for signals");
     session.terminal_poll = (struct watch){.ready = follow_terminal, .owner = &session};
-    CHECK(loop_add(ops->loop, &session.terminal_poll), error, "cannot watch the terminal");
+    loop_add(ops->loop, &session.terminal_poll);
     follow_modes(&session);
     TRY(ops->start(ops->self, &session.exec, error));
     relay_until_done(&session);
@@ -294,33 +296,11 @@ static void leave_here(void *sandbox) {
     sandbox_end(sandbox);
 }
 
-struct mounts_hold {
-    const struct sandbox *sandbox;
-    int fd;
-};
-
-static void hold_mounts(void *owner) {
-    struct mounts_hold *hold = owner;
-    hold->fd = dispose_hold_mounts(hold->sandbox->jail.pid, hold->sandbox->in.layout->roots.items[0]);
-}
-
-/* Whether no layer outlives the sandbox. One that does must be unmounted before its next use. */
-static bool leaves_nothing(const struct sandbox *sandbox) {
-    return !sandbox->in.may_commit && !sandbox_is_direct(sandbox) && !sandbox->in.group->cache_path &&
-           !sandbox->in.policy->group;
-}
-
 int foreground_run(struct sandbox *sandbox, struct foreground *foreground, struct error *error) {
     struct exec_ops here = {sandbox->in.loop, sandbox,     start_here,     step_here,
                             signal_here,      resize_here, wind_down_here, leave_here};
-    struct mounts_hold hold = {sandbox, -EBADF};
-    struct watch timer = {.deadline = leaves_nothing(sandbox) ? clock_now() + HOLD_MOUNTS_AFTER : 0,
-                          .ready = hold_mounts,
-                          .owner = &hold};
-    CHECK(loop_add(here.loop, &timer), error, "cannot watch the command");
     int result = foreground_exec(&here, foreground, error);
-    loop_remove(here.loop, &timer);
-    dispose_mounts(&hold.fd, sandbox->in.group->scratch.fd);
+    dispose_mounts(&sandbox->mounts.fd, sandbox->in.group->scratch.fd);
     return result;
 }
 

@@ -2,8 +2,16 @@
 
 #include <signal.h>
 
+#include "policy/units.h"
+
 /* It covers another kernel's boot, and the writing out of its caches. */
-#define PATIENCE (120 * SECOND)
+#define FREEZE_PATIENCE (120 * SECOND)
+/* While we wait for init, a sandbox that no cgroup holds can take more memory. */
+#define OOM_PATIENCE_OVER (2 * SECOND)
+#define OOM_PATIENCE_WITHIN (30 * SECOND)
+/* gVisor gives a dead process's pages back to the host in the background. */
+#define RELEASE_TIME SECOND
+#define MAX_KILLS 4
 
 void sandbox_poll(struct sandbox *sandbox) {
     if (sandbox->link)
@@ -22,20 +30,30 @@ bool sandbox_await(struct sandbox *sandbox, int fd) {
     return false;
 }
 
+/* For a frame that has just been sent. True if `sandbox->answer` has come. */
+static bool await_answer(struct sandbox *sandbox, enum frame_type type, int64_t patience) {
+    int64_t deadline = clock_now() + patience;
+    sandbox->answer.awaited = type;
+    while (sandbox->answer.awaited && !link_status(sandbox->link) && clock_now() < deadline)
+        if (sandbox_await(sandbox, sandbox->link_fd))
+            link_receive_now(sandbox->link);
+    return !sandbox->answer.awaited;
+}
+
+/* A micro-VM is throttled as a whole, and could not answer. */
+static void ask_init(struct sandbox *sandbox, enum frame_type type, uint32_t id, struct buffer *payload) {
+    if (sandbox->is_throttled)
+        sandbox_signal(sandbox, NULL, SIGCONT);
+    link_send(sandbox->link, type, id, payload, NULL);
+}
+
 int sandbox_freeze(struct sandbox *sandbox, struct error *error) {
     /* Then there is no process. */
     if (!sandbox->link || !sandbox->last_id)
         return 0;
-    /* A micro-VM is throttled as a whole, and could not answer. */
-    if (sandbox->is_throttled)
-        sandbox_signal(sandbox, NULL, SIGCONT);
-    sandbox->freeze = FREEZE_ASKED;
-    link_send(sandbox->link, FRAME_FREEZE, ++sandbox->last_id, NULL, NULL);
-    int64_t deadline = clock_now() + PATIENCE;
-    while (sandbox->freeze == FREEZE_ASKED && !link_status(sandbox->link) && clock_now() < deadline)
-        if (sandbox_await(sandbox, sandbox->link_fd))
-            link_receive_now(sandbox->link);
-    if (sandbox->freeze == FREEZE_DONE && !sandbox->fault)
+    sandbox->is_frozen = true;
+    ask_init(sandbox, FRAME_FREEZE, ++sandbox->last_id, NULL);
+    if (await_answer(sandbox, FRAME_FROZEN, FREEZE_PATIENCE) && sandbox->answer.flag && !sandbox->fault)
         return 0;
     sandbox_thaw(sandbox);
     return refuse(error, sandbox->fault || link_status(sandbox->link)
@@ -44,7 +62,61 @@ int sandbox_freeze(struct sandbox *sandbox, struct error *error) {
 }
 
 void sandbox_thaw(struct sandbox *sandbox) {
-    if (sandbox->freeze && sandbox->link)
+    if (sandbox->is_frozen && sandbox->link)
         link_send(sandbox->link, FRAME_THAW, 0, NULL, NULL);
-    sandbox->freeze = FREEZE_NONE;
+    sandbox->is_frozen = false;
+}
+
+/* The answer's id is that of the exec which init has killed, or 0. Its flag puts the blame on /dev/shm. */
+static bool have_init_kill(struct sandbox *sandbox, bool is_over) {
+    AUTO(buffer_free) struct buffer payload = {0};
+    buffer_put_u64(&payload, sandbox->limits.memory);
+    buffer_put_u8(&payload, !is_over);
+    ask_init(sandbox, FRAME_OOM_KILL, 0, &payload);
+    return await_answer(sandbox, FRAME_OOM_KILLED, is_over ? OOM_PATIENCE_OVER : OOM_PATIENCE_WITHIN) &&
+           !sandbox->answer.flag;
+}
+
+/* If init could name no command, the process has gone already. Its peak then shows in the usage of the
+ * command that waited for it. */
+static void blame(struct sandbox *sandbox) {
+    bool is_told = false;
+    for (struct exec *exec = sandbox->execs; exec; exec = exec->next) {
+        bool is_guilty = exec->id == sandbox->answer.id;
+        exec->saw_oom |= !sandbox->answer.id;
+        if (is_guilty && !exec->killed)
+            exec->killed = KILLED_FOR_MEMORY;
+        is_told |= is_guilty || (exec->ended && exec_ran_out_of_memory(exec, sandbox->limits.memory));
+    }
+    if (!is_told)
+        events_add(&sandbox->events, EVENT_LIMIT, false, "raise --memory",
+                   "%s was killed, since the sandbox had used up its memory limit of %s",
+                   sandbox->answer.id ? "what an earlier command left running" : "a process",
+                   format_size(sandbox->limits.memory).text);
+}
+
+static bool stays_over(struct sandbox *sandbox) {
+    int64_t deadline =
+        clock_now() + (sandbox->in.backend->is_bridged && sandbox->answer.id ? RELEASE_TIME : 0);
+    while (watchdog_is_over_memory(sandbox->watchdog)) {
+        if (clock_now() >= deadline)
+            return true;
+        usleep(5000);
+    }
+    return false;
+}
+
+void sandbox_handle_oom(struct sandbox *sandbox) {
+    if (!sandbox->oom_is_due || sandbox->fault || sandbox->is_frozen || !sandbox->link)
+        return;
+    bool is_over = watchdog_is_over_memory(sandbox->watchdog), has_helped = false;
+    for (int kills = 0; kills < MAX_KILLS && !has_helped && have_init_kill(sandbox, is_over); kills++) {
+        has_helped = !(is_over = stays_over(sandbox));
+        if (is_over && !sandbox->answer.id)
+            break;
+        blame(sandbox);
+    }
+    sandbox->oom_is_due = false;
+    if (!has_helped)
+        sandbox_exceed(sandbox, RESOURCE_MEMORY);
 }

@@ -1,5 +1,5 @@
-/* Holding a sandbox still, so that its files on the host are whole and stay as they are. None of it turns the
- * loop, and none of it may be called from the callbacks of the sandbox's link. */
+/* What the supervisor asks of init and waits for: to hold the sandbox still, or to kill for memory. None of
+ * it turns the loop, and none of it may be called from the callbacks of the sandbox's link. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -14,3 +14,6 @@ void sandbox_thaw(struct sandbox *sandbox);
 bool sandbox_await(struct sandbox *sandbox, int fd);
 /* Takes in what init has said, and checks the memory and pids limits, without turning the loop. */
 void sandbox_poll(struct sandbox *sandbox);
+/* Acts on `oom_is_due`. Only init sees the processes on every back end, so it chooses and kills the guilty
+ * command. If that does not help, it is a fault. */
+void sandbox_handle_oom(struct sandbox *sandbox);

@@ -1,12 +1,9 @@
 #include "sandbox/hint_output.h"
 
 #include <ctype.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 
 #include "base/fd.h"
 
-#define TIMEOUT (10 * SECOND)
 /* The bytes above ASCII are the first and the last of typographic quotes. */
 #define BEFORE_PATH " \t'\"`(=<[\x98\x9c"
 #define AFTER_PATH " \t:,;'\"`()]>\xe2"
@@ -24,38 +21,10 @@ static const struct {
     {"EXDEV", CAUSE_OTHER_MOUNT},
 };
 
-struct lookup {
-    const char *home;
-    unsigned *budget;
-};
-
-/* A link in /proc leads to the supervisor's own files, and an automounter dials the host that a name spells.
- */
-static int read_harmless_link(void *context, const char *path, char **target) {
-    const struct lookup *lookup = context;
-    struct statfs system;
-    AUTO_FREE char *parent = strdup(path);
-    if (!parent || !*lookup->budget || path_below(path, "/proc"))
-        return -EPERM;
-    --*lookup->budget;
-    path_to_parent(parent);
-    if (!path_below(lookup->home, path) && statfs(parent, &system) == 0 &&
-        system.f_type == AUTOFS_SUPER_MAGIC)
-        return -EPERM;
-    return read_host_link(NULL, path, target);
-}
-
-int hint_resolve(const char *real_home, const char *path, unsigned *budget, struct resolved *place) {
-    struct lookup lookup = {real_home};
-    lookup.budget = budget;
-    TRY(path_resolve_in(path, read_harmless_link, &lookup, place));
-    struct stat status;
-    place->mode = lstat(place->path, &status) == 0 ? status.st_mode : 0;
-    return 0;
-}
-
 struct explainer {
-    struct hint_request in;
+    char *home, *real_home, *directory;
+    struct strings argv;
+    bool is_shifted; /* root started the command, under another uid */
     int out;
     unsigned budget;
     bool shows_writing; /* a stack trace does */
@@ -120,18 +89,16 @@ static void reading_free(struct reading *reading) {
 
 static bool try_reading(struct explainer *explainer, const char *start, int length, const char *suffix,
                         struct reading *reading) {
-    const struct hint_request *in = &explainer->in;
     int skipped = after_prefix(start, "~/") ? 2 : *start == '/';
-    const char *base = skipped == 2 ? in->home : skipped ? "" : in->directory;
+    const char *base = skipped == 2 ? explainer->home : skipped ? "" : explainer->directory;
     reading_free(reading);
     reading->spelled = xasprintf("%s/%.*s%s", base, length - skipped, start + skipped, suffix);
-    return reading->spelled &&
-           hint_resolve(in->real_home, reading->spelled, &explainer->budget, &reading->place) == 0;
+    return hint_resolve(explainer->real_home, reading->spelled, &explainer->budget, &reading->place) == 0;
 }
 
 static bool parent_exists(const char *path) {
-    AUTO_FREE char *parent = strdup(path);
-    return parent && path_to_parent(parent) && access(parent, F_OK) == 0;
+    AUTO_FREE char *parent = xstrdup(path);
+    return path_to_parent(parent) && access(parent, F_OK) == 0;
 }
 
 static bool may_end_path(const char *at) {
@@ -177,14 +144,14 @@ static void find_paths(struct explainer *explainer, const char *text, const char
         /* A bare name may be masked or read-only, or a link that leads out. */
         bool may_be_path = memchr(start, '/', length) || *start == '.' ||
                            of_line & (CLUE_MISSING | CLUE_READ_ONLY | CLUE_BUSY) ||
-                           (of_line & CLUE_DENIED && explainer->in.is_shifted);
+                           (of_line & CLUE_DENIED && explainer->is_shifted);
         if (length < 2 || !may_be_path || !read_path(explainer, start, suffix, &reading))
             continue;
         /* As in "cannot move 'a' to 'b'", where only the second is written. */
         if (of_line & CLUE_READ_ONLY && (strstr(start, "' to '") || strstr(start, "' -> '")))
             continue;
         unsigned clues = of_line | (at == line && at[length] == ':' ? CLUE_IS_PREFIX : 0) |
-                         (is_redirected_to(explainer->in.argv, reading.spelled) ? CLUE_WRITES : 0);
+                         (is_redirected_to(&explainer->argv, reading.spelled) ? CLUE_WRITES : 0);
         suggest(explainer, CAUSE_PATH, clues, reading.spelled, strlen(reading.spelled));
     }
 }
@@ -193,7 +160,7 @@ static void find_paths(struct explainer *explainer, const char *text, const char
 static void find_foreign_paths(struct explainer *explainer, const char *line) {
     AUTO(reading_free) struct reading reading = {0};
     bool moves = SAYS(line, "cross-device", "EXDEV");
-    if (!moves && !(explainer->in.is_shifted && SAYS(line, "permission denied", "not permitted")))
+    if (!moves && !(explainer->is_shifted && SAYS(line, "permission denied", "not permitted")))
         return;
     for (const char *at = line; at[0] && at[1] && explainer->budget; at++)
         if ((at == line || strchr(BEFORE_PATH, at[-1])) && read_path(explainer, at, "", &reading))
@@ -223,7 +190,7 @@ static void read_line(struct explainer *explainer, const char *line) {
     find_paths(explainer, line, line);
     /* `sed -i` names its temporary file, and not the mount that it could not replace. */
     if (SAYS(line, "cannot rename") && read_clues(explainer, line) & CLUE_BUSY)
-        FOR_EACH(word, explainer->in.argv)
+        FOR_EACH(word, &explainer->argv)
             find_paths(explainer, *word, line);
 }
 
@@ -240,14 +207,14 @@ static void add_plain_text(struct buffer *text, const char *output, size_t size)
 
 int hint_output_main(struct helper_job *job, struct error *error) {
     AUTO(buffer_free) struct buffer text = {0};
-    AUTO(strings_free) struct strings argv = {0};
+    static struct explainer explainer = {.budget = HINT_MAX_LOOKUPS};
     struct reader *in = &job->input;
-    AUTO_FREE char *home = read_string(in);
-    AUTO_FREE char *real_home = read_string(in);
-    AUTO_FREE char *directory = read_string(in);
-    read_strings(in, &argv);
-    struct explainer explainer = {
-        {home, real_home, directory, &argv, read_u8(in)}, job->socket, HINT_MAX_LOOKUPS};
+    explainer.out = job->socket;
+    explainer.home = read_string(in);
+    explainer.real_home = read_string(in);
+    explainer.directory = read_string(in);
+    read_strings(in, &explainer.argv);
+    explainer.is_shifted = read_u8(in);
     TRY(in->failed ? -EBADMSG : 0);
     add_plain_text(&text, in->data, in->left);
     const char *all = buffer_text(&text);
@@ -263,19 +230,4 @@ int hint_output_main(struct helper_job *job, struct error *error) {
     if (has_unlisted_call)
         suggest(&explainer, CAUSE_UNLISTED_CALL, 0, "", 0);
     return 0;
-}
-
-void hint_read_output(const struct hint_request *request, const char *output, size_t size,
-                      helper_receive *receive, void *context) {
-    AUTO(buffer_free) struct buffer input = {0};
-    struct helper helper;
-    struct error ignored;
-    buffer_put_string(&input, request->home);
-    buffer_put_string(&input, request->real_home);
-    buffer_put_string(&input, request->directory);
-    buffer_put_strings(&input, request->argv);
-    buffer_put_u8(&input, request->is_shifted);
-    buffer_add(&input, output + size - MIN(size, HINT_MAX_OUTPUT), MIN(size, HINT_MAX_OUTPUT));
-    if (helper_start(&helper, &(struct helper_request){"hints", &input, .timeout = TIMEOUT}, &ignored) == 0)
-        helper_finish(&helper, receive, context, &ignored);
 }

@@ -7,7 +7,6 @@
 #include "base/helper.h"
 #include "base/path.h"
 
-#define HINT_MAX_OUTPUT (16 * KIB)
 #define HINT_MAX_LOOKUPS 20000 /* of one name each */
 #define HINT_VARIABLE_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
@@ -42,15 +41,6 @@ struct cause {
     char text[2 * PATH_MAX]; /* an absolute path with its links unresolved, or a variable's name */
 };
 
-struct hint_request {
-    const char *home, *real_home, *directory;
-    const struct strings *argv;
-    bool is_shifted; /* root started the command, under another uid */
-};
-
-/* Gives `receive` the answer, as it comes. */
-void hint_read_output(const struct hint_request *request, const char *output, size_t size,
-                      helper_receive *receive, void *context);
 helper_function hint_output_main;
 
 /* As path_resolve(), but a hostile name sets nothing off on the host. Each step takes one from `budget`. */

@@ -1,6 +1,8 @@
 #include "sandbox/relay.h"
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <termios.h>
 
 #include "base/fd.h"
 
@@ -11,8 +13,13 @@
  * allowance, past which new ones are tiny. */
 #define BULK (16 * MIB)
 #define BULK_PIPE (512 * 1024)
+#define PAGE (4 * KIB)
+/* A command that has read this much is after it all, and gets it in larger pieces. */
+#define PEEK_LIMIT (256 * KIB)
+#define TERMINAL_PAUSE (20 * MILLISECOND)
 
-int reopen_nonblocking(int fd, int access) {
+/* A descriptor of our own for the same pipe or terminal, on which nothing waits. */
+static int reopen_nonblocking(int fd, int access) {
     int flags = sys(fcntl(fd, F_GETFL));
     TRY(flags);
     if ((flags & O_ACCMODE) != O_RDWR && (flags & O_ACCMODE) != access)
@@ -162,15 +169,146 @@ static int open_outlet(struct relay *relay, int to) {
     return fd_dup(to);
 }
 
+static void begin(struct relay *relay, struct loop *loop, void (*readable)(void *),
+                  void (*writable)(void *)) {
+    *relay = (struct relay){loop, .from = {-1, POLLIN, .ready = readable, .owner = relay},
+                            .to = {-1, .ready = writable, .owner = relay}};
+    loop_add(loop, &relay->from);
+    loop_add(loop, &relay->to);
+}
+
 int relay_start(struct relay *relay, struct loop *loop, int from, int to, struct capture *capture) {
-    *relay = (struct relay){
-        .loop = loop,
-        .from = {.fd = from, .events = POLLIN, .ready = read_more, .owner = relay},
-        .to = {.fd = -1, .ready = write_pending, .owner = relay},
-        .capture = capture,
-    };
-    TRY(fd_set_nonblocking(from));
+    begin(relay, loop, read_more, write_pending);
+    relay->capture = capture;
+    TRY(fd_set_nonblocking(relay->from.fd = from));
     if (to >= 0)
         TRY(relay->to.fd = open_outlet(relay, to));
-    return loop_add(loop, &relay->from) ?: loop_add(loop, &relay->to);
+    return 0;
+}
+
+/* Standard input */
+
+static void take_from_host(struct feeder *feeder, size_t size) {
+    char sink[PAGE];
+    feeder->offered = 0;
+    feeder->relay.carried += size;
+    if (feeder->source == SOURCE_PEEK_FILE)
+        lseek(feeder->relay.from.fd, (off_t)size, SEEK_CUR);
+    else if (size)
+        vmsplice(feeder->relay.from.fd, &(struct iovec){sink, MIN(size, sizeof sink)}, 1, SPLICE_F_NONBLOCK);
+}
+
+void feeder_stop(struct feeder *feeder) {
+    int unread = 0;
+    if (feeder->relay.loop && feeder->offered && ioctl(feeder->relay.to.fd, FIONREAD, &unread) == 0)
+        take_from_host(feeder, feeder->offered - MIN((size_t)unread, feeder->offered));
+    relay_stop(&feeder->relay);
+}
+
+static void command_has_room(void *owner) {
+    struct feeder *feeder = owner;
+    if (feeder->relay.to.revents & (POLLERR | POLLHUP)) {
+        feeder_stop(feeder);
+        return;
+    }
+    /* The pipe has one slot, so room in it means that all has been read. */
+    if (feeder->offered)
+        take_from_host(feeder, feeder->offered);
+    if (feeder->source != SOURCE_PLAIN && feeder->relay.carried >= PEEK_LIMIT) {
+        fcntl(feeder->relay.to.fd, F_SETPIPE_SZ, CHUNK);
+        feeder->source = SOURCE_PLAIN;
+    }
+    write_pending(owner);
+}
+
+static int offer(struct feeder *feeder) {
+    int from = feeder->relay.from.fd, to = feeder->relay.to.fd;
+    char page[PAGE];
+    int size = feeder->source == SOURCE_PEEK_PIPE ? sys(tee(from, to, PAGE, SPLICE_F_NONBLOCK))
+                                                  : sys(pread(from, page, PAGE, lseek(from, 0, SEEK_CUR)));
+    if (size > 0 && feeder->source == SOURCE_PEEK_FILE)
+        size = sys(write(to, page, size));
+    feeder->offered = MAX(size, 0);
+    return size;
+}
+
+static int read_pending(struct feeder *feeder) {
+    struct relay *relay = &feeder->relay;
+    buffer_truncate(&relay->pending, relay->written = 0);
+    char *room = buffer_reserve(&relay->pending, CHUNK);
+    int size = room ? sys(read(relay->from.fd, room, CHUNK)) : -ENOMEM;
+    /* Ctrl-D ends one read, and a terminal goes on afterwards. */
+    if (size == 0 && feeder->source == SOURCE_TERMINAL && feeder->to_terminal &&
+        !(relay->from.revents & POLLHUP))
+        room[size++] = CEOF;
+    if (size <= 0)
+        return size;
+    feeder->saw_interrupt = feeder->source == SOURCE_TERMINAL && memchr(room, CINTR, size);
+    buffer_commit(&relay->pending, size);
+    return size;
+}
+
+/* In the background, or if another program has switched line editing off, the keys are not meant for us. */
+static bool may_read_terminal(const struct feeder *feeder) {
+    struct termios modes;
+    int fd = feeder->relay.from.fd;
+    pid_t foreground = tcgetpgrp(fd);
+    return foreground < 0 || (foreground == getpgrp() &&
+                              (feeder->owns_keys || tcgetattr(fd, &modes) < 0 || modes.c_lflag & ICANON));
+}
+
+/* A pty that leaves editing to the terminal outside does not keep lines apart, and knows Ctrl-D only by
+ * itself. */
+static bool last_line_is_unread(const struct feeder *feeder) {
+    if (!feeder->to_terminal || feeder->owns_keys)
+        return false;
+    AUTO_CLOSE int slave =
+        ioctl(feeder->relay.to.fd, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    return slave >= 0 && poll(&(struct pollfd){.fd = slave, .events = POLLIN}, 1, 0) > 0;
+}
+
+static void host_has_input(void *owner) {
+    struct feeder *feeder = owner;
+    if (!feeder->relay.from.revents) {
+        feeder->relay.from.events = POLLIN;
+        return;
+    }
+    if (feeder->source == SOURCE_TERMINAL && (!may_read_terminal(feeder) || last_line_is_unread(feeder))) {
+        feeder->relay.from.events = 0;
+        feeder->relay.from.deadline = clock_now() + TERMINAL_PAUSE;
+        return;
+    }
+    bool peeks = feeder->source == SOURCE_PEEK_PIPE || feeder->source == SOURCE_PEEK_FILE;
+    int size = peeks ? offer(feeder) : read_pending(feeder);
+    if (size > 0)
+        feeder->last_input = clock_now();
+    if (size > 0 || size == -EAGAIN || size == -EINTR)
+        wait_for_outlet(owner, true);
+    else
+        feeder_stop(feeder);
+}
+
+static int open_source(struct feeder *feeder, int from) {
+    struct stat status;
+    TRY(sys(fstat(from, &status)));
+    bool is_file = S_ISREG(status.st_mode) && lseek(from, 0, SEEK_CUR) >= 0;
+    if ((is_file || S_ISFIFO(status.st_mode)) && fcntl(feeder->relay.to.fd, F_SETPIPE_SZ, PAGE) >= 0)
+        feeder->source = is_file ? SOURCE_PEEK_FILE : SOURCE_PEEK_PIPE;
+    bool is_terminal = S_ISCHR(status.st_mode) && isatty(from);
+    if (is_terminal)
+        feeder->source = SOURCE_TERMINAL;
+    /* Another reader may take what poll() has promised. */
+    int own = is_terminal || S_ISFIFO(status.st_mode) ? reopen_nonblocking(from, O_RDONLY) : -1;
+    /* On a descriptor that is open for writing too, vmsplice() would write to the host's pipe. */
+    if (own < 0 && feeder->source == SOURCE_PEEK_PIPE && (fcntl(from, F_GETFL) & O_ACCMODE) != O_RDONLY)
+        feeder->source = SOURCE_PLAIN;
+    return own >= 0 ? own : fd_dup(from);
+}
+
+int feeder_start(struct feeder *feeder, struct loop *loop, int from, int to, bool to_terminal) {
+    *feeder = (struct feeder){.to_terminal = to_terminal};
+    begin(&feeder->relay, loop, host_has_input, command_has_room);
+    TRY(fd_set_nonblocking(feeder->relay.to.fd = to));
+    TRY(feeder->relay.from.fd = open_source(feeder, from));
+    return 0;
 }

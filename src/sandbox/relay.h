@@ -1,6 +1,6 @@
-/* Carries a command's output to one of the host's descriptors, which never enters the jail itself. Others
- * share that descriptor, so its flags stay as they are; yet a reader that stalls must not stall the
- * supervisor. */
+/* Carries a command's standard streams from and to the host's descriptors, which never enter the jail itself.
+ * Others share those, so their flags stay as they are; yet a peer that stalls must not stall the supervisor.
+ */
 #pragma once
 
 #include "base/capture.h"
@@ -34,5 +34,25 @@ int relay_leave(struct relay *relay, uint64_t enough);
 /* It stops by itself at the end of the stream. Accepts one that is not running. */
 void relay_stop(struct relay *relay);
 
-/* A descriptor of our own for the same pipe or terminal, on which nothing waits. */
-int reopen_nonblocking(int fd, int access);
+/* A relay for standard input. Bare, what a command does not read stays for the next one, as in
+ * `while read f; do cmd; done`. So the start of a pipe or file is only copied, and is taken from the host
+ * once the command has read it. */
+struct feeder {
+    struct relay relay; /* first, so that it leads to the feeder */
+    enum {
+        SOURCE_PLAIN,
+        SOURCE_PEEK_PIPE,
+        SOURCE_PEEK_FILE,
+        SOURCE_TERMINAL,
+    } source;
+    bool to_terminal;
+    bool owns_keys;     /* the caller's to set; else a pager further down the pipeline may be reading them */
+    size_t offered;     /* copied to the command, and not yet taken from the host */
+    int64_t last_input; /* by clock_now() */
+    bool saw_interrupt; /* the last input from a terminal held a Ctrl-C */
+};
+
+/* Takes `to` over, also on failure; `from` stays the caller's. `to_terminal`: it leads to a pty. */
+int feeder_start(struct feeder *feeder, struct loop *loop, int from, int to, bool to_terminal);
+/* As relay_stop(). */
+void feeder_stop(struct feeder *feeder);

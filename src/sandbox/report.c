@@ -35,7 +35,7 @@ static int add_change(json_t *array, const struct manifest *manifest, const stru
     TRY(json_set_text(object, "path", item->path) ?: json_set_text(object, "kind", change_kind_names[kind]));
     if (kind == CHANGE_RENAMED) {
         AUTO_FREE char *from = manifest_path(manifest, manifest->items[item->index].peer);
-        TRY(from ? json_set_text(object, "from", from) : -ENOMEM);
+        TRY(json_set_text(object, "from", from));
     }
     return item->root ? json_set_text(object, "root", manifest_root_path(manifest, item->index)) : 0;
 }
@@ -47,15 +47,13 @@ json_t *report_changes(const struct manifest *manifest, size_t max_bytes, bool *
     for (uint32_t index = 0; index < manifest->count; index++) {
         if (change_kind(manifest, index) == CHANGE_NONE)
             continue;
-        struct listed *item = bytes < max_bytes ? LIST_ADD(&listing) : NULL;
-        if (!item) {
+        if (bytes >= max_bytes) {
             *cut = true;
             break;
         }
-        *item = (struct listed){index, manifest->items[index].root, manifest_path(manifest, index)};
-        if (!item->path)
-            return NULL;
-        bytes += strlen(item->path) + CHANGE_OVERHEAD;
+        char *path = manifest_path(manifest, index);
+        *LIST_ADD(&listing) = (struct listed){index, manifest->items[index].root, path};
+        bytes += strlen(path) + CHANGE_OVERHEAD;
     }
     if (listing.count)
         qsort(listing.items, listing.count, sizeof *listing.items, by_path);
@@ -84,46 +82,29 @@ static int set_optional(json_t *report, const char *key, const char *text) {
     return text && *text ? json_set_text(report, key, text) : json_set(report, key, json_null());
 }
 
-static int set_ending(json_t *report, const struct result *result) {
-    int signal = result->ending.signal;
+static int set_fields(json_t *report, const struct run *run, const struct result *result) {
+    const struct ending *ending = &result->ending;
+    const struct root *workspace = run->sandbox.roots.items;
+    bool changes_are_cut = false;
+    TRY(set_optional(report, "id", run->group.scratch.id));
     TRY(json_set_text(report, "sandbox", sandbox_kind_names[result->judgement.sandbox]));
     TRY(json_set_text(report, "outcome", outcome_names[result->outcome]));
     TRY(json_set(report, "exit_code", json_integer(result_exit_code(result))));
-    return json_set(report, "signal", signal ? json_integer(signal) : json_null());
-}
-
-static int set_truncated(json_t *report, const struct run *run, const struct result *result,
-                         bool changes_are_cut) {
-    const struct {
-        const char *name;
-        bool cut;
-    } fields[] = {{"stdout", capture_is_cut(&result->out)},
-                  {"stderr", capture_is_cut(&result->err)},
-                  {"changes", changes_are_cut},
-                  {"patch", capture_is_cut(&run->patch) || run->patch_is_partial}};
-    AUTO_JSON json_t *names = json_array();
-    FOR_TABLE(field, fields)
-        if (field->cut)
-            TRY(json_append(names, json_string(field->name)));
-    TRY(json_set(report, "truncated", json_boolean(json_array_size(names))));
-    return json_set(report, "truncated_fields", TAKE(names));
-}
-
-static int set_results(json_t *report, const struct run *run, const struct result *result) {
-    bool cut = false;
-    TRY(set_captured(report, "stdout", &result->out) ?: set_captured(report, "stderr", &result->err));
-    TRY(json_set(report, "changes", report_changes(&run->changes.manifest, MAX_CHANGE_BYTES, &cut)));
-    TRY(set_captured(report, "patch", &run->patch) ?: set_truncated(report, run, result, cut));
+    TRY(json_set(report, "signal", ending->signal ? json_integer(ending->signal) : json_null()));
+    /* This only gives them their place in the order. */
+    TRY(set_optional(report, "stdout", NULL) ?: set_optional(report, "stderr", NULL));
+    TRY(json_set(report, "changes",
+                 report_changes(&run->changes.manifest, MAX_CHANGE_BYTES, &changes_are_cut)));
+    TRY(set_captured(report, "patch", &run->patch));
+    bool patch_is_cut = capture_is_cut(&run->patch) || run->patch_is_partial;
+    TRY(json_set(report, "truncated_fields",
+                 json_pack("[s* s*]", changes_are_cut ? "changes" : NULL, patch_is_cut ? "patch" : NULL)));
+    TRY(report_add_output(report, &result->out, &result->err));
     TRY(json_set_text(report, "disposition", disposition_names[result->disposition]));
     if (*result->kept)
         TRY(json_set_text(report, "kept", result->kept));
     TRY(json_set(report, "connections", traffic_json(&run->sandbox.network.monitor.traffic)));
-    return json_set(report, "events", events_json(&result->events));
-}
-
-static int set_circumstances(json_t *report, const struct run *run, const struct result *result) {
-    const struct ending *ending = &result->ending;
-    const struct root *workspace = run->sandbox.roots.items;
+    TRY(json_set(report, "events", events_json(&result->events)));
     if (run->backend.facts)
         TRY(json_set(report, "backend", json_incref(run->backend.facts)));
     TRY(json_set(report, "layers", layers_json(&run->sandbox)));
@@ -139,7 +120,5 @@ static int set_circumstances(json_t *report, const struct run *run, const struct
 
 json_t *report_make(const struct run *run, const struct result *result) {
     AUTO_JSON json_t *report = json_pack("{s:i}", "version", REPORT_VERSION);
-    int status = set_optional(report, "id", run->group.scratch.id)
-                     ?: set_ending(report, result) ?: set_results(report, run, result) ?: set_circumstances(report, run, result);
-    return status < 0 ? NULL : TAKE(report);
+    return set_fields(report, run, result) < 0 ? NULL : TAKE(report);
 }

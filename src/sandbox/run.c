@@ -30,8 +30,10 @@ int run_prepare(struct run *run, const struct run_request *request, struct error
 
 /* Models write bash, so that is the shell wherever it exists. */
 int run_wrap_in_shell(struct strings *argv, const char *text) {
-    return strings_add(argv, access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh")
-               ?: strings_add(argv, "-c") ?: strings_add(argv, text);
+    strings_add(argv, access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
+    strings_add(argv, "-c");
+    strings_add(argv, text);
+    return 0;
 }
 
 struct call run_call(const struct run *run) {
@@ -89,11 +91,7 @@ int run_open(struct run *run, struct error *error) {
     TRY(found);
     if (policy->cache)
         TRY(group_use_cache(&run->group, request->places, run->layout.roots.items[0], policy->cache, error));
-    TRY(sandbox_open(&run->sandbox, &inputs, error));
-    /* Before the command, so that no kill can keep it out of the log. */
-    if (run->sandbox.view.unmasked.count)
-        CHECK(audit_unmask(run), error, "--unmask: cannot write to the audit log");
-    return 0;
+    return sandbox_open(&run->sandbox, &inputs, error) ?: audit_unmask(run, error);
 }
 
 static void explain_failure(struct run *run) {

@@ -3,10 +3,11 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "base/dispose.h"
 #include "changes/origins.h"
 #include "policy/units.h"
+#include "sandbox/freeze.h"
 #include "sandbox/hints.h"
-#include "sandbox/setup.h"
 
 /* How long init gets to report the end of what it was told to kill, before it is killed itself. */
 #define LAST_WORD (250 * MILLISECOND)
@@ -83,23 +84,23 @@ void sandbox_exceed(struct sandbox *sandbox, enum resource resource) {
     fault(sandbox, OUTCOME_LIMIT);
 }
 
-static void exceeded(void *owner, enum resource resource) {
+void sandbox_on_limit(void *owner, enum resource resource) {
     struct sandbox *sandbox = owner;
     /* A frozen sandbox is about to be saved, and must not be saved over its limit. */
     if (resource == RESOURCE_MEMORY && kills_single_commands(sandbox) &&
-        !(sandbox->freeze && watchdog_is_over_memory(sandbox->watchdog)))
-        sandbox->oom.is_due = true;
+        !(sandbox->is_frozen && watchdog_is_over_memory(sandbox->watchdog)))
+        sandbox->oom_is_due = true;
     else
         sandbox_exceed(sandbox, resource);
 }
 
-static void throttle(void *owner, bool stopped) {
+void sandbox_on_throttle(void *owner, bool stopped) {
     struct sandbox *sandbox = owner;
     sandbox->is_throttled = stopped;
     sandbox_signal(sandbox, NULL, stopped ? SIGSTOP : SIGCONT);
 }
 
-static void network_event(void *owner, bool is_refusal, const char *detail, const char *hint) {
+void sandbox_on_network(void *owner, bool is_refusal, const char *detail, const char *hint) {
     struct sandbox *sandbox = owner;
     bool violates = is_refusal && sandbox->in.policy->network.on_refusal == REFUSAL_ABORT;
     events_add(&sandbox->events, EVENT_NETWORK, violates && !sandbox->fault, hint, "%s", detail);
@@ -145,7 +146,7 @@ static int take_excess(struct sandbox *sandbox, struct reader *payload) {
     enum resource resource = read_u8(payload);
     if (resource == RESOURCE_CPU || resource > RESOURCE_DISK)
         return -EBADMSG;
-    exceeded(sandbox, resource);
+    sandbox_on_limit(sandbox, resource);
     return reader_finish(payload);
 }
 
@@ -162,26 +163,19 @@ static int take_ready(struct sandbox *sandbox, struct reader *payload) {
     return reader_finish(payload);
 }
 
-static int take_frozen(struct sandbox *sandbox, struct frame *frame) {
-    bool stopped = read_u8(&frame->payload);
-    if (sandbox->freeze == FREEZE_ASKED && frame->id == sandbox->last_id)
-        sandbox->freeze = stopped ? FREEZE_DONE : FREEZE_FAILED;
+static int take_answer(struct sandbox *sandbox, struct frame *frame) {
+    bool flag = read_u8(&frame->payload);
+    /* The answer to an earlier freeze may come late. */
+    if (frame->type == sandbox->answer.awaited &&
+        (frame->type != FRAME_FROZEN || frame->id == sandbox->last_id))
+        sandbox->answer = (__typeof__(sandbox->answer)){.id = frame->id, .flag = flag};
     return reader_finish(&frame->payload);
 }
 
-static int take_oom_killed(struct sandbox *sandbox, struct frame *frame) {
-    sandbox->oom.blames_shm = read_u8(&frame->payload);
-    sandbox->oom.killed = frame->id;
-    sandbox->oom.is_answered = true;
-    return reader_finish(&frame->payload);
-}
-
-static int handle(void *owner, struct frame *frame) {
+int sandbox_on_frame(void *owner, struct frame *frame) {
     struct sandbox *sandbox = owner;
-    if (frame->type == FRAME_FROZEN)
-        return take_frozen(sandbox, frame);
-    if (frame->type == FRAME_OOM_KILLED)
-        return take_oom_killed(sandbox, frame);
+    if (frame->type == FRAME_FROZEN || frame->type == FRAME_OOM_KILLED)
+        return take_answer(sandbox, frame);
     if (frame->type == FRAME_READY)
         return take_ready(sandbox, &frame->payload);
     if (frame->type == FRAME_FAILED && !frame->id)
@@ -198,19 +192,33 @@ static int handle(void *owner, struct frame *frame) {
     return -EBADMSG;
 }
 
+static void hold_mounts(void *owner) {
+    struct sandbox *sandbox = owner;
+    if (sandbox->execs)
+        sandbox->mounts.fd = dispose_hold_mounts(sandbox->jail.pid, sandbox->in.layout->roots.items[0]);
+}
+
+/* A layer that outlives the sandbox must be unmounted before its next use. */
+static bool may_hold_mounts(const struct sandbox *sandbox) {
+    const struct sandbox_inputs *in = &sandbox->in;
+    return (in->is_open || !in->may_commit) && !sandbox_is_direct(sandbox) && !in->group->cache_path &&
+           !in->policy->group;
+}
+
 int sandbox_open(struct sandbox *sandbox, const struct sandbox_inputs *inputs, struct error *error) {
-    static const struct setup_callbacks callbacks = {handle, exceeded, throttle, network_event};
     *sandbox = (struct sandbox){
         .in = *inputs,
         .deadline = {.ready = deadline_passed, .owner = sandbox},
         .heartbeat = {.ready = send_heartbeat, .owner = sandbox},
+        .mounts = {.fd = -EBADF, .ready = hold_mounts, .owner = sandbox},
         .launched = clock_read(CLOCK_REALTIME),
         .booted = clock_boot_time(),
         .git_index = -1,
     };
-    CHECK(loop_add(inputs->loop, &sandbox->deadline) ?: loop_add(inputs->loop, &sandbox->heartbeat), error,
-          "cannot set the sandbox's timers");
-    return setup_build(sandbox, &callbacks, error);
+    loop_add(inputs->loop, &sandbox->deadline);
+    loop_add(inputs->loop, &sandbox->heartbeat);
+    loop_add(inputs->loop, &sandbox->mounts);
+    return setup_build(sandbox, error);
 }
 
 int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *error) {
@@ -227,6 +235,8 @@ int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *erro
     exec->next = sandbox->execs;
     sandbox->execs = exec;
     sandbox->heartbeat.deadline = sandbox->heartbeat.deadline ?: clock_now() + HEARTBEAT_PERIOD;
+    if (sandbox->mounts.fd < 0 && !sandbox->mounts.deadline && may_hold_mounts(sandbox))
+        sandbox->mounts.deadline = clock_now() + HOLD_MOUNTS_AFTER;
     if (sandbox->watchdog)
         watchdog_set_idle(sandbox->watchdog, false);
     if (sandbox->limits.timeout && !sandbox->deadline.deadline && !sandbox->in.is_open)
@@ -292,7 +302,7 @@ void sandbox_end(struct sandbox *sandbox) {
         leftovers += exec->ending.leftovers;
         file_too_large |= exec->ending.signal == SIGXFSZ;
     }
-    if (sandbox->oom.is_due)
+    if (sandbox->oom_is_due)
         sandbox_exceed(sandbox, RESOURCE_MEMORY);
     if (sandbox->watchdog && !sandbox->fault)
         watchdog_settle(sandbox->watchdog, leftovers, file_too_large);
@@ -313,6 +323,7 @@ void sandbox_close(struct sandbox *sandbox) {
     setup_destroy(sandbox);
     loop_remove(sandbox->in.loop, &sandbox->deadline);
     loop_remove(sandbox->in.loop, &sandbox->heartbeat);
+    loop_remove(sandbox->in.loop, &sandbox->mounts);
     events_free(&sandbox->events);
     sandbox->in.loop = NULL;
 }

@@ -65,17 +65,15 @@ struct sandbox {
     uint64_t free_bytes; /* those in the scratch that do not count against the disk limit */
     uint64_t disk_grace; /* a part of those, which counts again once a command has ended */
     int link_fd;         /* the link's own, to wait on */
-    enum {
-        FREEZE_NONE,
-        FREEZE_ASKED,
-        FREEZE_DONE,
-        FREEZE_FAILED
-    } freeze;
+    /* From dispose_hold_mounts(). Whoever ends the jail and goes on to use its layers must close it first. */
+    struct watch mounts;
     struct {
-        bool is_due; /* the limit was passed, and sandbox_handle_oom() has yet to act */
-        bool is_answered, blames_shm;
-        uint32_t killed; /* an exec's id, or 0 */
-    } oom;
+        enum frame_type awaited; /* 0 once it has come */
+        uint32_t id;
+        bool flag;
+    } answer;         /* of init, to a FREEZE or an OOM_KILL */
+    bool is_frozen;   /* or has been asked to be */
+    bool oom_is_due;  /* the memory limit was passed, and sandbox_handle_oom() has yet to act */
     bool is_confined; /* init has said so */
     bool is_throttled;
     int landlock_abi;
@@ -109,9 +107,14 @@ void sandbox_end(struct sandbox *sandbox);
 void sandbox_settle(struct sandbox *sandbox);
 void sandbox_close(struct sandbox *sandbox);
 
-/* sandbox/oom.c: finds and kills the command that has used the memory up, or else makes it a fault. Not from
- * the callbacks of the loop. */
-void sandbox_handle_oom(struct sandbox *sandbox);
+/* sandbox/setup.c joins the group, makes the cgroups, plans and starts the jail, and connects its link,
+ * watchdog and network to the callbacks below. setup_destroy() kills what still runs, and releases it all. */
+int setup_build(struct sandbox *sandbox, struct error *error);
+void setup_destroy(struct sandbox *sandbox);
+int sandbox_on_frame(void *owner, struct frame *frame);
+void sandbox_on_limit(void *owner, enum resource resource);
+void sandbox_on_throttle(void *owner, bool stopped);
+void sandbox_on_network(void *owner, bool is_refusal, const char *detail, const char *hint);
 
 static inline bool sandbox_is_direct(const struct sandbox *sandbox) {
     return sandbox->in.policy->workspace_mode == WORKSPACE_DIRECT;

@@ -1,13 +1,14 @@
-#include "sandbox/setup.h"
-
+/* The steps from a policy to a running jail, and back. */
 #include <stdio.h>
 
+#include "base/tree.h"
 #include "changes/scan.h"
 #include "changes/survey.h"
 #include "gate/effects.h"
 #include "group/namespaces.h"
 #include "plan/writable.h"
 #include "policy/environment.h"
+#include "sandbox/sandbox.h"
 #include "scratch/foreign.h"
 
 /* Nearly all the pids that Linux can have. */
@@ -57,14 +58,6 @@ static int stamp_start(struct sandbox *sandbox, struct error *error) {
     return 0;
 }
 
-static int copy_roots(struct sandbox *sandbox, struct error *error) {
-    FOR_EACH(root, &sandbox->roots)
-        if (root->mode == WORKSPACE_COPY)
-            TRY(stamp_start(sandbox, error));
-    return sandbox->in.resumed ? 0
-                               : roots_copy(&sandbox->roots, sandbox->in.group, &sandbox->view.masked, error);
-}
-
 static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reasons,
                       const struct host_facts *host, struct error *error) {
     const struct sandbox_inputs *in = &sandbox->in;
@@ -74,12 +67,21 @@ static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reason
     TRY(roots_open(&sandbox->roots, in->layout, in->policy->workspace_mode, reasons, in->group, &host->mounts,
                    error));
     TRY(make_plan(sandbox, host, &plan, error));
-    TRY(copy_roots(sandbox, error));
+    FOR_EACH(root, &sandbox->roots)
+        if (root->mode == WORKSPACE_COPY)
+            TRY(stamp_start(sandbox, error));
+    if (!in->resumed)
+        TRY(roots_copy(&sandbox->roots, in->group, &sandbox->view.masked, error));
     if (group)
         TRY(group_borrow_mounts(group, &plan, &borrowed, error));
     else
         plan.listening = sandbox->network.handover[1];
-    return jail_start(&sandbox->jail, &plan, in->backend, error);
+    TRY(jail_start(&sandbox->jail, &plan, in->backend, error));
+    int socket = sandbox->link_fd = fd_take(&sandbox->jail.link);
+    struct link_options options = {socket, socket, .passes_fds = true, .handle = sandbox_on_frame,
+                                   .owner = sandbox};
+    CHECK(link_new(in->loop, &options, &sandbox->link), error, "cannot talk to the sandbox");
+    return 0;
 }
 
 /* Looks for files that an overlay could not change. Returns whether it gave a root a new reason. */
@@ -97,8 +99,9 @@ static bool needs_copy(const struct sandbox *sandbox, struct copy_reasons *reaso
     return found;
 }
 
-static int make_environment(struct strings *environment, const struct sandbox_inputs *in,
-                            const struct view *view, const struct host_facts *host) {
+static void make_environment(struct sandbox *sandbox, const struct host_facts *host) {
+    const struct sandbox_inputs *in = &sandbox->in;
+    const struct view *view = &sandbox->view;
     char runtime[64];
     snprintf(runtime, sizeof runtime, "/run/user/%u", in->group->identity.uid);
     const char *spelled = absolute_variable("PWD");
@@ -123,18 +126,16 @@ static int make_environment(struct strings *environment, const struct sandbox_in
         /* tar takes uid 0 for the right to give files away. */
         {"TAR_OPTIONS", in->group->identity.uid ? NULL : "--no-same-owner"},
     };
-    TRY(environment_inherit(environment));
+    environment_inherit(&sandbox->environment);
     FOR_TABLE(variable, ours)
         if (variable->value)
-            TRY(environment_set(environment, variable->name, variable->value));
+            environment_set(&sandbox->environment, variable->name, variable->value);
     FOR_EACH(setting, &in->policy->environment)
-        TRY(environment_apply(environment, *setting));
-    return 0;
+        environment_apply(&sandbox->environment, *setting);
 }
 
 static int prepare_commands(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
-    CHECK(make_environment(&sandbox->environment, &sandbox->in, &sandbox->view, host), error,
-          "cannot make the command's environment");
+    make_environment(sandbox, host);
     scratch_sweep(&sandbox->in.group->scratch, cgroup_remove_stale);
     /* git replaces its index by rename, so this stays the one from before the run. */
     if (sandbox->in.may_commit)
@@ -142,40 +143,30 @@ static int prepare_commands(struct sandbox *sandbox, const struct host_facts *ho
     return stamp_start(sandbox, error);
 }
 
-static int connect_to_init(struct sandbox *sandbox, const struct setup_callbacks *callbacks,
-                           struct error *error) {
-    int socket = sandbox->link_fd = fd_take(&sandbox->jail.link);
-    struct link_options options = {socket, socket, .passes_fds = true, .handle = callbacks->frame,
-                                   .owner = sandbox};
-    CHECK(link_new(sandbox->in.loop, &options, &sandbox->link), error, "cannot talk to the sandbox");
-    return 0;
-}
-
-static int start_watchdog(struct sandbox *sandbox, const struct setup_callbacks *callbacks,
-                          struct probes probes, struct error *error) {
+static void start_watchdog(struct sandbox *sandbox, struct probes probes) {
     const struct sandbox_group *group = sandbox->in.group;
-    struct watchdog_options options = {
+    const struct group_fds *shared = member_fds(&sandbox->member);
+    int cache = group->cache_path ? group->cache : -1;
+    bool prefilled = cache >= 0;
+    FOR_EACH(root, &sandbox->roots)
+        prefilled |= root->mode == WORKSPACE_COPY && !sandbox->in.resumed;
+    /* A copy or a cache does not count. All of a group's store does, whoever has filled it. */
+    if (prefilled)
+        sandbox->free_bytes =
+            scratch_usage(group->scratch.fd) + (shared || cache < 0 ? 0 : tree_usage(cache));
+    sandbox->watchdog = watchdog_new(&(struct watchdog_options){
         .loop = sandbox->in.loop,
         .limits = &sandbox->host_limits,
         .asked = &sandbox->in.policy->limits,
         .cgroup = &sandbox->cgroup,
         .probes = probes,
-        .stores = {group->scratch.fd, group->cache_path ? group->cache : -1},
+        .stores = {group->scratch.fd, shared ? shared->store : cache},
         .max_memfds = sandbox->in.backend->overhead.uses_memfd ? sandbox->in.policy->limits.memory : 0,
-        .prefilled = group->cache_path,
         .free_bytes = &sandbox->free_bytes,
-        .exceeded = callbacks->exceeded,
-        .throttle = callbacks->throttle,
+        .exceeded = sandbox_on_limit,
+        .throttle = sandbox_on_throttle,
         .owner = sandbox,
-    };
-    FOR_EACH(root, &sandbox->roots)
-        options.prefilled |= root->mode == WORKSPACE_COPY && !sandbox->in.resumed;
-    if (member_fds(&sandbox->member)) {
-        options.stores[1] = sandbox->member.fds.store;
-        options.shares_second = true;
-    }
-    CHECK(watchdog_new(&options, &sandbox->watchdog), error, "cannot watch the sandbox's limits");
-    return 0;
+    });
 }
 
 static int begin_network(struct sandbox *sandbox, int proc, struct error *error) {
@@ -188,16 +179,14 @@ static int begin_network(struct sandbox *sandbox, int proc, struct error *error)
 }
 
 /* After NO_OVERLAY, `reasons` names more roots than before. */
-static int build(struct sandbox *sandbox, const struct setup_callbacks *callbacks,
-                 struct copy_reasons *reasons, struct error *error) {
+static int build(struct sandbox *sandbox, struct copy_reasons *reasons, struct error *error) {
     AUTO(host_facts_free) struct host_facts host = {0};
     struct probes probes;
     TRY(jail_load(&sandbox->jail, sandbox->in.backend, error));
     TRY(host_facts_gather(&host, error));
     TRY(network_open(&sandbox->network, sandbox->in.loop, &sandbox->in.policy->network,
-                     (struct net_listener){callbacks->network_event, sandbox}, error));
+                     (struct net_listener){sandbox_on_network, sandbox}, error));
     TRY(start_jail(sandbox, reasons, &host, error));
-    TRY(connect_to_init(sandbox, callbacks, error));
     /* What only the first command needs is done while the jail is being built. */
     TRY(prepare_commands(sandbox, &host, error));
     if (!sandbox->in.resumed && needs_copy(sandbox, reasons))
@@ -207,7 +196,7 @@ static int build(struct sandbox *sandbox, const struct setup_callbacks *callback
         FOR_TABLE(reason, reasons->of)
             *reason = *reason ?: "the kernel would not put an overlay on it";
     TRY(result);
-    TRY(start_watchdog(sandbox, callbacks, probes, error));
+    start_watchdog(sandbox, probes);
     TRY(begin_network(sandbox, probes.proc, error));
     return ebpf_begin(&sandbox->ebpf, sandbox->in.loop, &sandbox->network.monitor, sandbox->network.inside,
                       error);
@@ -234,7 +223,7 @@ static struct limits add_overhead(struct limits limits, const struct overhead *o
     return limits;
 }
 
-int setup_build(struct sandbox *sandbox, const struct setup_callbacks *callbacks, struct error *error) {
+int setup_build(struct sandbox *sandbox, struct error *error) {
     const struct sandbox_inputs *inputs = &sandbox->in;
     const struct limits *asked = &inputs->policy->limits;
     sandbox->limits = limits_with_defaults(asked, inputs->group->scratch.base);
@@ -253,7 +242,7 @@ int setup_build(struct sandbox *sandbox, const struct setup_callbacks *callbacks
     TRY(ebpf_hold(&sandbox->ebpf, &sandbox->cgroup, error));
     struct copy_reasons reasons = inputs->resumed ? *inputs->resumed : (struct copy_reasons){0};
     int result;
-    while ((result = build(sandbox, callbacks, &reasons, error)) == NO_OVERLAY && !inputs->resumed &&
+    while ((result = build(sandbox, &reasons, error)) == NO_OVERLAY && !inputs->resumed &&
            inputs->policy->workspace_mode == WORKSPACE_AUTO)
         dismantle(sandbox);
     if (result == NO_OVERLAY)

@@ -232,6 +232,21 @@ def test_conflicts_count_from_the_start_of_the_transaction(box, open_sandbox, mo
     assert [box.read(name) for name in ("ours", "theirs", "both")] == ["sandbox\n", "host\n", "sandbox\n"]
 
 
+def test_a_restored_file_is_left_out_of_a_commit_only_if_it_was_never_written(box, open_sandbox):
+    for name in "written", "opened":
+        box.write(name, "old\n")
+        os.utime(box.workspace / name, (1, 1))
+    sandbox = open_sandbox()
+    sandbox.sh("echo sandbox > written; : <> opened")
+    for _ in range(2):
+        sandbox.do("checkpoint")
+        sandbox.do("rollback")
+    for name in "written", "opened":
+        box.write(name, "host\n")
+    done = sandbox.attempt("commit")
+    assert done.returncode == 121 and "written" in done.stderr and "opened" not in done.stderr
+
+
 @pytest.mark.parametrize("before, after", [("mv a c", ":"), (":", "mv a c"), ("touch -ad @5 a", "mv a c")])
 def test_hard_links_are_joined_after_a_rollback_and_a_fork(box, open_sandbox, before, after):
     box.bare("echo old > a; ln a b")

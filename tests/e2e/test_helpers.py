@@ -81,6 +81,18 @@ def get_a_hint(box):
     assert "--read" in report.events("filesystem")[0]["hint"]
 
 
+def go_back_to_a_checkpoint(box):
+    name = box.cli("open").stdout.strip()
+    try:
+        assert [box.cli(verb, name).returncode for verb in ("checkpoint", "rollback")] == [0, 0]
+    finally:
+        box.cli("discard", name)
+
+
+def measure_the_disk(box):
+    assert box.run("echo new > file", "--disk", "10M").status == 0
+
+
 # Each role, something that starts it, and all that it may reach. The gateway is in test_net_gateway.py.
 PARSERS = [
     ("protected", commit_a_file, {"workspace"}),
@@ -92,6 +104,8 @@ PARSERS = [
     ("yaml", read_the_workspaces_policy, set()),
     ("rego", deny_by_rego, set()),
     ("hints", get_a_hint, set()),
+    ("checkpoint", go_back_to_a_checkpoint, set()),
+    ("disk-usage", measure_the_disk, set()),
 ]
 
 
