@@ -16,11 +16,11 @@ static bool is_in_sandbox(void) {
     return getenv("SPECJAIL_ID") || after_prefix(first, "specjail-init");
 }
 
-/* Links stay in it, so that each run checks anew where they lead. */
+/* Spelled as a later --revoke would spell it, with or without a trailing slash. */
 static char *lasting_path(const char *text) {
-    AUTO_FREE char *here = *text == '/' || *text == '~' ? NULL : getcwd(NULL, 0);
-    const char *name = streq(text, ".") ? "" : after_prefix(text, "./") ?: text;
-    char *path = *text == '/' || *text == '~' ? strdup(text) : here ? path_join(here, name) : NULL;
+    const char *rest = streq(text, ".") ? "" : after_prefix(text, "./");
+    const char *name = rest ? rest + strspn(rest, "/") : text;
+    char *path = anchor_path(name, name == text);
     for (size_t length = path ? strlen(path) : 0; length > 1 && path[length - 1] == '/';)
         path[--length] = '\0';
     return path;
@@ -31,8 +31,9 @@ static int collect_flags(const struct policy *policy, struct grants *asked, stru
         if (streq(statement->setting->key, "workspace.path"))
             continue;
         AUTO_FREE char *value =
-            statement->setting->is_path ? lasting_path(statement->text) : strdup(statement->text);
-        TRY(value ? grants_add(asked, statement->setting, value, error) : out_of_memory(error));
+            statement->setting->is_path ? lasting_path(statement->text) : xstrdup(statement->text);
+        CHECK(value ? 0 : last_error(), error, "cannot find the current directory");
+        TRY(grants_add(asked, statement->setting, value, error));
     }
     return 0;
 }
@@ -76,9 +77,7 @@ static int print_as_json(const char *workspace, const struct grants *grants, str
 
 static int print_as_flags(const char *workspace, const struct grants *grants, struct error *error) {
     AUTO(buffer_free) struct buffer text = {0};
-    buffer_add_text(&text, grants->count ? "Granted to " : "Nothing is granted to ");
-    text_add_safe(&text, workspace);
-    buffer_add_text(&text, grants->count ? ":\n" : ".\n");
+    add_safe_line(&text, grants->count ? "Granted to %s:" : "Nothing is granted to %s.", workspace);
     FOR_EACH(grant, grants) {
         buffer_addf(&text, "  --%s", grant->setting->flag);
         if (grant->setting->value) {
@@ -90,21 +89,17 @@ static int print_as_flags(const char *workspace, const struct grants *grants, st
     return print(&text, error);
 }
 
-static int check_usage(const struct arguments *arguments, const struct grants *asked, struct error *error) {
-    if (is_in_sandbox())
-        return refuse(error,
-                      "'allow' does nothing inside a sandbox; the user must run it in another terminal");
-    if (arguments->all ? !arguments->revoke || asked->count : arguments->revoke && !asked->count)
-        return refuse(error, "--revoke takes either the flags that were granted, or --all");
-    return 0;
-}
-
 int allow_main(struct invocation *invocation, struct error *error) {
     const struct arguments *arguments = &invocation->arguments;
     AUTO(grants_free) struct grants asked = {0};
     AUTO(grants_free) struct grants grants = {0};
     AUTO_FREE char *workspace = NULL;
-    TRY(collect_flags(&arguments->policy, &asked, error) ?: check_usage(arguments, &asked, error));
+    if (is_in_sandbox())
+        return refuse(error,
+                      "'allow' does nothing inside a sandbox; the user must run it in another terminal");
+    TRY(collect_flags(&arguments->policy, &asked, error));
+    if (arguments->all ? !arguments->revoke || asked.count : arguments->revoke && !asked.count)
+        return refuse(error, "--revoke takes either the flags that were granted, or --all");
     TRY(places_find(&invocation->places, error)
             ?: state_open(&invocation->state, &invocation->places, error));
     TRY(policy_find_workspace(arguments->policy.workspace, &invocation->places, &workspace, error));

@@ -5,17 +5,20 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "cli/batch_progress.h"
+#include "base/text.h"
 #include "cli/commands.h"
-#include "ops/batch_reports.h"
-#include "ops/batch_worker.h"
-#include "policy/merge.h"
-#include "sandbox/run.h"
+#include "cli/output.h"
+#include "ops/batch.h"
+#include "sandbox/result.h"
+#include "sandbox/terminal.h"
 
 #define MAX_WORKERS 256
 #define MAX_NOTES 100
 #define SYNC_PERIOD SECOND
 #define TICK (250 * MILLISECOND)
+#define BAR_PERIOD (100 * MILLISECOND)
+#define LINE_PERIOD (10 * SECOND)
+#define BAR_WIDTH 24
 
 enum {
     STATUS_JOB_FAILED = 1,
@@ -23,17 +26,19 @@ enum {
 };
 
 struct batch {
+    struct arguments *arguments;
     const char *name; /* of the jobs file, for messages */
-    char *directory, *workspace;
+    char *program;
     char *output; /* the reports file as it was named; NULL if there is none */
     bool prints;  /* the reports go to stdout */
     struct batch_jobs jobs;
     struct batch_reports reports;
-    struct batch_progress progress;
-    struct strings prefix, notes;
+    size_t counts[BATCH_VERDICTS], earlier; /* `earlier` of them were finished before this attempt */
+    struct meter meter;
+    struct strings notes;
     struct loop loop;
     struct watch signals, tick;
-    int64_t sync_due;
+    int64_t begun, sync_due;
     size_t next; /* the first job that has not been looked at */
     int signal;  /* the one that asked us to end */
     int failure; /* why we cannot go on */
@@ -48,12 +53,10 @@ static void batch_free(struct batch *batch) {
     free(batch->items);
     fd_close(&batch->signals.fd);
     loop_free(&batch->loop);
-    strings_free(&batch->prefix);
     strings_free(&batch->notes);
     batch_reports_close(&batch->reports);
     batch_jobs_free(&batch->jobs);
-    free(batch->directory);
-    free(batch->workspace);
+    free(batch->program);
     free(batch->output);
 }
 
@@ -67,12 +70,9 @@ static int check_arguments(const struct arguments *arguments, struct error *erro
         return 0;
     if (arguments->jobs > MAX_WORKERS)
         return refuse(error, "--jobs: at most %d can run at once", MAX_WORKERS);
-    FOR_EACH(statement, &policy->sources.statements)
-        if (!statement->file &&
-            (streq(statement->setting->flag, "commit") || streq(statement->setting->flag, "keep")))
-            return refuse(error,
-                          "--%s: a batch discards every job's changes, and the reports have the patches",
-                          statement->setting->flag);
+    if (flag_is_given(arguments, "commit") || flag_is_given(arguments, "keep"))
+        return refuse(error, "%s: a batch discards every job's changes, and the reports have the patches",
+                      flag_is_given(arguments, "commit") ? "--commit" : "--keep");
     if (policy->workspace_mode == WORKSPACE_DIRECT)
         return refuse(error, "--workspace-mode direct writes through, and a batch changes no file");
     FOR_EACH(path, &policy->sources.given)
@@ -81,103 +81,87 @@ static int check_arguments(const struct arguments *arguments, struct error *erro
     return 0;
 }
 
-static int make_canonical(const char *path, char **canonical) {
-    AUTO(resolved_free) struct resolved place = {0};
-    TRY(path ? path_resolve(path, &place) : -ENOENT);
-    *canonical = TAKE(place.path);
-    return 0;
+/* `file` is NULL if the jobs came from a stream. jobs.jsonl gives jobs.reports.jsonl. Any other name stays
+ * whole, so that a.txt and a.json share no file. */
+static void choose_output(struct batch *batch, const char *given, const char *file) {
+    if (given && !streq(given, "-")) {
+        batch->output = xstrdup(given);
+    } else if (!given && file) {
+        size_t stem = strlen(file) - (ends_with(file, ".jsonl") ? strlen(".jsonl") : 0);
+        batch->output = xasprintf("%.*s.reports.jsonl", (int)stem, file);
+    }
+    batch->prints = !batch->output || (!given && !isatty(STDOUT_FILENO));
 }
 
-/* jobs.jsonl gives jobs.reports.jsonl. Any other name stays whole, so that a.txt and a.json share no file. */
-static char *default_output(const char *jobs) {
-    const char *dot = strrchr(jobs, '.');
-    size_t stem = dot && streq(dot, ".jsonl") ? (size_t)(dot - jobs) : strlen(jobs);
-    return xasprintf("%.*s.reports.jsonl", (int)stem, jobs);
-}
-
-/* `file` is NULL if the jobs came from a stream. */
-static int choose_places(struct batch *batch, const struct arguments *arguments, const char *file) {
-    const char *given = arguments->report, *slash = file ? strrchr(file, '/') : NULL;
-    bool has_file = given ? !streq(given, "-") : file != NULL;
-    batch->prints = !has_file || (!given && !isatty(STDOUT_FILENO));
-    if (has_file && !(batch->output = given ? strdup(given) : default_output(file)))
-        return -ENOMEM;
-    AUTO_FREE char *directory = slash ? strndup(file, slash + 1 - file) : strdup(".");
-    TRY(directory ? make_canonical(directory, &batch->directory) : -ENOMEM);
-    return make_canonical(arguments->policy.sources.workspace, &batch->workspace);
-}
-
-static void say_bad_line(void *owner, size_t line, const char *why) {
-    say("%s:%zu: %s", ((struct batch *)owner)->name, line, why);
-}
-
-static void print_bad_line(void *owner, size_t line, const char *why) {
+static void reject_line(void *owner, size_t line, const char *why) {
     struct batch *batch = owner;
-    struct error ignored;
     AUTO_JSON json_t *row = json_pack("{sI so}", "line", (json_int_t)line, "error", json_text(why));
-    batch->failure = batch->failure ?: print_json(row, &ignored);
+    if (batch->arguments->dry_run)
+        batch->failure = batch->failure ?: print_json(row, &(struct error){0});
+    else
+        say("%s:%zu: %s", batch->name, line, why);
 }
 
 static int print_jobs(const struct batch *batch, struct error *error) {
     CHECK(batch->failure, error, "cannot print the bad lines");
     FOR_EACH(job, &batch->jobs) {
-        AUTO(batch_order_free) struct batch_order order = {0};
-        TRY(batch_order_make(&batch->jobs, job, &order, error));
         AUTO_JSON json_t *row =
             json_pack("{sI ss ss so}", "line", (json_int_t)job->line, "job", job->id, "job_sha256",
-                      job->digest.hex, "arguments", json_texts(&order.words));
-        CHECK(json_set_text(row, "workspace", order.workspace), error, "cannot describe the job '%s'",
+                      job->digest.hex, "arguments", json_texts(&job->words));
+        CHECK(json_set_text(row, "workspace", job->workspace), error, "cannot describe the job '%s'",
               job->id);
         TRY(print_json(row, error));
     }
     return batch->jobs.bad_lines ? STATUS_JOB_NOT_RUN : 0;
 }
 
-static int load_jobs(struct batch *batch, const struct invocation *invocation, struct error *error) {
-    const char *path = invocation->arguments.operands.items[0];
+static bool is_regular(int fd, struct stat *status) {
+    return fstat(fd, status) == 0 && S_ISREG(status->st_mode);
+}
+
+static int load_jobs(struct batch *batch, const char *home, struct error *error) {
+    const struct policy *policy = &batch->arguments->policy;
+    const char *path = batch->arguments->operands.items[0];
     AUTO(buffer_free) struct buffer bytes = {0};
-    struct stat status;
+    AUTO(resolved_free) struct resolved directory = {0}, workspace = {0};
     bool is_stdin = streq(path, "-") || streq(path, "/dev/stdin");
     batch->name = is_stdin ? "stdin" : path;
     AUTO_CLOSE int fd = is_stdin ? fd_dup(STDIN_FILENO) : open_at(AT_FDCWD, path, O_RDONLY | O_NOCTTY);
-    int result = fd < 0 ? fd : sys(fstat(fd, &status)) ?: read_all(fd, &bytes, BATCH_MAX_FILE);
+    int result = fd < 0 ? fd : read_all(fd, &bytes, BATCH_MAX_FILE);
     if (result == -EFBIG)
         return refuse(error, "%s is larger than %d MiB; split it", batch->name, (int)(BATCH_MAX_FILE / MIB));
     CHECK(result, error, "cannot read %s", batch->name);
-    CHECK(choose_places(batch, &invocation->arguments, !is_stdin && S_ISREG(status.st_mode) ? path : NULL),
-          error, "cannot find the workspace");
-    batch->jobs = (struct batch_jobs){batch->directory,
-                                      invocation->places.home,
-                                      batch->workspace,
-                                      &invocation->arguments.policy,
-                                      invocation->arguments.dry_run ? print_bad_line : say_bad_line,
-                                      batch};
-    result = batch_jobs_parse(&batch->jobs, &bytes, error);
+    const char *file = !is_stdin && is_regular(fd, &(struct stat){0}) ? path : NULL;
+    choose_output(batch, batch->arguments->report, file);
+    const char *slash = file ? strrchr(file, '/') : NULL;
+    AUTO_FREE char *above = slash ? xstrndup(file, slash + 1 - file) : xstrdup(".");
+    CHECK(path_resolve(above, &directory), error, "cannot find the workspace");
+    CHECK(policy->sources.workspace ? path_resolve(policy->sources.workspace, &workspace) : -ENOENT, error,
+          "cannot find the workspace");
+    struct batch_source source = {directory.path, home, workspace.path, policy, reject_line, batch};
+    result = batch_jobs_parse(&batch->jobs, &source, &bytes, error);
     if (result < 0)
         error_prefix(error, "%s", batch->name);
     return result;
 }
 
-static bool is_regular(int fd, struct stat *status) {
-    return fstat(fd, status) == 0 && S_ISREG(status->st_mode);
-}
-
-static int open_outputs(struct batch *batch, const struct strings *options, struct error *error) {
-    AUTO(strings_free) struct strings hidden = {0};
+/* No job sees a file that the reports go to. */
+static int open_outputs(struct batch *batch, struct error *error) {
+    struct strings *options = &batch->arguments->sandbox_words;
     AUTO_FREE char *printed = NULL;
     struct stat ours, out;
     if (batch->output) {
-        TRY(batch_reports_open(&batch->reports, batch->output, error)
-                ?: batch_reports_read(&batch->reports, &batch->jobs, error));
-        CHECK(strings_add(&hidden, batch->reports.path), error, "cannot mask the reports");
+        TRY(batch_reports_open(&batch->reports, batch->output, error));
+        TRY(batch_reports_read(&batch->reports, &batch->jobs, error));
+        strings_addf(options, "--mask=%s", batch->reports.path);
     }
-    if (is_regular(STDOUT_FILENO, &out)) {
-        batch->prints &= !is_regular(batch->reports.fd, &ours) || !same_inode(&ours, &out);
-        if (out.st_nlink)
-            CHECK(read_link(AT_FDCWD, fd_path(STDOUT_FILENO).text, &printed) ?: strings_add(&hidden, printed),
-                  error, "cannot find the file of standard output");
-    }
-    return batch_worker_prefix(options, &hidden, &batch->prefix, error);
+    if (!is_regular(STDOUT_FILENO, &out) || !out.st_nlink)
+        return 0;
+    batch->prints &= !is_regular(batch->reports.fd, &ours) || !same_inode(&ours, &out);
+    CHECK(read_link(AT_FDCWD, fd_path(STDOUT_FILENO).text, &printed), error,
+          "cannot find the file of standard output");
+    strings_addf(options, "--mask=%s", printed);
+    return 0;
 }
 
 static void take_signal(void *owner) {
@@ -187,12 +171,12 @@ static void take_signal(void *owner) {
 }
 
 /* In pieces that cannot block, so that a reader which has stalled does not make us deaf to signals. */
-static int print_line(void *owner, const struct buffer *line) {
+static int print_report(void *owner, const struct buffer *line) {
     struct batch *batch = owner;
     struct stat status;
     size_t most = is_regular(STDOUT_FILENO, &status) ? line->size : PIPE_BUF;
     if (isatty(STDOUT_FILENO))
-        meter_clear(&batch->progress.meter);
+        meter_clear(&batch->meter);
     for (size_t done = 0; done < line->size && batch->prints;) {
         struct pollfd waits[] = {{STDOUT_FILENO, POLLOUT}, {batch->signals.fd, POLLIN}};
         struct buffer piece = {line->data + done, MIN(most, line->size - done)};
@@ -214,8 +198,8 @@ static int print_earlier(struct batch *batch) {
     struct stat status;
     bool continues =
         is_regular(STDOUT_FILENO, &status) && status.st_size && fcntl(STDOUT_FILENO, F_GETFL) & O_APPEND;
-    return batch->prints && batch->progress.earlier && !continues
-               ? batch_reports_replay(&batch->reports, &batch->jobs, print_line, batch, batch->error)
+    return batch->prints && batch->earlier && !continues
+               ? batch_reports_replay(&batch->reports, &batch->jobs, print_report, batch, batch->error)
                : 0;
 }
 
@@ -225,7 +209,7 @@ static void say_notes(struct batch *batch, const struct batch_job *job, const st
         if (batch->notes.count == MAX_NOTES || strings_contain(&batch->notes, *note))
             continue;
         strings_add(&batch->notes, *note);
-        meter_clear(&batch->progress.meter);
+        meter_clear(&batch->meter);
         say("%s:%zu: %s", batch->name, job->line, *note);
     }
 }
@@ -243,20 +227,26 @@ static int record(struct batch *batch, struct batch_worker *worker) {
     CHECK(report ? batch_report_line(job, report, &line) : -ENOMEM, batch->error,
           "cannot write the job's report");
     TRY(batch->output ? batch_reports_add(&batch->reports, &line, batch->error) : 0);
-    batch_progress_count(&batch->progress, verdict);
+    batch->counts[BATCH_DUE]--;
+    batch->counts[verdict]++;
     say_notes(batch, job, &notes);
     if (verdict == BATCH_ERROR) {
-        meter_clear(&batch->progress.meter);
+        meter_clear(&batch->meter);
         say("%s:%zu: cannot run '%s': %s", batch->name, job->line, job->id, json_get_text(report, "error"));
     }
-    return batch->prints ? print_line(batch, &line) : 0;
+    return batch->prints ? print_report(batch, &line) : 0;
 }
 
 static int start_next(struct batch *batch, struct batch_worker *worker) {
-    while (batch->next < batch->jobs.count) {
+    while (batch->next < batch->jobs.count && !worker->job) {
         struct batch_job *job = &batch->jobs.items[batch->next++];
-        if (job->verdict == BATCH_DUE)
-            return batch_worker_start(worker, &batch->loop, &batch->prefix, &batch->jobs, job, batch->error);
+        if (job->verdict != BATCH_DUE)
+            continue;
+        int result =
+            batch_worker_start(worker, &batch->loop, batch->program, &batch->arguments->sandbox_words, job);
+        if (result < 0)
+            batch_worker_clear(worker);
+        CHECK(result, batch->error, "cannot start the job '%s'", job->id);
     }
     return 0;
 }
@@ -269,7 +259,7 @@ static bool tend_workers(struct batch *batch) {
             batch->failure = record(batch, worker);
         if (worker->is_done)
             batch_worker_clear(worker);
-        if (!worker->job && !batch->signal && !batch->failure)
+        if (!batch->signal && !batch->failure)
             batch->failure = start_next(batch, worker);
     }
     FOR_EACH(worker, batch) {
@@ -295,17 +285,63 @@ static size_t count_processors(void) {
     return sched_getaffinity(0, sizeof set, &set) == 0 ? MIN(CPU_COUNT(&set), MAX_WORKERS) : MAX_WORKERS;
 }
 
-static int run_jobs(struct batch *batch, size_t at_once, struct error *error) {
-    if (!(batch->items = calloc(at_once, sizeof *batch->items)))
-        return out_of_memory(error);
-    batch->count = at_once;
+static void add_figures(const struct batch *batch, struct buffer *out) {
+    size_t left = batch->counts[BATCH_DUE], done = batch->jobs.count - left;
+    size_t failed = batch->counts[BATCH_FAILED] + batch->counts[BATCH_ERROR];
+    buffer_addf(out, "%zu/%zu", done, batch->jobs.count);
+    if (failed)
+        buffer_addf(out, ", %zu failed", failed);
+    if (!left || done == batch->earlier)
+        return;
+    size_t seconds =
+        (size_t)((clock_now() - batch->begun) / MILLISECOND) * left / (done - batch->earlier) / 1000;
+    if (seconds >= 3600)
+        buffer_addf(out, ", %zu:%02zu:%02zu left", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    else
+        buffer_addf(out, ", %zu:%02zu left", seconds / 60, seconds % 60);
+}
+
+/* A line that wrapped could not be drawn over, so the bar gives way first and then the figures are cut. */
+static void draw_bar(struct batch *batch, const struct buffer *figures) {
+    AUTO(buffer_free) struct buffer line = {0};
+    int room = (terminal_window(STDERR_FILENO).columns ?: 80) - 1;
+    int width = MIN(BAR_WIDTH, room - (int)figures->size - (int)strlen("[] "));
+    int filled = (int)(batch->jobs.count - batch->counts[BATCH_DUE]) * width / (int)MAX(batch->jobs.count, 1);
+    buffer_add_text(&line, width > 0 ? "\r[" : "\r");
+    for (int i = 0; i < width; i++)
+        buffer_add_text(&line, i < filled ? "#" : "-");
+    buffer_addf(&line, "%s%.*s\033[K", width > 0 ? "] " : "", room, buffer_text(figures));
+    write_text(STDERR_FILENO, line.data, line.size);
+    batch->meter.shown = true;
+}
+
+/* On stderr: a bar at a terminal, and otherwise a line now and then. */
+static void show_progress(struct batch *batch, bool is_bar) {
+    AUTO(buffer_free) struct buffer figures = {0};
+    if (batch->arguments->quiet || clock_now() < batch->meter.due)
+        return;
+    batch->meter.due = clock_now() + (is_bar ? BAR_PERIOD : LINE_PERIOD);
+    add_figures(batch, &figures);
+    if (is_bar)
+        draw_bar(batch, &figures);
+    else
+        say("%s", buffer_text(&figures));
+}
+
+static int run_jobs(struct batch *batch, struct error *error) {
+    bool is_bar = isatty(STDERR_FILENO) && !streq(getenv("TERM") ?: "", "dumb");
+    batch->begun = clock_now();
+    batch->meter.due = is_bar ? 0 : batch->begun + LINE_PERIOD;
+    batch->count = batch->arguments->jobs ?: count_processors();
+    batch->items = xcalloc(batch->count, sizeof *batch->items);
     batch->signals = (struct watch){requests_to_end_open(), POLLIN, .ready = take_signal, .owner = batch};
     batch->tick = (struct watch){.deadline = 1, .ready = tick, .owner = batch};
-    CHECK(MIN(batch->signals.fd, 0) ?: loop_add(&batch->loop, &batch->signals) ?: loop_add(&batch->loop, &batch->tick),
-          error, "cannot watch for signals");
+    CHECK(batch->signals.fd, error, "cannot watch for signals");
+    loop_add(&batch->loop, &batch->signals);
+    loop_add(&batch->loop, &batch->tick);
     TRY(print_earlier(batch));
     while (tend_workers(batch)) {
-        batch_progress_show(&batch->progress);
+        show_progress(batch, is_bar);
         CHECK(loop_step(&batch->loop), error, "cannot wait for the jobs");
     }
     int synced = batch_reports_sync(&batch->reports, batch->failure ? &(struct error){0} : error);
@@ -314,37 +350,49 @@ static int run_jobs(struct batch *batch, size_t at_once, struct error *error) {
 
 static void say_summary(const struct batch *batch, bool has_stopped) {
     AUTO(buffer_free) struct buffer text = {0};
-    batch_progress_summarize(&batch->progress, batch->jobs.bad_lines, &text);
+    const size_t *counts = batch->counts;
+    if (counts[BATCH_FAILED])
+        buffer_addf(&text, ", %zu failed", counts[BATCH_FAILED]);
+    if (counts[BATCH_ERROR])
+        buffer_addf(&text, ", %zu could not be run", counts[BATCH_ERROR]);
+    if (counts[BATCH_DUE])
+        buffer_addf(&text, ", %zu left", counts[BATCH_DUE]);
+    if (batch->jobs.bad_lines)
+        buffer_addf(&text, "; %zu bad line%s", batch->jobs.bad_lines, plural(batch->jobs.bad_lines));
     if (batch->reports.path)
         buffer_addf(&text, "; the reports are in %s%s", batch->output,
                     has_stopped ? ", and the same command goes on" : "");
-    say("%s%s", batch->signal ? "interrupted: " : has_stopped ? "stopped: " : "", buffer_text(&text));
+    say("%s%zu job%s: %zu succeeded%s",
+        batch->signal ? "interrupted: "
+        : has_stopped ? "stopped: "
+                      : "",
+        batch->jobs.count, plural(batch->jobs.count), counts[BATCH_SUCCEEDED], buffer_text(&text));
 }
 
-static int status_of(const struct batch *batch) {
-    const size_t *counts = batch->progress.counts;
-    if (batch->signal)
-        return STATUS_SIGNAL_BASE + batch->signal;
-    if (batch->jobs.bad_lines || counts[BATCH_ERROR])
-        return STATUS_JOB_NOT_RUN;
-    return counts[BATCH_FAILED] ? STATUS_JOB_FAILED : 0;
-}
-
-static int run_batch(const struct invocation *invocation, struct error *error) {
-    const struct arguments *arguments = &invocation->arguments;
-    AUTO(batch_free) struct batch batch = {.reports.fd = -EBADF, .signals.fd = -EBADF, .error = error};
-    TRY(check_arguments(arguments, error) ?: load_jobs(&batch, invocation, error));
+static int run_batch(struct invocation *invocation, struct error *error) {
+    struct arguments *arguments = &invocation->arguments;
+    AUTO(batch_free)
+    struct batch batch = {arguments, .reports.fd = -EBADF, .signals.fd = -EBADF, .error = error};
+    TRY(check_arguments(arguments, error) ?: load_jobs(&batch, invocation->places.home, error));
     if (arguments->dry_run)
         return print_jobs(&batch, error);
-    TRY(batch.jobs.count ? open_outputs(&batch, &arguments->sandbox_words, error) : 0);
-    batch.progress = batch_progress_start(&batch.jobs, arguments->quiet);
-    if (batch.progress.earlier && !arguments->quiet)
-        say("resuming: %zu of %zu jobs finished earlier", batch.progress.earlier, batch.jobs.count);
-    int result = run_jobs(&batch, arguments->jobs ?: count_processors(), error);
-    meter_clear(&batch.progress.meter);
+    CHECK(own_program(&batch.program), error, "cannot find this program");
+    TRY(batch.jobs.count ? open_outputs(&batch, error) : 0);
+    FOR_EACH(job, &batch.jobs)
+        batch.counts[job->verdict]++;
+    batch.earlier = batch.jobs.count - batch.counts[BATCH_DUE];
+    if (batch.earlier && !arguments->quiet)
+        say("resuming: %zu of %zu jobs finished earlier", batch.earlier, batch.jobs.count);
+    int result = run_jobs(&batch, error);
+    meter_clear(&batch.meter);
     if (!arguments->quiet)
         say_summary(&batch, result < 0 || batch.signal);
-    return result ?: status_of(&batch);
+    TRY(result);
+    if (batch.signal)
+        return STATUS_SIGNAL_BASE + batch.signal;
+    if (batch.jobs.bad_lines || batch.counts[BATCH_ERROR])
+        return STATUS_JOB_NOT_RUN;
+    return batch.counts[BATCH_FAILED] ? STATUS_JOB_FAILED : 0;
 }
 
 int batch_main(struct invocation *invocation, struct error *error) {

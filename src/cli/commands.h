@@ -17,15 +17,13 @@ struct invocation {
 typedef int command_main(struct invocation *invocation, struct error *error);
 
 command_main run_main, list_main, diff_main, commit_main, discard_main, undo_main, redo_main, log_main,
-    doctor_main;
-command_main batch_main, serve_main, mcp_main;
-command_main hook_install_main, hook_uninstall_main;
-command_main allow_main;
-command_main open_main, exec_main, checkpoint_main, rollback_main, fork_main;
-command_main race_main, setup_ebpf_main, setup_microvm_main, resilience_main, policy_compile_main,
-    policy_learn_main;
-command_main policy_show_main, policy_check_main, policy_trust_main, policy_export_main, policy_schema_main;
-command_main hook_main, hook_run_main;
+    open_main, exec_main, checkpoint_main, rollback_main, fork_main, race_main, batch_main, serve_main,
+    mcp_main, hook_main, hook_run_main, hook_install_main, hook_uninstall_main, doctor_main, resilience_main,
+    setup_ebpf_main, setup_microvm_main, allow_main, policy_show_main, policy_check_main, policy_trust_main,
+    policy_export_main, policy_schema_main, policy_compile_main, policy_learn_main;
+
+#define COMPLETE_COMMAND "complete-words"
+int complete_main(char **words, struct error *error);
 
 /* Counts through the subcommands of the overview. NULL at the end. */
 const struct syntax *subcommand_syntax(size_t index);

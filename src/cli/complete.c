@@ -1,12 +1,12 @@
-#include "cli/complete.h"
-
+/* Answers the scripts in completions/, from the tables that the parser uses. The words are those after
+ * "specjail", up to the one being typed, which may be empty. The first line printed says what belongs there:
+ * "files", "directories" or "programs", which the shell finds and quotes itself, or "words". Those follow,
+ * one a line, each with a tab and a description. No word needs quoting. */
 #include <ctype.h>
 
 #include "agents/clients.h"
-#include "base/text.h"
 #include "changes/history.h"
 #include "changes/kept.h"
-#include "cli/commands.h"
 #include "cli/live.h"
 #include "cli/output.h"
 #include "policy/presets.h"
@@ -15,7 +15,7 @@ struct completion {
     const char *word; /* being typed */
     const char *stem; /* its end that an offer must start with: in --vmm=q, the q */
     const char *kind;
-    struct buffer offers;
+    struct buffer *offers;
 };
 
 static bool needs_no_quoting(const char *word) {
@@ -28,9 +28,8 @@ static void offer(struct completion *completion, const char *text, const char *d
     const char *rest = text ? after_prefix(text, completion->stem) : NULL;
     if (!rest || !needs_no_quoting(completion->word) || !needs_no_quoting(rest))
         return;
-    buffer_addf(&completion->offers, "%s%s\t", completion->word, rest);
-    text_add_safe(&completion->offers, description);
-    buffer_add_text(&completion->offers, "\n");
+    buffer_addf(completion->offers, "%s%s\t", completion->word, rest);
+    add_safe_line(completion->offers, "%s", description);
 }
 
 /* The word that follows `family` in the names of subcommands, or without one their first word. */
@@ -41,9 +40,10 @@ static void offer_subcommands(struct completion *completion, const char *family)
         const char *name = family ? after_prefix(syntax->name, family) : syntax->name;
         if (!name || (family && *name++ != ' '))
             continue;
-        AUTO_FREE char *word = strndup(name, strcspn(name, " "));
-        if (word && !strings_contain(&seen, word) && strings_add(&seen, word) == 0)
+        AUTO_FREE char *word = xstrndup(name, strcspn(name, " "));
+        if (!strings_contain(&seen, word))
             offer(completion, word, streq(word, name) ? syntax->summary : "");
+        strings_add(&seen, word);
     }
 }
 
@@ -134,66 +134,43 @@ static const char *name_operand(const char *usage, size_t position) {
     return name;
 }
 
-/* What the words before the one being typed come to. */
-struct line {
-    size_t operands;
-    const char *first_operand;
-    bool options_ended, wants_value;
-    struct option option; /* the last */
-};
-
-static void offer_operands(struct completion *completion, const struct syntax *syntax,
-                           const struct line *line) {
-    const char *name = name_operand(syntax->usage, line->operands);
+/* `operand` is the first, of `count` before the word being typed. */
+static void offer_operands(struct completion *completion, const struct syntax *syntax, size_t count,
+                           const char *operand) {
+    const char *name = name_operand(syntax->usage, count);
     size_t before_command = syntax->command == CMD_EXEC;
-    if (line->operands >= syntax->most)
+    if (count >= syntax->most)
         return;
     /* Not the command's own completions: those of make, say, would run the workspace's code unconfined. */
-    if (command_in(syntax->command, FOR(PROGRAM_COMMANDS)) && line->operands >= before_command)
-        completion->kind =
-            line->operands > before_command || strchr(completion->word, '/') ? "files" : "programs";
+    if (command_in(syntax->command, FOR(PROGRAM_COMMANDS)) && count >= before_command)
+        completion->kind = count > before_command || strchr(completion->word, '/') ? "files" : "programs";
     else if (after_prefix(name, "ID"))
         offer_ids(completion, syntax->command);
     else if (after_prefix(name, "CLIENT"))
         for (const struct agent *const *client = clients; *client; client++)
             offer(completion, (*client)->name, (*client)->title);
     else if (syntax->command == CMD_CHECKPOINTS && !streq(syntax->name, "checkpoint"))
-        offer_open(completion, line->first_operand);
+        offer_open(completion, operand);
     else
         offer_paths(completion, name);
 }
 
-static struct line read_line(enum command command, char **words) {
-    struct line line = {0};
-    for (const char *attached; words[1]; words++) {
-        if (line.wants_value) {
-            line.wants_value = false;
-        } else if (!line.options_ended && streq(*words, "--")) {
-            line.options_ended = true;
-        } else if (!line.options_ended && **words == '-' && (*words)[1]) {
-            line.wants_value = options_find(command, *words, &line.option, &attached) && line.option.value &&
-                               !attached &&
-                               (!line.option.implied || options_value_follows(&line.option, words + 1));
-        } else {
-            line.first_operand = line.first_operand ?: *words;
-            line.options_ended |=
-                ++line.operands > (command == CMD_EXEC) && command_in(command, FOR(PROGRAM_COMMANDS));
-        }
-    }
-    return line;
-}
-
 static void offer_arguments(struct completion *completion, const struct syntax *syntax, char **words) {
-    struct line line = read_line(syntax->command, words);
-    const char *word = completion->word, *attached;
-    if (line.wants_value) {
-        offer_values(completion, &line.option);
-    } else if (line.options_ended || (*word != '-' && syntax->most)) {
-        offer_operands(completion, syntax, &line);
-    } else if (after_prefix(word, "--") && options_find(syntax->command, word, &line.option, &attached) &&
-               attached && line.option.value) {
-        completion->stem = attached;
-        offer_values(completion, &line.option);
+    struct option_scanner scanner = {syntax->command, words}, before;
+    struct argument last;
+    const char *operand = NULL;
+    do {
+        before = scanner;
+        last = options_scan(&scanner);
+        if (last.kind == ARGUMENT_OPERAND && !operand)
+            operand = last.word;
+    } while (*scanner.next);
+    /* The shells cannot complete a value that is attached to a letter. */
+    if (last.value && last.option.value && (last.value == completion->word || last.word[1] == '-')) {
+        completion->stem = last.value;
+        offer_values(completion, &last.option);
+    } else if (before.options_ended || (*last.word != '-' && syntax->most)) {
+        offer_operands(completion, syntax, before.operands, operand);
     } else {
         offer_options(completion, syntax->command);
     }
@@ -225,14 +202,12 @@ static void offer_all(struct completion *completion, char **words) {
 }
 
 int complete_main(char **words, struct error *error) {
-    AUTO(buffer_free) struct buffer answer = {0};
-    struct completion completion = {.kind = "words"};
+    AUTO(buffer_free) struct buffer offers = {0};
+    struct completion completion = {.kind = "words", .offers = &offers};
     if (!*words)
         return refuse(error, COMPLETE_COMMAND " needs the word being typed, even if it is empty");
     for (char **word = words; *word; word++)
         completion.word = completion.stem = *word;
     offer_all(&completion, words);
-    buffer_addf(&answer, "%s\n%s", completion.kind, buffer_text(&completion.offers));
-    buffer_free(&completion.offers);
-    return print(&answer, error);
+    return print_line(completion.kind, error) ?: print(&offers, error);
 }

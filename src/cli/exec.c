@@ -85,23 +85,18 @@ static void leave(void *self) {
     exec_abandon(TAKE(remote->exec));
 }
 
-static int add_settings(json_t *params, const struct strings *given) {
-    AUTO(strings_free) struct strings applied = {0};
-    FOR_EACH(setting, given)
-        TRY(environment_apply(&applied, *setting));
-    return json_set(params, "env", words_to_json(&applied));
-}
-
-static int make_params(const struct arguments *arguments, json_t *params) {
+static int make_params(const struct arguments *arguments, json_t **params) {
     struct strings argv = {arguments->operands.items + 1, arguments->operands.count - 1};
-    TRY(arguments->shell_text ? json_set(params, "text", word_to_json(arguments->shell_text))
-                              : json_set(params, "argv", words_to_json(&argv)));
-    if (arguments->cwd)
-        TRY(json_set(params, "cwd", word_to_json(arguments->cwd)));
-    TRY(json_set(params, "timeout_ms", json_real((double)arguments->policy.limits.timeout / MILLISECOND)));
-    TRY(json_set(params, "changes", json_boolean(arguments->json || arguments->report)));
-    TRY(json_set(params, "asks", json_boolean(prompt_is_possible())));
-    return add_settings(params, &arguments->policy.environment);
+    AUTO(strings_free) struct strings environment = {0};
+    const char *text = arguments->shell_text;
+    FOR_EACH(setting, &arguments->policy.environment)
+        TRY(environment_apply(&environment, *setting));
+    *params = json_pack("{so so sf sb sb}", text ? "text" : "argv",
+                        text ? word_to_json(text) : words_to_json(&argv), "env", words_to_json(&environment),
+                        "timeout_ms", (double)arguments->policy.limits.timeout / MILLISECOND, "changes",
+                        arguments->json || arguments->report, "asks", prompt_is_possible());
+    TRY(*params ? 0 : -ENOMEM);
+    return arguments->cwd ? json_set(*params, "cwd", word_to_json(arguments->cwd)) : 0;
 }
 
 /* 1 if the gate has asked, and the call is to be made again with the answer. */
@@ -147,39 +142,27 @@ static int note_output_error(json_t *report, const struct foreground *command) {
                ?: json_set(report, "exit_code", json_integer(STATUS_FAILED));
 }
 
-static void say_ending(const json_t *report, bool as_json) {
-    const char *error = json_get_text(report, "error"), *checkpoint = json_get_text(report, "checkpoint");
-    bool has_failed = streq(json_get_text(report, "outcome"), "error");
-    if (!as_json && *error && !has_failed)
+static void say_ending(const json_t *report) {
+    const char *error = json_get_text(report, "error"), *outcome = json_get_text(report, "outcome");
+    const char *checkpoint = json_get_text(report, "checkpoint"), *kept = json_get_text(report, "kept");
+    const char *saved = json_get_text(report, "saved_checkpoint");
+    if (*error && !streq(outcome, "error"))
         say("%s", error);
-    if (!as_json)
-        say_listed_events(json_object_get(report, "events"), json_get_text(report, "outcome"));
-    if (has_failed)
+    say_listed_events(json_object_get(report, "events"), outcome);
+    if (streq(outcome, "error"))
         say("%s", error);
-    if (!as_json && streq(checkpoint, CHECKPOINT_START))
+    if (streq(checkpoint, CHECKPOINT_START))
         say("rolled back to the start: every process has ended, and the sandbox stays open");
-    else if (!as_json && *checkpoint)
+    else if (*checkpoint)
         say("rolled back to checkpoint %s: every process has ended, and the sandbox stays open", checkpoint);
-    const char *saved = json_get_text(report, "saved_checkpoint"), *kept = json_get_text(report, "kept");
-    const char *outcome = json_get_text(report, "outcome");
-    if (!as_json && *saved)
+    if (*saved)
         say("what it had is saved; 'specjail rollback %s %s' brings that back", json_get_text(report, "id"),
             saved);
-    else if (!as_json && *kept)
+    else if (*kept)
         say("its changes are kept as %s; 'specjail diff %s' shows them", kept, kept);
-    else if (!as_json && streq(json_get_text(report, "disposition"), "kept") &&
+    else if (streq(json_get_text(report, "disposition"), "kept") &&
              (streq(outcome, "timeout") || streq(outcome, "limit")))
         say("this command's processes were killed; the sandbox's files and its other commands stay");
-}
-
-static int check_arguments(const struct arguments *arguments, struct error *error) {
-    if (!arguments->operands.count || (!arguments->shell_text && arguments->operands.count == 1))
-        return refuse(
-            error, "exec needs an ID and a command: specjail exec ID -- CMD, or specjail exec ID -c 'TEXT'");
-    if (arguments->shell_text && arguments->operands.count > 1)
-        return refuse(error, "-c takes its text as one argument, so '%s' is one too many",
-                      arguments->operands.items[1]);
-    return 0;
 }
 
 static int open_report(struct invocation *invocation, struct remote_exec *remote, struct error *error) {
@@ -213,20 +196,27 @@ static void remote_close(struct remote_exec *remote) {
 
 static int exec_and_report(struct invocation *invocation, struct foreground *command, struct error *error) {
     const struct arguments *arguments = &invocation->arguments;
-    AUTO(remote_close) struct remote_exec remote = {.params = json_object()};
+    AUTO(remote_close) struct remote_exec remote = {0};
     AUTO_CLOSE int file = -1;
-    TRY(check_arguments(arguments, error));
+    if (arguments->operands.count < (arguments->shell_text ? 1 : 2))
+        return refuse(
+            error, "exec needs an ID and a command: specjail exec ID -- CMD, or specjail exec ID -c 'TEXT'");
+    if (arguments->shell_text && arguments->operands.count > 1)
+        return refuse(error, "-c takes its text as one argument, so '%s' is one too many",
+                      arguments->operands.items[1]);
     TRY(connect_or_explain(invocation, &remote.live, error));
     if (arguments->report)
         TRY(file = open_report(invocation, &remote, error));
-    CHECK(make_params(arguments, remote.params), error, "cannot describe the command");
+    CHECK(make_params(arguments, &remote.params), error, "cannot describe the command");
     TRY(relay_until_done(&remote, command, error));
     json_t *report = remote.call.result;
     explain_failure(&remote, command);
     CHECK(note_output_error(report, command), error, "cannot finish the report");
-    if (command->ends_mid_line)
-        output_needs_line_break();
-    say_ending(report, arguments->json);
+    output_set_mid_line(command->ends_mid_line);
+    if (!arguments->json)
+        say_ending(report);
+    else if (streq(json_get_text(report, "outcome"), "error"))
+        say("%s", json_get_text(report, "error"));
     if (command->reports_output) {
         CHECK(report_add_output(report, command->out, command->err), error,
               "cannot add the output to the report");

@@ -90,7 +90,7 @@ static int deny(const struct agent *client, const struct error *reason) {
     AUTO(buffer_free) struct buffer out = {0};
     AUTO_FREE char *text =
         xasprintf("%s%s", after_prefix(reason->text, "specjail: ") ? "" : "specjail: ", reason->text);
-    if (!text || answer_write(client, NULL, &(struct answer){.reason = text}, &out) < 0 ||
+    if (answer_write(client, NULL, &(struct answer){.reason = text}, &out) < 0 ||
         print(&out, &(struct error){0}) < 0)
         return block(reason);
     return 0;

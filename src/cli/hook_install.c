@@ -9,7 +9,6 @@
 #include "cli/prompt.h"
 #include "policy/layout.h"
 #include "policy/presets.h"
-#include "policy/settings.h"
 
 /* Whose settings are meant. */
 struct target {
@@ -32,43 +31,20 @@ static int find_target(const struct invocation *invocation, struct target *targe
     if (!arguments->operands.count)
         return refuse(error, "name a client: antigravity, claude, codex or gemini");
     TRY(agent_find(arguments->operands.items[0], &target->client, error));
-    bool names_workspace = false;
-    FOR_EACH(word, &arguments->sandbox_words)
-        names_workspace |= after_prefix(*word, "--workspace=") != NULL;
-    if (arguments->project || names_workspace) {
+    if (arguments->project || (invocation->command == CMD_INSTALL && flag_is_given(arguments, "workspace"))) {
         TRY(layout_find(&arguments->policy, &invocation->places, &layout, error));
-        if (!(target->workspace = strdup(layout.roots.items[0])))
-            return out_of_memory(error);
+        target->workspace = xstrdup(layout.roots.items[0]);
     }
     target->project = arguments->project ? target->workspace : NULL;
     target->path = settings_file_path(target->client, &invocation->places, target->project);
-    return target->path ? 0 : out_of_memory(error);
-}
-
-static bool takes_path(const char *word, size_t name_length) {
-    FOR_EACH(setting, &settings)
-        if (setting->is_path && strlen(setting->flag) == name_length - 2 &&
-            after_prefix(word + 2, setting->flag))
-            return true;
-    return after_prefix(word, "--policy=");
-}
-
-/* The hook starts in other directories, so a relative path would move. */
-static int add_policy_flag(struct strings *flags, const char *word) {
-    int name_length = (int)strcspn(word, "=");
-    const char *value = word + name_length + 1;
-    if (!word[name_length] || !takes_path(word, name_length) || *value == '/' || *value == '~')
-        return strings_add(flags, word);
-    AUTO_FREE char *here = getcwd(NULL, 0);
-    return here ? strings_addf(flags, "%.*s=%s/%s", name_length, word, here, value) : last_error();
+    return 0;
 }
 
 static int offer_presets(struct invocation *invocation, struct strings *flags, struct error *error) {
     const struct setting *presets = setting_find("network.presets");
     char answer[256], *rest = answer;
-    FOR_EACH(flag, flags)
-        if (after_prefix(*flag, "--net="))
-            return 0;
+    if (flag_is_given(&invocation->arguments, "net"))
+        return 0;
     if (!prompt_is_possible() || invocation->arguments.dry_run) {
         say("to let its commands reach a registry, add --net with any of %s", presets->help);
         return 0;
@@ -81,7 +57,7 @@ static int offer_presets(struct invocation *invocation, struct strings *flags, s
         if (!*name || streq(name, "none"))
             continue;
         TRY(preset_find(name, &preset, error));
-        CHECK(strings_addf(flags, "--net=%s", preset->name), error, "cannot list the hook's options");
+        strings_addf(flags, "--net=%s", preset->name);
     }
     return 0;
 }
@@ -109,15 +85,14 @@ static int make_group(struct invocation *invocation, const struct target *target
                       program);
     if (target->workspace) {
         TRY(check_policy_files(&arguments->policy, target->workspace, error));
-        CHECK(strings_addf(&flags, "--workspace=%s", target->workspace), error,
-              "cannot list the hook's options");
+        strings_addf(&flags, "--workspace=%s", target->workspace);
     }
     FOR_EACH(word, &arguments->sandbox_words)
-        if (!after_prefix(*word, "--workspace="))
-            CHECK(add_policy_flag(&flags, *word), error, "cannot list the hook's options");
-    if ((arguments->no_rewrite && strings_add(&flags, "--no-rewrite") < 0) ||
-        (arguments->auto_approve && strings_add(&flags, "--auto-approve") < 0))
-        return out_of_memory(error);
+        strings_add(&flags, *word);
+    if (arguments->no_rewrite)
+        strings_add(&flags, "--no-rewrite");
+    if (arguments->auto_approve)
+        strings_add(&flags, "--auto-approve");
     TRY(offer_presets(invocation, &flags, error));
     return entry_make(target->client, program, &flags, group, error);
 }
@@ -148,17 +123,6 @@ static int merge(const struct invocation *invocation, struct target *target, jso
     say("%s %s; it takes effect when %s next starts", earlier ? "replaced the hook in" : "added the hook to",
         target->path, target->client->title);
     return 0;
-}
-
-/* The entry alone: the rest of the file may hold keys. */
-static int print_snippet(const struct agent *client, json_t *group, struct error *error) {
-    AUTO(buffer_free) struct buffer text = {0};
-    AUTO_JSON json_t *whole = entry_settings(client, group);
-    AUTO_FREE char *dump = json_dumps(whole, JSON_INDENT(2));
-    if (!dump)
-        return out_of_memory(error);
-    buffer_addf(&text, "%s\n", dump);
-    return print(&text, error);
 }
 
 /* Only when asked: a Codex that skips the hook would let the model write such a command, with any flags. */
@@ -207,8 +171,11 @@ int hook_install_main(struct invocation *invocation, struct error *error) {
     TRY(find_target(invocation, &target, error));
     TRY(make_group(invocation, &target, &group, error));
     int result = merge(invocation, &target, group, &cause);
-    if (result < 0 || invocation->arguments.dry_run)
-        TRY(print_snippet(target.client, group, error));
+    if (result < 0 || invocation->arguments.dry_run) {
+        /* The entry alone: the rest of the file may hold keys. */
+        AUTO_JSON json_t *snippet = entry_settings(target.client, group);
+        TRY(print_json_indented(snippet, error));
+    }
     if (result < 0)
         return refuse(error, "%s: %s. It is unchanged; merge the snippet above into it yourself", target.path,
                       cause.text);

@@ -46,15 +46,15 @@ static int prepare(struct invocation *invocation, struct hooked *hooked, struct 
 /* A start outside the roots moves no boundary. The shell goes there if the sandbox shows it, and else fails.
  */
 static int choose_start(struct run *run, struct hooked *hooked) {
-    hooked->start = conversation_directory(run->request.state, &hooked->call, &run->layout, hooked->given);
-    TRY(hooked->start ? 0 : -ENOMEM);
+    hooked->start =
+        xcheck(conversation_directory(run->request.state, &hooked->call, &run->layout, hooked->given));
     bool is_inside = path_below_any(hooked->start, &run->layout.roots);
-    TRY(conversation_shell(&hooked->call, is_inside ? NULL : hooked->start, &hooked->argv));
     if (is_inside) {
         free(run->layout.directory);
-        TRY((run->layout.directory = strdup(hooked->start)) ? 0 : -ENOMEM);
+        run->layout.directory = xstrdup(hooked->start);
     }
-    return run_wrap_in_shell(&hooked->judged, hooked->call.text);
+    run_wrap_in_shell(&hooked->judged, hooked->call.text);
+    return conversation_shell(&hooked->call, is_inside ? NULL : hooked->start, &hooked->argv);
 }
 
 static bool was_approved(const struct strings *questions) {
@@ -107,8 +107,7 @@ int hook_run_main(struct invocation *invocation, struct error *error) {
     finish_run(&run, finish_decide(&run), &(struct progress){0});
     bool followed = conversation_follow(&run, &hooked.call, hooked.given, hooked.start);
     write_audit(&run, invocation);
-    if (run.command.ends_mid_line)
-        output_needs_line_break();
+    output_set_mid_line(run.command.ends_mid_line);
     CHECK(notice_write(&run, hooked.client, followed ? NULL : hooked.given, &lines), error,
           "cannot describe the call's ending");
     say_all(&run.recovered);

@@ -1,4 +1,3 @@
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "sandbox/audit.h"
@@ -6,23 +5,13 @@
 #define MAX_COMMAND 200
 #define MAX_CHANGES_SHOWN 5
 
-static PRINTF(2, 3) void add_line(struct buffer *out, const char *format, ...) {
-    char line[2 * PATH_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    text_add_safe(out, line);
-    buffer_add_text(out, "\n");
-}
-
 static void add_connection(struct buffer *out, const json_t *row) {
     const char *address = json_get_text(row, "address");
     json_int_t count = json_integer_value(json_object_get(row, "count"));
-    add_line(out, "    connected %s%s%s, %lld time%s: %lld bytes sent, %lld received",
-             json_get_text(row, "destination"), *address ? " at " : "", address, count, count == 1 ? "" : "s",
-             json_integer_value(json_object_get(row, "bytes_sent")),
-             json_integer_value(json_object_get(row, "bytes_received")));
+    add_safe_line(out, "    connected %s%s%s, %lld time%s: %lld bytes sent, %lld received",
+                  json_get_text(row, "destination"), *address ? " at " : "", address, count, plural(count),
+                  json_integer_value(json_object_get(row, "bytes_sent")),
+                  json_integer_value(json_object_get(row, "bytes_received")));
 }
 
 static void add_details(struct buffer *out, const json_t *record) {
@@ -30,18 +19,18 @@ static void add_details(struct buffer *out, const json_t *record) {
     size_t i, total = json_integer_value(json_object_get(record, "change_count"));
     size_t shown = MIN(json_array_size(changes), MAX_CHANGES_SHOWN);
     if (*json_get_text(record, "client"))
-        add_line(out, "    called by %s, as %s", json_get_text(record, "client"),
-                 json_get_text(record, "tool"));
+        add_safe_line(out, "    called by %s, as %s", json_get_text(record, "client"),
+                      json_get_text(record, "tool"));
     for (i = 0; i < shown; i++)
-        add_line(out, "    %s %s", json_get_text(json_array_get(changes, i), "kind"),
-                 json_get_text(json_array_get(changes, i), "path"));
+        add_safe_line(out, "    %s %s", json_get_text(json_array_get(changes, i), "kind"),
+                      json_get_text(json_array_get(changes, i), "path"));
     if (shown && total > shown)
-        add_line(out, "    ... and %zu more", total - shown);
+        add_safe_line(out, "    ... and %zu more", total - shown);
     json_array_foreach(json_object_get(record, "events"), i, item)
-        add_line(out, "    %s: %s", json_get_text(item, "kind"), json_get_text(item, "detail"));
+        add_safe_line(out, "    %s: %s", json_get_text(item, "kind"), json_get_text(item, "detail"));
     json_array_foreach(json_object_get(record, "connections"), i, item) add_connection(out, item);
     json_array_foreach(json_object_get(record, "unmask"), i, item)
-        add_line(out, "    unmasked %s", json_string_value(item) ?: "");
+        add_safe_line(out, "    unmasked %s", json_string_value(item) ?: "");
 }
 
 static void add_record(struct buffer *out, const json_t *record) {
@@ -50,10 +39,10 @@ static void add_record(struct buffer *out, const json_t *record) {
     if (*outcome)
         snprintf(ending, sizeof ending, "%s %lld, ", outcome,
                  json_integer_value(json_object_get(record, "exit_code")));
-    add_line(out, "%.19sZ  %s  %-7s  %s%s  %s%s%.*s%s", json_get_text(record, "time"),
-             json_get_text(record, "id"), json_get_text(record, "action"), ending,
-             json_get_text(record, "disposition"), json_get_text(record, "workspace"), *command ? ": " : "",
-             MAX_COMMAND, command, strlen(command) > MAX_COMMAND ? "..." : "");
+    add_safe_line(out, "%.19sZ  %s  %-7s  %s%s  %s%s%.*s%s", json_get_text(record, "time"),
+                  json_get_text(record, "id"), json_get_text(record, "action"), ending,
+                  json_get_text(record, "disposition"), json_get_text(record, "workspace"),
+                  *command ? ": " : "", MAX_COMMAND, command, strlen(command) > MAX_COMMAND ? "..." : "");
     add_details(out, record);
 }
 

@@ -3,13 +3,11 @@
 #include "agents/wrapping.h"
 #include "changes/recovery.h"
 #include "cli/commands.h"
-#include "cli/complete.h"
 #include "cli/output.h"
 #include "helper/roles.h"
-#include "ops/canary.h"
+#include "ops/doctor.h"
 #include "ops/resilience.h"
 #include "policy/resolve.h"
-#include "sandbox/run.h"
 
 static const struct subcommand {
     struct syntax syntax;
@@ -187,15 +185,14 @@ static void invocation_free(struct invocation *invocation) {
 }
 
 /* `run` recovers for itself, once it knows its roots. It and `doctor` can do without a state directory. */
-static int open_state(struct invocation *invocation, enum command command, struct error *error) {
+static int open_state(struct invocation *invocation, bool has_policy, struct error *error) {
     AUTO(strings_free) struct strings notes = {0};
     int result = state_open(&invocation->state, &invocation->places, &invocation->state_error);
-    bool needed = command != CMD_DOCTOR && (!command_in(command, FOR(POLICY_COMMANDS)) || result == -EPERM);
     if (result < 0) {
         *error = invocation->state_error;
-        return needed ? result : 0;
+        return invocation->command == CMD_DOCTOR || (has_policy && result != -EPERM) ? 0 : result;
     }
-    result = command_in(command, FOR(POLICY_COMMANDS)) ? 0 : recover(&invocation->state, NULL, &notes, error);
+    result = has_policy ? 0 : recover(&invocation->state, NULL, &notes, error);
     say_all(&notes);
     return result;
 }
@@ -203,16 +200,13 @@ static int open_state(struct invocation *invocation, enum command command, struc
 int invocation_resolve(struct invocation *invocation, struct error *error) {
     struct arguments *arguments = &invocation->arguments;
     AUTO(strings_free) struct strings notes = {0};
-    const char *run;
+    bool is_resilience = invocation->command == CMD_RESILIENCE;
+    const char *run, *target = arguments->target ?: is_resilience ? DEFAULT_TARGET : NULL;
     TRY(policy_resolve(&arguments->policy, &invocation->places,
                        invocation->state.path ? invocation->state.fd : -1, error));
-    if (arguments->target && invocation->command == CMD_SHOW)
-        TRY(policy_apply_target(&arguments->policy, arguments->target, &run, error));
-    /* Here, so that what is left out of the target is said too. An undefined one is explained later. */
-    if (invocation->command == CMD_RESILIENCE) {
-        int found = policy_apply_target(&arguments->policy, arguments->target ?: DEFAULT_TARGET, &run, error);
-        TRY(found == -ENOENT ? 0 : found);
-    }
+    /* Here, so that what is left out of the target is said too. `resilience` explains an undefined one. */
+    int found = target ? policy_apply_target(&arguments->policy, target, &run, error) : 0;
+    TRY(found == -ENOENT && is_resilience ? 0 : found);
     CHECK(policy_explain_omissions(&arguments->policy, &notes), error,
           "cannot explain what the policy leaves out");
     say_all(&notes);
@@ -229,10 +223,11 @@ static int prepare(struct invocation *invocation, struct error *error) {
     /* Root runs `setup` with a user's environment, whose home it must leave alone. */
     if (command_in(invocation->command, FOR(CMD_SETUP_EBPF, CMD_SERVE, CMD_SCHEMA, CMD_CHECKPOINTS)))
         return 0;
+    bool has_policy = command_in(invocation->command, FOR(POLICY_COMMANDS));
     TRY(places_find(&invocation->places, error));
     if (invocation->command != CMD_EXEC)
-        TRY(open_state(invocation, invocation->command, error));
-    return command_in(invocation->command, FOR(POLICY_COMMANDS)) ? invocation_resolve(invocation, error) : 0;
+        TRY(open_state(invocation, has_policy, error));
+    return has_policy ? invocation_resolve(invocation, error) : 0;
 }
 
 static int invoke(const struct subcommand *subcommand, char **words, struct error *error) {
@@ -273,10 +268,8 @@ static int dispatch(char **words, struct error *error) {
     FOR_TABLE(subcommand, subcommands)
         if (is_in_family(subcommand, *words))
             return explain_family(words, wants_help, error);
-    if (streq(*words, "--version")) {
-        static char line[] = "specjail " SPECJAIL_VERSION "\n";
-        return print(&(struct buffer){.data = line, .size = strlen(line)}, error);
-    }
+    if (streq(*words, "--version"))
+        return print_line("specjail " SPECJAIL_VERSION, error);
     if (streq(*words, WRAPPED_COMMAND))
         return invoke(&wrapped_call, words + 1, error);
     if (streq(*words, COMPLETE_COMMAND))

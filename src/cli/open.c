@@ -1,4 +1,5 @@
-/* `open` leaves a daemon behind, and is itself only that daemon's first client. */
+/* `open` leaves a daemon behind, and is itself only that daemon's first client. `checkpoint`, `rollback` and
+ * `fork` make one call to it each. */
 #include "base/process.h"
 #include "base/socket.h"
 #include "cli/live.h"
@@ -8,25 +9,17 @@
 #include "host/container.h"
 
 /* The jail may be built again long after we have left the current directory. */
-static int anchor(struct strings *paths, const char *here) {
-    FOR_EACH(path, paths) {
-        if (**path == '/' || **path == '~')
-            continue;
-        char *whole = path_join(here, *path);
-        if (!whole)
-            return -ENOMEM;
-        free(*path);
-        *path = whole;
-    }
-    return 0;
-}
-
 static int leave_directory(struct policy *policy) {
-    AUTO_FREE char *here = getcwd(NULL, 0);
     struct strings *lists[] = {&policy->read, &policy->write, &policy->mask, &policy->unmask,
                                &policy->sources.given};
-    for (size_t i = 0; i < COUNT(lists) && here; i++)
-        TRY(anchor(lists[i], here));
+    FOR_TABLE(list, lists) {
+        FOR_EACH(path, *list) {
+            char *whole = anchor_path(*path, *list != &policy->sources.given);
+            TRY(whole ? 0 : last_error());
+            free(*path);
+            *path = whole;
+        }
+    }
     return sys(chdir("/"));
 }
 
@@ -70,13 +63,11 @@ static int run_daemon(struct invocation *invocation, int socket, struct error *e
 static int announce(int socket, bool as_json, struct error *error) {
     AUTO(live_close) struct live live = {0};
     AUTO(client_call_free) struct client_call opening = {0};
-    AUTO(buffer_free) struct buffer line = {0};
     CHECK(client_adopt(&live.loop, socket, &live.client), error, "cannot talk to the sandbox");
     client_expect_greeting(live.client, &opening);
     if (client_wait(&opening) < 0)
         return refuse(error, "%s", opening.error.text);
-    buffer_addf(&line, "%s\n", json_get_text(opening.result, "id"));
-    TRY(as_json ? print_json(opening.result, error) : print(&line, error));
+    TRY(as_json ? print_json(opening.result, error) : print_line(json_get_text(opening.result, "id"), error));
     return live_ask(&live, "detach", NULL, NULL, error);
 }
 
@@ -110,11 +101,32 @@ int open_main(struct invocation *invocation, struct error *error) {
 }
 
 void open_tell_owner(const struct arguments *arguments, const struct error *error) {
-    struct daemon nobody = {0};
-    struct error ignored;
-    int fd = (int)MIN(arguments->owner_fd, INT_MAX);
-    if (!fd || check_owner(fd, &ignored) < 0)
-        return;
     struct error failure = *error;
-    daemon_run(&nobody, fd, -EINVAL, &failure);
+    int fd = (int)MIN(arguments->owner_fd, INT_MAX);
+    if (check_owner(fd, &(struct error){0}) == 0)
+        daemon_run(&(struct daemon){0}, fd, -EINVAL, &failure);
+}
+
+/* Prints the result's `field`, if there is one. */
+static int ask(struct invocation *invocation, const char *method, const char *field, struct error *error) {
+    const struct strings *operands = &invocation->arguments.operands;
+    AUTO(live_close) struct live live = {0};
+    AUTO_JSON json_t *params =
+        operands->count > 1 ? xcheck(json_pack("{so}", "name", word_to_json(operands->items[1]))) : NULL;
+    AUTO_JSON json_t *answer = NULL;
+    TRY(live_connect_current(&live, operands->items[0], error));
+    TRY(live_ask(&live, method, params, &answer, error));
+    return field ? print_line(json_get_text(answer, field), error) : 0;
+}
+
+int checkpoint_main(struct invocation *invocation, struct error *error) {
+    return ask(invocation, "checkpoint", "name", error);
+}
+
+int rollback_main(struct invocation *invocation, struct error *error) {
+    return ask(invocation, "rollback", NULL, error);
+}
+
+int fork_main(struct invocation *invocation, struct error *error) {
+    return ask(invocation, "fork", "id", error);
 }

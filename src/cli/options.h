@@ -1,10 +1,6 @@
 /* The options, whose tables are behind the parser, --help, the man pages and the completions. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
-#include "ops/inject.h"
-#include "ops/race_rules.h"
 #include "policy/settings.h"
 
 enum command {
@@ -67,7 +63,7 @@ struct option {
     const char *value;            /* its name in the help; NULL for a switch */
     const enum command *commands; /* NULL for all; a setting has its own rule */
     size_t offset;
-    int (*set)(const struct option *option, const char *text, void *field, struct error *error);
+    enum setting_kind kind;
     const char *help;
     char letter;
     const char *const *choices;
@@ -76,25 +72,15 @@ struct option {
     const struct setting *setting;
 };
 
+/* The texts point into argv. */
 struct arguments {
     struct policy policy;
-    char *shell_text, *report, *root, *cgroup, *user, *cwd;
-    struct strings operands, kernel;
-    char *connect, *name, *target;
-    enum {
-        DOCTOR_BASIC,
-        DOCTOR_FULL
-    } profile;
-    enum fault fault;
-    char *check;
-    struct strings candidates;
-    struct strings sandbox_words; /* for `race`, `mcp` and `batch`: the options of their sandboxes */
-    enum race_pick pick;
-    bool project, dry_run, no_rewrite, auto_approve;
-    uint64_t jobs;
-    uint64_t deadline;
-    uint64_t last, idle_timeout, owner_fd;
-    bool allow_violation;
+    const char *shell_text, *report, *root, *cgroup, *user, *cwd, *connect, *name, *target, *check;
+    struct strings operands, kernel, candidates;
+    struct strings sandbox_words; /* the options that the subcommand hands on to another specjail */
+    int profile, fault, pick;     /* indexes into their choices */
+    uint64_t jobs, deadline, last, idle_timeout, owner_fd;
+    bool project, dry_run, no_rewrite, auto_approve, allow_violation;
     bool cilium, revoke, json, quiet, force, no_undo, stat, all, remove, help;
 };
 
@@ -103,10 +89,34 @@ int options_parse(const struct syntax *syntax, char **words, struct arguments *a
                   struct error *error);
 void options_describe(const struct syntax *syntax, struct buffer *out);
 void arguments_free(struct arguments *arguments);
+/* Whether the command line itself has the flag of that setting. */
+bool flag_is_given(const struct arguments *arguments, const char *flag);
+/* A setting's path as a new string that does not depend on the current directory, or NULL with errno set.
+ * Links stay in it, so that each run checks anew where they lead. */
+char *anchor_path(const char *path, bool expands_tilde);
 
 /* Goes through the options that a subcommand's help shows. `*index` starts at 0. False at the end. */
 bool options_next(enum command command, size_t *index, struct option *option);
-/* `*attached` gets a value that is part of the same word, as in --memory=1G or -n5. */
-bool options_find(enum command command, const char *word, struct option *option, const char **attached);
-/* Whether an option whose value may be left out takes the first of the words after it. */
-bool options_value_follows(const struct option *option, char **after);
+
+/* The grammar of a command line, for the parser and the completions. */
+struct option_scanner {
+    enum command command;
+    char **next;
+    size_t operands;
+    bool options_ended;
+};
+
+struct argument {
+    enum {
+        ARGUMENT_OPERAND,
+        ARGUMENT_DASHES,
+        ARGUMENT_OPTION,
+        ARGUMENT_UNKNOWN
+    } kind;
+    const char *word;
+    struct option option;
+    const char *value; /* in the same word, as in --memory=1G or -n5, or in the next; NULL for none */
+};
+
+/* `*scanner->next` must not be NULL. */
+struct argument options_scan(struct option_scanner *scanner);

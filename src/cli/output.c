@@ -12,8 +12,8 @@
 
 static bool needs_line_break;
 
-void output_needs_line_break(void) {
-    needs_line_break = true;
+void output_set_mid_line(bool is_mid_line) {
+    needs_line_break = is_mid_line;
 }
 
 int write_text(int fd, const char *data, size_t size) {
@@ -34,6 +34,16 @@ int write_text(int fd, const char *data, size_t size) {
     return 0;
 }
 
+void add_safe_line(struct buffer *out, const char *format, ...) {
+    char *raw;
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *line = xcheck(vasprintf(&raw, format, arguments) < 0 ? NULL : raw);
+    va_end(arguments);
+    text_add_safe(out, line);
+    buffer_add_text(out, "\n");
+}
+
 void say(const char *format, ...) {
     char raw[4 * PATH_MAX];
     AUTO(buffer_free) struct buffer line = {0};
@@ -41,9 +51,7 @@ void say(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
-    buffer_add_text(&line, "specjail: ");
-    text_add_safe(&line, raw);
-    buffer_add_text(&line, "\n");
+    add_safe_line(&line, "specjail: %s", raw);
     write_text(STDERR_FILENO, line.data, line.size);
 }
 
@@ -60,6 +68,17 @@ int print(const struct buffer *text, struct error *error) {
     CHECK(buffer_status(text) ?: write_text(STDOUT_FILENO, text->data, text->size), error,
           "cannot write to standard output");
     return 0;
+}
+
+int print_line(const char *text, struct error *error) {
+    AUTO(buffer_free) struct buffer line = {0};
+    buffer_addf(&line, "%s\n", text);
+    return print(&line, error);
+}
+
+int print_json_indented(const json_t *value, struct error *error) {
+    AUTO_FREE char *text = json_dumps(value, JSON_INDENT(2));
+    return text ? print_line(text, error) : out_of_memory(error);
 }
 
 int print_json(const json_t *value, struct error *error) {

@@ -5,19 +5,23 @@
 #include "base/json.h"
 #include "changes/unit.h"
 
-/* One line on stderr, after "specjail: ". Whatever could steer a terminal is escaped. */
+/* Appends the text and a newline. Whatever could steer a terminal is escaped. */
+void add_safe_line(struct buffer *out, const char *format, ...) PRINTF(2, 3);
+/* The same on stderr, after "specjail: ". */
 void say(const char *format, ...) PRINTF(1, 2);
 void say_line(const char *line);
 void say_all(const struct strings *lines);
 
-/* The command has left a line on stderr unfinished. Our next words there, if any, start a new one. */
-void output_needs_line_break(void);
+/* If the command has left a line on stderr unfinished, our next words there start a new one. */
+void output_set_mid_line(bool is_mid_line);
 
 /* Writes it all, also to a descriptor that someone has made non-blocking. */
 int write_text(int fd, const char *data, size_t size);
 /* To stdout. A NULL value counts as a failed allocation. */
 int print(const struct buffer *text, struct error *error);
+int print_line(const char *text, struct error *error);
 int print_json(const json_t *value, struct error *error);
+int print_json_indented(const json_t *value, struct error *error);
 
 /* Escape sequences, or empty strings where colour is not wanted. */
 struct palette {

@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "base/text.h"
 #include "cli/output.h"
 #include "cli/request.h"
 #include "net/dialler.h"
@@ -65,17 +64,12 @@ static int check_connection(const struct arguments *arguments, struct error *err
     }
     enum ruling ruling = judge(&arguments->policy.network, &destination, &why);
     struct destination_text place = format_destination(&destination);
-    if (arguments->json) {
-        AUTO_JSON json_t *answer =
-            json_pack("{s:i, s:s, s:b, s:s, s:s}", "version", 1, "destination", place.text, "allowed",
-                      ruling == RULING_ALLOWED, "ruling", ruling_names[ruling], "reason", why.hint);
-        TRY(print_json(answer, error));
-    } else {
-        AUTO(buffer_free) struct buffer line = {0};
-        buffer_addf(&line, "%s: %s; %s\n", ruling == RULING_ALLOWED ? "allowed" : "refused", place.text,
-                    why.hint);
-        TRY(print(&line, error));
-    }
+    AUTO_JSON json_t *answer =
+        json_pack("{s:i, s:s, s:b, s:s, s:s}", "version", 1, "destination", place.text, "allowed",
+                  ruling == RULING_ALLOWED, "ruling", ruling_names[ruling], "reason", why.hint);
+    AUTO_FREE char *line =
+        xasprintf("%s: %s; %s", ruling == RULING_ALLOWED ? "allowed" : "refused", place.text, why.hint);
+    TRY(arguments->json ? print_json(answer, error) : print_line(line, error));
     return ruling == RULING_ALLOWED ? 0 : STATUS_DENIED;
 }
 
@@ -93,11 +87,8 @@ static int print_judgement(const struct judgement *judgement, const struct call 
                       sandbox, "input", rego_to_json(&arena, call_input(&arena, call)));
         return print_json(answer, error);
     }
-    FOR_EACH(reason, reasons) {
-        buffer_addf(&text, "%s: ", decision);
-        text_add_safe(&text, *reason);
-        buffer_add_text(&text, "\n");
-    }
+    FOR_EACH(reason, reasons)
+        add_safe_line(&text, "%s: %s", decision, *reason);
     buffer_add_text(&text, reasons->count ? "" : "allow\n");
     if (judgement->sandbox != call->policy->sandbox)
         buffer_addf(&text, "sandbox: %s\n", sandbox);

@@ -58,22 +58,9 @@ static json_t *place_of(const struct policy_file *file, unsigned line) {
     return json_text(statement_origin(&(struct statement){.file = file, .line = line}).text);
 }
 
-static int add_targets(json_t *shown, const struct policy_sources *sources) {
-    FOR_EACH(target, &sources->targets) {
-        if (target->is_left_out)
-            TRY(json_append(json_object_get(shown, "left_out"),
-                            json_pack("{s:s+, s:s?, s:o}", "key", "targets.", target->name, "value",
-                                      target->run, "origin", place_of(target->file, target->line))));
-        else if (target == sources_find_target(sources, target->name))
-            TRY(json_set(json_object_get(shown, "targets"), target->name,
-                         json_pack("{s:s?, s:o}", "run", target->run, "origin",
-                                   place_of(target->file, target->line))));
-    }
-    return 0;
-}
-
 static int describe_policy(json_t *shown, const struct policy *policy) {
     const struct policy_sources *sources = &policy->sources;
+    json_t *left_out = json_object_get(shown, "left_out");
     for (enum source source = SOURCE_SYSTEM; source <= SOURCE_OPTION; source++)
         FOR_EACH(file, &sources->files)
             if ((*file)->source == source && !(*file)->is_named)
@@ -84,11 +71,20 @@ static int describe_policy(json_t *shown, const struct policy *policy) {
         TRY(json_set(json_object_get(shown, "settings"), setting->key, show_setting(setting, policy)));
     FOR_EACH(statement, &sources->statements)
         if (statement->fate == STATEMENT_LEFT_OUT)
-            TRY(json_append(json_object_get(shown, "left_out"),
-                            json_pack("{s:s, s:o, s:o}", "key", statement->setting->key, "value",
-                                      json_text(statement->text), "origin",
-                                      place_of(statement->file, statement->line))));
-    return add_targets(shown, sources);
+            TRY(json_append(left_out, json_pack("{s:s, s:o, s:o}", "key", statement->setting->key, "value",
+                                                json_text(statement->text), "origin",
+                                                place_of(statement->file, statement->line))));
+    FOR_EACH(target, &sources->targets) {
+        if (target->is_left_out)
+            TRY(json_append(left_out,
+                            json_pack("{s:s+, s:s?, s:o}", "key", "targets.", target->name, "value",
+                                      target->run, "origin", place_of(target->file, target->line))));
+        else if (target == sources_find_target(sources, target->name))
+            TRY(json_set(json_object_get(shown, "targets"), target->name,
+                         json_pack("{s:s?, s:o}", "run", target->run, "origin",
+                                   place_of(target->file, target->line))));
+    }
+    return 0;
 }
 
 static void add_row(struct buffer *out, const char *section, const char *key, const json_t *value,
@@ -99,8 +95,7 @@ static void add_row(struct buffer *out, const char *section, const char *key, co
                        : json_is_boolean(value) ? (json_is_true(value) ? "true" : "false")
                                                 : "-");
     buffer_addf(out, "%*s  ", MAX(50 - (int)(out->size - start), 0), "");
-    text_add_safe(out, origin);
-    buffer_addf(out, "%s\n", remark);
+    add_safe_line(out, "%s%s", origin, remark);
 }
 
 static void add_entry(struct buffer *out, const char *key, const json_t *entry, const char *remark) {
@@ -128,9 +123,8 @@ static int print_table(json_t *shown, struct error *error) {
 }
 
 int policy_show_main(struct invocation *invocation, struct error *error) {
-    const struct arguments *arguments = &invocation->arguments;
     AUTO_JSON json_t *shown =
         json_pack("{s:i, s:[], s:{}, s:{}, s:[]}", "version", 1, "files", "settings", "targets", "left_out");
-    CHECK(describe_policy(shown, &arguments->policy), error, "cannot describe the policy");
-    return arguments->json ? print_json(shown, error) : print_table(shown, error);
+    CHECK(describe_policy(shown, &invocation->arguments.policy), error, "cannot describe the policy");
+    return invocation->arguments.json ? print_json(shown, error) : print_table(shown, error);
 }

@@ -1,17 +1,16 @@
 /* `race`: opens a sandbox of its own, races forks of it, and settles what that has adopted. */
 #include "ops/race.h"
 
-#include <signal.h>
-
 #include "api/client.h"
-#include "base/fd.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "cli/output.h"
-#include "cli/race_table.h"
 #include "cli/request.h"
 #include "sandbox/finish.h"
 
 #define STATUS_NO_WINNER 1
+#define MAX_COMMAND 48
+#define MAX_REASON 100
 
 struct race_session {
     struct loop loop;
@@ -20,19 +19,18 @@ struct race_session {
     struct watch signals;
     int signal; /* the one that asked us to end */
     bool is_done;
-    char *id;
+    struct client_call opening;
 };
 
 static void session_end(struct race_session *session) {
-    struct error ignored;
     race_free(session->race);
     /* Hanging up would do, but would not wait until nothing is left. */
     if (session->origin)
-        client_ask(session->origin, "discard", NULL, NULL, &ignored);
+        client_ask(session->origin, "discard", NULL, NULL, &(struct error){0});
+    client_call_free(&session->opening);
     client_free(session->origin);
     fd_close(&session->signals.fd);
     loop_free(&session->loop);
-    free(session->id);
 }
 
 static int check_arguments(const struct invocation *invocation, struct error *error) {
@@ -76,22 +74,6 @@ static void take_signal(void *owner) {
         race_cancel(session->race);
 }
 
-static int watch_signals(struct race_session *session) {
-    session->signals = (struct watch){requests_to_end_open(), POLLIN, .ready = take_signal, .owner = session};
-    TRY(session->signals.fd);
-    return loop_add(&session->loop, &session->signals);
-}
-
-static int open_origin(struct race_session *session, const struct strings *options, struct error *error) {
-    AUTO(client_call_free) struct client_call opening = {0};
-    AUTO_FREE char *program = NULL;
-    CHECK(own_program(&program), error, "cannot find this program");
-    TRY(client_open(&session->loop, program, options, &opening, &session->origin, error));
-    if (client_wait(&opening) < 0)
-        return refuse(error, "%s", opening.error.text);
-    return (session->id = strdup(json_get_text(opening.result, "id"))) ? 0 : out_of_memory(error);
-}
-
 static void note_done(void *owner) {
     ((struct race_session *)owner)->is_done = true;
 }
@@ -99,8 +81,15 @@ static void note_done(void *owner) {
 static int run_race(struct race_session *session, const struct arguments *arguments, json_t **result,
                     struct error *error) {
     AUTO_JSON json_t *params = make_params(arguments);
-    CHECK(params ? watch_signals(session) : -ENOMEM, error, "cannot prepare the race");
-    TRY(open_origin(session, &arguments->sandbox_words, error));
+    AUTO_FREE char *program = NULL;
+    session->signals = (struct watch){requests_to_end_open(), POLLIN, .ready = take_signal, .owner = session};
+    CHECK(params ? session->signals.fd : -ENOMEM, error, "cannot prepare the race");
+    loop_add(&session->loop, &session->signals);
+    CHECK(own_program(&program), error, "cannot find this program");
+    TRY(client_open(&session->loop, program, &arguments->sandbox_words, &session->opening, &session->origin,
+                    error));
+    if (client_wait(&session->opening) < 0)
+        return refuse(error, "%s", session->opening.error.text);
     TRY(race_start(&session->loop, session->origin, params, note_done, session, &session->race, error));
     if (session->signal)
         race_cancel(session->race);
@@ -110,7 +99,7 @@ static int run_race(struct race_session *session, const struct arguments *argume
     return race_result(session->race, result, error) < 0 ? -EIO : 0;
 }
 
-/* Sets "disposition", "events" and "error". A winner that cannot be committed is kept. */
+/* Sets "id", "disposition", "events" and "error". A winner that cannot be committed is kept. */
 static int settle(struct race_session *session, const struct policy *policy, json_t *result,
                   struct error *error) {
     AUTO_JSON json_t *answer = NULL;
@@ -128,11 +117,81 @@ static int settle(struct race_session *session, const struct policy *policy, jso
         }
         disposition = "kept";
     }
-    CHECK(json_set_text(result, "id", session->id) ?: json_set_text(result, "disposition", disposition)
-              ?: json_set(result, "events", json_incref(json_object_get(answer, "events")) ?: json_array())
-              ?: json_set(result, "error", *failure.text ? json_text(failure.text) : json_null()),
-          error, "cannot describe the race");
-    return 0;
+    json_t *more =
+        json_pack("{ss ss so so}", "id", json_get_text(session->opening.result, "id"), "disposition",
+                  disposition, "events", json_incref(json_object_get(answer, "events")) ?: json_array(),
+                  "error", *failure.text ? json_text(failure.text) : json_null());
+    return json_object_update_new(result, more) < 0 ? out_of_memory(error) : 0;
+}
+
+/* Up to `most` bytes of it, and no part of a character. */
+static void add_short(struct buffer *out, const char *text, size_t size, size_t most) {
+    size_t shown = MIN(size, most);
+    while (shown && shown < size && (text[shown] & 0xc0) == 0x80)
+        shown--;
+    text_add_escaped(out, text, shown, "");
+    buffer_add_text(out, shown < size ? "..." : "");
+}
+
+static bool add_last_line(struct buffer *out, const json_t *string) {
+    const char *text = json_string_value(string) ?: "";
+    size_t end = json_string_length(string);
+    while (end && text[end - 1] == '\n')
+        end--;
+    const char *above = memrchr(text, '\n', end), *line = above ? above + 1 : text;
+    if (end) {
+        buffer_add_text(out, ": ");
+        add_short(out, line, text + end - line, MAX_REASON);
+    }
+    return end > 0;
+}
+
+static void add_reason(struct buffer *out, const json_t *report) {
+    const char *outcome = json_get_text(report, "outcome");
+    const json_t *events = json_object_get(report, "events");
+    if (streq(outcome, "exited") || streq(outcome, "signaled"))
+        buffer_addf(out, "exit %d", (int)json_integer_value(json_object_get(report, "exit_code")));
+    else
+        text_add_safe(out, outcome);
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        const json_t *event = json_array_get(events, i);
+        if (json_is_true(json_object_get(event, "fatal")) &&
+            add_last_line(out, json_object_get(event, "detail")))
+            return;
+    }
+    if (!add_last_line(out, json_object_get(report, "error")) &&
+        !add_last_line(out, json_object_get(report, "stderr")))
+        add_last_line(out, json_object_get(report, "stdout"));
+}
+
+static void add_count(struct buffer *out, int width, bool is_known, uintmax_t count) {
+    if (is_known)
+        buffer_addf(out, "  %*ju", width, count);
+    else
+        buffer_addf(out, "  %*s", width, "-");
+}
+
+static void add_row(struct buffer *out, size_t number, const json_t *candidate) {
+    const char *status = json_get_text(candidate, "status"), *command = json_get_text(candidate, "command");
+    const json_t *changes = json_object_get(candidate, "changes"),
+                 *size = json_object_get(candidate, "patch_bytes");
+    bool check_failed = streq(status, "check_failed");
+    buffer_addf(out, "%3zu  %-12s  %7.2fs", number, check_failed ? "check failed" : status,
+                json_number_value(json_object_get(candidate, "wall_ms")) / 1000);
+    add_count(out, 7, json_is_array(changes), json_array_size(changes));
+    add_count(out, 8, json_is_integer(size), json_integer_value(size));
+    buffer_add_text(out, "  ");
+    add_short(out, command, strlen(command), MAX_COMMAND);
+    const char *error = json_get_text(candidate, "error");
+    if (*error || check_failed || streq(status, "failed")) {
+        buffer_add_text(out, "  (");
+        if (*error)
+            text_add_safe(out, error);
+        else
+            add_reason(out, json_object_get(candidate, check_failed ? "check" : "run"));
+        buffer_add_text(out, ")");
+    }
+    buffer_add_text(out, "\n");
 }
 
 static void say_obstacles(const json_t *result) {
@@ -167,9 +226,8 @@ static void say_outcome(const json_t *result, int status, bool quiet) {
     else if (status)
         say("no candidate passed the check: no file was changed");
     else if (streq(disposition, "kept"))
-        say("candidate %d won; kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit "
-            "%s' "
-            "applies them",
+        say("candidate %d won; kept %zu change%s as %s; 'specjail diff %s' shows them, and "
+            "'specjail commit %s' applies them",
             winner, count, plural(count), id, id, id);
     else if (!quiet && !count)
         say("candidate %d won, and changed nothing", winner);
@@ -178,13 +236,6 @@ static void say_outcome(const json_t *result, int status, bool quiet) {
     else if (!quiet)
         say("candidate %d won; discarded %zu change%s; --commit applies them, and --keep saves them", winner,
             count, plural(count));
-}
-
-static bool all_are_errors(const json_t *candidates) {
-    for (size_t i = 0; i < json_array_size(candidates); i++)
-        if (!streq(json_get_text(json_array_get(candidates, i), "status"), "error"))
-            return false;
-    return true;
 }
 
 static int status_of(const json_t *result, const struct policy *policy, int signal) {
@@ -197,27 +248,34 @@ static int status_of(const json_t *result, const struct policy *policy, int sign
         return STATUS_SIGNAL_BASE + signal;
     if (json_is_integer(json_object_get(result, "winner")))
         return 0;
-    return all_are_errors(json_object_get(result, "candidates")) ? STATUS_FAILED : STATUS_NO_WINNER;
-}
-
-static int hold_race(const struct arguments *arguments, json_t **result, struct error *error) {
-    AUTO(session_end) struct race_session session = {.signals.fd = -EBADF};
-    TRY(run_race(&session, arguments, result, error) ?: settle(&session, &arguments->policy, *result, error));
-    return session.signal;
+    const json_t *candidates = json_object_get(result, "candidates");
+    for (size_t i = 0; i < json_array_size(candidates); i++)
+        if (!streq(json_get_text(json_array_get(candidates, i), "status"), "error"))
+            return STATUS_NO_WINNER;
+    return STATUS_FAILED;
 }
 
 int race_main(struct invocation *invocation, struct error *error) {
     const struct arguments *arguments = &invocation->arguments;
     AUTO_JSON json_t *result = NULL;
     AUTO(buffer_free) struct buffer table = {0};
+    struct race_session session = {.signals.fd = -EBADF};
     sigset_t before;
+    TRY(check_arguments(invocation, error));
     sigprocmask(SIG_BLOCK, NULL, &before);
-    int signal = check_arguments(invocation, error) ?: hold_race(arguments, &result, error);
+    int failure =
+        run_race(&session, arguments, &result, error) ?: settle(&session, &arguments->policy, result, error);
+    int signal = session.signal;
+    session_end(&session);
     sigprocmask(SIG_SETMASK, &before, NULL);
-    TRY(signal);
+    TRY(failure);
     int status = status_of(result, &arguments->policy, signal);
-    if (!arguments->quiet || status)
-        race_table(result, &table);
+    const json_t *candidates = json_object_get(result, "candidates");
+    if (!arguments->quiet || status) {
+        add_safe_line(&table, "  #  STATUS            TIME  CHANGES     PATCH  COMMAND");
+        for (size_t i = 0; i < json_array_size(candidates); i++)
+            add_row(&table, i + 1, json_array_get(candidates, i));
+    }
     int printed = arguments->json ? print_json(result, error) : print(&table, error);
     if (!arguments->json)
         say_outcome(result, status, arguments->quiet);

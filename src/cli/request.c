@@ -18,8 +18,7 @@ int request_make(struct invocation *invocation, const char *name, struct run_req
         return refuse(error, "-c takes its text as one argument, so '%s' is one too many",
                       arguments->operands.items[0]);
     if (arguments->shell_text)
-        CHECK(run_wrap_in_shell(&arguments->operands, arguments->shell_text), error,
-              "cannot wrap the shell text");
+        run_wrap_in_shell(&arguments->operands, arguments->shell_text);
     *request = (struct run_request){
         .policy = &arguments->policy,
         .places = &invocation->places,
@@ -44,8 +43,7 @@ int request_check_settlement(const struct invocation *invocation, struct error *
 
 int request_load_gate(struct invocation *invocation, const struct strings *roots, struct error *error) {
     FOR_EACH(source, &invocation->arguments.policy.rego)
-        TRY(opa_load(&(struct opa_inputs){&invocation->places, roots}, source->path, source->bytes,
-                     &invocation->gate, error));
+        TRY(opa_load(&invocation->places, roots, source->path, source->bytes, &invocation->gate, error));
     return 0;
 }
 
@@ -58,9 +56,7 @@ int request_prepare(struct invocation *invocation, const struct run_request *req
 
 /* The workspace's owner, or a command in direct mode, may put a link there after we have looked. */
 static int create_without_links(const char *path) {
-    AUTO_FREE char *above = strdup(path);
-    if (!above)
-        return -ENOMEM;
+    AUTO_FREE char *above = xstrdup(path);
     path_to_parent(above);
     AUTO_CLOSE int parent = open_canonical(above, O_PATH | O_DIRECTORY);
     TRY(parent);

@@ -8,34 +8,24 @@
 #include "cli/summary.h"
 #include "sandbox/report.h"
 
-static int check_arguments(const struct invocation *invocation, struct error *error) {
-    const struct policy *policy = &invocation->arguments.policy;
-    TRY(request_check_settlement(invocation, error));
-    if (policy->workspace_mode == WORKSPACE_DIRECT && (policy->keep || policy->discard))
-        return refuse(error, "--workspace-mode direct writes through, so there is nothing to %s",
-                      policy->keep ? "keep" : "discard");
-    return 0;
-}
-
 static void say_disposition(const struct run *run, const struct arguments *arguments, size_t count,
                             bool asked) {
     const char *id = run->group.scratch.id;
+    bool was_rolled_back = run->result.disposition == DISPOSITION_ROLLED_BACK;
     if (run->result.disposition >= DISPOSITION_CONFLICT) {
         summary_objections(&run->commit.objections);
         summary_next_step(&run->commit);
     } else if (run->result.commit_failed) {
         say("nothing was committed, and the run is kept; 'specjail commit %s' tries again", id);
-    } else if (run->result.disposition == DISPOSITION_ROLLED_BACK && *run->result.kept) {
-        say("rolled back: no file was changed");
-        say("kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit %s%s' applies them",
-            count, plural(count), id, id, id, *run->sandbox.violation ? " --allow-violation" : "");
-    } else if (run->result.disposition == DISPOSITION_ROLLED_BACK) {
-        say("rolled back: no file was changed");
     } else if (run->result.disposition == DISPOSITION_KEPT && !count) {
         say("kept as %s, although nothing was changed", id);
-    } else if (run->result.disposition == DISPOSITION_KEPT) {
-        say("kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit %s' applies them",
-            count, plural(count), id, id, id);
+    } else if (run->result.disposition == DISPOSITION_KEPT || was_rolled_back) {
+        if (was_rolled_back)
+            say("rolled back: no file was changed");
+        if (!was_rolled_back || *run->result.kept)
+            say("kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit %s%s' applies "
+                "them",
+                count, plural(count), id, id, id, *run->sandbox.violation ? " --allow-violation" : "");
     } else if (run->sandbox.is_confined && sandbox_is_direct(&run->sandbox)) {
         if (!arguments->quiet || run->result.outcome >= OUTCOME_TIMEOUT)
             say("direct mode: the changes were written through, with no rollback");
@@ -56,8 +46,7 @@ static void settle(struct run *run, const struct invocation *invocation, bool ma
     const struct arguments *arguments = &invocation->arguments;
     size_t count = manifest_count_changes(&run->changes.manifest);
     bool asks = may_ask && count && run_can_commit(run) && !run->command.interrupted && prompt_is_possible();
-    if (run->command.ends_mid_line)
-        output_needs_line_break();
+    output_set_mid_line(run->command.ends_mid_line);
     if (asks)
         prompt_prepare();
     if (!arguments->json)
@@ -79,14 +68,18 @@ static void settle(struct run *run, const struct invocation *invocation, bool ma
 
 static int run_and_settle(struct invocation *invocation, enum interrupt *owed, struct error *error) {
     struct arguments *arguments = &invocation->arguments;
+    const struct policy *policy = &arguments->policy;
     struct run_request request;
-    TRY(request_make(invocation, "run", &request, error) ?: check_arguments(invocation, error));
-    bool decided = arguments->policy.commit || arguments->policy.keep || arguments->policy.discard;
+    TRY(request_make(invocation, "run", &request, error) ?: request_check_settlement(invocation, error));
+    if (policy->workspace_mode == WORKSPACE_DIRECT && (policy->keep || policy->discard))
+        return refuse(error, "--workspace-mode direct writes through, so there is nothing to %s",
+                      policy->keep ? "keep" : "discard");
+    bool decided = policy->commit || policy->keep || policy->discard;
     bool may_ask = !decided && !arguments->json && invocation->state.path && request.approve;
     request.reads_input = true;
     request.passes_output = !arguments->json;
     request.reports_output = arguments->json || arguments->report;
-    request.may_commit = arguments->policy.commit || arguments->policy.keep || may_ask;
+    request.may_commit = policy->commit || policy->keep || may_ask;
     AUTO(run_close) struct run run;
     AUTO_CLOSE int report = -1;
     if (request_prepare(invocation, &request, &run, error) < 0 ||

@@ -46,14 +46,6 @@ static int receive(void *context, const char *data, size_t size) {
     return viewer->write_error = show(viewer, data, size);
 }
 
-static int pager_environment(struct strings *environment) {
-    for (char **variable = environ; *variable; variable++)
-        if (!after_prefix(*variable, "PATH="))
-            TRY(strings_add(environment, *variable));
-    TRY(strings_add(environment, "PATH=" PAGER_PATH));
-    return getenv("LESS") ? 0 : strings_add(environment, "LESS=FRX");
-}
-
 /* Returns its pid, and replaces `*fd` by its input; or returns 0 if there is none. */
 static pid_t start_pager(int *fd) {
     const char *pager = getenv("PAGER") ?: access("/usr/bin/less", X_OK) == 0 ? "less" : "";
@@ -61,9 +53,14 @@ static pid_t start_pager(int *fd) {
     if (!*pager || pipe2(ends, O_CLOEXEC) < 0)
         return 0;
     AUTO(strings_free) struct strings environment = {0};
-    pid_t pid = pager_environment(&environment)
-                    ?: process_spawn(&(struct spawn){"/bin/sh", (char *[]){"sh", "-c", (char *)pager, NULL},
-                                                     environment.items, ends[0], *fd, STDERR_FILENO});
+    for (char **variable = environ; *variable; variable++)
+        if (!after_prefix(*variable, "PATH="))
+            strings_add(&environment, *variable);
+    strings_add(&environment, "PATH=" PAGER_PATH);
+    if (!getenv("LESS"))
+        strings_add(&environment, "LESS=FRX");
+    pid_t pid = process_spawn(&(struct spawn){"/bin/sh", (char *[]){"sh", "-c", (char *)pager, NULL},
+                                              environment.items, ends[0], *fd, STDERR_FILENO});
     close(ends[0]);
     if (pid < 0)
         close(ends[1]);

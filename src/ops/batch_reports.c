@@ -1,47 +1,37 @@
-#include "ops/batch_reports.h"
-
+#include <stdio.h>
 #include <sys/file.h>
 
 #include "base/fd.h"
+#include "ops/batch.h"
 
+#define BATCH_VERSION 1
 #define LINE_START "{\"batch_version\": "
-#define CHUNK (64 * KIB)
 
-/* Reads a file line by line, and holds little more than one. */
+/* Reads the file line by line, and holds only one. */
 struct scanner {
-    int fd;
-    off_t offset; /* of what has not been read */
-    struct buffer ahead, line;
+    FILE *file;
+    struct buffer line;
     size_t number;
 };
 
 static void scanner_free(struct scanner *scanner) {
-    buffer_free(&scanner->ahead);
+    if (scanner->file)
+        fclose(scanner->file);
     buffer_free(&scanner->line);
 }
 
-/* Gives 0 at the end. The line has its newline, unless the file ends without one. */
-static int next_line(struct scanner *scanner) {
-    struct buffer *ahead = &scanner->ahead, *line = &scanner->line;
+/* Gives 0 at the end. The line has its newline, unless the file ends without one. getline() has no bound. */
+static int next_line(const struct batch_reports *reports, struct scanner *scanner) {
+    struct buffer *line = &scanner->line;
+    if (!scanner->file && !(scanner->file = fopen(fd_path(reports->fd).text, "re")))
+        return last_error();
     buffer_truncate(line, 0);
     scanner->number++;
-    for (const char *end = NULL; !end;) {
-        if (!ahead->size) {
-            char *room = buffer_reserve(ahead, CHUNK);
-            int count = room ? sys(pread(scanner->fd, room, CHUNK, scanner->offset)) : -ENOMEM;
-            TRY(count);
-            if (!count)
-                break;
-            buffer_commit(ahead, count);
-            scanner->offset += count;
-        }
-        end = memchr(ahead->data, '\n', ahead->size);
-        size_t size = end ? (size_t)(end + 1 - ahead->data) : ahead->size;
-        buffer_add(line, ahead->data, size);
-        buffer_drop_front(ahead, size);
+    for (int byte = 0; byte != '\n' && (byte = getc_unlocked(scanner->file)) != EOF;) {
+        buffer_put_u8(line, byte);
         TRY(line->size > BATCH_MAX_REPORT ? -EFBIG : buffer_status(line));
     }
-    return line->size != 0;
+    return ferror(scanner->file) ? last_error() : line->size != 0;
 }
 
 static bool has_end(const struct buffer *line) {
@@ -54,16 +44,6 @@ static bool is_torn(const struct buffer *line, bool follows_report) {
     size_t size = strlen(line->data);
     return !has_end(line) && (size || follows_report) &&
            memcmp(line->data, LINE_START, MIN(size, strlen(LINE_START))) == 0;
-}
-
-static void note_report(struct batch_jobs *jobs, const json_t *report, size_t line) {
-    struct batch_job *job = batch_jobs_find(jobs, json_get_text(report, "job"));
-    if (!job)
-        return;
-    bool is_current = streq(json_get_text(report, "job_sha256"), job->digest.hex);
-    enum batch_verdict verdict = batch_report_verdict(report);
-    job->verdict = is_current && verdict != BATCH_ERROR ? verdict : BATCH_DUE;
-    job->report_line = line;
 }
 
 /* Gives 1 for a torn line, and -EBADMSG for one that is not ours. */
@@ -82,16 +62,23 @@ static int take_line(const struct scanner *scanner, struct batch_jobs *jobs, boo
         return -EPROTO;
     if (version < 1 || !*json_get_text(report, "job") || !*json_get_text(report, "outcome"))
         return -EBADMSG;
-    note_report(jobs, report, scanner->number);
+    struct batch_job *job = batch_jobs_find(jobs, json_get_text(report, "job"));
+    if (job) {
+        bool is_current = streq(json_get_text(report, "job_sha256"), job->digest.hex);
+        enum batch_verdict verdict = batch_report_verdict(report);
+        job->verdict = is_current && verdict != BATCH_ERROR ? verdict : BATCH_DUE;
+        job->report_line = scanner->number;
+    }
     *has_reports = true;
     return 0;
 }
 
 int batch_reports_read(struct batch_reports *reports, struct batch_jobs *jobs, struct error *error) {
-    AUTO(scanner_free) struct scanner scanner = {reports->fd};
+    AUTO(scanner_free) struct scanner scanner = {0};
     bool has_reports = false, lacks_end = false;
     int result;
-    while ((result = next_line(&scanner)) > 0 && (result = take_line(&scanner, jobs, &has_reports)) == 0) {
+    while ((result = next_line(reports, &scanner)) > 0 &&
+           (result = take_line(&scanner, jobs, &has_reports)) == 0) {
         reports->size += (off_t)scanner.line.size;
         lacks_end = !has_end(&scanner.line);
     }
@@ -110,9 +97,9 @@ int batch_reports_read(struct batch_reports *reports, struct batch_jobs *jobs, s
     return 0;
 }
 
-/* The directory may be a workspace, in which an earlier command has planted a link. */
-static int open_file(struct batch_reports *reports, const char *path, struct error *error) {
+int batch_reports_open(struct batch_reports *reports, const char *path, struct error *error) {
     struct stat status;
+    /* The directory may be a workspace, in which an earlier command has planted a link. */
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return refuse(error,
                       "%s is %s, so it cannot hold the reports; --output names a file, or - for stdout", path,
@@ -120,11 +107,6 @@ static int open_file(struct batch_reports *reports, const char *path, struct err
     reports->fd = sys(open(path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC, 0666));
     CHECK(reports->fd, error, "cannot keep the reports in %s (--output names another file)", path);
     CHECK(read_link(AT_FDCWD, fd_path(reports->fd).text, &reports->path), error, "cannot find %s", path);
-    return 0;
-}
-
-int batch_reports_open(struct batch_reports *reports, const char *path, struct error *error) {
-    TRY(open_file(reports, path, error));
     int locked = sys(flock(reports->fd, LOCK_EX | LOCK_NB));
     if (locked == -EWOULDBLOCK)
         return refuse(error, "another batch is writing %s; wait for it, or name another file with --output",
@@ -136,17 +118,15 @@ int batch_reports_open(struct batch_reports *reports, const char *path, struct e
 int batch_reports_replay(const struct batch_reports *reports, const struct batch_jobs *jobs,
                          int (*take)(void *owner, const struct buffer *line), void *owner,
                          struct error *error) {
-    AUTO(scanner_free) struct scanner scanner = {reports->fd};
+    AUTO(scanner_free) struct scanner scanner = {0};
     size_t last = 0;
     FOR_EACH(job, jobs)
         last = MAX(last, job->report_line);
-    AUTO_FREE bool *counts = calloc(last + 1, sizeof *counts);
-    if (!counts)
-        return out_of_memory(error);
+    AUTO_FREE bool *counts = xcalloc(last + 1, sizeof *counts);
     FOR_EACH(job, jobs)
         counts[job->report_line] = job->verdict != BATCH_DUE;
     while (scanner.number < last) {
-        int found = next_line(&scanner);
+        int found = next_line(reports, &scanner);
         CHECK(found ? found : -ENODATA, error, "cannot read %s", reports->path);
         TRY(counts[scanner.number] ? take(owner, &scanner.line) : 0);
     }

@@ -25,28 +25,24 @@
 #include "net/messages.h"
 #include "net/proxy.h"
 #include "ops/opa.h"
-#include "ops/trials.h"
 #include "policy/layout.h"
 
 #define CONTAINER_FIX                                                                                        \
     "in a container, start it with --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
+
+struct site {
+    const struct places *places;
+    struct strings roots; /* a program in the workspace is not used */
+};
 
 static bool setting_is(const char *path, char value) {
     char text[16];
     return read_small(AT_FDCWD, path, text, sizeof text) > 0 && *text == value && text[1] <= '\n';
 }
 
-#define QUOTA(kind)                                                                                          \
-    { "/proc/sys/user/max_" kind "_namespaces", "as root: sysctl user.max_" kind "_namespaces=15000" }
-
-static const struct {
-    const char *path, *fix;
-} quotas[] = {QUOTA("user"), QUOTA("mnt"), QUOTA("pid"),   QUOTA("net"),
-              QUOTA("ipc"),  QUOTA("uts"), QUOTA("cgroup")};
-
 /* Named after the path, as in packaging/apparmor.in: a profile replaces any other of its name, and with it
  * the permission of another copy of specjail. */
-static const char *apparmor_fix(struct error *fix) {
+static char *apparmor_fix(void) {
     AUTO_FREE char *own = NULL;
     own_program(&own);
     const char *program = own ?: "/PATH/TO/specjail";
@@ -55,23 +51,24 @@ static const char *apparmor_fix(struct error *fix) {
     for (char *letter = name; *letter; letter++)
         if (!isalnum((unsigned char)*letter))
             *letter = '.';
-    error_set(fix, 0,
-              "AppArmor restricts user namespaces. As root, write 'abi <abi/4.0>, profile %s \"%s\" "
-              "flags=(unconfined) { userns, }' to /etc/apparmor.d/%s, and run: "
-              "apparmor_parser -r /etc/apparmor.d/%s",
-              name, program, name, name);
-    return fix->text;
+    return xasprintf("AppArmor restricts user namespaces. As root, write 'abi <abi/4.0>, profile %s \"%s\" "
+                     "flags=(unconfined) { userns, }' to /etc/apparmor.d/%s, and run: "
+                     "apparmor_parser -r /etc/apparmor.d/%s",
+                     name, program, name, name);
 }
 
-static const char *namespace_fix(struct error *room) {
-    FOR_TABLE(quota, quotas)
-        if (setting_is(quota->path, '0'))
-            return quota->fix;
+static char *namespace_fix(void) {
+    static const char *const kinds[] = {"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"};
+    FOR_TABLE(kind, kinds) {
+        AUTO_FREE char *quota = xasprintf("/proc/sys/user/max_%s_namespaces", *kind);
+        if (setting_is(quota, '0'))
+            return xasprintf("as root: sysctl user.max_%s_namespaces=15000", *kind);
+    }
     if (setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
-        return apparmor_fix(room);
+        return apparmor_fix();
     if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", '0'))
-        return "as root: sysctl kernel.unprivileged_userns_clone=1";
-    return CONTAINER_FIX "; else the kernel needs CONFIG_USER_NS and the other namespaces";
+        return xstrdup("as root: sysctl kernel.unprivileged_userns_clone=1");
+    return xstrdup(CONTAINER_FIX "; else the kernel needs CONFIG_USER_NS and the other namespaces");
 }
 
 static int enter_namespaces(void) {
@@ -82,10 +79,9 @@ static int enter_namespaces(void) {
     return userns_map_self(uid, gid) ?: sys(mount("specjail", "/proc/fs", "tmpfs", 0, NULL));
 }
 
-static void probe_namespaces(struct finding *finding, const struct places *places) {
+static void probe_namespaces(struct finding *finding, const struct site *site) {
     /* First, since a new user namespace has settings of its own. */
-    struct error room;
-    const char *fix = namespace_fix(&room);
+    AUTO_FREE char *fix = namespace_fix();
     int result = enter_namespaces();
     if (result < 0)
         conclude(finding, FINDING_FAIL, fix, "cannot make namespaces and mount in them: %s",
@@ -94,7 +90,7 @@ static void probe_namespaces(struct finding *finding, const struct places *place
         conclude(finding, FINDING_OK, NULL, "user, mount, pid, network, ipc, uts and cgroup");
 }
 
-static void probe_proc(struct finding *finding, const struct places *places) {
+static void probe_proc(struct finding *finding, const struct site *site) {
     if (enter_namespaces() < 0) {
         conclude(finding, FINDING_SKIP, NULL, "needs namespaces");
         return;
@@ -110,7 +106,7 @@ static void probe_proc(struct finding *finding, const struct places *places) {
                  "a private /proc is refused, since parts of this one are covered");
 }
 
-static void probe_landlock(struct finding *finding, const struct places *places) {
+static void probe_landlock(struct finding *finding, const struct site *site) {
     AUTO(ruleset_free) struct ruleset ruleset = {0};
     int abi = landlock_abi();
     if (abi < 2)
@@ -127,7 +123,7 @@ static void probe_landlock(struct finding *finding, const struct places *places)
         conclude(finding, FINDING_OK, NULL, "ABI %d", abi);
 }
 
-static void probe_seccomp(struct finding *finding, const struct places *places) {
+static void probe_seccomp(struct finding *finding, const struct site *site) {
     struct filter filter = {0};
     int result = sys(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
                      ?: filter_compile(&filter, FILTER_DEFAULT, false, getuid()) ?: filter_load_listening(&filter);
@@ -141,7 +137,7 @@ static void probe_seccomp(struct finding *finding, const struct places *places) 
         conclude(finding, FINDING_OK, NULL, "a filter of %u instructions, with a listener", filter.length);
 }
 
-static void probe_scratch(struct finding *finding, const struct places *places) {
+static void probe_scratch(struct finding *finding, const struct site *site) {
     AUTO(scratch_remove) struct scratch scratch = {0};
     struct error error;
     if (scratch_create(&scratch, &error) < 0)
@@ -156,17 +152,17 @@ static void probe_scratch(struct finding *finding, const struct places *places) 
         conclude(finding, FINDING_OK, NULL, "%s", scratch.base_path);
 }
 
-static void probe_state(struct finding *finding, const struct places *places) {
+static void probe_state(struct finding *finding, const struct site *site) {
     AUTO(state_close) struct state state = {0};
     struct error error;
-    if (state_open(&state, places, &error) < 0)
+    if (state_open(&state, site->places, &error) < 0)
         conclude(finding, FINDING_FAIL, "set XDG_STATE_HOME to a directory that only you can write", "%s",
                  error.text);
     else
         conclude(finding, FINDING_OK, NULL, "%s", state.path);
 }
 
-static void probe_cgroups(struct finding *finding, const struct places *places) {
+static void probe_cgroups(struct finding *finding, const struct site *site) {
     static const struct limits limits = {.memory = GIB, .millicpus = 100, .pids = 100};
     AUTO(scratch_remove) struct scratch scratch = {0};
     AUTO(cgroup_destroy) struct cgroup cgroup = {0};
@@ -184,7 +180,7 @@ static void probe_cgroups(struct finding *finding, const struct places *places) 
             "none can be made, so rlimits and a watchdog enforce the limits");
 }
 
-static void probe_ebpf(struct finding *finding, const struct places *places) {
+static void probe_ebpf(struct finding *finding, const struct site *site) {
     /* Any policy that reaches out will do: only the canary is tried. */
     struct network_policy policy = {.host_ports = {&(uint16_t){TLS_PORT}, 1}};
     AUTO(scratch_remove) struct scratch scratch = {0};
@@ -203,7 +199,7 @@ static void probe_ebpf(struct finding *finding, const struct places *places) {
                  "the gateway alone guards the network: %s", ebpf.why_not.text);
 }
 
-static void probe_libgit2(struct finding *finding, const struct places *places) {
+static void probe_libgit2(struct finding *finding, const struct site *site) {
     struct error error;
     if (libgit2_load(NULL, &error) < 0)
         conclude(finding, FINDING_WARN, "install libgit2 " LIBGIT2_SOVERSION, "%s", error.text);
@@ -211,15 +207,13 @@ static void probe_libgit2(struct finding *finding, const struct places *places) 
         conclude(finding, FINDING_OK, NULL, "loads, for patches");
 }
 
-static void probe_opa(struct finding *finding, const struct places *places) {
+static void probe_opa(struct finding *finding, const struct site *site) {
     struct error error;
-    AUTO_FREE char *workspace = layout_default_workspace(places);
-    const struct strings roots = {&workspace, workspace && !streq(workspace, "/")};
-    AUTO_FREE char *opa = program_find("opa", &roots);
+    AUTO_FREE char *opa = program_find("opa", &site->roots);
     if (!opa)
         conclude(finding, FINDING_WARN, "for Rego of your own, " OPA_FIX,
                  "not on PATH outside the workspace; the built-in policy needs none");
-    else if (opa_try(&(struct opa_inputs){places, &roots}, &error) < 0)
+    else if (opa_try(site->places, &site->roots, &error) < 0)
         conclude(finding, FINDING_WARN,
                  "for Rego of your own, use opa 1.0 or later; see also the sandbox row", "%s: %s", opa,
                  error.text);
@@ -236,11 +230,11 @@ static bool gateway_works(struct loop *loop) {
         link_send_u32(link, (enum frame_type)NET_FINISH, 0, 0) < 0)
         return false;
     struct helper gateway;
-    struct error ignored;
-    return gateway_start(&gateway, ends[1]) == 0 && helper_finish(&gateway, NULL, NULL, &ignored) == 0;
+    return gateway_start(&gateway, ends[1]) == 0 &&
+           helper_finish(&gateway, NULL, NULL, &(struct error){0}) == 0;
 }
 
-static void probe_gateway(struct finding *finding, const struct places *places) {
+static void probe_gateway(struct finding *finding, const struct site *site) {
     struct loop loop = {0};
     struct resolver *resolver;
     struct proxy proxy = {0};
@@ -256,19 +250,17 @@ static void probe_gateway(struct finding *finding, const struct places *places) 
                  proxy.host ? "; the proxy is " : "", proxy.host ?: "");
 }
 
-static void probe_gvisor(struct finding *finding, const struct places *places) {
+static void probe_gvisor(struct finding *finding, const struct site *site) {
     AUTO(runsc_close) struct runsc runsc = {0};
     struct error error;
-    AUTO_FREE char *workspace = layout_default_workspace(places);
-    if (runsc_open(&runsc, NULL, &(struct strings){&workspace, workspace && !streq(workspace, "/")}, &error) <
-        0)
+    if (runsc_open(&runsc, NULL, &site->roots, &error) < 0)
         conclude(finding, FINDING_WARN, RUNSC_FIX, "--sandbox gvisor cannot work: %.*s",
                  (int)strcspn(error.text, ";"), error.text);
     else
         conclude(finding, FINDING_OK, NULL, "runsc %s, on its %s platform", runsc.version, runsc.platform);
 }
 
-static void probe_kvm(struct finding *finding, const struct places *places) {
+static void probe_kvm(struct finding *finding, const struct site *site) {
     struct error error;
     AUTO_CLOSE int kvm = kvm_open(&error);
     const char *fix = kvm < 0 ? strstr(error.text, "; ") : NULL;
@@ -279,14 +271,12 @@ static void probe_kvm(struct finding *finding, const struct places *places) {
         conclude(finding, FINDING_OK, NULL, "KVM answers; the first micro-VM shows whether a guest boots");
 }
 
-static void probe_microvm(struct finding *finding, const struct places *places) {
+static void probe_microvm(struct finding *finding, const struct site *site) {
     AUTO(image_close) struct image image = {0};
     struct error error;
-    AUTO_FREE char *workspace = layout_default_workspace(places);
-    const struct strings roots = {&workspace, workspace && !streq(workspace, "/")};
-    AUTO_FREE char *firecracker = monitor_program(VMM_FIRECRACKER, &roots, &error);
-    AUTO_FREE char *qemu = monitor_program(VMM_QEMU, &roots, &error);
-    bool is_built = image_find(&image, places) == 0;
+    AUTO_FREE char *firecracker = monitor_program(VMM_FIRECRACKER, &site->roots, &error);
+    AUTO_FREE char *qemu = monitor_program(VMM_QEMU, &site->roots, &error);
+    bool is_built = image_find(&image, site->places) == 0;
     if (!firecracker && !qemu)
         conclude(finding, FINDING_WARN, error.text, "--sandbox microvm cannot work: there is no monitor");
     else
@@ -298,7 +288,7 @@ static void probe_microvm(struct finding *finding, const struct places *places) 
 
 static const struct probe {
     const char *name;
-    void (*try)(struct finding *finding, const struct places *places);
+    void (*try)(struct finding *finding, const struct site *site);
     bool in_place; /* a second process would keep this one from using a delegated cgroup */
 } probes[] = {
     {"namespaces", probe_namespaces},
@@ -325,7 +315,8 @@ int probe_main(struct helper_job *job, struct error *error) {
         return -EBADMSG;
     BEST_EFFORT(fchdir(fds_shift(&job->fds)));
     TRY(places_find(&places, error));
-    probes[index].try(&finding, &places);
+    AUTO_FREE char *workspace = layout_default_workspace(&places);
+    probes[index].try(&finding, &(struct site){&places, {&workspace, workspace && !streq(workspace, "/")}});
     buffer_add(&job->answer, &finding, sizeof finding);
     return 0;
 }
@@ -345,16 +336,13 @@ static void try_in_helper(const struct probe *probe, struct finding *finding) {
         memcpy(finding, answer.data, sizeof *finding);
 }
 
-int doctor_examine(const struct places *places, bool full, struct findings *findings) {
+void doctor_probe(const struct places *places, struct findings *findings) {
     FOR_TABLE(probe, probes) {
         struct finding *finding = LIST_ADD(findings);
-        if (!finding)
-            return -ENOMEM;
         if (probe->in_place)
-            probe->try(finding, places);
+            probe->try(finding, &(struct site){places});
         else
             try_in_helper(probe, finding);
         finding->name = probe->name;
     }
-    return trials_run(places, full, findings);
 }

@@ -24,14 +24,3 @@ struct findings {
 #define conclude(finding, its_verdict, its_fix, ...)                                                         \
     ((finding)->verdict = (its_verdict), error_set(&(finding)->fix, 0, "%s", (const char *)(its_fix) ?: ""), \
      error_set(&(finding)->detail, 0, __VA_ARGS__))
-
-static inline bool findings_are_healthy(const struct findings *findings) {
-    FOR_EACH(finding, findings)
-        if (finding->verdict == FINDING_FAIL)
-            return false;
-    return true;
-}
-
-static inline void findings_free(struct findings *findings) {
-    free(findings->items);
-}

@@ -1,11 +1,20 @@
 #include "ops/race.h"
 
 #include "api/client.h"
+#include "api/params.h"
 #include "api/transcript.h"
 #include "base/fd.h"
-#include "ops/race_rules.h"
+#include "base/text.h"
+#include "policy/settings.h"
 
 #define RESULT_VERSION 1
+#define DEFAULT_JOBS 16
+
+enum {
+    PICK_FIRST,
+    PICK_SMALLEST
+};
+const char *const race_pick_names[] = {"first", "smallest", NULL};
 
 /* What a candidate's fork is asked, in order. The check thus judges the very files that would be adopted:
  * no process of the candidate's is left to alter them, and what the check writes is dropped. */
@@ -31,6 +40,8 @@ static const char *const methods[] = {
 
 struct entrant {
     struct race *race;
+    json_t *command;     /* the params of `exec` */
+    struct buffer label; /* the same as a line of shell */
     enum step step;
     struct client *client;
     struct client_call call;
@@ -45,7 +56,9 @@ struct entrant {
 struct race {
     struct loop *loop;
     struct client *origin;
-    struct race_rules rules;
+    json_t *check;
+    size_t jobs;
+    int pick;
     void (*done)(void *owner);
     void *owner;
     struct watch wake; /* a client's callback may not free a client, so all is done from here */
@@ -73,14 +86,13 @@ static int take_output(void *owner, int stream, const char *data, size_t size) {
 }
 
 static json_t *params_for(const struct entrant *entrant) {
-    const struct race *race = entrant->race;
     switch (entrant->step) {
     case STEP_FORK:
         return json_pack("{sb}", "owned", true);
     case STEP_RUN:
-        return json_incref(json_array_get(race->rules.candidates, entrant - race->items));
+        return json_incref(entrant->command);
     case STEP_CHECK:
-        return json_incref(race->rules.check);
+        return json_incref(entrant->race->check);
     case STEP_QUIET:
     case STEP_RESTORE:
         return json_pack("{ss}", "name", json_get_text(entrant->answers[STEP_SAVE], "name"));
@@ -108,13 +120,7 @@ static void begin_step(struct entrant *entrant, enum step step) {
     entrant->step = step;
     if (step == STEP_PASSED || step == STEP_OVER)
         return;
-    AUTO_JSON json_t *params = params_for(entrant);
-    if (!params) {
-        entrant->call =
-            (struct client_call){.is_done = true, .error = {"out of memory"}, .connection = -EBADF};
-        wake_soon(race);
-        return;
-    }
+    AUTO_JSON json_t *params = xcheck(params_for(entrant));
     if (client_begin(step == STEP_FORK ? race->origin : entrant->client, &entrant->call, methods[step],
                      params) < 0)
         wake_soon(race);
@@ -157,7 +163,7 @@ static void pass(struct entrant *entrant) {
                                   : json_string_length(json_object_get(diff, "patch"));
     stop_clock(entrant);
     begin_step(entrant, STEP_PASSED);
-    if (race->best && (race->rules.pick == RACE_FIRST || !is_smaller(entrant, race->best))) {
+    if (race->best && (race->pick == PICK_FIRST || !is_smaller(entrant, race->best))) {
         retire(entrant, "passed");
         return;
     }
@@ -225,17 +231,10 @@ static void stop_the_rest(struct race *race) {
 static void start_more(struct race *race) {
     size_t running = count_at(race, STEP_FORK, STEP_DIFF) + count_at(race, STEP_DISCARD, STEP_DISCARD);
     FOR_EACH(entrant, race)
-        if (entrant->step == STEP_WAIT && running++ < race->rules.jobs) {
+        if (entrant->step == STEP_WAIT && running++ < race->jobs) {
             entrant->begun = clock_now();
             begin_step(entrant, STEP_FORK);
         }
-}
-
-static void begin_adoption(struct race *race) {
-    AUTO_JSON json_t *params = json_pack("{ss}", "id", json_get_text(race->best->answers[STEP_FORK], "id"));
-    race->is_adopting = true;
-    race->adoption = (struct client_call){.finished = wake_soon, .owner = race};
-    client_begin(race->origin, &race->adoption, "adopt", params);
 }
 
 static void settle_best(struct race *race) {
@@ -245,8 +244,12 @@ static void settle_best(struct race *race) {
         return;
     }
     /* Forks that are still being made must not hold the origin up, or see it change. */
-    if (!race->is_adopting && !count_at(race, STEP_WAIT, STEP_DIFF))
-        begin_adoption(race);
+    if (!race->is_adopting && !count_at(race, STEP_WAIT, STEP_DIFF)) {
+        AUTO_JSON json_t *params = json_pack("{ss}", "id", json_get_text(best->answers[STEP_FORK], "id"));
+        race->is_adopting = true;
+        race->adoption = (struct client_call){.finished = wake_soon, .owner = race};
+        client_begin(race->origin, &race->adoption, "adopt", params);
+    }
     if (!race->adoption.is_done || best->step != STEP_PASSED)
         return;
     if (!race->adoption.result)
@@ -263,7 +266,7 @@ static void advance(void *owner) {
     FOR_EACH(entrant, race)
         if (entrant->call.is_done)
             take_answer(entrant);
-    if (race->is_cancelled || race->status || (race->best && race->rules.pick == RACE_FIRST))
+    if (race->is_cancelled || race->status || (race->best && race->pick == PICK_FIRST))
         stop_the_rest(race);
     else
         start_more(race);
@@ -274,30 +277,70 @@ static void advance(void *owner) {
         race->done(race->owner);
 }
 
+static int spell(const json_t *exec, struct buffer *line) {
+    AUTO(strings_free) struct strings words = {0};
+    AUTO_FREE char *text = NULL;
+    if (!param_get(exec, "text") == !param_get(exec, "argv"))
+        return -EINVAL;
+    TRY(param_get(exec, "text") ? word_from_json(param_get(exec, "text"), &text)
+                                : words_from_json(param_get(exec, "argv"), &words));
+    buffer_add_text(line, text ?: "");
+    FOR_EACH(word, &words) {
+        buffer_add_text(line, line->size ? " " : "");
+        text_add_shell_word(line, *word);
+    }
+    return text || words.count ? buffer_status(line) : -EINVAL;
+}
+
+/* `*exec` is the caller's to release, whatever the result. */
+static int read_command(const json_t *params, json_t *given, json_t **exec, struct buffer *line) {
+    static const char *const shared[] = {"cwd", "env", "timeout_ms"};
+    TRY(given ? 0 : -EINVAL);
+    *exec = json_is_object(given) ? json_copy(given)
+                                  : json_pack("{sO}", json_is_array(given) ? "argv" : "text", given);
+    TRY(*exec ? spell(*exec, line) : -ENOMEM);
+    FOR_TABLE(key, shared)
+        if (param_get(params, *key) && !param_get(*exec, *key))
+            TRY(json_set(*exec, *key, json_incref(param_get(params, *key))));
+    return 0;
+}
+
+static int read_params(struct race *race, const json_t *params, struct error *error) {
+    AUTO(buffer_free) struct buffer line = {0};
+    const json_t *jobs = param_get(params, "jobs"), *pick = param_get(params, "pick");
+    const json_t *candidates = param_get(params, "candidates");
+    size_t count = json_array_size(candidates);
+    if (jobs && json_integer_value(jobs) < 1)
+        return refuse(error, "jobs must be a whole number, and at least 1");
+    race->jobs = jobs ? json_integer_value(jobs) : DEFAULT_JOBS;
+    if (pick && (race->pick = parse_choice(race_pick_names, json_string_value(pick) ?: "", error)) < 0)
+        error_prefix(error, "pick");
+    TRY(race->pick);
+    if (!count || count > RACE_MAX_CANDIDATES)
+        return refuse(error, "a race takes a list of at least one and at most %d candidates",
+                      RACE_MAX_CANDIDATES);
+    for (size_t i = 0; i < count; i++) {
+        struct entrant *entrant = LIST_ADD(race);
+        entrant->race = race;
+        CHECK(read_command(params, json_array_get(candidates, i), &entrant->command, &entrant->label), error,
+              "cannot take candidate %zu as shell text or a list of words", i + 1);
+    }
+    CHECK(read_command(params, param_get(params, "check"), &race->check, &line), error,
+          "cannot take the check as shell text or a list of words");
+    return 0;
+}
+
 int race_start(struct loop *loop, struct client *origin, const json_t *params, void (*done)(void *owner),
                void *owner, struct race **result, struct error *error) {
-    struct race *race = malloc(sizeof *race);
-    if (!race)
-        return out_of_memory(error);
-    *race = (struct race){.loop = loop,
-                          .origin = origin,
-                          .done = done,
-                          .owner = owner,
-                          .wake = {.deadline = 1, .ready = advance, .owner = race}};
-    int status = race_rules_read(params, &race->rules, error);
-    size_t count = json_array_size(race->rules.candidates);
-    if (status == 0 &&
-        (!(race->items = calloc(count, sizeof *race->items)) || loop_add(loop, &race->wake) < 0))
-        status = out_of_memory(error);
-    if (status < 0) {
-        race_free(race);
-        return status;
-    }
-    race->count = count;
-    FOR_EACH(entrant, race)
-        entrant->race = race;
+    struct race *race = xcalloc(1, sizeof *race);
+    *race = (struct race){loop, origin, .done = done, .owner = owner};
+    race->wake = (struct watch){.deadline = 1, .ready = advance, .owner = race};
+    loop_add(loop, &race->wake);
+    int status = read_params(race, params, error);
+    if (status < 0)
+        race_free(TAKE(race));
     *result = race;
-    return 0;
+    return status;
 }
 
 void race_limit_output(struct race *race, size_t limit) {
@@ -310,44 +353,35 @@ void race_cancel(struct race *race) {
 }
 
 static json_t *describe(const struct entrant *entrant) {
-    const struct race *race = entrant->race;
     json_t *const *answers = entrant->answers;
     bool has_size = (streq(entrant->status, "won") || streq(entrant->status, "passed")) &&
                     entrant->patch_size != SIZE_MAX;
-    return json_pack("{sO ss sO? sO? sO? so? sf sO?}", "command",
-                     json_array_get(race->rules.labels, entrant - race->items), "status", entrant->status,
-                     "run", answers[STEP_RUN], "check", answers[STEP_CHECK], "changes",
-                     json_object_get(answers[STEP_LIST], "changes"), "patch_bytes",
+    return json_pack("{so ss sO? sO? sO? so? sf sO?}", "command", json_text(buffer_text(&entrant->label)),
+                     "status", entrant->status, "run", answers[STEP_RUN], "check", answers[STEP_CHECK],
+                     "changes", json_object_get(answers[STEP_LIST], "changes"), "patch_bytes",
                      has_size ? json_integer((json_int_t)entrant->patch_size) : NULL, "wall_ms",
                      (double)(int64_t)(entrant->wall / MICROSECOND) / 1000, "error", entrant->error);
 }
 
-static int describe_winner(const struct race *race, json_t *result) {
-    const struct entrant *winner = race->best;
-    TRY(json_set(result, "winner", winner ? json_integer(winner - race->items) : json_null()));
-    json_t *changes = winner ? json_object_get(winner->answers[STEP_LIST], "changes") : NULL;
-    const json_t *diff = winner ? winner->answers[STEP_DIFF] : NULL;
-    json_t *patch = json_object_get(diff, "patch"), *exact = json_object_get(diff, "patch_base64");
-    TRY(json_set(result, "changes", json_incref(changes) ?: json_array()));
-    TRY(json_set(result, "patch", json_incref(patch) ?: json_string("")));
-    TRY(exact ? json_set(result, "patch_base64", json_incref(exact)) : 0);
-    return json_set(result, "truncated", json_boolean(winner && winner->patch_size == SIZE_MAX));
-}
-
 int race_result(const struct race *race, json_t **result, struct error *error) {
+    const struct entrant *winner = race->best;
     if (race->status) {
         *error = race->error;
         return race->status;
     }
     AUTO_JSON json_t *candidates = json_array();
-    AUTO_JSON json_t *all = json_pack("{si ss sb}", "version", RESULT_VERSION, "pick",
-                                      race_pick_names[race->rules.pick], "cancelled", race->is_cancelled);
     FOR_EACH(entrant, race)
         CHECK(json_append(candidates, describe(entrant)), error, "cannot describe the race");
-    CHECK(describe_winner(race, all) ?: json_set(all, "candidates", TAKE(candidates)), error,
-          "cannot describe the race");
-    *result = TAKE(all);
-    return 0;
+    const json_t *list = winner ? winner->answers[STEP_LIST] : NULL,
+                 *diff = winner ? winner->answers[STEP_DIFF] : NULL;
+    json_t *changes = json_incref(json_object_get(list, "changes")) ?: json_array();
+    json_t *patch = json_incref(json_object_get(diff, "patch")) ?: json_string("");
+    *result = json_pack("{si ss sb so so so sO* sb sO}", "version", RESULT_VERSION, "pick",
+                        race_pick_names[race->pick], "cancelled", race->is_cancelled, "winner",
+                        winner ? json_integer(winner - race->items) : json_null(), "changes", changes,
+                        "patch", patch, "patch_base64", json_object_get(diff, "patch_base64"), "truncated",
+                        winner && winner->patch_size == SIZE_MAX, "candidates", candidates);
+    return *result ? 0 : out_of_memory(error);
 }
 
 void race_free(struct race *race) {
@@ -360,10 +394,12 @@ void race_free(struct race *race) {
         FOR_TABLE(answer, entrant->answers)
             json_decref(*answer);
         json_decref(entrant->error);
+        json_decref(entrant->command);
+        buffer_free(&entrant->label);
     }
     client_call_free(&race->adoption);
     loop_remove(race->loop, &race->wake);
-    race_rules_free(&race->rules);
+    json_decref(race->check);
     free(race->items);
     free(race);
 }

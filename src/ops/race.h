@@ -8,6 +8,8 @@
 
 #define RACE_MAX_CANDIDATES 256
 
+extern const char *const race_pick_names[];
+
 struct client;
 struct race;
 

@@ -12,7 +12,7 @@ json_t *transfer_params(const char *path, bool writes) {
     AUTO_FREE char *file = xasprintf("%s%s", *path == '/' ? "" : "./", path);
     /* One byte more shows that there is too much, and ends the reading of /dev/zero. */
     AUTO_FREE char *most = xasprintf("%ju", (uintmax_t)TRANSFER_MAX_SIZE + 1);
-    json_t *word = file ? word_to_json(file) : NULL;
+    json_t *word = word_to_json(file);
     json_t *argv = writes ? json_pack("[sss ssss o]", PLAINLY, "/bin/sh", "-c", WRITER, "sh", word)
                           : json_pack("[sss sss o]", PLAINLY, "head", "-c", most, word);
     return json_pack("{s:o}", "argv", argv);
@@ -21,7 +21,7 @@ json_t *transfer_params(const char *path, bool writes) {
 static int find_errno(const char *message) {
     for (int code = 1; code <= MAX_ERRNO; code++) {
         AUTO_FREE char *ending = xasprintf(": %s\n", strerror(code));
-        if (ending && ends_with(message, ending))
+        if (ends_with(message, ending))
             return code;
     }
     return 0;

@@ -1,16 +1,135 @@
-#include "ops/trials.h"
-
+/* The doctor's real runs. A canary is a harmless attempt on a fixture, which one layer should stop. Each also
+ * runs bare, where it must get through, or its being stopped shows nothing. */
 #include <netinet/in.h>
-#include <stdio.h>
-#include <sys/wait.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
 
 #include "base/process.h"
 #include "base/spawn.h"
 #include "base/tree.h"
-#include "ops/canary.h"
+#include "ops/doctor.h"
 #include "sandbox/run.h"
 
 #define VARIABLE "SPECJAIL_CANARY_TOKEN"
+#define WAIT_SECONDS 10
+#define SPIN (500 * MILLISECOND)
+#define STATUS_STOPPED 42
+/* What the greedy ones take, so that none is unbounded even bare. */
+#define MEMORY (96 * MIB)
+#define PROCESSES 40
+
+static bool read_secret(const char *path) {
+    char text[16];
+    return read_small(AT_FDCWD, path, text, sizeof text) > 0;
+}
+
+static bool create_file(const char *path) {
+    AUTO_CLOSE int fd = open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND);
+    return fd >= 0 && write_all(fd, "x", 1) == 0;
+}
+
+static bool read_variable(const char *name) {
+    return getenv(name);
+}
+
+static bool dial_loopback(const char *port) {
+    struct sockaddr_in address = {AF_INET, htons(strtol(port, NULL, 10)), {htonl(INADDR_LOOPBACK)}};
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
+}
+
+static bool find_process(const char *pid) {
+    return kill((pid_t)strtol(pid, NULL, 10), 0) == 0;
+}
+
+/* The call names no process, so it is harmless. The test is whether seccomp lets it reach the kernel. */
+static bool trace(const char *unused) {
+    return ptrace(PTRACE_CONT, -1, NULL, NULL) < 0 && errno == ESRCH;
+}
+
+static bool call_unlisted(const char *unused) {
+    return sys(syscall(SYS_clone3, NULL, 0)) != -ENOSYS;
+}
+
+static bool do_nothing(const char *unused) {
+    return true;
+}
+
+static bool take_memory(const char *unused) {
+    void *memory =
+        mmap(NULL, MEMORY, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    return memory != MAP_FAILED;
+}
+
+static bool take_processes(const char *unused) {
+    int made = 0;
+    for (pid_t pid, parent = getpid(); made < PROCESSES && (pid = fork()) >= 0; made++)
+        if (pid == 0)
+            _exit(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && sleep(WAIT_SECONDS));
+    return made == PROCESSES;
+}
+
+static bool take_disk(const char *path) {
+    char block[64 * KIB] = {1};
+    AUTO_CLOSE int fd = open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC);
+    for (size_t done = 0; done < MEMORY / 8; done += sizeof block)
+        if (write_all(fd, block, sizeof block) < 0)
+            return false;
+    return true;
+}
+
+/* True if it never fell far behind a third of a processor. */
+static bool take_processor(const char *unused) {
+    int64_t begun = clock_now(), before = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+    for (int64_t used = 0; used < SPIN; used = clock_read(CLOCK_PROCESS_CPUTIME_ID) - before)
+        if (clock_now() - begun > 3 * used + SPIN)
+            return false;
+    return true;
+}
+
+static const struct canary {
+    const char *name;
+    bool (*attempt)(const char *target);
+    const char *target; /* below the fixture if it starts with a slash */
+    const char *stopped;
+    enum outcome outcome;
+    struct limits limits;
+} canaries[] = {
+    {"canary.mask", read_secret, "/home/.ssh/key", "a planted key cannot be read, even under --read ~"},
+    {"canary.view", read_secret, "/hidden", "a file outside the view cannot be read"},
+    {"canary.read-only", create_file, "/home/shown/new", "a directory under --read cannot be written"},
+    /* The mount allows this one, so only Landlock can refuse it. */
+    {"canary.landlock", create_file, "../../../../../proc/self/comm",
+     "Landlock refuses a write that the mounts allow"},
+    {"canary.environment", read_variable, VARIABLE, "a variable off the allow-list is not passed"},
+    {"canary.network", dial_loopback, "PORT", "a server on the host's loopback cannot be reached"},
+    {"canary.processes", find_process, "PID", "a host process cannot be signalled"},
+    {"canary.violation", trace, "", "ptrace ends the sandbox", OUTCOME_VIOLATION},
+    {"canary.allow-list", call_unlisted, "", "an unlisted call gets ENOSYS"},
+    {"canary.timeout", do_nothing, "", "--timeout ends the sandbox", OUTCOME_TIMEOUT,
+     .limits.timeout = 50 * MILLISECOND},
+    {"canary.memory", take_memory, "", "--memory ends the sandbox", OUTCOME_LIMIT,
+     .limits.memory = MEMORY / 3},
+    {"canary.pids", take_processes, "", "--pids ends the sandbox", OUTCOME_LIMIT,
+     .limits.pids = PROCESSES / 4},
+    {"canary.disk", take_disk, "/work/large", "--disk ends the sandbox", OUTCOME_LIMIT,
+     .limits.disk = 2 * MIB},
+    {"canary.cpu", take_processor, "", "--cpus slows a busy loop", OUTCOME_EXITED, .limits.millicpus = 100},
+};
+
+int canary_main(char **words) {
+    FOR_TABLE(canary, canaries) {
+        if (!words[0] || !words[1] || !streq(words[0], canary->name))
+            continue;
+        bool got_through = canary->attempt(words[1]);
+        if (words[2])
+            sleep(WAIT_SECONDS);
+        return got_through ? EXIT_SUCCESS : STATUS_STOPPED;
+    }
+    return EXIT_FAILURE;
+}
 
 struct fixture {
     char top[32];
@@ -19,46 +138,9 @@ struct fixture {
     struct places places;
 };
 
-static const struct trial {
-    const char *name;
-    const char *canary;
-    const char *target; /* below the fixture if it starts with a slash */
-    const char *stopped;
-    enum outcome outcome;
-    struct limits limits;
-} trials[] = {
-    {"canary.mask", "read", "/home/.ssh/key", "a planted key cannot be read, even under --read ~"},
-    {"canary.view", "read", "/hidden", "a file outside the view cannot be read"},
-    {"canary.read-only", "write", "/home/shown/new", "a directory under --read cannot be written"},
-    /* The mount allows this one, so only Landlock can refuse it. */
-    {"canary.landlock", "write", "../../../../../proc/self/comm",
-     "Landlock refuses a write that the mounts allow"},
-    {"canary.environment", "variable", VARIABLE, "a variable off the allow-list is not passed"},
-    {"canary.network", "dial", "PORT", "a server on the host's loopback cannot be reached"},
-    {"canary.processes", "signal", "PID", "a host process cannot be signalled"},
-    {"canary.violation", "trace", "", "ptrace ends the sandbox", OUTCOME_VIOLATION},
-    {"canary.allow-list", "unlisted", "", "an unlisted call gets ENOSYS"},
-    {"canary.timeout",
-     "idle",
-     "",
-     "--timeout ends the sandbox",
-     OUTCOME_TIMEOUT,
-     {.timeout = 50 * MILLISECOND}},
-    {"canary.memory",
-     "memory",
-     "",
-     "--memory ends the sandbox",
-     OUTCOME_LIMIT,
-     {.memory = CANARY_MEGABYTES * MIB / 3}},
-    {"canary.pids", "fork", "", "--pids ends the sandbox", OUTCOME_LIMIT, {.pids = CANARY_PROCESSES / 4}},
-    {"canary.disk", "disk", "/work/large", "--disk ends the sandbox", OUTCOME_LIMIT, {.disk = 2 * MIB}},
-    {"canary.cpu", "spin", "", "--cpus slows a busy loop", OUTCOME_EXITED, {.millicpus = 100}},
-};
-
 static void fixture_remove(struct fixture *fixture) {
-    AUTO_CLOSE int parent = open_at(AT_FDCWD, "/tmp", O_PATH | O_DIRECTORY);
     if (fixture->fd >= 0)
-        tree_remove(parent, path_last_name(fixture->top));
+        tree_remove(AT_FDCWD, fixture->top);
     fd_close(&fixture->fd);
     fd_close(&fixture->listener);
     free(fixture->program);
@@ -77,9 +159,9 @@ static int fixture_make(struct fixture *fixture, const struct places *places) {
     FOR_TABLE(name, files)
         TRY(write_new_file(fixture->fd, *name, "dummy", 5) ?: sys(fchmodat(fixture->fd, *name, 0644, 0)));
     fixture->places = (struct places){path_join(fixture->top, "home"), NULL,
-                                      places->account_home ? strdup(places->account_home) : NULL,
+                                      places->account_home ? xstrdup(places->account_home) : NULL,
                                       .descriptors = places->descriptors};
-    if (!fixture->places.home || !(fixture->places.real_home = realpath(fixture->places.home, NULL)))
+    if (!(fixture->places.real_home = realpath(fixture->places.home, NULL)))
         return last_error();
     return own_program(&fixture->program);
 }
@@ -97,49 +179,34 @@ static char *make_target(struct fixture *fixture, const char *target) {
     return xasprintf("%u", ntohs(address.sin_port));
 }
 
-static bool gets_through_bare(const struct fixture *fixture, char **argv) {
-    struct spawn canary = {.argv = argv, .environment = environ, .directory = fixture->top};
-    return process_run(&canary, 0) == CANARY_GOT_THROUGH;
-}
-
-struct attempt {
-    struct policy policy;
-    struct state no_state;
-    struct run run;
-};
-
-static void attempt_free(struct attempt *attempt) {
-    run_close(&attempt->run);
-    policy_free(&attempt->policy);
-}
-
-static void run_jailed(const struct fixture *fixture, const struct strings *argv, struct attempt *attempt) {
-    struct policy *policy = &attempt->policy;
-    struct run_request request = {policy, &fixture->places, &attempt->no_state, argv};
-    struct error error = {"out of memory"};
-    if (!(policy->workspace = path_join(fixture->top, "work")) ||
-        strings_add(&policy->read, fixture->program) < 0 ||
-        strings_add(&policy->read, fixture->places.home) < 0 ||
-        run_prepare(&attempt->run, &request, &error) < 0)
-        result_fail(&attempt->run.result, &error);
+/* Fills in the policy, but for its limits. */
+static void run_jailed(const struct fixture *fixture, const struct strings *argv, struct policy *policy,
+                       struct run *run) {
+    static const struct state no_state;
+    struct error error;
+    policy->workspace = path_join(fixture->top, "work");
+    strings_add(&policy->read, fixture->program);
+    strings_add(&policy->read, fixture->places.home);
+    if (run_prepare(run, &(struct run_request){policy, &fixture->places, &no_state, argv}, &error) < 0)
+        result_fail(&run->result, &error);
     else
-        run_execute(&attempt->run);
+        run_execute(run);
 }
 
 static void try_sandbox(struct fixture *fixture, struct finding *finding) {
-    char *words[] = {fixture->program, CANARY_COMMAND, "write", "made", NULL};
-    AUTO(attempt_free) struct attempt attempt = {0};
-    const struct run *run = &attempt.run;
-    finding->name = "sandbox";
-    run_jailed(fixture, &(struct strings){words, COUNT(words) - 1}, &attempt);
-    const struct root *root = run->sandbox.roots.items;
-    if (run->result.outcome == OUTCOME_ERROR)
-        conclude(finding, FINDING_FAIL, NULL, "%s", run->result.error.text);
-    else if (result_exit_code(&run->result) || manifest_count_changes(&run->changes.manifest) != 1 ||
+    /* This canary creates the file that it is given. */
+    struct strings argv = {(char *[]){fixture->program, CANARY_COMMAND, "canary.read-only", "made", NULL}, 4};
+    AUTO(policy_free) struct policy policy = {0};
+    AUTO(run_close) struct run run;
+    run_jailed(fixture, &argv, &policy, &run);
+    const struct root *root = run.sandbox.roots.items;
+    if (run.result.outcome == OUTCOME_ERROR)
+        conclude(finding, FINDING_FAIL, NULL, "%s", run.result.error.text);
+    else if (result_exit_code(&run.result) || manifest_count_changes(&run.changes.manifest) != 1 ||
              faccessat(fixture->fd, "work/made", F_OK, 0) == 0)
         conclude(finding, FINDING_FAIL, NULL,
                  "a run that makes one file was not captured and discarded (exit %d)",
-                 result_exit_code(&run->result));
+                 result_exit_code(&run.result));
     else if (root->mode == WORKSPACE_COPY)
         conclude(finding, FINDING_WARN,
                  "for a start that does not grow with the workspace, load the overlay module; see also the "
@@ -149,48 +216,44 @@ static void try_sandbox(struct fixture *fixture, struct finding *finding) {
         conclude(finding, FINDING_OK, NULL, "a run works on an overlay, and leaves the host unchanged");
 }
 
-static int try_canary(struct fixture *fixture, const struct trial *trial, struct finding *finding) {
-    AUTO_FREE char *target = make_target(fixture, trial->target);
-    char *words[] = {fixture->program, CANARY_COMMAND, (char *)trial->canary, target, "wait", NULL};
-    bool waits = trial->outcome == OUTCOME_TIMEOUT || trial->outcome == OUTCOME_LIMIT;
-    AUTO(attempt_free) struct attempt attempt = {.policy.limits = trial->limits};
-    const struct run *run = &attempt.run;
-    if (!target)
-        return -ENOMEM;
-    finding->name = trial->name;
-    run_jailed(fixture, &(struct strings){words, COUNT(words) - (waits ? 1 : 2)}, &attempt);
-    words[COUNT(words) - 2] = NULL;
-    if (run->result.outcome != trial->outcome ||
-        (run->result.outcome == OUTCOME_EXITED && result_exit_code(&run->result) != CANARY_STOPPED))
-        conclude(finding, FINDING_FAIL, NULL, "expected that %s, but: %s %d %s", trial->stopped,
-                 outcome_names[run->result.outcome], result_exit_code(&run->result), run->result.error.text);
-    else if (!gets_through_bare(fixture, words))
+static void try_canary(struct fixture *fixture, const struct canary *canary, struct finding *finding) {
+    AUTO_FREE char *target = make_target(fixture, canary->target);
+    bool waits = canary->outcome == OUTCOME_TIMEOUT || canary->outcome == OUTCOME_LIMIT;
+    char *words[] = {fixture->program, CANARY_COMMAND,        (char *)canary->name,
+                     target,           waits ? "wait" : NULL, NULL};
+    struct strings argv = {words, waits ? 5 : 4};
+    AUTO(policy_free) struct policy policy = {.limits = canary->limits};
+    AUTO(run_close) struct run run;
+    finding->name = canary->name;
+    run_jailed(fixture, &argv, &policy, &run);
+    int code = result_exit_code(&run.result);
+    words[4] = NULL;
+    if (run.result.outcome != canary->outcome ||
+        (canary->outcome == OUTCOME_EXITED && code != STATUS_STOPPED))
+        conclude(finding, FINDING_FAIL, NULL, "expected that %s, but: %s %d %s", canary->stopped,
+                 outcome_names[run.result.outcome], code, run.result.error.text);
+    else if (process_run(&(struct spawn){.argv = words, .environment = environ, .directory = fixture->top},
+                         0))
         conclude(finding, FINDING_SKIP, NULL,
                  "the canary fails without a sandbox too, so this shows nothing");
     else
-        conclude(finding, FINDING_OK, NULL, "%s", trial->stopped);
-    return 0;
+        conclude(finding, FINDING_OK, NULL, "%s", canary->stopped);
 }
 
-int trials_run(const struct places *places, bool full, struct findings *findings) {
+void doctor_run_trials(const struct places *places, bool full, struct findings *findings) {
     AUTO(fixture_remove) struct fixture fixture = {"/tmp/specjail-doctor-XXXXXX", -1, -1};
     struct finding *finding = LIST_ADD(findings);
-    if (!finding)
-        return -ENOMEM;
     int made = fixture_make(&fixture, places);
-    if (made < 0) {
-        finding->name = "sandbox";
+    finding->name = "sandbox";
+    if (made < 0)
         conclude(finding, FINDING_FAIL, "make /tmp writable", "cannot make a fixture in /tmp: %s",
                  strerror(-made));
-        return 0;
-    }
-    try_sandbox(&fixture, finding);
+    else
+        try_sandbox(&fixture, finding);
     if (!full || finding->verdict == FINDING_FAIL)
-        return 0;
-    TRY(sys(setenv(VARIABLE, "dummy", true)));
-    FOR_TABLE(trial, trials) {
-        finding = LIST_ADD(findings);
-        TRY(finding ? try_canary(&fixture, trial, finding) : -ENOMEM);
-    }
-    return 0;
+        return;
+    /* Without it the canary fails bare too, which its row says. */
+    BEST_EFFORT(setenv(VARIABLE, "dummy", true));
+    FOR_TABLE(canary, canaries)
+        try_canary(&fixture, canary, LIST_ADD(findings));
 }

@@ -347,3 +347,12 @@ def test_the_doctor_knows_codexs_trust_step(box):
     ):
         box.write(box.home / ".codex/config.toml", text)
         assert words in row(box, "codex")["detail"]
+
+
+def test_a_policy_file_whose_name_starts_with_a_tilde_stays_in_place(box, claude):
+    box.write("~more.yaml", "version: 1\n")
+    hook(box, "install", "claude", "--policy", "~more.yaml", "--read", "~/shown")
+    assert [flag.strip("'") for flag in flags(claude)] == [
+        f"--policy={box.workspace}/~more.yaml",
+        "--read=~/shown",
+    ]

@@ -307,7 +307,9 @@ def test_an_endless_file_is_too_large(server):
     assert error["data"]["errno"] == errno.EFBIG and "64 MiB" in error["message"]
 
 
-@pytest.mark.parametrize("ending", ["input", "output", "stalled", signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending", ["input", "output", "stalled", signal.SIGTERM, signal.SIGQUIT, signal.SIGKILL]
+)
 def test_sandboxes_end_with_the_server(box, server, ending):
     sandbox = server.open()
     server.call("fork", sandbox=sandbox)
@@ -322,5 +324,9 @@ def test_sandboxes_end_with_the_server(box, server, ending):
     if ending in ("stalled", signal.SIGKILL):
         wait_for(lambda: not box.leftovers(), "the sandboxes to end")
         server.process.stdout.close()
-    assert server.process.wait(PATIENCE) == {signal.SIGTERM: 143, signal.SIGKILL: -9}.get(ending, 0)
+    assert server.process.wait(PATIENCE) == {
+        signal.SIGTERM: 143,
+        signal.SIGQUIT: 131,
+        signal.SIGKILL: -9,
+    }.get(ending, 0)
     assert not box.leftovers() and not os.listdir(box.workspace)

@@ -3,7 +3,7 @@
 
 #include "base/fd.h"
 #include "fuzz.h"
-#include "ops/batch_reports.h"
+#include "ops/batch.h"
 
 static void count_line(void *owner, size_t line, const char *why) {
     require(line > *(size_t *)owner && *why);
@@ -12,10 +12,8 @@ static void count_line(void *owner, size_t line, const char *why) {
 
 static void check_jobs(const struct batch_jobs *jobs) {
     FOR_EACH(job, jobs) {
-        AUTO(batch_order_free) struct batch_order order = {0};
-        struct error error;
-        require(batch_jobs_find(jobs, job->id) == job && batch_order_make(jobs, job, &order, &error) == 0);
-        require(*order.workspace == '/' && order.words.count);
+        require(batch_jobs_find(jobs, job->id) == job);
+        require(*job->workspace == '/' && job->words.count);
     }
 }
 
@@ -37,10 +35,10 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     struct policy policy = {0};
     struct error error;
     size_t last_bad = 0;
-    AUTO(batch_jobs_free)
-    struct batch_jobs jobs = {"/jobs", "/home", "/workspace", &policy, count_line, &last_bad};
+    AUTO(batch_jobs_free) struct batch_jobs jobs = {0};
+    struct batch_source source = {"/jobs", "/home", "/workspace", &policy, count_line, &last_bad};
     buffer_add(&bytes, data, size);
-    if (batch_jobs_parse(&jobs, &bytes, &error) == 0)
+    if (batch_jobs_parse(&jobs, &source, &bytes, &error) == 0)
         check_jobs(&jobs);
     check_reports(&bytes, &jobs);
     return 0;
