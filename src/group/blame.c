@@ -1,7 +1,6 @@
 #include "group/blame.h"
 
 #include <ctype.h>
-#include <stdio.h>
 
 #include "base/cursor.h"
 
@@ -21,25 +20,22 @@ static void spell_local(struct buffer *out, struct endpoint endpoint, bool as_v6
 static void find_sockets(int proc, const struct client_socket *client, bool as_v6, struct strings *sockets) {
     AUTO(buffer_free) struct buffer table = {0};
     AUTO(buffer_free) struct buffer local = {0};
-    char path[32], port[8];
-    snprintf(path, sizeof path, "1/net/%s%s", client->is_tcp ? "tcp" : "udp", as_v6 ? "6" : "");
-    snprintf(port, sizeof port, ":%04X", client->to_port);
+    struct short_text path = short_format("1/net/%s%s", client->is_tcp ? "tcp" : "udp", as_v6 ? "6" : "");
+    struct short_text port = short_format(":%04X", client->to_port);
     spell_local(&local, client->from, as_v6);
-    char *rest = read_file(proc, path, &table, MAX_TABLE) < 0 ? NULL : table.data;
+    char *rest = read_file(proc, path.text, &table, MAX_TABLE) < 0 ? NULL : table.data;
     for (char *line; (line = strsep(&rest, "\n"));) {
         char *columns[INODE_COLUMN + 1] = {0}, *state;
         for (size_t i = 0; i < COUNT(columns); i++)
             columns[i] = strtok_r(i ? NULL : line, " ", &state);
-        if (columns[INODE_COLUMN] && streq(columns[1], buffer_text(&local)) && strstr(columns[2], port))
+        if (columns[INODE_COLUMN] && streq(columns[1], buffer_text(&local)) && strstr(columns[2], port.text))
             strings_addf(sockets, "socket:[%s]", columns[INODE_COLUMN]);
     }
 }
 
 static bool process_holds(int proc, const char *pid, const struct strings *sockets) {
     AUTO(strings_free) struct strings numbers = {0};
-    char path[32];
-    snprintf(path, sizeof path, "%s/fd", pid);
-    AUTO_CLOSE int table = open_at(proc, path, O_PATH | O_DIRECTORY);
+    AUTO_CLOSE int table = open_at(proc, short_format("%s/fd", pid).text, O_PATH | O_DIRECTORY);
     directory_list(table, &numbers);
     FOR_EACH(number, &numbers) {
         char target[32] = "";

@@ -1,120 +1,320 @@
 #include "group/daemon.h"
 
+#include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "api/control.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include "group/members.h"
+#include "group/blame.h"
 #include "group/namespaces.h"
+#include "group/wire.h"
 #include "net/bpf/ebpf.h"
+#include "net/network.h"
+
+#define MAX_RUNS 256
+/* A connection takes one exchange with the gateway to be asked about, and one more to be judged by its first
+ * bytes. */
+#define SETTLING_ROUNDS 2
+#define DIALLING_GRACE (2 * SECOND)
+/* Events that are queued for a run that reads none, as when it is stopped. The rest are only counted. */
+#define MAX_WAITING 1000
+
+/* One home and /tmp. After a reset it lasts until the runs that have it are gone. */
+struct group_store {
+    struct sandbox_group group;
+    int mounts;
+    unsigned users;
+};
+
+/* The daemon's side of a member. A zeroed one is a free slot. */
+struct group_run {
+    struct group_daemon *daemon;
+    struct watch watch;
+    struct group_store *store;
+    int proc, init;
+    struct {
+        struct buffer *items;
+        size_t count;
+    } outbox; /* payloads, each with its type in front */
+    uint64_t untold;
+    struct traffic before; /* the group's when it joined; the texts are borrowed */
+    enum {
+        RUN_OVER,
+        RUN_GOING,
+        RUN_SETTLING
+    } phase;
+    unsigned rounds;
+    uint32_t awaited; /* from network_sync() */
+};
 
 struct group_daemon {
     struct group_address place;
     struct network_policy rules;
+    int config;
+    int64_t idle;
     struct loop loop;
-    struct sandbox_group own; /* the identity, and a scratch directory that records the cgroups */
-    struct group_fds fds;     /* the two namespaces that outlast a reset */
+    struct sandbox_group own;  /* the identity, and a scratch directory that records the cgroups */
+    struct group_fds fds;      /* the two namespaces that outlast a reset */
+    struct group_store *store; /* for the next run; NULL until it comes */
     struct network network;
     struct ebpf ebpf;
-    struct group_members members;
+    struct group_run runs[MAX_RUNS];
+    size_t run_count;
     struct watch listener, signals;
-    int config;
-    int failure;
-    struct error error;
     bool is_done;
 };
 
-static int make_stores(struct group_daemon *daemon, struct stores_in_use *stores, struct error *error) {
-    struct group_fds fds = daemon->fds;
-    TRY(group_create(&stores->group, error));
-    fds.store = stores->group.scratch.fd;
-    fds.store_path = stores->group.scratch.path;
-    TRY(group_make_mounts(&fds, &daemon->own.identity, error));
-    stores->mounts = fds.mounts;
-    return 0;
+static void store_release(struct group_store *store) {
+    if (!store || --store->users)
+        return;
+    fd_close(&store->mounts);
+    group_destroy(&store->group);
+    free(store);
 }
 
-static int open_stores(struct group_daemon *daemon, struct error *error) {
-    struct stores_in_use *stores = stores_new();
-    int result = stores ? make_stores(daemon, stores, error) : out_of_memory(error);
+static int store_make(struct group_daemon *daemon, struct error *error) {
+    struct group_store *store = xcalloc(1, sizeof *store);
+    struct group_fds fds = daemon->fds;
+    int result = group_create(&store->group, error);
+    fds.store = store->group.scratch.fd;
+    fds.store_path = store->group.scratch.path;
+    result = result ?: group_make_mounts(&fds, &daemon->own.identity, error);
+    store->mounts = fds.mounts;
+    store->users = 1;
     if (result < 0)
-        stores_release(stores);
-    else
-        daemon->members.stores = stores;
+        store_release(TAKE(store));
+    daemon->store = store;
     return result;
 }
 
+static void reset(const struct group_run *run) {
+    if (run->daemon->store == run->store)
+        store_release(TAKE(run->daemon->store));
+}
+
+static void flush(struct group_run *run) {
+    struct buffer *first = run->outbox.items;
+    while (run->outbox.count && socket_send(run->watch.fd, first->data, first->size, NULL) != -EAGAIN) {
+        buffer_free(first);
+        memmove(first, first + 1, --run->outbox.count * sizeof *first);
+    }
+    run->watch.events = POLLIN | (run->outbox.count ? POLLOUT : 0);
+}
+
+/* Takes the packet over. A run that cannot be told must not go on as if nothing had happened. */
+static void post(struct group_run *run, struct buffer packet) {
+    if (packet.failed)
+        shutdown(run->watch.fd, SHUT_RDWR);
+    *LIST_ADD(&run->outbox) = packet;
+    flush(run);
+}
+
+static void post_event(struct group_run *run, bool is_refusal, const char *detail, const char *hint) {
+    struct buffer packet = {0};
+    buffer_put_u8(&packet, GROUP_EVENT);
+    buffer_put_u8(&packet, is_refusal);
+    buffer_put_string(&packet, detail);
+    buffer_put_string(&packet, hint ?: "");
+    post(run, packet);
+}
+
+/* A network event goes to the runs that hold its socket, or else to all that are under way. */
+static void tell(void *owner, bool is_refusal, const char *detail, const char *hint) {
+    struct group_daemon *daemon = owner;
+    bool is_fatal = is_refusal && daemon->rules.on_refusal == REFUSAL_ABORT;
+    bool is_blamed[MAX_RUNS];
+    size_t under_way = 0, blamed = 0;
+    FOR_TABLE(run, daemon->runs)
+        under_way += run->phase != RUN_OVER;
+    FOR_TABLE(run, daemon->runs)
+        blamed += is_blamed[run - daemon->runs] =
+            run->phase != RUN_OVER &&
+            (under_way == 1 || blame_holds(run->proc, &daemon->network.monitor.client));
+    char text[2 * KIB];
+    snprintf(text, sizeof text, "%s%s", detail, blamed ? "" : " (by this or another run of the group)");
+    FOR_TABLE(run, daemon->runs) {
+        if (blamed ? !is_blamed[run - daemon->runs] : run->phase == RUN_OVER)
+            continue;
+        if (is_fatal)
+            reset(run);
+        if (run->outbox.count < MAX_WAITING)
+            post_event(run, is_refusal, text, hint);
+        else
+            run->untold += is_refusal;
+    }
+    if (is_fatal && !under_way)
+        store_release(TAKE(daemon->store));
+}
+
+static void post_totals(struct group_run *run) {
+    const struct traffic *traffic = &run->daemon->network.monitor.traffic;
+    if (run->untold)
+        post_event(run, true, short_format("%ju more attempts", (uintmax_t)run->untold).text,
+                   "they came too fast to be listed");
+    for (size_t i = 0; i < traffic->count; i++) {
+        struct traffic_row now = traffic->items[i];
+        struct traffic_row then = i < run->before.count ? run->before.items[i] : (struct traffic_row){0};
+        struct buffer packet = {0};
+        if (now.connections == then.connections)
+            continue;
+        buffer_put_u8(&packet, GROUP_TALLY);
+        buffer_put_string(&packet, now.destination);
+        buffer_put_string(&packet, now.address);
+        buffer_put_u64(&packet, now.connections - then.connections);
+        buffer_put_u64(&packet, now.sent - then.sent);
+        buffer_put_u64(&packet, now.received - then.received);
+        post(run, packet);
+    }
+    struct buffer last = {0};
+    buffer_put_u8(&last, GROUP_SETTLED);
+    post(run, last);
+    run->phase = RUN_OVER;
+}
+
+static void settle(struct group_run *run) {
+    struct network *network = &run->daemon->network;
+    while (run->phase == RUN_SETTLING && network_is_synced(network, run->awaited)) {
+        if (run->rounds < SETTLING_ROUNDS) {
+            run->rounds++;
+            run->awaited = network_sync(network);
+            continue;
+        }
+        /* A command may send its ClientHello and leave. Only where a refusal is a violation is that worth a
+         * wait. */
+        if (run->daemon->rules.on_refusal == REFUSAL_ABORT && run->watch.deadline &&
+            net_monitor_is_dialling(&network->monitor))
+            return;
+        post_totals(run);
+    }
+}
+
+static void hear(struct group_run *run, struct group_packet *packet) {
+    if (packet->type == GROUP_RESET) {
+        reset(run);
+    } else if (packet->type == GROUP_BEGIN) {
+        run->daemon->idle = (int64_t)read_u64(&packet->payload) ?: run->daemon->idle;
+        fd_close(&run->proc);
+        fd_close(&run->init);
+        run->proc = fds_shift(&packet->fds);
+        run->init = fds_shift(&packet->fds);
+    } else if (packet->type == GROUP_SETTLE && run->phase == RUN_GOING) {
+        run->phase = RUN_SETTLING;
+        run->watch.deadline = clock_now() + DIALLING_GRACE;
+    }
+}
+
+static void drop_run(struct group_run *run) {
+    loop_remove(&run->daemon->loop, &run->watch);
+    fd_close(&run->watch.fd);
+    fd_close(&run->proc);
+    fd_close(&run->init);
+    FOR_EACH(packet, &run->outbox)
+        buffer_free(packet);
+    free(run->outbox.items);
+    free(run->before.items);
+    store_release(run->store);
+    run->daemon->run_count--;
+    *run = (struct group_run){0};
+}
+
+static void run_ready(void *owner) {
+    struct group_run *run = owner;
+    int result = 0, unread = 0;
+    while (result == 0) {
+        AUTO(group_packet_free) struct group_packet packet = {0};
+        if ((result = group_receive(run->watch.fd, &packet)) == 0)
+            hear(run, &packet);
+    }
+    if (result == -EAGAIN) {
+        flush(run);
+        return;
+    }
+    /* If a supervisor was killed with frames of init's unread, one of them may have reported a violation. */
+    if (run->phase == RUN_GOING && ioctl(run->init, FIONREAD, &unread) == 0 && unread)
+        reset(run);
+    drop_run(run);
+}
+
+/* Takes the socket over if it succeeds. */
 static int welcome(struct group_daemon *daemon, int *socket, struct error *error) {
     AUTO(buffer_free) struct buffer payload = {0};
-    if (daemon->failure) {
-        *error = daemon->error;
-        return daemon->failure;
-    }
-    group_members_catch_up(&daemon->members);
-    if (daemon->members.count == GROUP_MAX_MEMBERS)
-        return refuse(error, "a group can have at most %d runs at once", GROUP_MAX_MEMBERS);
-    if (!daemon->members.stores)
-        TRY(open_stores(daemon, error));
-    struct stores_in_use *stores = daemon->members.stores;
+    /* Hears what the runs have said so far, so that no newcomer overtakes a reset. */
+    FOR_TABLE(run, daemon->runs)
+        if (run->daemon)
+            run_ready(run);
+    if (daemon->run_count == MAX_RUNS)
+        return refuse(error, "a group can have at most %d runs at once", MAX_RUNS);
+    TRY(daemon->store ? 0 : store_make(daemon, error));
+    struct group_store *store = daemon->store;
     int fds[WELCOME_FDS] = {
         [WELCOME_CONFIG] = daemon->config,
         [WELCOME_USER] = daemon->fds.user,
         [WELCOME_NET] = daemon->fds.net,
-        [WELCOME_MOUNTS] = stores->mounts,
-        [WELCOME_STORE] = stores->group.scratch.fd,
+        [WELCOME_MOUNTS] = store->mounts,
+        [WELCOME_STORE] = store->group.scratch.fd,
         [WELCOME_LISTEN_SOCKET] = daemon->network.listening.fds.items[0],
     };
-    buffer_put_string(&payload, stores->group.scratch.path);
-    CHECK(group_send(*socket, GROUP_WELCOME, &payload, &(struct fds){fds, COUNT(fds)})
-              ?: group_members_add(&daemon->members, socket),
-          error, "cannot send the run the group's namespaces");
+    buffer_put_string(&payload, store->group.scratch.path);
+    CHECK(group_send(*socket, GROUP_WELCOME, &payload, &(struct fds){fds, COUNT(fds)}), error,
+          "cannot send the run the group's namespaces");
+    struct group_run *run = daemon->runs;
+    while (run->daemon)
+        run++;
+    *run = (struct group_run){daemon, {fd_take(socket), POLLIN, .ready = run_ready, .owner = run},
+                              store,  -1,
+                              -1,     .phase = RUN_GOING};
+    FOR_EACH(row, &daemon->network.monitor.traffic)
+        *LIST_ADD(&run->before) = *row;
+    store->users++;
+    daemon->run_count++;
+    loop_add(&daemon->loop, &run->watch);
     return 0;
 }
 
-static void listener_ready(void *owner) {
-    struct group_daemon *daemon = owner;
+/* Welcomes the next run, or tells it why not, as after the `failure` of the daemon's start. */
+static void accept_run(struct group_daemon *daemon, const struct error *failure) {
     AUTO(buffer_free) struct buffer why = {0};
     struct error error;
-    if (!daemon->listener.revents) {
-        daemon->is_done = true;
-        return;
-    }
-    AUTO_CLOSE int socket = sys(accept4(daemon->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    AUTO_CLOSE int socket = sys(accept4(daemon->place.listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (socket < 0)
         return;
-    int result = control_check_peer(socket) < 0
-                     ? refuse(&error, "it belongs to another user or user namespace")
-                     : welcome(daemon, &socket, &error);
-    if (result == 0)
+    if (control_check_peer(socket) < 0)
+        error_set(&error, 0, "it belongs to another user or user namespace");
+    else if (failure)
+        error = *failure;
+    else if (welcome(daemon, &socket, &error) == 0)
         return;
     buffer_put_string(&why, error.text);
     group_send(socket, GROUP_FAILED, &why, NULL);
+}
+
+/* Its deadline is the end of the idle time. */
+static void listener_ready(void *owner) {
+    struct group_daemon *daemon = owner;
+    if (daemon->listener.revents)
+        accept_run(daemon, NULL);
+    else
+        daemon->is_done = true;
 }
 
 static void signalled(void *owner) {
     ((struct group_daemon *)owner)->is_done = true;
 }
 
-static int watch_signals(struct group_daemon *daemon) {
-    daemon->signals = (struct watch){ending_signals_open(), POLLIN, .ready = signalled, .owner = daemon};
-    TRY(daemon->signals.fd);
-    return loop_add(&daemon->loop, &daemon->signals);
-}
-
-static int record_config(struct group_daemon *daemon, const struct strings *config) {
-    AUTO(buffer_free) struct buffer bytes = {0};
-    buffer_put_strings(&bytes, config);
-    TRY(daemon->config = sys(memfd_create("config", MFD_CLOEXEC)));
-    return buffer_status(&bytes) ?: write_all(daemon->config, bytes.data, bytes.size);
-}
-
-static int set_up(struct group_daemon *daemon, const struct strings *config, struct error *error) {
+static int set_up(struct group_daemon *daemon, const struct strings *rules, struct error *error) {
     struct network *network = &daemon->network;
-    CHECK(watch_signals(daemon) ?: record_config(daemon, config), error, "cannot start its daemon");
+    daemon->listener =
+        (struct watch){daemon->place.listener, POLLIN, .ready = listener_ready, .owner = daemon};
+    daemon->signals = (struct watch){ending_signals_open(), POLLIN, .ready = signalled, .owner = daemon};
+    CHECK(daemon->signals.fd, error, "cannot start its daemon");
+    loop_add(&daemon->loop, &daemon->signals);
+    loop_add(&daemon->loop, &daemon->listener);
+    FOR_EACH(rule, rules)
+        TRY(network_add_rule(&daemon->rules, *rule, error));
     TRY(group_create(&daemon->own, error));
-    TRY(network_open(network, &daemon->loop, &daemon->rules,
-                     (struct net_listener){group_members_tell, &daemon->members}, error));
+    TRY(network_open(network, &daemon->loop, &daemon->rules, (struct net_listener){tell, daemon}, error));
     TRY(group_make_network(&daemon->fds, &daemon->own.identity, &daemon->rules, network->handover[1], error));
     /* For the dialler. Each run has a filter of its own for its commands. */
     TRY(ebpf_open(&daemon->ebpf, &daemon->rules, &daemon->own.scratch, error));
@@ -129,7 +329,10 @@ static void shut_down(struct group_daemon *daemon) {
     unlinkat(daemon->place.base, daemon->place.name, AT_REMOVEDIR);
     fd_close(&daemon->place.directory);
     fd_close(&daemon->listener.fd);
-    group_members_free(&daemon->members);
+    FOR_TABLE(run, daemon->runs)
+        if (run->daemon)
+            drop_run(run);
+    store_release(daemon->store);
     ebpf_close(&daemon->ebpf);
     network_close(&daemon->network);
     if (*daemon->own.scratch.id)
@@ -137,88 +340,61 @@ static void shut_down(struct group_daemon *daemon) {
     group_destroy(&daemon->own);
 }
 
-static void serve(struct group_daemon *daemon, const struct strings *config) {
-    struct watch *listener = &daemon->listener;
-    *listener = (struct watch){daemon->place.listener, POLLIN, .ready = listener_ready, .owner = daemon};
-    daemon->failure = set_up(daemon, config, &daemon->error);
-    /* The run that started us has connected already, and is told why. */
-    if (daemon->failure) {
-        listener->revents = POLLIN;
-        listener_ready(daemon);
-    }
-    int result = daemon->failure ?: loop_add(&daemon->loop, listener);
-    while (!result && !daemon->is_done) {
-        listener->deadline = daemon->members.count ? 0 : listener->deadline ?: clock_now() + daemon->members.idle;
-        result = loop_step(&daemon->loop) ?: network_status(&daemon->network);
-        group_members_tend(&daemon->members);
-    }
-    shut_down(daemon);
-}
-
-static void code_ranges(struct codec *codec, struct ranges *ranges) {
-    CODE_EACH(codec, range, ranges)
-        CODE_BYTES(codec, *range);
-}
-
-static void code_range_rules(struct codec *codec, struct range_rules *rules) {
-    CODE_EACH(codec, rule, rules) {
-        CODE_BYTES(codec, rule->range);
-        CODE(codec, rule->port);
-        code_ranges(codec, &rule->except);
-        code_strings(codec, &rule->server_names);
-    }
-}
-
-/* All but the published ports, each of which is its run's. */
-static void code_rules(struct codec *codec, struct network_policy *rules) {
-    CODE_EACH(codec, rule, &rules->hosts) {
-        code_string(codec, &rule->pattern);
-        CODE(codec, rule->port);
-        code_strings(codec, &rule->server_names);
-    }
-    code_range_rules(codec, &rules->direct);
-    code_range_rules(codec, &rules->denied);
-    code_ranges(codec, &rules->opened);
-    code_ports(codec, &rules->dialled);
-    code_ports(codec, &rules->host_ports);
-    CODE(codec, rules->on_refusal);
-    CODE(codec, rules->ebpf);
-    CODE(codec, rules->proxy_names);
-}
-
-static void code_start(struct codec *codec, struct group_daemon *daemon, struct strings *config) {
+/* Of the network policy it gets all but the published ports, each of which is its run's. */
+static void code_start(struct codec *codec, struct group_daemon *daemon, struct strings *rules) {
     code_fd(codec, &daemon->place.base);
     code_fd(codec, &daemon->place.directory);
     code_fd(codec, &daemon->place.listener);
     code_string(codec, &daemon->place.name);
-    code_rules(codec, &daemon->rules);
-    CODE(codec, daemon->members.idle);
-    code_strings(codec, config);
+    code_fd(codec, &daemon->config);
+    CODE(codec, daemon->idle);
+    code_strings(codec, rules);
+    CODE_EACH(codec, range, &daemon->rules.opened)
+        CODE_BYTES(codec, *range);
+    code_ports(codec, &daemon->rules.host_ports);
+    CODE(codec, daemon->rules.on_refusal);
+    CODE(codec, daemon->rules.ebpf);
+    CODE(codec, daemon->rules.proxy_names);
 }
 
 int group_daemon_main(struct helper_job *job, struct error *error) {
-    struct group_daemon daemon = {.members = {&daemon.loop, &daemon.network}};
-    AUTO(strings_free) struct strings config = {0};
-    code_start(&(struct codec){.in = &job->input}, &daemon, &config);
+    struct group_daemon daemon = {0};
+    AUTO(strings_free) struct strings rules = {0};
+    code_start(&(struct codec){.in = &job->input}, &daemon, &rules);
     CHECK(reader_finish(&job->input), error, "cannot read the group's configuration");
     /* SO_PEERCRED names whoever called listen() last, and members check that it is alive and theirs. */
     CHECK(sys(listen(daemon.place.listener, SOMAXCONN)), error, "cannot listen for the group's runs");
     fd_set_limit(FD_LIMIT_MOST);
-    serve(&daemon, &config);
+    int result = set_up(&daemon, &rules, error);
+    /* The run that started us has connected already, and is told why. */
+    if (result < 0)
+        accept_run(&daemon, error);
+    while (result >= 0 && !daemon.is_done) {
+        daemon.listener.deadline = daemon.run_count ? 0 : daemon.listener.deadline ?: clock_now() + daemon.idle;
+        result = loop_step(&daemon.loop) ?: network_status(&daemon.network);
+        FOR_TABLE(run, daemon.runs)
+            if (run->daemon)
+                settle(run);
+    }
+    shut_down(&daemon);
     return 0;
 }
 
 int group_daemon_start(const struct group_address *place, const struct policy *policy,
                        const struct strings *config) {
-    struct group_daemon daemon = {*place, policy->network,
-                                  .members.idle = (int64_t)policy->group_idle ?: GROUP_DEFAULT_IDLE};
+    AUTO(buffer_free) struct buffer lines = {0};
     AUTO(buffer_free) struct buffer input = {0};
     AUTO(codec_free) struct codec codec = {&input};
-    struct strings lines = *config;
-    struct error ignored;
-    code_start(&codec, &daemon, &lines);
+    AUTO(strings_free) struct strings rules = {0};
+    AUTO_CLOSE int file = sys(memfd_create("config", MFD_CLOEXEC));
+    TRY(file);
+    buffer_put_strings(&lines, config);
+    TRY(buffer_status(&lines) ?: write_all(file, lines.data, lines.size));
+    TRY(network_list_rules(&policy->network, &rules));
+    int64_t idle = (int64_t)policy->group_idle ?: GROUP_DEFAULT_IDLE;
+    code_start(&codec, &(struct group_daemon){*place, policy->network, file, idle}, &rules);
     /* The environment names the scratch base and any upstream proxy. */
     return helper_call(
         &(struct helper_request){"group", &input, codec.fds.items, codec.fds.count, .environment = environ},
-        NULL, &ignored);
+        NULL, &(struct error){0});
 }

@@ -5,8 +5,6 @@
 #include "base/helper.h"
 #include "policy/policy.h"
 
-#define GROUP_MAX_MEMBERS 256
-
 /* Where members find it: a directory in the scratch base, which it holds locked, with its socket. */
 struct group_address {
     int base, directory, listener;

@@ -1,11 +1,11 @@
 #include "group/member.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/file.h>
 
 #include "api/control.h"
 #include "base/fd.h"
+#include "base/text.h"
 #include "group/daemon.h"
 #include "group/wire.h"
 
@@ -13,6 +13,82 @@
 #define RETRY_US 1000
 /* Events in one turn of the loop, so that a flood of them cannot hold up the time limit. */
 #define BATCH 64
+#define MAX_DIFFERENCES_NAMED 3
+
+static void list_paths(struct strings *lines, const char *flag, const struct strings *given,
+                       const char *home) {
+    FOR_EACH(path, given) {
+        AUTO(resolved_free) struct resolved place = {0};
+        AUTO_FREE char *full = place_in_home(*path, home);
+        strings_addf(lines, "%s %s", flag, path_resolve(full, &place) < 0 ? full : place.path);
+    }
+}
+
+/* The daemon dials with its first run's network namespace and proxy. A proxy's address may hold a password.
+ */
+static int list_way_out(struct strings *lines, const struct network_policy *network) {
+    static const char *const variables[] = {"https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"};
+    struct stat host;
+    FOR_TABLE(name, variables) {
+        const char *value = getenv(*name);
+        if (value && *value)
+            strings_addf(lines, "the $%s with the hash %08" PRIx32, *name, (uint32_t)hash_text(value));
+    }
+    TRY(sys(stat("/proc/self/ns/net", &host)));
+    strings_addf(lines, "the host's network namespace %ju", (uintmax_t)host.st_ino);
+    strings_addf(lines, "--ebpf %s", ebpf_mode_names[network->ebpf]);
+    if (network->proxy_names)
+        strings_add(lines, "--proxy-names");
+    return 0;
+}
+
+/* What a run must have in common with a group to join it: sorted lines, each of which reads as the flag or
+ * fact that it stands for. Limits, the workspace's mode, --publish and the environment are no part of it. */
+static int list_config(const struct group_config_inputs *in, struct strings *config) {
+    const struct network_policy *network = &in->policy->network;
+    AUTO(strings_free) struct strings lines = {0};
+    FOR_EACH(root, &in->layout->roots)
+        strings_addf(&lines, "%s %s", root == in->layout->roots.items ? "--workspace" : "--write", *root);
+    list_paths(&lines, "--read", &in->policy->read, in->places->home);
+    list_paths(&lines, "--mask", &in->policy->mask, in->places->home);
+    list_paths(&lines, "--unmask", &in->policy->unmask, in->places->home);
+    strings_addf(&lines, "the home %s", in->places->real_home);
+    strings_addf(&lines, "--sandbox %s", sandbox_kind_names[in->kind]);
+    TRY(network_list_rules(network, &lines));
+    FOR_EACH(range, &network->opened)
+        strings_addf(&lines, "--allow-private %s", format_range(*range).text);
+    FOR_EACH(port, &network->host_ports)
+        strings_addf(&lines, "--host-port %u", *port);
+    strings_addf(&lines, "--on-refusal %s", on_refusal_names[network->on_refusal]);
+    TRY(network_reaches_out(network) ? list_way_out(&lines, network) : 0);
+    strings_sort(&lines);
+    FOR_EACH(line, &lines)
+        if (line == lines.items || !streq(line[-1], *line))
+            strings_add(config, *line);
+    return 0;
+}
+
+/* Names a configuration. A run that joins by this hash still compares the lines. */
+static uint64_t hash_config(const struct strings *config) {
+    uint64_t hash = HASH_START;
+    FOR_EACH(line, config)
+        hash = hash_bytes(hash, *line, strlen(*line) + 1);
+    return hash;
+}
+
+static void name_extras(struct buffer *out, const char *who, const struct strings *these,
+                        const struct strings *those) {
+    size_t count = 0;
+    FOR_EACH(line, these) {
+        if (strings_contain(those, *line) || ++count > MAX_DIFFERENCES_NAMED)
+            continue;
+        if (count == 1)
+            buffer_addf(out, "%sonly %s has", out->size ? ", and " : "", who);
+        buffer_addf(out, "%s %.120s", count == 1 ? "" : ",", *line);
+    }
+    if (count > MAX_DIFFERENCES_NAMED)
+        buffer_addf(out, " and %zu more", count - MAX_DIFFERENCES_NAMED);
+}
 
 static int connect_to_daemon(int directory) {
     struct sockaddr_un address = socket_address_in(directory, GROUP_SOCKET);
@@ -38,12 +114,6 @@ static int start_daemon(struct group_address place, const struct policy *policy,
     return fd_take(&fd);
 }
 
-static int await(int fd, int64_t deadline) {
-    int left = (int)(MAX(deadline - clock_now(), 0) / MILLISECOND);
-    int ready = sys(TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, left)));
-    return ready > 0 ? 0 : ready ?: -ETIMEDOUT;
-}
-
 /* Returns a connection, with the daemon's first message in `word`. */
 static int meet(struct group_address place, const struct policy *policy, const struct strings *config,
                 int64_t deadline, struct group_packet *word) {
@@ -56,7 +126,7 @@ static int meet(struct group_address place, const struct policy *policy, const s
         fd = start_daemon(place, policy, config);
     }
     TRY(fd);
-    TRY(await(fd, deadline) ?: group_receive(fd, word));
+    TRY(fd_wait_readable(fd, deadline) ?: group_receive(fd, word));
     /* Until the daemon has called listen(), SO_PEERCRED names the run that started it, which may have exited.
      */
     if (word->type == GROUP_WELCOME && control_check_peer(fd) < 0) {
@@ -74,12 +144,21 @@ static bool is_passing(int result) {
 static int check_config(int file, const char *group, const struct strings *ours, struct error *error) {
     AUTO(strings_free) struct strings its = {0};
     AUTO(buffer_free) struct buffer bytes = {0};
+    AUTO(buffer_free) struct buffer differences = {0};
     CHECK(read_file(AT_FDCWD, fd_path(file).text, &bytes, 64 * MIB), error,
           "cannot read the group's configuration");
     struct reader in = reader_of(bytes.data, bytes.size);
     read_strings(&in, &its);
     CHECK(reader_finish(&in), error, "cannot read the group's configuration");
-    return group_config_compare(group, &its, ours, error);
+    size_t same = 0;
+    while (same < MIN(its.count, ours->count) && streq(its.items[same], ours->items[same]))
+        same++;
+    if (same == its.count && same == ours->count)
+        return 0;
+    name_extras(&differences, "the group", &its, ours);
+    name_extras(&differences, "this run", ours, &its);
+    return refuse(error, "--group %s has another workspace, view or network rules: %s; give another name",
+                  group, buffer_text(&differences));
 }
 
 static int take_welcome(struct member *member, struct group_packet *word, const char *group,
@@ -103,17 +182,16 @@ int member_join(struct member *member, const struct group_config_inputs *inputs,
     const struct policy *policy = inputs->policy;
     AUTO(strings_free) struct strings config = {0};
     AUTO(group_packet_free) struct group_packet word = {0};
-    char name[128];
     if (!policy->group)
         return 0;
     if (policy->cache)
         return refuse(error, "--cache and --group both say where the home's changes go; give only one");
-    CHECK(group_config_list(inputs, &config), error, "--group %s", policy->group);
+    CHECK(list_config(inputs, &config), error, "--group %s", policy->group);
     /* The user cannot foresee for which commands the gate demands a stronger back end. */
     bool is_separate = policy->group_mismatch == MISMATCH_SEPARATE || inputs->kind != policy->sandbox;
-    int length = snprintf(name, sizeof name, GROUP_PREFIX GROUP_VERSION "-%s", policy->group);
-    if (is_separate)
-        snprintf(name + length, sizeof name - length, "@%016" PRIx64, group_config_hash(&config));
+    struct short_text suffix = short_format("@%016" PRIx64, hash_config(&config));
+    AUTO_FREE char *name =
+        xasprintf(GROUP_PREFIX GROUP_VERSION "-%s%s", policy->group, is_separate ? suffix.text : "");
     struct group_address place = {.base = scratch->base, .name = name};
     int64_t deadline = clock_now() + PATIENCE;
     AUTO_CLOSE int fd = -1;
@@ -161,7 +239,8 @@ static int hear(struct member *member) {
 
 static void daemon_ready(void *owner) {
     struct member *member = owner;
-    for (int i = 0; i < BATCH && !member->failure && await(member->daemon.fd, 0) == 0; i++)
+    for (int i = 0;
+         i < BATCH && !member->failure && poll(&(struct pollfd){member->daemon.fd, POLLIN}, 1, 0) > 0; i++)
         member->failure = hear(member);
     if (member->failure)
         member->daemon.events = 0;
@@ -175,8 +254,8 @@ int member_begin(struct member *member, struct loop *loop, struct net_monitor *m
     member->daemon = (struct watch){member->daemon.fd, POLLIN, .ready = daemon_ready, .owner = member};
     member->loop = loop;
     member->monitor = monitor;
-    return group_send(member->daemon.fd, GROUP_BEGIN, &idle, &(struct fds){(int[]){proc, init}, 2})
-               ?: loop_add(loop, &member->daemon);
+    loop_add(loop, &member->daemon);
+    return group_send(member->daemon.fd, GROUP_BEGIN, &idle, &(struct fds){(int[]){proc, init}, 2});
 }
 
 void member_reset(struct member *member) {
@@ -191,7 +270,7 @@ void member_settle(struct member *member) {
     member->daemon.events = 0;
     member->failure = group_send(member->daemon.fd, GROUP_SETTLE, NULL, NULL);
     while (!member->failure && !member->is_settled)
-        member->failure = await(member->daemon.fd, deadline) ?: hear(member);
+        member->failure = fd_wait_readable(member->daemon.fd, deadline) ?: hear(member);
 }
 
 void member_leave(struct member *member) {

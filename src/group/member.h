@@ -2,10 +2,17 @@
  * has not joined, so a zeroed member is a sandbox in no group. */
 #pragma once
 
-#include "group/config.h"
 #include "net/network.h"
 #include "plan/planner.h"
 #include "scratch/scratch.h"
+
+/* What decides whether a run may join. */
+struct group_config_inputs {
+    const struct policy *policy;
+    const struct places *places;
+    const struct layout *layout;
+    enum sandbox_kind kind; /* the back end that runs, which the gate may have chosen */
+};
 
 struct member {
     struct group_fds fds;

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/vfs.h>
@@ -170,17 +169,16 @@ static int check_masks(const struct jail_plan *plan, const struct plan_mount *to
 
 /* Each has a tree to itself, since one run's toolchain may lie within another's. */
 static int borrow_toolchain(const struct jail_plan *plan, int stage, const struct plan_mount *toolchain) {
-    char name[32];
     uint64_t key;
     TRY(identify(plan, toolchain, &key));
-    snprintf(name, sizeof name, "%016" PRIx64, key);
-    AUTO_CLOSE int root = open_or_make_directory(stage, name, 0755);
+    struct short_text name = short_format("%016" PRIx64, key);
+    AUTO_CLOSE int root = open_or_make_directory(stage, name.text, 0755);
     TRY(root);
     AUTO_CLOSE int top = open_overlay(root, toolchain->target);
     if (top < 0) {
         AUTO_CLOSE int store = open_beneath(stage, STORE, O_PATH | O_DIRECTORY);
         TRY(store);
-        AUTO_CLOSE int layers = open_or_make_directory(store, name, 0700);
+        AUTO_CLOSE int layers = open_or_make_directory(store, name.text, 0700);
         TRY(mounts_add_cow(plan, toolchain, stage, root, layers));
         TRY(top = open_overlay(root, toolchain->target));
     }

@@ -31,6 +31,7 @@
 #include "net/publish.h"
 #include "ops/doctor.h"
 #include "policy/document.h"
+#include "policy/file.h"
 #include "sandbox/abandoned.h"
 #include "sandbox/archive.h"
 #include "sandbox/hint_output.h"
@@ -46,7 +47,7 @@ static const struct role {
 } roles[] = {
     {"gateway", gateway_main, CONFINE_SOCKETS, gateway_prepare},
     {"git-index", git_index_main, CONFINE_COMPUTE},
-    {"yaml", document_main, CONFINE_COMPUTE, document_load_library},
+    {"yaml", policy_file_main, CONFINE_COMPUTE, document_load_library},
     {"rego", user_rego_main, CONFINE_COMPUTE, user_rego_prepare},
     /* It is handed no directory. Under root it keeps the capability to search any, for stat(). */
     {"hints", hint_output_main, CONFINE_READ},

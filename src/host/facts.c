@@ -31,17 +31,20 @@ static int real_read(const char *path, mode_t required, struct buffer *text, siz
     return (status.st_mode & required) == required ? read_all(fd, text, limit) : -EACCES;
 }
 
-static int real_glob(const char *pattern, struct strings *paths) {
+static void real_glob(const char *pattern, struct strings *paths) {
     AUTO(globfree) glob_t found = {0};
     glob(pattern, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++)
-        TRY(strings_add(paths, found.gl_pathv[i]));
-    return 0;
+        strings_add(paths, found.gl_pathv[i]);
 }
 
 static bool real_has_acl(const char *path) {
     return lgetxattr(path, "system.posix_acl_access", NULL, 0) >= 0 ||
            lgetxattr(path, "system.posix_acl_default", NULL, 0) >= 0;
+}
+
+static char *real_current_directory(void) {
+    return getcwd(NULL, 0);
 }
 
 static char *real_passwd_line(uid_t uid) {
@@ -57,12 +60,13 @@ static char *real_group_line(gid_t gid) {
 }
 
 int host_facts_gather(struct host_facts *host, struct error *error) {
-    static const struct host_lookups real = {real_lstat,       real_access,    read_host_link, real_list,
-                                             real_read,        real_glob,      real_has_acl,   passwd_home,
-                                             real_passwd_line, real_group_line};
+    static const struct host_lookups real = {
+        real_lstat,  real_access,      read_host_link, real_list,
+        real_read,   real_glob,        real_has_acl,   real_current_directory,
+        passwd_home, real_passwd_line, real_group_line};
     char name[HOST_NAME_MAX + 1] = "";
     gethostname(name, sizeof name - 1);
-    *host = (struct host_facts){&real, geteuid(), getegid(), .has_domain = strchr(name, '.')};
+    *host = (struct host_facts){&real, geteuid(), getegid(), .has_domain = strchr(name, '.'), environ};
     CHECK(host_mounts(&host->mounts), error, "cannot read the host's mounts");
     if (landlock_abi() < LANDLOCK_ABI_SOCKETS)
         CHECK(host_sockets(&host->sockets), error, "cannot list the host's sockets");
@@ -74,15 +78,30 @@ void host_facts_free(struct host_facts *host) {
     strings_free(&host->sockets);
 }
 
-int host_resolve(const struct host_facts *host, const char *path, struct resolved *resolved) {
-    struct stat status;
-    TRY(path_resolve_in(path, host->ask->read_link, NULL, resolved));
-    resolved->mode = host->ask->lstat(resolved->path, &status) == 0 ? status.st_mode : 0;
-    return 0;
+struct walk {
+    const struct host_lookups *ask;
+    const char *known;
+    char *closed;
+};
+
+static int read_unknown_link(void *context, const char *path, char **target) {
+    struct walk *walk = context;
+    int result = path_below(walk->known, path) ? -EINVAL : walk->ask->read_link(NULL, path, target);
+    if (result == -EACCES)
+        path_to_parent(walk->closed = xstrdup(path));
+    return result;
 }
 
-int host_read(const struct host_facts *host, const char *path, struct buffer *text, size_t limit) {
-    AUTO(resolved_free) struct resolved file = {0};
-    TRY(path_resolve_in(path, host->ask->read_link, NULL, &file));
-    return host->ask->read(file.path, 0, text, limit);
+int host_resolve(const struct host_facts *host, const char *known, const char *path,
+                 struct resolved *resolved) {
+    struct walk walk = {host->ask, known};
+    struct stat status;
+    AUTO_FREE char *here = *path && *path != '/' ? host->ask->current_directory() : NULL;
+    AUTO_FREE char *joined = here ? path_join(here, path) : NULL;
+    if (*path != '/' && !joined)
+        return -ENOENT;
+    int result = path_resolve_in(joined ?: path, read_unknown_link, &walk, resolved);
+    resolved->path = walk.closed ?: resolved->path;
+    resolved->mode = resolved->path && host->ask->lstat(resolved->path, &status) == 0 ? status.st_mode : 0;
+    return result;
 }

@@ -17,9 +17,10 @@ struct host_lookups {
     int (*list)(const char *directory, struct strings *names);
     /* Appends a file's contents. -EACCES unless its mode has all the bits of `required`. */
     int (*read)(const char *path, mode_t required, struct buffer *text, size_t limit);
-    int (*glob)(const char *pattern, struct strings *paths);
+    void (*glob)(const char *pattern, struct strings *paths);
     bool (*has_acl)(const char *path);
-    /* Each gives a new string, or NULL if there is no such id. */
+    /* Each gives a new string, or NULL if there is none. */
+    char *(*current_directory)(void);
     char *(*home_of)(uid_t uid);
     char *(*passwd_line)(uid_t uid);
     char *(*group_line)(gid_t gid);
@@ -32,13 +33,14 @@ struct host_facts {
     struct strings mounts;  /* every mount point */
     struct strings sockets; /* the paths of bound Unix sockets, unless Landlock can refuse them */
     bool has_domain;        /* the machine's name has a dot */
+    char *const *environment;
 };
 
 /* host_facts_free() is due whatever the result. */
 int host_facts_gather(struct host_facts *host, struct error *error);
 void host_facts_free(struct host_facts *host);
 
-/* path_resolve(), on that host. */
-int host_resolve(const struct host_facts *host, const char *path, struct resolved *resolved);
-/* As `ask->read`, for a path that may hold links. */
-int host_read(const struct host_facts *host, const char *path, struct buffer *text, size_t limit);
+/* path_resolve(), on that host. `known` is a canonical path, whose names need not be looked up again. After
+ * -EACCES, `resolved` is the directory that denies the search. */
+int host_resolve(const struct host_facts *host, const char *known, const char *path,
+                 struct resolved *resolved);

@@ -3,7 +3,6 @@
 #include <grp.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -58,7 +57,6 @@ int identity_choose(struct identity *identity, struct error *error) {
 
 /* Maps `owner` to the first of the range. It trades places with id 0, and the others keep their offsets. */
 static int write_map(pid_t pid, const char *file, unsigned owner, unsigned first, unsigned range) {
-    char path[64];
     AUTO(buffer_free) struct buffer map = {0};
     buffer_addf(&map, "%u %u 1\n", owner, first);
     if (owner && owner < range)
@@ -67,8 +65,8 @@ static int write_map(pid_t pid, const char *file, unsigned owner, unsigned first
         buffer_addf(&map, "1 %u %u\n", first + 1, MIN(owner, range) - 1);
     if (owner < range - 1)
         buffer_addf(&map, "%u %u %u\n", owner + 1, first + owner + 1, range - owner - 1);
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, file);
-    return buffer_status(&map) ?: write_setting(AT_FDCWD, path, map.data);
+    return buffer_status(&map)
+               ?: write_setting(AT_FDCWD, short_format("/proc/%d/%s", pid, file).text, map.data);
 }
 
 static int write_maps(const struct identity *identity, pid_t pid, uid_t uid, gid_t gid) {
@@ -128,11 +126,11 @@ static int leave_at_once(void *unused) {
 /* A user namespace lasts as long as the zombie of the process that made it, and then as its descriptor. */
 static int open_mapping(const struct identity *identity, const struct stat *owner) {
     _Alignas(16) char stack[16 * KIB];
-    char path[64];
     pid_t pid = sys(clone(leave_at_once, stack + sizeof stack, CLONE_NEWUSER | CLONE_VM | CLONE_VFORK, NULL));
     TRY(pid);
-    snprintf(path, sizeof path, "/proc/%d/ns/user", pid);
-    int result = write_maps(identity, pid, owner->st_uid, owner->st_gid) ?: open_at(AT_FDCWD, path, O_RDONLY);
+    struct short_text path = short_format("/proc/%d/ns/user", pid);
+    int result =
+        write_maps(identity, pid, owner->st_uid, owner->st_gid) ?: open_at(AT_FDCWD, path.text, O_RDONLY);
     waitpid(pid, NULL, __WALL);
     return result;
 }

@@ -10,31 +10,23 @@
 #define MAX_TABLE (64 * MIB)
 
 /* The kernel writes a space, tab, newline or backslash as three octal digits. */
-static void unescape(char *text) {
+static char *unescape(char *text) {
     char *out = text;
-    for (; *text; out++) {
-        if (*text == '\\' && strspn(text + 1, "01234567") >= 3) {
-            *out = (char)((text[1] - '0') << 6 | (text[2] - '0') << 3 | (text[3] - '0'));
-            text += 4;
-        } else {
-            *out = *text++;
-        }
+    for (const char *in = text; *in; in++) {
+        bool is_escape = *in == '\\' && strspn(in + 1, "01234567") >= 3;
+        *out++ = (char)(is_escape ? (in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0') : *in);
+        in += is_escape ? 3 : 0;
     }
     *out = '\0';
+    return text;
 }
 
 int host_mounts(struct strings *mounts) {
     AUTO(buffer_free) struct buffer table = {0};
     TRY(read_file(AT_FDCWD, "/proc/self/mounts", &table, MAX_TABLE));
-    char *rest = table.data;
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        strsep(&line, " ");
-        char *point = strsep(&line, " ");
-        if (!point)
-            continue;
-        unescape(point);
-        TRY(strings_add(mounts, point));
-    }
+    for (char *rest = table.data, *line; (line = strsep(&rest, "\n"));)
+        if (strsep(&line, " ") && line)
+            strings_add(mounts, unescape(strsep(&line, " ")));
     return 0;
 }
 
@@ -54,7 +46,7 @@ int host_sockets(struct strings *sockets) {
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *path = strstr(line, " /");
         if (path)
-            TRY(strings_add(sockets, path + 1));
+            strings_add(sockets, path + 1);
     }
     return 0;
 }

@@ -1,76 +1,63 @@
 #include "plan/expose.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "host/tables.h"
+#include "policy/environment.h"
 #include "policy/merge.h"
 #include "policy/tables.h"
 
-static int put(struct view *view, enum view_kind kind, const char *path, bool is_directory,
-               const char *text) {
-    return view_put(view, kind, path, is_directory, text) ? 0 : -ENOMEM;
-}
-
-static int add_private(struct view *view, const struct view_inputs *inputs) {
-    char runtime[64];
-    snprintf(runtime, sizeof runtime, "/run/user/%u", inputs->identity->uid);
-    TRY(put(view, VIEW_PRIVATE, "/tmp", true, "tmp"));
-    TRY(put(view, VIEW_PRIVATE, "/var/tmp", true, "var-tmp"));
-    TRY(put(view, VIEW_PRIVATE, "/run", true, "run"));
-    TRY(put(view, VIEW_LINK, "/var/run", false, "../run"));
-    if (getenv("XDG_RUNTIME_DIR"))
-        TRY(put(view, VIEW_PRIVATE, runtime, true, "runtime"));
-    if (streq(inputs->places->real_home, "/"))
-        return 0;
+static void add_private(struct view *view, const struct view_inputs *inputs) {
     AUTO(resolved_free) struct resolved home = {0};
-    if (!streq(inputs->places->home, inputs->places->real_home))
-        TRY(host_resolve(inputs->host, inputs->places->home, &home)
-                ?: view_put_links(view, inputs->host, &home.links));
-    return put(view, VIEW_PRIVATE, inputs->places->real_home, true, "home");
+    view_put(view, VIEW_PRIVATE, "/tmp", true, "tmp");
+    view_put(view, VIEW_PRIVATE, "/var/tmp", true, "var-tmp");
+    view_put(view, VIEW_PRIVATE, "/run", true, "run");
+    view_put(view, VIEW_LINK, "/var/run", false, "../run");
+    if (environment_get(inputs->host->environment, "XDG_RUNTIME_DIR"))
+        view_put(view, VIEW_PRIVATE, short_format("/run/user/%u", inputs->identity->uid).text, true,
+                 "runtime");
+    if (streq(inputs->places->real_home, "/"))
+        return;
+    if (!streq(inputs->places->home, inputs->places->real_home) && view_resolve(inputs, "~", &home) == 0)
+        view_put_links(view, inputs->host, &home.links);
+    view_put(view, VIEW_PRIVATE, inputs->places->real_home, true, "home");
 }
 
-static int add_system(struct view *view, const struct view_inputs *inputs) {
-    for (const char *const *pattern = system_paths; *pattern; pattern++) {
+/* Most of a table is absent, which one call can tell. */
+static bool find_listed(const struct view_inputs *inputs, const char *path, struct resolved *place) {
+    return inputs->host->ask->access(path, F_OK) == 0 && view_resolve(inputs, path, place) == 0;
+}
+
+static void add_system(struct view *view, const struct view_inputs *inputs) {
+    for (const char *const *path = system_paths; *path; path++) {
         AUTO(resolved_free) struct resolved place = {0};
-        if (view_resolve(inputs->host, *pattern, "/", &place) < 0 || !S_ISDIR(place.mode) ||
-            streq(place.path, "/"))
+        if (!find_listed(inputs, *path, &place) || !S_ISDIR(place.mode) || streq(place.path, "/"))
             continue;
-        TRY(view_put_links(view, inputs->host, &place.links));
+        view_put_links(view, inputs->host, &place.links);
         if (!view_shows_host(view, place.path))
-            TRY(put(view, VIEW_RO_BIND, place.path, true, ""));
+            view_put(view, VIEW_RO_BIND, place.path, true, "");
     }
-    return 0;
 }
 
-int expose_pin_parents(struct view *view, const char *path) {
-    AUTO_FREE char *above = strdup(path);
-    if (!above)
-        return -ENOMEM;
+void expose_pin_parents(struct view *view, const char *path) {
+    AUTO_FREE char *above = xstrdup(path);
     while (path_to_parent(above) && !view_find(view, above))
-        TRY(put(view, VIEW_PINNED, above, true, ""));
-    return 0;
+        view_put(view, VIEW_PINNED, above, true, "");
 }
 
-static int pin_read_only(struct view *view, const char *path) {
-    const struct view_entry *cover = view_cover(view, path);
-    if (!cover || (cover->kind != VIEW_ROOT && cover->kind != VIEW_PINNED) ||
-        (cover->root && streq(cover->path, path)))
-        return 0;
-    return expose_pin_parents(view, path) ?: put(view, VIEW_RO_PINNED, path, false, "");
-}
-
-static int add_roots(struct view *view, const struct view_inputs *inputs) {
-    FOR_EACH(root, inputs->roots) {
-        struct view_entry *entry =
-            view_put(view, VIEW_ROOT, root->path, true, root_layer_name(root - inputs->roots->items).text);
-        if (!entry)
-            return -ENOMEM;
-        entry->root = root;
+static void add_roots(struct view *view, const struct view_inputs *inputs) {
+    FOR_EACH(root, inputs->roots)
+        view_put(view, VIEW_ROOT, root->path, true, root_layer_name(root - inputs->roots->items).text)->root =
+            root;
+    FOR_EACH(path, inputs->read_only) {
+        const struct view_entry *cover = view_cover(view, *path);
+        if (!cover || (cover->kind != VIEW_ROOT && cover->kind != VIEW_PINNED) ||
+            (cover->root && streq(cover->path, *path)))
+            continue;
+        expose_pin_parents(view, *path);
+        view_put(view, VIEW_RO_PINNED, *path, false, "");
     }
-    FOR_EACH(path, inputs->read_only)
-        TRY(pin_read_only(view, *path));
-    return view_put_links(view, inputs->host, &inputs->layout->links);
+    view_put_links(view, inputs->host, &inputs->layout->links);
 }
 
 static int show(struct view *view, const struct view_inputs *inputs, const char *path, mode_t mode,
@@ -83,12 +70,10 @@ static int show_parts(struct view *view, const struct view_inputs *inputs, const
     AUTO(strings_free) struct strings names = {0};
     inputs->host->ask->list(path, &names);
     if (!streq(path, "/") && !view_find(view, path))
-        TRY(put(view, VIEW_PLAIN, path, true, ""));
+        view_put(view, VIEW_PLAIN, path, true, "");
     FOR_EACH(name, &names) {
         AUTO_FREE char *part = path_join(path, *name);
         struct stat status;
-        if (!part)
-            return -ENOMEM;
         bool is_home = streq(part, inputs->places->real_home);
         if ((streq(path, "/") && view_is_kernels(part)) || (view_find(view, part) && !is_home) ||
             inputs->host->ask->lstat(part, &status) < 0)
@@ -98,16 +83,16 @@ static int show_parts(struct view *view, const struct view_inputs *inputs, const
             continue;
         bool is_cache = streq(path, inputs->places->real_home) && streq(*name, ".cache");
         if (S_ISLNK(status.st_mode))
-            TRY(view_put_links(view, inputs->host, &(struct strings){&part, 1}));
+            view_put_links(view, inputs->host, &(struct strings){&part, 1});
         else
             TRY(show(view, inputs, part, status.st_mode, is_cache ? VIEW_THROWAWAY : kind, true));
     }
     return 0;
 }
 
-static bool holds_private(const struct view *view, const char *path) {
+static bool holds_kind(const struct view *view, const char *path, enum view_kind kind) {
     FOR_EACH(entry, view)
-        if (entry->kind == VIEW_PRIVATE && path_below(entry->path, path))
+        if (entry->kind == kind && path_below(entry->path, path))
             return true;
     return false;
 }
@@ -120,40 +105,30 @@ static int show(struct view *view, const struct view_inputs *inputs, const char 
     if (!S_ISDIR(mode) && !S_ISREG(mode))
         return 0;
     /* The home and /tmp stay private directories, into which their parts are shown. */
-    if (S_ISDIR(mode) && (holds_private(view, path) || mount_inside(&inputs->host->mounts, path)))
+    if (S_ISDIR(mode) && (holds_kind(view, path, VIEW_PRIVATE) || mount_inside(&inputs->host->mounts, path)))
         return show_parts(view, inputs, path, kind);
-    struct view_entry *entry = view_put(view, S_ISDIR(mode) ? kind : VIEW_RO_BIND, path, S_ISDIR(mode), "");
-    if (!entry)
-        return -ENOMEM;
-    entry->optional = optional;
+    view_put(view, S_ISDIR(mode) ? kind : VIEW_RO_BIND, path, S_ISDIR(mode), "")->optional = optional;
     return 0;
 }
 
 int expose_read_only(struct view *view, const struct view_inputs *inputs, const struct resolved *place) {
-    TRY(view_put_links(view, inputs->host, &place->links));
+    view_put_links(view, inputs->host, &place->links);
     return view_shows_host(view, place->path)
                ? 0
                : show(view, inputs, place->path, place->mode, VIEW_RO_OVERLAY, false);
-}
-
-static bool holds_a_root(const struct view_inputs *inputs, const char *path) {
-    FOR_EACH(root, inputs->roots)
-        if (path_below(root->path, path))
-            return true;
-    return false;
 }
 
 /* Shows a directory that the user did not name, unless that would widen the view by accident. */
 static int add_toolchain(struct view *view, const struct view_inputs *inputs, const struct resolved *place,
                          enum view_kind kind) {
     if (!S_ISDIR(place->mode) || view_is_kernels(place->path) ||
-        layout_escaping_link(inputs->layout, place) || holds_private(view, place->path) ||
-        holds_a_root(inputs, place->path))
+        layout_escaping_link(inputs->layout, place) || holds_kind(view, place->path, VIEW_PRIVATE) ||
+        holds_kind(view, place->path, VIEW_ROOT))
         return 0;
     /* Root's command could not enter it. An empty cache serves it better than that. */
     if (identity_is_shifted(inputs->identity) && !(place->mode & S_IXOTH) && kind == VIEW_THROWAWAY)
         return 0;
-    TRY(view_put_links(view, inputs->host, &place->links));
+    view_put_links(view, inputs->host, &place->links);
     if (view_shows_host(view, place->path) || view_find(view, place->path) || !view_may_follow(inputs, place))
         return 0;
     /* What was shown of it so far would stand in the way of its overlay. */
@@ -168,7 +143,7 @@ static bool widen_to_environment(const struct view_inputs *inputs, struct resolv
     struct stat parent;
     for (const char *const *marker = environment_markers; *marker; marker++) {
         AUTO_FREE char *path = xasprintf("%s/../%s", place->path, *marker);
-        if (!path || inputs->host->ask->access(path, F_OK) < 0)
+        if (inputs->host->ask->access(path, F_OK) < 0)
             continue;
         if (!path_to_parent(place->path) || inputs->host->ask->lstat(place->path, &parent) < 0)
             return false;
@@ -178,53 +153,48 @@ static bool widen_to_environment(const struct view_inputs *inputs, struct resolv
     return false;
 }
 
-static int add_search_path(struct view *view, const struct view_inputs *inputs, enum view_kind writable) {
-    AUTO_FREE char *copy = strdup(getenv("PATH") ?: "");
-    char *rest = copy;
-    for (const char *directory; (directory = strsep(&rest, ":"));) {
+static int add_search_path(struct view *view, const struct view_inputs *inputs) {
+    AUTO_FREE char *copy = xstrdup(environment_get(inputs->host->environment, "PATH") ?: "");
+    for (char *rest = copy, *directory; (directory = strsep(&rest, ":"));) {
         AUTO(resolved_free) struct resolved place = {0};
-        if (*directory != '/' || host_resolve(inputs->host, directory, &place) < 0)
+        if (*directory != '/' || view_resolve(inputs, directory, &place) < 0)
             continue;
         bool hidden = !view_shows_host(view, place.path);
         TRY(add_toolchain(view, inputs, &place, VIEW_RO_OVERLAY));
         if (hidden && widen_to_environment(inputs, &place))
-            TRY(add_toolchain(view, inputs, &place, writable));
+            TRY(add_toolchain(view, inputs, &place, VIEW_THROWAWAY));
     }
-    return copy ? 0 : -ENOMEM;
-}
-
-static int add_listed(struct view *view, const struct view_inputs *inputs, const char *pattern) {
-    AUTO(resolved_free) struct resolved place = {0};
-    return pattern && view_resolve(inputs->host, pattern, inputs->places->real_home, &place) == 0
-               ? add_toolchain(view, inputs, &place, VIEW_THROWAWAY)
-               : 0;
+    return 0;
 }
 
 static int add_toolchains(struct view *view, const struct view_inputs *inputs) {
-    for (const char *const *pattern = toolchain_paths; *pattern; pattern++) {
-        AUTO_FREE char *moved = place_relocated(*pattern);
-        TRY(add_listed(view, inputs, *pattern) ?: add_listed(view, inputs, moved));
+    AUTO(strings_free) struct strings paths = {0};
+    view_expand(inputs, toolchain_paths, &paths);
+    FOR_EACH(path, &paths) {
+        AUTO(resolved_free) struct resolved place = {0};
+        if (find_listed(inputs, *path, &place))
+            TRY(add_toolchain(view, inputs, &place, VIEW_THROWAWAY));
     }
     FOR_EACH(store, &inputs->layout->stores)
         if (view_may_show_for(inputs, inputs->roots->items[0].status.st_uid, *store))
             TRY(add_toolchain(view, inputs, &(struct resolved){.path = *store, .mode = S_IFDIR},
                               VIEW_RO_OVERLAY));
-    return add_search_path(view, inputs, VIEW_THROWAWAY);
+    return add_search_path(view, inputs);
 }
 
 int expose_all(struct view *view, const struct view_inputs *inputs, struct error *error) {
-    CHECK(add_private(view, inputs) ?: add_system(view, inputs) ?: add_roots(view, inputs) ?: add_toolchains(view, inputs),
-          error, "cannot plan the sandbox's files");
+    add_private(view, inputs);
+    add_system(view, inputs);
+    add_roots(view, inputs);
+    CHECK(add_toolchains(view, inputs), error, "cannot plan the sandbox's files");
     FOR_EACH(given, &inputs->policy->read) {
         AUTO(resolved_free) struct resolved place = {0};
         int found = view_resolve_given(inputs, "--read", *given, &place, error);
         TRY(policy_blame(inputs->policy, "filesystem.read", *given, found, error));
         if (!S_ISDIR(place.mode) && !S_ISREG(place.mode))
             return refuse(error, "--read '%s': only files and directories can be shown", *given);
-        int result = expose_read_only(view, inputs, &place);
-        if (result == -E2BIG)
+        if (expose_read_only(view, inputs, &place) < 0)
             return refuse(error, "--read '%s' needs more than %d mounts; name less", *given, VIEW_MAX);
-        CHECK(result, error, "--read '%s'", *given);
     }
     return 0;
 }

@@ -1,12 +1,12 @@
-/* The first half of a view: all that a command gets to see. plan/masks.h then takes some of it back.
- */
+/* The first half of a view: all that a command gets to see. plan/masks.h takes some of it back. */
 #pragma once
 
 #include "plan/view.h"
 
 int expose_all(struct view *view, const struct view_inputs *inputs, struct error *error);
 
-/* Shows one host path read-only, whatever the plan says of the directories around it. */
+/* Shows one host path read-only, whatever the plan says of the directories around it. -E2BIG past VIEW_MAX.
+ */
 int expose_read_only(struct view *view, const struct view_inputs *inputs, const struct resolved *place);
 /* Keeps the directories between a root and `path` from being renamed, as a mount on `path` alone does not. */
-int expose_pin_parents(struct view *view, const char *path);
+void expose_pin_parents(struct view *view, const char *path);

@@ -1,10 +1,11 @@
 #include "plan/masks.h"
 
-#include <stdio.h>
+#include <unistd.h>
 
 #include "base/scratch_base.h"
 #include "plan/expose.h"
 #include "policy/gitconfig.h"
+#include "policy/redact.h"
 #include "policy/tables.h"
 
 #define MAX_CONFIGURATION MIB
@@ -13,19 +14,8 @@ struct masker {
     struct view *view;
     const struct view_inputs *inputs;
     struct error *error;
-    struct strings used; /* the --unmask paths that met a mask */
+    struct strings *used; /* the --unmask paths that met a mask */
 };
-
-static void masker_free(struct masker *masker) {
-    strings_free(&masker->used);
-}
-
-static int put_dummy(struct masker *masker, enum view_kind kind, const struct resolved *place,
-                     const char *text) {
-    return view_put(masker->view, kind, place->path, S_ISDIR(place->mode), text)
-               ? 0
-               : out_of_memory(masker->error);
-}
 
 /* Whether `path` lies in a root that is no overlay. */
 static bool is_in_plain_root(const struct masker *masker, const char *path, bool only_direct) {
@@ -36,11 +26,10 @@ static bool is_in_plain_root(const struct masker *masker, const char *path, bool
 }
 
 /* Off an overlay, renaming a directory above a mask would take the masked file to a name that has none. */
-static int put_mask(struct masker *masker, const struct resolved *place, const char *text) {
-    if (!S_ISSOCK(place->mode) && is_in_plain_root(masker, place->path, false) &&
-        expose_pin_parents(masker->view, place->path) < 0)
-        return out_of_memory(masker->error);
-    return put_dummy(masker, VIEW_MASK, place, text);
+static void put_mask(struct masker *masker, const struct resolved *place, const char *text) {
+    if (!S_ISSOCK(place->mode) && is_in_plain_root(masker, place->path, false))
+        expose_pin_parents(masker->view, place->path);
+    view_put(masker->view, VIEW_MASK, place->path, S_ISDIR(place->mode), text);
 }
 
 /* Hides one path. With `in_home` a dummy stands in the private home too, where there is nothing to hide. */
@@ -48,8 +37,7 @@ static int hide(struct masker *masker, const struct resolved *place, bool in_hom
     struct view *view = masker->view;
     if (path_below_any(place->path, &view->masked))
         return 0;
-    if (strings_add(&view->masked, place->path) < 0)
-        return out_of_memory(masker->error);
+    strings_add(&view->masked, place->path);
     if (!place->mode)
         return 0;
     bool was_shown = false;
@@ -64,80 +52,65 @@ static int hide(struct masker *masker, const struct resolved *place, bool in_hom
         view_drop(view, entry);
     }
     if (view_shows_host(view, place->path))
-        return put_mask(masker, place, "");
-    if (was_shown || (in_home && path_below(place->path, masker->inputs->places->real_home)))
-        return put_dummy(masker, VIEW_PLAIN, place, "");
+        put_mask(masker, place, "");
+    else if (was_shown || (in_home && path_below(place->path, masker->inputs->places->real_home)))
+        view_put(view, VIEW_PLAIN, place->path, S_ISDIR(place->mode), "");
     return 0;
-}
-
-struct way {
-    const struct host_facts *host;
-    char **closed;
-};
-
-/* Reads a link for path_resolve_in(), and notes the directory that denies the search. */
-static int note_closed_directory(void *context, const char *path, char **target) {
-    const struct way *way = context;
-    int result = way->host->ask->read_link(NULL, path, target);
-    if (result == -EACCES && (*way->closed = strdup(path)))
-        path_to_parent(*way->closed);
-    return result;
 }
 
 /* For a secret that lies behind a directory which we cannot enter. If that is the user's own, one command
  * could close it and the next one open it again, so all of it is hidden. */
-static int hide_closed_way(struct masker *masker, const char *pattern, const char *home) {
-    AUTO(resolved_free) struct resolved unreached = {0};
-    AUTO_FREE char *path = place_expand(pattern, home);
-    AUTO_FREE char *closed = NULL;
+static int hide_closed(struct masker *masker, const struct resolved *closed) {
+    const struct host_facts *host = masker->inputs->host;
     struct stat status;
-    struct way way = {masker->inputs->host, &closed};
-    int result = path ? path_resolve_in(path, note_closed_directory, &way, &unreached) : -ENOMEM;
-    if (result == -ENOMEM || (result == -EACCES && !closed))
-        return out_of_memory(masker->error);
-    if (!closed || masker->inputs->host->ask->lstat(closed, &status) < 0 ||
-        status.st_uid != masker->inputs->host->uid || !view_shows_host(masker->view, closed))
+    if (host->ask->lstat(closed->path, &status) < 0 || status.st_uid != host->uid ||
+        !view_shows_host(masker->view, closed->path))
         return 0;
-    return hide(masker, &(struct resolved){.path = closed, .mode = status.st_mode}, false);
+    return hide(masker, closed, false);
 }
 
-/* One that is absent counts too, or a command could plant the policy and state of later runs there. */
-static int hide_own_path(struct masker *masker, const char *pattern) {
+/* Most of a table is absent, which one call can tell. */
+static int resolve_listed(const struct view_inputs *inputs, const char *path, struct resolved *place) {
+    int found = inputs->host->ask->access(path, F_OK);
+    if (found == 0)
+        return view_resolve(inputs, path, place);
+    return found == -EACCES && view_resolve(inputs, path, place) == -EACCES ? -EACCES : -ENOENT;
+}
+
+/* One that is absent counts too, or a command could plant the policy and state of later runs there. Anyone
+ * can plant a link at a scratch base's name in /tmp. We never follow one, so there is nothing behind it. */
+static int hide_own_path(struct masker *masker, const char *path, bool is_in_tmp) {
     AUTO(resolved_free) struct resolved place = {0};
-    AUTO_FREE char *path = place_expand(pattern, masker->inputs->places->real_home);
-    int result = path ? host_resolve(masker->inputs->host, path, &place) : last_error();
-    if (result == -EACCES)
-        return hide_closed_way(masker, pattern, masker->inputs->places->real_home);
-    if (result < 0)
-        return result == -ENOMEM ? out_of_memory(masker->error) : 0;
-    /* Anyone can plant a link at these names in /tmp. We never follow one, so there is nothing behind it. */
-    if (strstr(pattern, "/tmp/" SCRATCH_BASE_NAME) &&
-        !after_prefix(path_last_name(place.path), SCRATCH_BASE_NAME) &&
-        !strings_contain(masker->inputs->own, pattern))
+    int found = view_resolve(masker->inputs, path, &place);
+    if (found == -EACCES)
+        return hide_closed(masker, &place);
+    if (found < 0 || (is_in_tmp && !after_prefix(path_last_name(place.path), SCRATCH_BASE_NAME)))
         return 0;
     if (!place.mode && is_in_plain_root(masker, place.path, true))
         return refuse(masker->error,
                       "direct mode cannot mask specjail's own %s while it is absent; create it", place.path);
-    return strings_add(&masker->view->own, place.path) < 0 ? out_of_memory(masker->error)
-                                                           : hide(masker, &place, false);
+    strings_add(&masker->view->own, place.path);
+    return hide(masker, &place, false);
 }
 
 static int hide_own(struct masker *masker) {
+    AUTO(strings_free) struct strings paths = {0};
     struct scratch_bases bases = scratch_bases(masker->inputs->host->uid);
     FOR_EACH(path, masker->inputs->own)
-        TRY(hide_own_path(masker, *path));
-    for (const char *const *pattern = own_paths; *pattern; pattern++)
-        TRY(hide_own_path(masker, *pattern));
-    /* The two names that end in the uid, which a fixed table cannot hold. */
-    TRY(hide_own_path(masker, bases.paths[1]));
-    return hide_own_path(masker, bases.paths[3]);
+        strings_add(&paths, *path);
+    view_expand(masker->inputs, own_paths, &paths);
+    FOR_EACH(path, &paths)
+        TRY(hide_own_path(masker, *path, false));
+    FOR_TABLE(path, bases.paths)
+        TRY(hide_own_path(masker, *path, true));
+    return 0;
 }
 
 /* Notes each --unmask that concerns `path`. Returns true if one names it exactly. */
 static bool is_lifted(struct masker *masker, const char *path) {
     FOR_EACH(lifted, &masker->view->unmasked)
         if (path_below(*lifted, path))
-            strings_add(&masker->used, *lifted);
+            strings_add(masker->used, *lifted);
     return strings_contain(&masker->view->unmasked, path);
 }
 
@@ -150,11 +123,10 @@ static int hide_link_targets(struct masker *masker, const char *directory) {
         AUTO(resolved_free) struct resolved target = {0};
         AUTO_FREE char *path = path_join(directory, *name);
         AUTO_FREE char *link = NULL;
-        if (!path)
-            return out_of_memory(masker->error);
-        int found = host->ask->read_link(NULL, path, &link) < 0 ? -ENOENT : host_resolve(host, path, &target);
+        int found = host->ask->read_link(NULL, path, &link) < 0 ? -ENOENT
+                                                                : view_resolve(masker->inputs, path, &target);
         if (found == -EACCES)
-            TRY(hide_closed_way(masker, path, "/"));
+            TRY(hide_closed(masker, &target));
         if (found < 0 || !S_ISREG(target.mode))
             continue;
         /* ~/.docker links to its plug-ins in /usr, which are programs and no secret. */
@@ -164,57 +136,42 @@ static int hide_link_targets(struct masker *masker, const char *directory) {
     return 0;
 }
 
-static int hide_credential(struct masker *masker, const struct resolved *place) {
-    if (is_lifted(masker, place->path) || (!S_ISDIR(place->mode) && !S_ISREG(place->mode)))
-        return 0;
-    TRY(hide(masker, place, true));
-    CHECK(view_put_links(masker->view, masker->inputs->host, &place->links), masker->error, "cannot mask %s",
-          place->path);
-    return S_ISDIR(place->mode) ? hide_link_targets(masker, place->path) : 0;
-}
-
-static int hide_listed(struct masker *masker, const char *pattern, const char *home) {
+static int hide_credential(struct masker *masker, const char *path) {
     AUTO(resolved_free) struct resolved place = {0};
-    int found = view_resolve(masker->inputs->host, pattern, home, &place);
+    int found = resolve_listed(masker->inputs, path, &place);
     if (found == -ENOENT)
         return 0;
     if (found == -EACCES)
-        return hide_closed_way(masker, pattern, home);
-    CHECK(found, masker->error, "cannot mask %s", pattern);
-    return hide_credential(masker, &place);
+        return hide_closed(masker, &place);
+    CHECK(found, masker->error, "cannot mask %s", path);
+    if (is_lifted(masker, place.path) || (!S_ISDIR(place.mode) && !S_ISREG(place.mode)))
+        return 0;
+    TRY(hide(masker, &place, true));
+    view_put_links(masker->view, masker->inputs->host, &place.links);
+    return S_ISDIR(place.mode) ? hide_link_targets(masker, place.path) : 0;
 }
 
-static int hide_credentials(struct masker *masker, const char *home, bool only_home) {
-    for (const char *const *pattern = credential_paths; *pattern; pattern++) {
-        if (only_home && **pattern != '~')
-            continue;
-        TRY(hide_listed(masker, *pattern, home));
-        AUTO_FREE char *moved = only_home ? NULL : place_relocated(*pattern);
-        if (moved)
-            TRY(hide_listed(masker, moved, home));
-    }
-    return 0;
-}
-
-/* $HOME may point away from the account's own home, and root may be working in somebody else's. */
-static int hide_other_homes(struct masker *masker) {
+static int hide_credentials(struct masker *masker) {
     const struct view_inputs *inputs = masker->inputs;
+    AUTO(strings_free) struct strings paths = {0};
     uid_t owner = inputs->roots->items[0].status.st_uid;
-    AUTO_FREE char *owners = owner == masker->inputs->host->uid ? NULL : inputs->host->ask->home_of(owner);
-    const char *homes[] = {inputs->places->account_home, owners};
-    FOR_TABLE(home, homes)
-        if (*home && !streq(*home, inputs->places->home))
-            TRY(hide_credentials(masker, *home, true));
+    AUTO_FREE char *owners = owner == inputs->host->uid ? NULL : inputs->host->ask->home_of(owner);
+    /* $HOME may point away from the account's own home, and root may be working in somebody else's. */
+    const char *other_homes[] = {inputs->places->account_home, owners};
+    view_expand(inputs, credential_paths, &paths);
+    FOR_TABLE(home, other_homes)
+        for (const char *const *pattern = credential_paths; *home && *pattern; pattern++)
+            if (**pattern == '~' && !streq(*home, inputs->places->home))
+                strings_take(&paths, place_in_home(*pattern, *home));
+    FOR_EACH(path, &paths)
+        TRY(hide_credential(masker, *path));
     return 0;
 }
 
 static int hide_asked(struct masker *masker) {
     FOR_EACH(given, &masker->inputs->policy->mask) {
         AUTO(resolved_free) struct resolved place = {0};
-        AUTO_FREE char *path =
-            **given == '~' ? place_expand(*given, masker->inputs->places->home) : strdup(*given);
-        CHECK(path ? host_resolve(masker->inputs->host, path, &place) : -ENOMEM, masker->error, "--mask '%s'",
-              *given);
+        CHECK(view_resolve(masker->inputs, *given, &place), masker->error, "--mask '%s'", *given);
         if (path_below(place.path, "/proc") || path_below(place.path, "/sys") || streq(place.path, "/dev"))
             return refuse(masker->error, "--mask '%s': the sandbox has its own /proc, /sys and /dev", *given);
         if (!is_lifted(masker, place.path))
@@ -229,32 +186,20 @@ static int hide_sockets(struct masker *masker) {
         AUTO(resolved_free) struct resolved place = {0};
         const struct view_entry *cover = view_cover(masker->view, *path);
         if (cover && (cover->kind == VIEW_RO_BIND || is_in_plain_root(masker, *path, true)) &&
-            host_resolve(masker->inputs->host, *path, &place) == 0 && S_ISSOCK(place.mode))
+            view_resolve(masker->inputs, *path, &place) == 0 && S_ISSOCK(place.mode))
             TRY(hide(masker, &place, false));
     }
     return 0;
 }
 
-/* Root must not read out for the sandbox what only root can read, beyond git's identity. */
-static int read_configuration(const struct masker *masker, const struct resolved *place, bool is_identity,
-                              struct buffer *text) {
-    const struct view_inputs *inputs = masker->inputs;
-    mode_t required = identity_is_shifted(inputs->identity) && !is_identity ? S_IROTH : 0;
-    return view_may_follow(inputs, place)
-               ? inputs->host->ask->read(place->path, required, text, MAX_CONFIGURATION)
-               : -EACCES;
-}
-
 /* Shows a configuration file without its secrets. Leaves its whole text in `text`. */
-static int show_redacted(struct masker *masker, const char *pattern, redactor *redact, struct buffer *text) {
+static int show_redacted(struct masker *masker, const char *path, redactor *redact, struct buffer *text) {
     const struct view_inputs *inputs = masker->inputs;
     AUTO(resolved_free) struct resolved place = {0};
     AUTO(buffer_free) struct buffer harmless = {0};
-    int found = view_resolve(masker->inputs->host, pattern, inputs->places->real_home, &place);
-    if (found == -ENOMEM)
-        return out_of_memory(masker->error);
+    int found = resolve_listed(inputs, path, &place);
     if (found == -EACCES)
-        return hide_closed_way(masker, pattern, inputs->places->real_home);
+        return hide_closed(masker, &place);
     if (found < 0 || !S_ISREG(place.mode) || layout_escaping_link(inputs->layout, &place) ||
         is_lifted(masker, place.path) || path_below_any(place.path, &masker->view->masked))
         return 0;
@@ -263,55 +208,47 @@ static int show_redacted(struct masker *masker, const char *pattern, redactor *r
     if (alone && alone->kind == VIEW_RO_BIND && redact)
         view_drop(masker->view, alone);
     bool shown = view_shows_host(masker->view, place.path);
-    if (read_configuration(masker, &place, redact == redact_gitconfig, text) < 0)
+    /* Root must not read out for the sandbox what only root can read, beyond git's identity. */
+    mode_t required = identity_is_shifted(inputs->identity) && redact != redact_gitconfig ? S_IROTH : 0;
+    if (!view_may_follow(inputs, &place) ||
+        inputs->host->ask->read(place.path, required, text, MAX_CONFIGURATION) < 0)
         return shown ? hide(masker, &place, false) : 0;
     bool dropped = redact && redact(buffer_text(text), &harmless);
-    CHECK(buffer_status(&harmless) ?: view_put_links(masker->view, masker->inputs->host, &place.links),
-          masker->error, "cannot redact %s", place.path);
-    if (shown && !dropped)
-        return 0;
-    if (shown && strings_add(&masker->view->masked, place.path) < 0)
-        return out_of_memory(masker->error);
-    const char *copy = buffer_text(redact ? &harmless : text);
-    return shown ? put_mask(masker, &place, copy) : put_dummy(masker, VIEW_PLAIN, &place, copy);
+    CHECK(buffer_status(&harmless), masker->error, "cannot redact %s", place.path);
+    view_put_links(masker->view, inputs->host, &place.links);
+    if (!shown) {
+        view_put(masker->view, VIEW_PLAIN, place.path, false, buffer_text(redact ? &harmless : text));
+    } else if (dropped) {
+        strings_add(&masker->view->masked, place.path);
+        put_mask(masker, &place, buffer_text(&harmless));
+    }
+    return 0;
 }
 
-static int show_git_includes(struct masker *masker, const char *pattern, const char *text) {
+static int show_git_includes(struct masker *masker, const char *path, const char *text) {
     AUTO(gitconfig_free) struct gitconfig config = {0};
     gitconfig_parse(text, strlen(text), &config);
     FOR_EACH(setting, &config) {
-        const char *path = setting->value;
         if (!gitconfig_is_include(setting))
             continue;
         AUTO(buffer_free) struct buffer included = {0};
-        int directory = strchr("/~", *path) ? 0 : (int)(path_last_name(pattern) - pattern);
-        AUTO_FREE char *full = xasprintf("%.*s%s", directory, pattern, path);
-        TRY(full ? show_redacted(masker, full, redact_gitconfig, &included) : out_of_memory(masker->error));
+        int directory = strchr("/~", *setting->value) ? 0 : (int)(path_last_name(path) - path);
+        AUTO_FREE char *spelled = xasprintf("%.*s%s", directory, path, setting->value);
+        AUTO_FREE char *full = place_in_home(spelled, masker->inputs->places->real_home);
+        TRY(show_redacted(masker, full, redact_gitconfig, &included));
     }
     return 0;
 }
 
-static int show_listed(struct masker *masker, const char *pattern, redactor *redact) {
-    AUTO(buffer_free) struct buffer text = {0};
-    TRY(show_redacted(masker, pattern, redact, &text));
-    return redact == redact_gitconfig ? show_git_includes(masker, pattern, buffer_text(&text)) : 0;
-}
-
-static int show_configuration(struct masker *masker) {
-    for (const struct redacted_path *file = redacted_paths; file->pattern; file++) {
-        AUTO_FREE char *moved = place_relocated(file->pattern);
-        TRY(show_listed(masker, file->pattern, file->redact));
-        if (moved)
-            TRY(show_listed(masker, moved, file->redact));
+static int show_configuration(struct masker *masker, const char *const *table, redactor *redact) {
+    AUTO(strings_free) struct strings paths = {0};
+    view_expand(masker->inputs, table, &paths);
+    FOR_EACH(path, &paths) {
+        AUTO(buffer_free) struct buffer text = {0};
+        TRY(show_redacted(masker, *path, redact, &text));
+        if (redact == redact_gitconfig)
+            TRY(show_git_includes(masker, *path, buffer_text(&text)));
     }
-    return 0;
-}
-
-static int resolve_unmask(struct masker *masker, const char *given, struct resolved *place) {
-    const struct view_inputs *inputs = masker->inputs;
-    TRY(view_resolve_given(inputs, "--unmask", given, place, masker->error));
-    if (path_below_any(place->path, &masker->view->own))
-        return refuse(masker->error, "--unmask '%s': specjail's own directories stay masked", given);
     return 0;
 }
 
@@ -319,25 +256,29 @@ static int resolve_unmask(struct masker *masker, const char *given, struct resol
 static int expose_unmasked(struct masker *masker, bool masks_are_on) {
     FOR_EACH(given, &masker->inputs->policy->unmask) {
         AUTO(resolved_free) struct resolved place = {0};
-        TRY(resolve_unmask(masker, *given, &place));
-        if (masks_are_on && !strings_contain(&masker->used, place.path))
+        TRY(view_resolve_given(masker->inputs, "--unmask", *given, &place, masker->error));
+        if (path_below_any(place.path, &masker->view->own))
+            return refuse(masker->error, "--unmask '%s': specjail's own directories stay masked", *given);
+        if (masks_are_on && !strings_contain(masker->used, place.path))
             return refuse(masker->error, "--unmask '%s': that is not masked; --read shows other paths",
                           *given);
-        if (!masks_are_on && strings_add(&masker->view->unmasked, place.path) < 0)
-            return out_of_memory(masker->error);
+        if (!masks_are_on)
+            strings_add(&masker->view->unmasked, place.path);
         CHECK(expose_read_only(masker->view, masker->inputs, &place), masker->error, "--unmask '%s'", *given);
     }
     return 0;
 }
 
 int masks_apply(struct view *view, const struct view_inputs *inputs, struct error *error) {
-    AUTO(masker_free) struct masker masker = {view, inputs, error};
+    AUTO(strings_free) struct strings used = {0};
+    struct masker masker = {view, inputs, error, &used};
     TRY(expose_unmasked(&masker, false));
     TRY(hide_own(&masker));
-    TRY(hide_credentials(&masker, inputs->places->real_home, false));
-    TRY(hide_other_homes(&masker));
+    TRY(hide_credentials(&masker));
     TRY(hide_asked(&masker));
-    TRY(show_configuration(&masker));
+    TRY(show_configuration(&masker, gitconfig_paths, redact_gitconfig));
+    TRY(show_configuration(&masker, plain_config_paths, NULL));
+    TRY(show_configuration(&masker, token_config_paths, redact_tokens));
     /* Again, for a file inside a directory that is now masked. */
     TRY(expose_unmasked(&masker, true));
     return hide_sockets(&masker);

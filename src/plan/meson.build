@@ -1,11 +1,9 @@
 core_sources += files(
-  'accounts.c',
+  'etc.c',
   'expose.c',
   'jail_plan.c',
   'masks.c',
-  'names.c',
   'planner.c',
-  'rules.c',
   'view.c',
   'writable.c',
 )

@@ -1,5 +1,5 @@
-/* From a policy and facts about the host to the plan of a jail. It changes nothing, and makes no system call
- * but the lookups of host/facts.h. The variables that move toolchains and credentials come from getenv(). */
+/* From a policy and facts about the host to the plan of a jail. It changes nothing, and learns nothing
+ * but what host/facts.h tells it. */
 #pragma once
 
 #include "limits/cgroup.h"

@@ -1,11 +1,8 @@
 #include "plan/view.h"
 
-#include <unistd.h>
-
-#include "plan/accounts.h"
+#include "plan/etc.h"
 #include "plan/expose.h"
 #include "plan/masks.h"
-#include "plan/names.h"
 #include "plan/writable.h"
 
 bool view_is_kernels(const char *path) {
@@ -28,13 +25,6 @@ struct view_entry *view_cover(const struct view *view, const char *path) {
     return deepest;
 }
 
-const struct view_entry *view_private_home(const struct view *view) {
-    FOR_EACH(entry, view)
-        if (entry->kind == VIEW_PRIVATE && streq(entry->text, "home"))
-            return entry;
-    return NULL;
-}
-
 bool view_shows_host(const struct view *view, const char *path) {
     const struct view_entry *cover = view_cover(view, path);
     return cover && cover->kind < VIEW_PRIVATE;
@@ -52,56 +42,62 @@ void view_drop(struct view *view, struct view_entry *entry) {
 
 struct view_entry *view_put(struct view *view, enum view_kind kind, const char *path, bool is_directory,
                             const char *text) {
-    struct view_entry made = {kind, strdup(path), strdup(text), is_directory};
-    struct view_entry *entry = made.path && made.text ? view_find(view, path) : NULL;
-    if (entry)
-        entry_free(entry);
-    else if (!made.path || !made.text || !(entry = LIST_ADD(view))) {
-        entry_free(&made);
-        return NULL;
-    }
+    struct view_entry made = {kind, xstrdup(path), xstrdup(text), is_directory};
+    struct view_entry *entry = view_find(view, path) ?: LIST_ADD(view);
+    entry_free(entry);
     *entry = made;
     return entry;
 }
 
-int view_put_links(struct view *view, const struct host_facts *host, const struct strings *links) {
+void view_put_links(struct view *view, const struct host_facts *host, const struct strings *links) {
     FOR_EACH(link, links) {
         AUTO_FREE char *target = NULL;
-        if (view_find(view, *link) || path_below(*link, "/proc") || path_below(*link, "/dev") ||
-            host->ask->read_link(NULL, *link, &target) < 0)
-            continue;
-        if (!view_put(view, VIEW_LINK, *link, false, target))
-            return -ENOMEM;
+        if (!view_find(view, *link) && !path_below(*link, "/proc") && !path_below(*link, "/dev") &&
+            host->ask->read_link(NULL, *link, &target) >= 0)
+            view_put(view, VIEW_LINK, *link, false, target);
     }
-    return 0;
 }
 
-int view_resolve(const struct host_facts *host, const char *pattern, const char *home,
-                 struct resolved *resolved) {
-    AUTO_FREE char *path = place_expand(pattern, home);
-    /* Most of a table is absent, which one call can tell. */
-    int found = path ? host->ask->access(path, F_OK) : last_error();
-    if (found < 0)
-        return found == -ENOMEM || found == -EACCES ? found : -ENOENT;
-    return host_resolve(host, path, resolved);
+void view_expand(const struct view_inputs *inputs, const char *const *table, struct strings *paths) {
+    static const struct {
+        const char *usual, *moved;
+    } bases[] = {{"~/.cache/", "$XDG_CACHE_HOME"},
+                 {"~/.config/", "$XDG_CONFIG_HOME"},
+                 {"~/.local/share/", "$XDG_DATA_HOME"},
+                 {"~/.local/state/", "$XDG_STATE_HOME"}};
+    for (char *const *environment = inputs->host->environment; *table; table++) {
+        char *path = place_expand_in(environment, *table, inputs->places->real_home);
+        if (path)
+            strings_take(paths, path);
+        FOR_TABLE(base, bases) {
+            const char *rest = after_prefix(*table, base->usual);
+            AUTO_FREE char *moved = rest ? place_expand_in(environment, base->moved, "/") : NULL;
+            if (moved)
+                strings_take(paths, path_join(moved, rest));
+        }
+    }
+}
+
+int view_resolve(const struct view_inputs *inputs, const char *path, struct resolved *resolved) {
+    AUTO_FREE char *full = place_in_home(path, inputs->places->home);
+    return host_resolve(inputs->host, inputs->places->real_home, full, resolved);
 }
 
 int view_resolve_given(const struct view_inputs *inputs, const char *flag, const char *given,
                        struct resolved *resolved, struct error *error) {
-    AUTO_FREE char *path = *given == '~' ? place_expand(given, inputs->places->home) : strdup(given);
-    CHECK(path ? host_resolve(inputs->host, path, resolved) : -ENOMEM, error, "%s '%s'", flag, given);
+    CHECK(view_resolve(inputs, given, resolved), error, "%s '%s'", flag, given);
     return layout_check(inputs->layout, flag, given, resolved, error);
 }
 
 bool view_may_show_for(const struct view_inputs *inputs, uid_t chooser, const char *path) {
     if (!identity_is_shifted(inputs->identity) || chooser == 0)
         return true;
-    AUTO_FREE char *above = strdup(path);
-    for (struct stat status; above && path_to_parent(above);)
+    AUTO_FREE char *above = xstrdup(path);
+    for (struct stat status; path_to_parent(above);)
         if (inputs->host->ask->lstat(above, &status) < 0 ||
             (status.st_uid != chooser && !(status.st_mode & S_IXOTH)))
             return false;
-    return above;
+    return true;
 }
 
 bool view_may_follow(const struct view_inputs *inputs, const struct resolved *place) {
@@ -124,19 +120,15 @@ static int compare_entries(const void *a, const void *b) {
     return path_compare(((const struct view_entry *)a)->path, ((const struct view_entry *)b)->path);
 }
 
-/* Nothing is ever made inside what the host provides, where it exists already. */
-static void drop_covered(struct view *view) {
+int view_plan(struct view *view, const struct view_inputs *inputs, struct error *error) {
+    TRY(expose_all(view, inputs, error));
+    writable_plan(view, inputs);
+    TRY(masks_apply(view, inputs, error));
+    CHECK(etc_plan(view, inputs), error, "cannot plan the sandbox's /etc");
+    /* Nothing is ever made inside what the host provides, where it exists already. */
     for (size_t i = view->count; i--;)
         if (view->items[i].kind >= VIEW_PLAIN && view_shows_host(view, view->items[i].path))
             view_drop(view, &view->items[i]);
-}
-
-int view_plan(struct view *view, const struct view_inputs *inputs, struct error *error) {
-    TRY(expose_all(view, inputs, error));
-    CHECK(writable_plan(view, inputs), error, "cannot plan the sandbox's files");
-    TRY(masks_apply(view, inputs, error));
-    CHECK(accounts_show(view, inputs) ?: names_show(view, inputs), error, "cannot plan the sandbox's /etc");
-    drop_covered(view);
     qsort(view->items, view->count, sizeof *view->items, compare_entries);
     return 0;
 }

@@ -59,23 +59,22 @@ void view_free(struct view *view);
 
 /* The deepest mount that holds `path`, or NULL if that is the bare root. */
 struct view_entry *view_cover(const struct view *view, const char *path);
-/* NULL where the home is shown in some other way. */
-const struct view_entry *view_private_home(const struct view *view);
 bool view_shows_host(const struct view *view, const char *path);
 
 /* For the planners. */
 /* Whether a path is in /proc, /sys or /dev, of which the sandbox has its own. */
 bool view_is_kernels(const char *path);
 struct view_entry *view_find(const struct view *view, const char *path);
-/* Replaces any entry for the same path. NULL without memory. */
+/* Replaces any entry for the same path. */
 struct view_entry *view_put(struct view *view, enum view_kind kind, const char *path, bool is_directory,
                             const char *text);
 void view_drop(struct view *view, struct view_entry *entry);
 /* Recreates links of the host, unless they can be seen anyway. */
-int view_put_links(struct view *view, const struct host_facts *host, const struct strings *links);
-/* Resolves a pattern of policy/tables.h. -ENOENT if nothing is there, and -EACCES if we cannot tell. */
-int view_resolve(const struct host_facts *host, const char *pattern, const char *home,
-                 struct resolved *resolved);
+void view_put_links(struct view *view, const struct host_facts *host, const struct strings *links);
+/* Adds the paths that a table of policy/tables.h stands for, also where an XDG variable moves them. */
+void view_expand(const struct view_inputs *inputs, const char *const *table, struct strings *paths);
+/* host_resolve(), which need not look at the home again. A leading "~" is the home as $HOME spells it. */
+int view_resolve(const struct view_inputs *inputs, const char *path, struct resolved *resolved);
 /* The same for a path that the user gave to `flag`, with the checks of layout_resolve(). */
 int view_resolve_given(const struct view_inputs *inputs, const char *flag, const char *given,
                        struct resolved *resolved, struct error *error);

@@ -1,20 +1,12 @@
 #include "plan/writable.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "host/tables.h"
+#include "policy/environment.h"
 #include "policy/tables.h"
-
-static int put_optional(struct view *view, enum view_kind kind, const char *path, const char *text) {
-    struct view_entry *entry = view_put(view, kind, path, true, text);
-    if (!entry)
-        return -ENOMEM;
-    entry->optional = true;
-    return 0;
-}
 
 /* An overlay on all of /usr would cost much and, since it cannot reach across mounts, might show less. */
 static bool can_cover(const struct view_inputs *inputs, const struct view_entry *cover,
@@ -24,37 +16,35 @@ static bool can_cover(const struct view_inputs *inputs, const struct view_entry 
            !mount_inside(&inputs->host->mounts, place->path);
 }
 
-static int make_writable(struct view *view, const struct view_inputs *inputs, const struct resolved *place) {
+static void make_writable(struct view *view, const struct view_inputs *inputs, const struct resolved *place) {
     const struct view_entry *cover = view_cover(view, place->path);
-    char name[32];
-    if (!cover) {
-        snprintf(name, sizeof name, "home-%016" PRIx64, hash_text(place->path));
-        return put_optional(view, VIEW_PRIVATE, place->path, name);
-    }
-    if (cover->kind == VIEW_PRIVATE && !view_find(view, place->path))
-        return put_optional(view, VIEW_PLAIN, place->path, "");
-    if (cover->kind <= VIEW_RO_OVERLAY && can_cover(inputs, cover, place))
-        return put_optional(view, VIEW_THROWAWAY, place->path, "");
-    return 0;
+    struct short_text name = short_format("home-%016" PRIx64, hash_text(place->path));
+    if (!cover)
+        view_put(view, VIEW_PRIVATE, place->path, true, name.text)->optional = true;
+    else if (cover->kind == VIEW_PRIVATE && !view_find(view, place->path))
+        view_put(view, VIEW_PLAIN, place->path, true, "")->optional = true;
+    else if (cover->kind <= VIEW_RO_OVERLAY && can_cover(inputs, cover, place))
+        view_put(view, VIEW_THROWAWAY, place->path, true, "")->optional = true;
 }
 
-int writable_plan(struct view *view, const struct view_inputs *inputs) {
+void writable_plan(struct view *view, const struct view_inputs *inputs) {
     for (const char *const *name = writable_variables; *name; name++) {
         AUTO(resolved_free) struct resolved place = {0};
-        const char *value = absolute_variable(*name);
-        if (!value || host_resolve(inputs->host, value, &place) < 0 || (place.mode && !S_ISDIR(place.mode)) ||
-            layout_escaping_link(inputs->layout, &place) || view_is_kernels(place.path) ||
-            path_below(inputs->places->real_home, place.path))
+        const char *value = environment_get(inputs->host->environment, *name);
+        if (!value || *value != '/' || view_resolve(inputs, value, &place) < 0 ||
+            (place.mode && !S_ISDIR(place.mode)) || layout_escaping_link(inputs->layout, &place) ||
+            view_is_kernels(place.path) || path_below(inputs->places->real_home, place.path))
             continue;
-        TRY(view_put_links(view, inputs->host, &place.links) ?: make_writable(view, inputs, &place));
+        view_put_links(view, inputs->host, &place.links);
+        make_writable(view, inputs, &place);
     }
-    return 0;
 }
 
 const char *writable_variable(const struct view *view, const struct host_facts *host, const char *name) {
     AUTO(resolved_free) struct resolved place = {0};
-    const char *value = absolute_variable(name);
-    if (!value || host_resolve(host, value, &place) < 0 || path_below_any(place.path, &view->masked))
+    const char *value = environment_get(host->environment, name);
+    if (!value || *value != '/' || host_resolve(host, "/", value, &place) < 0 ||
+        path_below_any(place.path, &view->masked))
         return NULL;
     const struct view_entry *cover = view_cover(view, place.path);
     return cover && (cover->kind == VIEW_THROWAWAY || cover->kind == VIEW_ROOT || cover->kind == VIEW_PRIVATE)

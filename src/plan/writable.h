@@ -4,7 +4,7 @@
 #include "plan/view.h"
 
 /* Makes each such place writable and thrown away. It shows nothing of the host that the plan did not show. */
-int writable_plan(struct view *view, const struct view_inputs *inputs);
+void writable_plan(struct view *view, const struct view_inputs *inputs);
 
 /* The value of one of our variables if the command can write there, else NULL. */
 const char *writable_variable(const struct view *view, const struct host_facts *host, const char *name);

@@ -153,8 +153,8 @@ int range_parse(const char *text, struct range *range, uint16_t *port, struct er
     return 0;
 }
 
-struct address_text format_address(struct address address) {
-    struct address_text out = {""};
+struct short_text format_address(struct address address) {
+    struct short_text out = {""};
     if (address_is_v4(address))
         inet_ntop(AF_INET, address.bytes + V4_PREFIX / 8, out.text, sizeof out.text);
     else
@@ -162,18 +162,14 @@ struct address_text format_address(struct address address) {
     return out;
 }
 
-struct address_text format_range(struct range range) {
-    struct address_text out;
-    snprintf(out.text, sizeof out.text, "%s/%d", format_address(range.first).text,
-             range.prefix - (address_is_v4(range.first) ? V4_PREFIX : 0));
-    return out;
+struct short_text format_range(struct range range) {
+    return short_format("%s/%d", format_address(range.first).text,
+                        range.prefix - (address_is_v4(range.first) ? V4_PREFIX : 0));
 }
 
-struct address_text format_endpoint(struct endpoint endpoint) {
-    struct address_text out;
-    snprintf(out.text, sizeof out.text, address_is_v4(endpoint.address) ? "%s:%d" : "[%s]:%d",
-             format_address(endpoint.address).text, endpoint.port);
-    return out;
+struct short_text format_endpoint(struct endpoint endpoint) {
+    return short_format(address_is_v4(endpoint.address) ? "%s:%d" : "[%s]:%d",
+                        format_address(endpoint.address).text, endpoint.port);
 }
 
 socklen_t endpoint_to_socket(struct endpoint endpoint, union socket_address *out) {

@@ -4,6 +4,7 @@
 
 #include <netinet/in.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 struct address {
@@ -61,12 +62,9 @@ int parse_port(const char *text, uint16_t *port, struct error *error);
  * an IPv6 address without a length then stands in brackets. */
 int range_parse(const char *text, struct range *range, uint16_t *port, struct error *error);
 
-struct address_text {
-    char text[64];
-};
-struct address_text format_address(struct address address);
-struct address_text format_range(struct range range);
-struct address_text format_endpoint(struct endpoint endpoint);
+struct short_text format_address(struct address address);
+struct short_text format_range(struct range range);
+struct short_text format_endpoint(struct endpoint endpoint);
 
 union socket_address {
     struct sockaddr any;

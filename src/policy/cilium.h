@@ -4,9 +4,7 @@
 #include "policy/document.h"
 #include "policy/network.h"
 
-/* Whether a file's documents are Kubernetes objects, and not a policy of our own. */
-bool cilium_recognise(const struct node *documents);
-/* Adds their rules. A field that cannot be enforced is an error that names it. */
+/* Adds the rules of a file's documents. A field that cannot be enforced is an error that names it. */
 int cilium_import(const struct node *documents, struct network_policy *policy, struct error *error);
 
 /* Appends one object as YAML, for pods that carry the label `name`. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/helper.h"
+#include "policy/units.h"
 
 #define DOCUMENT_MAX_SIZE MIB
 #define DOCUMENT_MAX_DEPTH 32
@@ -31,12 +32,7 @@ struct node {
 /* Makes `documents` a list of those that are not empty. `file` names them in messages, and must outlive
  * them. node_free() is due whatever the result. */
 int document_parse(const char *file, const struct buffer *bytes, struct node *documents, struct error *error);
-/* The same in a helper, for a file that a workspace may have brought. */
-int document_parse_confined(const char *file, const struct buffer *bytes, struct node *documents,
-                            struct error *error);
-helper_function document_load_library, document_main;
-/* Reads that helper's answer. */
-int document_decode(const char *file, struct reader in, struct node *documents);
+helper_function document_load_library;
 void node_free(struct node *node);
 
 /* A member of a map, or NULL. Accepts NULL. */
@@ -50,11 +46,7 @@ int node_blame(const struct node *node, int result, struct error *error);
 
 /* `what` names the node in a message. A null passes for an empty map or list. */
 int node_expect(const struct node *node, enum node_kind kind, const char *what, struct error *error);
-/* The node must be a map with no keys but the `known`, which end in NULL. */
-int node_expect_keys(const struct node *node, const char *what, const char *const *known,
-                     struct error *error);
-/* "true", "yes" or "on", or their opposites, in any case. */
-int parse_truth(const char *text, bool *truth, struct error *error);
 
+bool word_among(const char *word, const char *const *known);
 /* Of words that end in NULL, the one that takes the fewest edits. What precedes a dot may be left out. */
 const char *nearest_word(const char *word, const char *const *known);

@@ -49,32 +49,34 @@ static bool is_inherited(const char *setting) {
 int environment_inherit(struct strings *environment) {
     for (char **setting = environ; *setting; setting++)
         if (is_inherited(*setting))
-            TRY(strings_add(environment, *setting));
+            strings_add(environment, *setting);
     return 0;
 }
 
-static int put(struct strings *environment, char *setting) {
-    if (!setting)
-        return -ENOMEM;
+const char *environment_get(char *const *environment, const char *name) {
+    for (size_t length = strlen(name); environment && *environment; environment++)
+        if (names(*environment, name, length))
+            return *environment + length + 1;
+    return NULL;
+}
+
+int environment_set(struct strings *environment, const char *name, const char *value) {
+    char *setting = xasprintf("%s=%s", name, value);
     FOR_EACH(old, environment) {
-        if (names(*old, setting, strcspn(setting, "="))) {
+        if (names(*old, name, strlen(name))) {
             free(*old);
             *old = setting;
             return 0;
         }
     }
-    return strings_take(environment, setting);
-}
-
-int environment_set(struct strings *environment, const char *name, const char *value) {
-    return put(environment, xasprintf("%s=%s", name, value));
+    strings_take(environment, setting);
+    return 0;
 }
 
 int environment_apply(struct strings *environment, const char *setting) {
-    if (strchr(setting, '='))
-        return put(environment, strdup(setting));
-    const char *value = getenv(setting);
-    return value ? environment_set(environment, setting, value) : 0;
+    AUTO_FREE char *name = xstrndup(setting, strcspn(setting, "="));
+    const char *value = setting[strlen(name)] ? setting + strlen(name) + 1 : getenv(name);
+    return value ? environment_set(environment, name, value) : 0;
 }
 
 int environment_check(const char *setting, struct error *error) {

@@ -6,6 +6,8 @@
 
 /* Adds the variables of ours that are on the allow-list. */
 int environment_inherit(struct strings *environment);
+/* getenv(), in a list that ends in NULL. */
+const char *environment_get(char *const *environment, const char *name);
 /* Sets one variable, replacing any earlier value. */
 int environment_set(struct strings *environment, const char *name, const char *value);
 /* Applies NAME=VALUE, or passes our own NAME on if it is set. */

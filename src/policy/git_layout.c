@@ -17,7 +17,7 @@ static int read_below(const char *directory, const char *name, struct buffer *te
 static char *named_path(const char *directory, const char *text) {
     int length = (int)strcspn(text, "\r\n");
     AUTO_FREE char *path = xasprintf("%s/%.*s", *text == '/' ? "" : directory, length, text);
-    return path && length ? realpath(path, NULL) : NULL;
+    return length ? realpath(path, NULL) : NULL;
 }
 
 /* The path that follows `key` at the start of a file. */
@@ -43,7 +43,7 @@ static char *configured_work_tree(const char *directory) {
 static bool holds(const char *directory, const char *name, mode_t type) {
     AUTO_FREE char *path = path_join(directory, name);
     struct stat status;
-    return path && lstat(path, &status) == 0 && (status.st_mode & S_IFMT) == type;
+    return lstat(path, &status) == 0 && (status.st_mode & S_IFMT) == type;
 }
 
 static bool is_repository(const char *directory) {
@@ -79,28 +79,24 @@ char *git_index_path(const char *workspace) {
 }
 
 static bool is_store(const char *path) {
-    AUTO_FREE char *repository = strdup(path);
-    return repository && streq(path_last_name(path), "objects") && holds(path, "pack", S_IFDIR) &&
+    AUTO_FREE char *repository = xstrdup(path);
+    return streq(path_last_name(path), "objects") && holds(path, "pack", S_IFDIR) &&
            path_to_parent(repository) && is_repository(repository);
 }
 
-static int add_alternates(const char *objects, struct strings *stores) {
+static void add_alternates(const char *objects, struct strings *stores) {
     AUTO(buffer_free) struct buffer text = {0};
-    if (read_below(objects, "info/alternates", &text) < 0)
-        return 0;
-    char *rest = text.data;
+    char *rest = read_below(objects, "info/alternates", &text) < 0 ? NULL : text.data;
     for (const char *line; stores->count < MAX_STORES && (line = strsep(&rest, "\n"));) {
         AUTO_FREE char *path = *line == '#' ? NULL : named_path(objects, line);
         if (path && is_store(path) && !strings_contain(stores, path))
-            TRY(strings_take(stores, TAKE(path)));
+            strings_add(stores, path);
     }
-    return 0;
 }
 
-int git_find_stores(const char *workspace, const char *linked, struct strings *stores) {
+void git_find_stores(const char *workspace, const char *linked, struct strings *stores) {
     AUTO_FREE char *objects = linked ? path_join(linked, "objects") : path_join(workspace, ".git/objects");
-    TRY(objects ? add_alternates(objects, stores) : -ENOMEM);
+    add_alternates(objects, stores);
     for (size_t i = 0; i < stores->count; i++)
-        TRY(add_alternates(stores->items[i], stores));
-    return 0;
+        add_alternates(stores->items[i], stores);
 }

@@ -11,4 +11,4 @@ char *git_linked_directory(const char *workspace);
 char *git_index_path(const char *workspace);
 
 /* Adds the alternates that really are some repository's object store. `linked` may be NULL. */
-int git_find_stores(const char *workspace, const char *linked, struct strings *stores);
+void git_find_stores(const char *workspace, const char *linked, struct strings *stores);

@@ -1,26 +1,40 @@
 #include "policy/git_settings.h"
 
-static const char *const harmless[] = {"user.name",
-                                       "user.email",
-                                       "user.useconfigonly",
-                                       "author",
-                                       "committer",
-                                       "init.defaultbranch",
-                                       "advice",
-                                       "color",
-                                       "core.repositoryformatversion",
-                                       "core.filemode",
+/* The identity, and matters of taste: they are harmless, and hold no secret. */
+static const char *const preferences[] = {"user.name",
+                                          "user.email",
+                                          "user.useconfigonly",
+                                          "author",
+                                          "committer",
+                                          "init.defaultbranch",
+                                          "advice",
+                                          "color",
+                                          "core.filemode",
+                                          "core.ignorecase",
+                                          "core.autocrlf",
+                                          "core.eol",
+                                          "core.safecrlf",
+                                          "core.quotepath",
+                                          "core.whitespace",
+                                          "core.abbrev",
+                                          "push.default",
+                                          "push.autosetupremote",
+                                          "merge.ff",
+                                          "merge.conflictstyle",
+                                          "diff.renames",
+                                          "diff.algorithm"};
+
+/* These hold no secret either, or policy/redact.c looks for one. Signing is absent because the keys are
+ * masked. */
+static const char *const shown[] = {
+    "include", "includeif", "core.excludesfile", "status", "log",      "pull",   "fetch",
+    "rebase",  "rerere",    "branch.sort",       "safe",   "protocol", "filter", "alias"};
+
+static const char *const harmless[] = {"core.repositoryformatversion",
                                        "core.bare",
                                        "core.logallrefupdates",
-                                       "core.ignorecase",
                                        "core.precomposeunicode",
                                        "core.symlinks",
-                                       "core.autocrlf",
-                                       "core.eol",
-                                       "core.safecrlf",
-                                       "core.quotepath",
-                                       "core.whitespace",
-                                       "core.abbrev",
                                        "core.sparsecheckout",
                                        "core.sparsecheckoutcone",
                                        "core.untrackedcache",
@@ -48,17 +62,11 @@ static const char *const harmless[] = {"user.name",
                                        "submodule.*.branch",
                                        "pull.rebase",
                                        "pull.ff",
-                                       "push.default",
-                                       "push.autosetupremote",
                                        "push.followtags",
                                        "fetch.prune",
-                                       "merge.ff",
-                                       "merge.conflictstyle",
                                        "rebase.autostash",
                                        "rebase.autosquash",
                                        "rerere.enabled",
-                                       "diff.renames",
-                                       "diff.algorithm",
                                        "commit.gpgsign",
                                        "tag.gpgsign",
                                        "gc.auto",
@@ -78,12 +86,20 @@ static bool is_plain_address(const char *address) {
     return *address != '-' && !strstr(address, "::") && !strstr(address, "://");
 }
 
-bool git_setting_is_harmless(const struct git_setting *setting) {
-    FOR_TABLE(pattern, addresses)
-        if (gitconfig_matches(setting, *pattern))
-            return is_plain_address(setting->value);
-    FOR_TABLE(pattern, harmless)
-        if (gitconfig_matches(setting, *pattern))
+static bool matches_any(const struct git_setting *setting, const char *const *patterns, size_t count) {
+    while (count--)
+        if (gitconfig_matches(setting, patterns[count]))
             return true;
     return false;
+}
+
+bool git_setting_is_harmless(const struct git_setting *setting) {
+    if (matches_any(setting, addresses, COUNT(addresses)))
+        return is_plain_address(setting->value);
+    return matches_any(setting, preferences, COUNT(preferences)) ||
+           matches_any(setting, harmless, COUNT(harmless));
+}
+
+bool git_setting_is_shown(const struct git_setting *setting) {
+    return matches_any(setting, preferences, COUNT(preferences)) || matches_any(setting, shown, COUNT(shown));
 }

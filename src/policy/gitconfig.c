@@ -107,19 +107,15 @@ static int read_setting(struct parser *parser, char c, struct gitconfig *config)
         buffer_add_text(&parser->value, "true");
     else if (c != '=' || !read_value(parser))
         return -EBADMSG;
-    struct git_setting *setting = LIST_ADD(config);
-    if (!setting)
+    if (parser->section.failed || parser->subsection.failed || parser->key.failed || parser->value.failed)
         return -ENOMEM;
-    *setting = (struct git_setting){
-        .section = strdup(buffer_text(&parser->section)),
-        .key = strdup(buffer_text(&parser->key)),
-        .subsection = parser->has_subsection ? strdup(buffer_text(&parser->subsection)) : NULL,
-        .value = strdup(buffer_text(&parser->value)),
+    *LIST_ADD(config) = (struct git_setting){
+        .section = xstrdup(buffer_text(&parser->section)),
+        .key = xstrdup(buffer_text(&parser->key)),
+        .subsection = parser->has_subsection ? xstrdup(buffer_text(&parser->subsection)) : NULL,
+        .value = xstrdup(buffer_text(&parser->value)),
     };
-    if (setting->section && setting->key && setting->value && !setting->subsection != parser->has_subsection)
-        return buffer_status(&parser->section) ?: buffer_status(&parser->key) ?: buffer_status(&parser->value);
-    gitconfig_free(config);
-    return -ENOMEM;
+    return 0;
 }
 
 int gitconfig_parse(const char *text, size_t size, struct gitconfig *config) {

@@ -1,26 +1,13 @@
 #include "policy/grants.h"
 
-#include <stdio.h>
-
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/places.h"
 
 #define HEADER "specjail grants 1\n"
 #define MAX_VALUE PATH_MAX
 #define MAX_RECORD (4 * MIB)
-
-struct grants_name {
-    char text[20];
-};
-
-/* The hash is only the file's name. The record holds the workspace's whole path, so a collision grants
- * nothing. */
-static struct grants_name grants_name(const char *workspace) {
-    struct grants_name name;
-    snprintf(name.text, sizeof name.text, "%016jx", (uintmax_t)hash_text(workspace));
-    return name;
-}
 
 static void add_head(struct buffer *record, const char *workspace) {
     buffer_add_text(record, HEADER);
@@ -32,11 +19,7 @@ static int append(struct grants *grants, const struct setting *setting, const ch
                   struct error *error) {
     if (grants->count == GRANTS_MAX)
         return refuse(error, "a workspace can have at most %d grants", GRANTS_MAX);
-    AUTO_FREE char *copy = strdup(value);
-    struct grant *grant = copy ? LIST_ADD(grants) : NULL;
-    if (!grant)
-        return out_of_memory(error);
-    *grant = (struct grant){setting, TAKE(copy), line};
+    *LIST_ADD(grants) = (struct grant){setting, xstrdup(value), line};
     return 0;
 }
 
@@ -54,7 +37,7 @@ static int parse(char *rest, struct grants *grants, struct error *error) {
 int grants_read(int section, const char *workspace, struct grants *grants, struct error *error) {
     AUTO(buffer_free) struct buffer record = {0};
     AUTO(buffer_free) struct buffer head = {0};
-    int result = read_file(section, grants_name(workspace).text, &record, MAX_RECORD);
+    int result = read_file(section, state_file_name(workspace).text, &record, MAX_RECORD);
     if (result == -ENOENT)
         return 0;
     add_head(&head, workspace);
@@ -73,7 +56,7 @@ int grants_read(int section, const char *workspace, struct grants *grants, struc
 
 int grants_write(int section, const char *workspace, const struct grants *grants, struct error *error) {
     AUTO(buffer_free) struct buffer record = {0};
-    struct grants_name name = grants_name(workspace);
+    struct short_text name = state_file_name(workspace);
     add_head(&record, workspace);
     FOR_EACH(grant, grants)
         buffer_addf(&record, "%s %s\n", grant->setting->key, grant->value);
@@ -131,15 +114,12 @@ int grants_load(struct policy_sources *sources, int state, struct error *error) 
     if (!grants.count)
         return 0;
     CHECK(read_link(AT_FDCWD, fd_path(section).text, &directory), error, "cannot work without /proc");
-    AUTO_FREE char *path = path_join(directory, grants_name(workspace.path).text);
-    struct policy_file *file = path ? sources_add_file(sources, path, SOURCE_GRANT) : NULL;
-    if (!file)
-        return out_of_memory(error);
+    AUTO_FREE char *path = path_join(directory, state_file_name(workspace.path).text);
+    struct policy_file *file = sources_add_file(sources, path, SOURCE_GRANT);
     FOR_EACH(grant, &grants) {
-        struct statement statement = {grant->setting, grant->value, file, grant->line};
         buffer_addf(&file->bytes, "%s %s\n", grant->setting->key, grant->value);
-        CHECK(buffer_status(&file->bytes) ?: sources_add_statement(sources, &statement), error,
-              "cannot describe the grants");
+        sources_add_statement(sources, (struct statement){grant->setting, grant->value, file, grant->line});
     }
+    CHECK(buffer_status(&file->bytes), error, "cannot describe the grants");
     return 0;
 }

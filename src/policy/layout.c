@@ -20,8 +20,8 @@ const char *layout_escaping_link(const struct layout *layout, const struct resol
 
 int layout_resolve(const struct layout *layout, const struct places *places, const char *flag,
                    const char *given, struct resolved *resolved, struct error *error) {
-    AUTO_FREE char *path = *given == '~' ? place_expand(given, places->home) : strdup(given);
-    CHECK(path ? path_resolve(path, resolved) : -ENOMEM, error, "%s '%s'", flag, given);
+    AUTO_FREE char *path = place_in_home(given, places->home);
+    CHECK(path_resolve(path, resolved), error, "%s '%s'", flag, given);
     return layout_check(layout, flag, given, resolved, error);
 }
 
@@ -43,31 +43,24 @@ static bool too_wide(const char *path, const struct places *places) {
     return streq(path, "/") || streq(path, places->real_home);
 }
 
-/* The work tree around `here`. A .git that another user could have put there, as in /tmp, does not count. */
-static char *default_workspace(const char *here, const struct places *places) {
-    AUTO_FREE char *directory = strdup(here);
-    struct stat start, holder, marker;
-    if (!directory || stat(here, &start) < 0)
-        return NULL;
-    while (!too_wide(directory, places)) {
-        AUTO_FREE char *git = path_join(directory, ".git");
-        if (git && lstat(git, &marker) == 0 && stat(directory, &holder) == 0 && !(holder.st_mode & S_ISVTX) &&
-            (marker.st_uid == geteuid() || marker.st_uid == start.st_uid))
-            return TAKE(directory);
-        path_to_parent(directory);
-    }
-    return strdup(here);
-}
-
+/* A .git that another user could have put there, as in /tmp, does not count. */
 char *layout_default_workspace(const struct places *places) {
     AUTO_FREE char *here = getcwd(NULL, 0);
-    return here ? default_workspace(here, places) : NULL;
+    struct stat start, holder, marker;
+    if (!here || stat(here, &start) < 0)
+        return NULL;
+    for (AUTO_FREE char *directory = xstrdup(here); !too_wide(directory, places); path_to_parent(directory)) {
+        AUTO_FREE char *git = path_join(directory, ".git");
+        if (lstat(git, &marker) == 0 && stat(directory, &holder) == 0 && !(holder.st_mode & S_ISVTX) &&
+            (marker.st_uid == geteuid() || marker.st_uid == start.st_uid))
+            return TAKE(directory);
+    }
+    return TAKE(here);
 }
 
-static int add_links(struct layout *layout, const struct resolved *resolved) {
+static void add_links(struct layout *layout, const struct resolved *resolved) {
     FOR_EACH(link, &resolved->links)
-        TRY(strings_add(&layout->links, *link));
-    return 0;
+        strings_add(&layout->links, *link);
 }
 
 static int add_root(struct layout *layout, const struct places *places, const char *flag, const char *given,
@@ -79,7 +72,7 @@ static int add_root(struct layout *layout, const struct places *places, const ch
     if (too_wide(root.path, places))
         return refuse(error, "%s '%s': %s is too wide to be written; go to a project's directory or name one",
                       flag, given, streq(root.path, "/") ? "the root directory" : "the home directory");
-    CHECK(add_links(layout, &root), error, "cannot list the links to the workspace");
+    add_links(layout, &root);
     if (path_below_any(root.path, &layout->roots))
         return 0;
     FOR_EACH(other, &layout->roots)
@@ -88,22 +81,23 @@ static int add_root(struct layout *layout, const struct places *places, const ch
                           given, *other);
     if (layout->roots.count == MAX_ROOTS)
         return refuse(error, "%s: at most %d directories can be written", flag, MAX_ROOTS);
-    return strings_add(&layout->roots, root.path) < 0 ? out_of_memory(error) : 0;
+    strings_add(&layout->roots, root.path);
+    return 0;
 }
 
 /* $PWD may reach the workspace through links, and so may the paths in the command. */
-static int add_shell_links(struct layout *layout) {
+static void add_shell_links(struct layout *layout) {
     const char *spelled = absolute_variable("PWD");
     AUTO(resolved_free) struct resolved real = {0};
-    if (!spelled || streq(spelled, layout->directory) || path_resolve(spelled, &real) < 0)
-        return 0;
-    return streq(real.path, layout->directory) ? add_links(layout, &real) : 0;
+    if (spelled && !streq(spelled, layout->directory) && path_resolve(spelled, &real) == 0 &&
+        streq(real.path, layout->directory))
+        add_links(layout, &real);
 }
 
 int layout_find(const struct policy *policy, const struct places *places, struct layout *layout,
                 struct error *error) {
     AUTO_FREE char *here = getcwd(NULL, 0);
-    AUTO_FREE char *found = here && !policy->workspace ? default_workspace(here, places) : NULL;
+    AUTO_FREE char *found = policy->workspace ? NULL : layout_default_workspace(places);
     layout->home = places->real_home;
     if (!policy->workspace && !found)
         return fail(error, last_error(), "cannot use the current directory as the workspace");
@@ -121,15 +115,15 @@ int layout_find(const struct policy *policy, const struct places *places, struct
         if (layout->links.count != links)
             return refuse(error, "the git directory %s has just been replaced by a link", shared);
     }
-    CHECK(git_find_stores(layout->roots.items[0], shared, &layout->stores), error,
-          "cannot list git's object stores");
+    git_find_stores(layout->roots.items[0], shared, &layout->stores);
 
     /* The private home covers the real one, even where that lies inside the workspace. */
     const char *workspace = layout->roots.items[0];
     bool is_seen = here && path_below(here, workspace) &&
                    !(path_below(places->real_home, workspace) && path_below(here, places->real_home));
-    layout->directory = strdup(is_seen ? here : workspace);
-    return !layout->directory || add_shell_links(layout) < 0 ? out_of_memory(error) : 0;
+    layout->directory = xstrdup(is_seen ? here : workspace);
+    add_shell_links(layout);
+    return 0;
 }
 
 void layout_free(struct layout *layout) {

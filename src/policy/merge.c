@@ -7,15 +7,16 @@
 #include "base/scratch_base.h"
 #include "policy/places.h"
 
-/* For each setting, the last statement of some kind; NULL stands for the built-in value. */
+/* Of each setting, the last statement of some kind; NULL stands for the built-in value. */
 struct merger {
     struct policy *policy;
-    struct statement *applied[SETTINGS_MAX], *trusted[SETTINGS_MAX], *system[SETTINGS_MAX];
-    struct policy built_in; /* with the default limits, once they are needed */
+    struct history {
+        struct statement *applied, *trusted;
+    } of[SETTINGS_MAX];
 };
 
-static size_t index_of(const struct setting *setting) {
-    return setting - settings.items;
+static struct history *history_of(struct merger *merger, const struct setting *setting) {
+    return &merger->of[setting - settings.items];
 }
 
 enum source statement_source(const struct statement *statement) {
@@ -25,12 +26,12 @@ enum source statement_source(const struct statement *statement) {
 char *statement_value(const struct statement *statement, const struct policy_sources *sources) {
     const char *text = statement->text;
     if (statement->named)
-        return strdup(statement->named->path);
+        return xstrdup(statement->named->path);
     /* A flag's path is not resolved, since the sandbox recreates the symbolic links on it. */
     if (statement->file && streq(statement->setting->key, "workspace.path") && sources->workspace)
-        return strdup(sources->workspace);
+        return xstrdup(sources->workspace);
     bool is_relative = statement->file && statement->setting->is_path && *text != '/' && *text != '~';
-    return is_relative && sources->workspace ? path_join(sources->workspace, text) : strdup(text);
+    return is_relative && sources->workspace ? path_join(sources->workspace, text) : xstrdup(text);
 }
 
 struct origin statement_origin(const struct statement *statement) {
@@ -52,7 +53,7 @@ int policy_blame(const struct policy *policy, const char *key, const char *value
         if (!statement->file || statement->fate != STATEMENT_IN_FORCE || !streq(statement->setting->key, key))
             continue;
         AUTO_FREE char *its_value = statement_value(statement, &policy->sources);
-        if (its_value && streq(its_value, value)) {
+        if (streq(its_value, value)) {
             error_prefix(error, "%s", statement_origin(statement).text);
             break;
         }
@@ -72,26 +73,21 @@ static struct limits default_limits(void) {
     return limits_with_defaults(&(struct limits){0}, scratch);
 }
 
-static uint64_t latitude(struct merger *merger, const struct setting *setting,
-                         const struct statement *statement) {
-    struct policy trial = {0};
+static uint64_t latitude(const struct setting *setting, const struct statement *statement) {
+    struct policy trial = {.group_idle = GROUP_DEFAULT_IDLE};
     if (statement)
         setting_apply(setting, statement->text, NULL, &trial, &(struct error){0});
-    else if (setting->kind == SETTING_NUMBER && !merger->built_in.limits.pids)
-        merger->built_in.limits = default_limits();
-    merger->built_in.group_idle = GROUP_DEFAULT_IDLE;
-    uint64_t value = setting_read(setting, statement ? &trial : &merger->built_in);
-    if (setting->kind == SETTING_NUMBER)
-        return value ?: UINT64_MAX;
-    return setting->latitude ? (uint64_t)setting->latitude[value] : value;
+    else if (setting->kind == SETTING_NUMBER)
+        trial.limits = default_limits();
+    uint64_t value = setting_read(setting, &trial);
+    return setting->kind == SETTING_NUMBER ? value ?: UINT64_MAX : (uint64_t)setting->latitude[value];
 }
 
-static bool loosens(struct merger *merger, const struct statement *statement, const struct statement *base) {
+static bool loosens(const struct statement *statement, const struct statement *base) {
     const struct setting *setting = statement->setting;
     if (setting->kind >= SETTING_TEXT)
         return !setting->latitude;
-    uint64_t before = latitude(merger, setting, base), after = latitude(merger, setting, statement);
-    return setting->latitude || setting->kind == SETTING_NUMBER ? after > before : after != before;
+    return latitude(setting, statement) > latitude(setting, base);
 }
 
 static bool repeats_system(const struct policy_sources *sources, const struct statement *statement) {
@@ -106,94 +102,88 @@ static bool repeats_system(const struct policy_sources *sources, const struct st
     return false;
 }
 
-static bool breaks_lock(struct merger *merger, const struct statement *statement) {
-    const struct policy_sources *sources = &merger->policy->sources;
-    const struct setting *setting = statement->setting;
-    return !(statement->file && statement->file->source == SOURCE_SYSTEM) &&
-           setting_is_locked(setting, sources) &&
-           loosens(merger, statement, merger->system[index_of(setting)]) &&
-           !repeats_system(sources, statement);
+/* The system's own value for a setting. NULL stands for the built-in one. */
+static const struct statement *system_value(const struct policy_sources *sources,
+                                            const struct setting *setting) {
+    const struct statement *last = NULL;
+    FOR_EACH(statement, &sources->statements)
+        if (statement->setting == setting && statement_source(statement) == SOURCE_SYSTEM)
+            last = statement;
+    return last;
 }
 
-static int refuse_locked(const struct merger *merger, const struct statement *statement,
-                         struct error *error) {
+static int check_lock(const struct policy_sources *sources, const struct statement *statement,
+                      struct error *error) {
     const struct setting *setting = statement->setting;
-    const struct statement *base = setting_gathers(setting) ? NULL : merger->system[index_of(setting)];
+    if ((statement->file && statement->file->source == SOURCE_SYSTEM) || !setting_is_locked(setting, sources))
+        return 0;
+    const struct statement *base = setting_gathers(setting) ? NULL : system_value(sources, setting);
+    if (!loosens(statement, base) || repeats_system(sources, statement))
+        return 0;
     return refuse(error, "%s: %s is locked%s%s by %s, and can only be tightened",
                   statement_origin(statement).text, setting->key, base ? " at " : "", base ? base->text : "",
                   SYSTEM_POLICY);
 }
 
 int policy_check_lock(const struct policy *policy, const char *key, const char *text, struct error *error) {
-    const struct statement flag = {setting_find(key), (char *)text};
-    struct merger merger = {(struct policy *)policy};
-    FOR_EACH(statement, &policy->sources.statements)
-        if (statement_source(statement) == SOURCE_SYSTEM)
-            merger.system[index_of(statement->setting)] = statement;
-    return breaks_lock(&merger, &flag) ? refuse_locked(&merger, &flag, error) : 0;
+    return check_lock(&policy->sources, &(struct statement){setting_find(key), (char *)text}, error);
 }
 
 /* The lock may have come after the grant, and should not stop every run in that workspace. */
-static int pass_over_grant(struct merger *merger, const struct statement *statement, struct error *error) {
-    struct strings *notes = &merger->policy->sources.skipped;
-    AUTO_FREE char *note = xasprintf("the grant of --%s is left out: %s locks %s", statement->setting->flag,
-                                     SYSTEM_POLICY, statement->setting->key);
-    CHECK(note && strings_contain(notes, note) ? 0 : strings_take(notes, TAKE(note)), error,
-          "cannot merge the policy files");
+static int pass_over_grant(struct strings *notes, const struct setting *setting) {
+    AUTO_FREE char *note =
+        xasprintf("the grant of --%s is left out: %s locks %s", setting->flag, SYSTEM_POLICY, setting->key);
+    if (!strings_contain(notes, note))
+        strings_add(notes, note);
     return 0;
 }
 
 static int apply(struct merger *merger, struct statement *statement, struct error *error) {
+    struct policy_sources *sources = &merger->policy->sources;
     const struct setting *setting = statement->setting;
-    size_t index = index_of(setting);
-    bool is_trusted = !statement->file || statement->file->is_trusted,
-         is_barred = breaks_lock(merger, statement);
-    if (!is_trusted && (is_barred || loosens(merger, statement, merger->trusted[index]))) {
+    struct history *history = history_of(merger, setting);
+    bool is_trusted = !statement->file || statement->file->is_trusted;
+    int result = check_lock(sources, statement, error);
+    if (!is_trusted && (result < 0 || loosens(statement, history->trusted))) {
         statement->fate = STATEMENT_LEFT_OUT;
         return 0;
     }
-    if (is_barred && statement_source(statement) == SOURCE_GRANT)
-        return pass_over_grant(merger, statement, error);
-    if (is_barred)
-        return refuse_locked(merger, statement, error);
-    AUTO_FREE char *value = statement_value(statement, &merger->policy->sources);
-    int result =
-        value ? setting_apply(setting, value, statement->named, merger->policy, error) : out_of_memory(error);
-    if (result < 0 && !statement->named)
+    if (result < 0)
+        return statement_source(statement) == SOURCE_GRANT ? pass_over_grant(&sources->skipped, setting)
+                                                           : result;
+    AUTO_FREE char *value = statement_value(statement, sources);
+    if ((result = setting_apply(setting, value, statement->named, merger->policy, error)) < 0) {
         error_prefix(error, "%s", statement_origin(statement).text);
-    TRY(result);
-    if (merger->applied[index] && !setting_gathers(setting))
-        merger->applied[index]->fate = STATEMENT_IDLE;
+        return result;
+    }
+    if (history->applied && !setting_gathers(setting))
+        history->applied->fate = STATEMENT_IDLE;
     statement->fate = STATEMENT_IN_FORCE;
-    merger->applied[index] = statement;
+    history->applied = statement;
     if (is_trusted)
-        merger->trusted[index] = statement;
-    if (statement_source(statement) == SOURCE_SYSTEM)
-        merger->system[index] = statement;
+        history->trusted = statement;
     return 0;
 }
 
-/* Discarding rules out committing and keeping, so whichever is said by the later source holds. */
+/* Discarding rules out committing and keeping, so whichever is said by the later source holds. An untrusted
+ * file that repeats an earlier commit or keep must not bring it back, so theirs is the trusted source. */
 static void settle_rivals(struct merger *merger) {
     struct policy *policy = merger->policy;
-    struct statement *discard = merger->applied[index_of(setting_find("changes.discard"))],
-                     *commit = merger->applied[index_of(setting_find("changes.commit"))],
-                     *keep = merger->applied[index_of(setting_find("changes.keep"))];
+    struct statement *discard = history_of(merger, setting_find("changes.discard"))->applied;
+    const struct history *commit = history_of(merger, setting_find("changes.commit")),
+                         *keep = history_of(merger, setting_find("changes.keep"));
     if (!policy->discard)
         return;
-    /* An untrusted file that repeats an earlier commit or keep must not bring it back. */
-    const struct statement *commit_granted = merger->trusted[index_of(setting_find("changes.commit"))],
-                           *keep_granted = merger->trusted[index_of(setting_find("changes.keep"))];
-    if (policy->commit && statement_source(commit_granted) < statement_source(discard)) {
+    if (policy->commit && statement_source(commit->trusted) < statement_source(discard)) {
         policy->commit = COMMIT_NEVER;
-        commit->fate = STATEMENT_IDLE;
+        commit->applied->fate = STATEMENT_IDLE;
     }
-    if (policy->keep && statement_source(keep_granted) < statement_source(discard)) {
+    if (policy->keep && statement_source(keep->trusted) < statement_source(discard)) {
         policy->keep = false;
-        keep->fate = STATEMENT_IDLE;
+        keep->applied->fate = STATEMENT_IDLE;
     }
-    if ((policy->commit && statement_source(commit_granted) > statement_source(discard)) ||
-        (policy->keep && statement_source(keep_granted) > statement_source(discard))) {
+    if ((policy->commit && statement_source(commit->trusted) > statement_source(discard)) ||
+        (policy->keep && statement_source(keep->trusted) > statement_source(discard))) {
         policy->discard = false;
         discard->fate = STATEMENT_IDLE;
     }
@@ -218,7 +208,7 @@ int policy_merge(struct policy *policy, struct error *error) {
     if (policy->network.proxy_names && policy->network.denied.count)
         return refuse(error,
                       "egressDeny cannot be enforced with --proxy-names, since the addresses go unjudged");
-    if (!policy->workspace && sources->workspace && !(policy->workspace = strdup(sources->workspace)))
-        return out_of_memory(error);
+    if (!policy->workspace && sources->workspace)
+        policy->workspace = xstrdup(sources->workspace);
     return 0;
 }

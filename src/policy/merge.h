@@ -10,8 +10,7 @@ int policy_merge(struct policy *policy, struct error *error);
 /* Refuses what a lock would not let the flag of `key` say, for a value that comes after the merge. */
 int policy_check_lock(const struct policy *policy, const char *key, const char *text, struct error *error);
 
-/* A statement's text as it is applied: a file's relative path starts at the workspace. NULL without memory.
- */
+/* A statement's text as it is applied: a file's relative path starts at the workspace. */
 char *statement_value(const struct statement *statement, const struct policy_sources *sources);
 enum source statement_source(const struct statement *statement);
 /* "FILE:LINE", or the flag. */

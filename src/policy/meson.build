@@ -3,8 +3,6 @@ core_sources += files(
   'cilium_export.c',
   'cilium_import.c',
   'document.c',
-  'document_helper.c',
-  'document_parser.c',
   'environment.c',
   'file.c',
   'git_layout.c',
@@ -25,6 +23,5 @@ core_sources += files(
   'settings.c',
   'sources.c',
   'tables.c',
-  'trust.c',
   'units.c',
 )

@@ -1,6 +1,11 @@
 #include "policy/network.h"
 
+#include "base/text.h"
 #include "policy/presets.h"
+
+#define HOST_LABEL "--allow-host "
+#define DIRECT_LABEL "--allow-cidr "
+#define DENIED_LABEL "the denial of "
 
 const char *const on_refusal_names[] = {"report", "abort", NULL};
 const char *const ebpf_mode_names[] = {"auto", "require", "off", NULL};
@@ -17,10 +22,7 @@ static int add_port(struct ports *ports, uint16_t port, struct error *error) {
         return 0;
     if (ports->count == NETWORK_MAX_PORTS)
         return refuse(error, "at most %d different ports can be named", NETWORK_MAX_PORTS);
-    uint16_t *slot = LIST_ADD(ports);
-    if (!slot)
-        return out_of_memory(error);
-    *slot = port;
+    *LIST_ADD(ports) = port;
     return 0;
 }
 
@@ -32,12 +34,8 @@ struct host_rule *network_allow_host(struct network_policy *policy, const char *
                                      struct error *error) {
     if (check_room(policy->hosts.count, error) < 0 || add_port(&policy->dialled, port, error) < 0)
         return NULL;
-    AUTO_FREE char *copy = strdup(pattern);
-    struct host_rule *rule = copy ? LIST_ADD(&policy->hosts) : NULL;
-    if (rule)
-        *rule = (struct host_rule){TAKE(copy), port};
-    else
-        out_of_memory(error);
+    struct host_rule *rule = LIST_ADD(&policy->hosts);
+    *rule = (struct host_rule){xstrdup(pattern), port};
     return rule;
 }
 
@@ -46,10 +44,7 @@ static struct range_rule *add_range_rule(struct range_rules *rules, struct range
     if (check_room(rules->count, error) < 0)
         return NULL;
     struct range_rule *rule = LIST_ADD(rules);
-    if (rule)
-        *rule = (struct range_rule){range, port};
-    else
-        out_of_memory(error);
+    *rule = (struct range_rule){range, port};
     return rule;
 }
 
@@ -72,7 +67,7 @@ int network_add_host(struct network_policy *policy, const char *text, struct err
 }
 
 int network_add_presets(struct network_policy *policy, const char *text, struct error *error) {
-    AUTO_FREE char *copy = strdup(text);
+    AUTO_FREE char *copy = xstrdup(text);
     char *rest = copy;
     for (const char *name; (name = strsep(&rest, ", "));) {
         const struct preset *preset;
@@ -82,7 +77,7 @@ int network_add_presets(struct network_policy *policy, const char *text, struct 
         for (const char *const *pattern = preset->patterns; *pattern; pattern++)
             TRY(network_add_host(policy, *pattern, error));
     }
-    return copy ? 0 : out_of_memory(error);
+    return 0;
 }
 
 int network_add_cidr(struct network_policy *policy, const char *text, struct error *error) {
@@ -96,10 +91,7 @@ int network_add_private(struct network_policy *policy, const char *text, struct 
     struct range range;
     TRY(range_parse(text, &range, NULL, error));
     TRY(check_room(policy->opened.count, error));
-    struct range *slot = LIST_ADD(&policy->opened);
-    if (!slot)
-        return out_of_memory(error);
-    *slot = range;
+    *LIST_ADD(&policy->opened) = range;
     return 0;
 }
 
@@ -118,6 +110,63 @@ int network_add_published(struct network_policy *policy, const char *text, struc
 
 int network_add_host_port(struct network_policy *policy, const char *text, struct error *error) {
     return add_forwarded(&policy->host_ports, &policy->published, text, error);
+}
+
+static int list_rule(struct strings *lines, const char *label, const char *what,
+                     const struct range_rule *rule) {
+    AUTO(buffer_free) struct buffer line = {0};
+    buffer_addf(&line, "%s%s:%u", label, what, rule->port);
+    FOR_EACH(range, &rule->except)
+        buffer_addf(&line, " except %s", format_range(*range).text);
+    FOR_EACH(name, &rule->server_names)
+        buffer_addf(&line, " for %s", *name);
+    strings_add(lines, buffer_text(&line));
+    return buffer_status(&line);
+}
+
+int network_list_rules(const struct network_policy *policy, struct strings *lines) {
+    FOR_EACH(rule, &policy->hosts)
+        TRY(list_rule(lines, HOST_LABEL, rule->pattern,
+                      &(struct range_rule){.port = rule->port, .server_names = rule->server_names}));
+    FOR_EACH(rule, &policy->direct)
+        TRY(list_rule(lines, DIRECT_LABEL, format_range(rule->range).text, rule));
+    FOR_EACH(rule, &policy->denied)
+        TRY(list_rule(lines, DENIED_LABEL, format_range(rule->range).text, rule));
+    return 0;
+}
+
+/* `except` is NULL for a rule that takes none. */
+static int narrow_rule(char *words, struct ranges *except, struct strings *server_names,
+                       struct error *error) {
+    struct hostname name;
+    for (const char *word; (word = strsep(&words, " "));) {
+        const char *value = strsep(&words, " ") ?: "";
+        if (except && streq(word, "except")) {
+            TRY(range_parse(value, LIST_ADD(except), NULL, error));
+        } else {
+            TRY(streq(word, "for") ? pattern_parse(value, &name, NULL, error)
+                                   : refuse(error, "'%s' cannot narrow a rule", word));
+            strings_add(server_names, name.text);
+        }
+    }
+    return 0;
+}
+
+int network_add_rule(struct network_policy *policy, const char *text, struct error *error) {
+    const char *host = after_prefix(text, HOST_LABEL), *direct = after_prefix(text, DIRECT_LABEL);
+    AUTO_FREE char *copy = xstrdup(host ?: direct ?: after_prefix(text, DENIED_LABEL) ?: "");
+    char *words = copy, *what = strsep(&words, " ");
+    if (host) {
+        TRY(network_add_host(policy, what, error));
+        return narrow_rule(words, NULL, &policy->hosts.items[policy->hosts.count - 1].server_names, error);
+    }
+    struct range range;
+    uint16_t port = direct ? TLS_PORT : 0;
+    if (!direct && ends_with(what, ":0"))
+        *strrchr(what, ':') = '\0';
+    TRY(range_parse(what, &range, &port, error));
+    struct range_rule *rule = (direct ? network_allow_range : network_deny_range)(policy, range, port, error);
+    return rule ? narrow_rule(words, &rule->except, &rule->server_names, error) : -EINVAL;
 }
 
 static void range_rules_free(struct range_rules *rules) {

@@ -71,6 +71,11 @@ struct range_rule *network_allow_range(struct network_policy *policy, struct ran
                                        struct error *error);
 struct range_rule *network_deny_range(struct network_policy *policy, struct range range, uint16_t port,
                                       struct error *error);
+/* Adds a line for each rule of `hosts`, `direct` and `denied`, such as "--allow-cidr 10.0.0.0/8:443 except
+ * 10.1.0.0/16 for *.example.com". Builds that share a group compare these lines. */
+int network_list_rules(const struct network_policy *policy, struct strings *lines);
+/* Reads such a line back, and checks it as a flag is checked. */
+network_setter network_add_rule;
 void network_policy_free(struct network_policy *policy);
 
 bool ports_hold(const struct ports *ports, uint16_t port);

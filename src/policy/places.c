@@ -7,6 +7,8 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/private.h"
+#include "base/text.h"
+#include "policy/environment.h"
 
 const char *absolute_variable(const char *name) {
     const char *value = getenv(name);
@@ -21,7 +23,7 @@ char *passwd_home(uid_t uid) {
     struct passwd entry, *found;
     while (!home && fgetpwent_r(file, &entry, line, sizeof line, &found) == 0)
         if (entry.pw_uid == uid && entry.pw_dir && *entry.pw_dir == '/')
-            home = strdup(entry.pw_dir);
+            home = xstrdup(entry.pw_dir);
     BEST_EFFORT(fclose(file));
     return home;
 }
@@ -38,9 +40,9 @@ int places_find(struct places *places, struct error *error) {
         return refuse(error, "cannot tell where the home directory is; set HOME to an absolute path");
     AUTO(resolved_free) struct resolved real = {0};
     CHECK(path_resolve(home, &real), error, "cannot find the home directory %s", home);
-    places->home = strdup(home);
+    places->home = xstrdup(home);
     places->real_home = TAKE(real.path);
-    return places->home ? 0 : out_of_memory(error);
+    return 0;
 }
 
 void places_free(struct places *places) {
@@ -49,46 +51,39 @@ void places_free(struct places *places) {
     free(TAKE(places->account_home));
 }
 
-char *place_relocated(const char *pattern) {
-    static const struct {
-        const char *usual, *variable;
-    } bases[] = {{"~/.cache/", "XDG_CACHE_HOME"},
-                 {"~/.config/", "XDG_CONFIG_HOME"},
-                 {"~/.local/share/", "XDG_DATA_HOME"},
-                 {"~/.local/state/", "XDG_STATE_HOME"}};
-    FOR_TABLE(base, bases) {
-        const char *rest = after_prefix(pattern, base->usual);
-        if (rest && absolute_variable(base->variable))
-            return path_join(absolute_variable(base->variable), rest);
-    }
-    return NULL;
+struct short_text state_file_name(const char *path) {
+    return short_format("%016jx", (uintmax_t)hash_text(path));
+}
+
+char *place_in_home(const char *path, const char *home) {
+    return streq(path, "~") || after_prefix(path, "~/") ? path_join(home, path + 1 + !!path[1])
+                                                        : xstrdup(path);
+}
+
+char *place_expand_in(char *const *environment, const char *pattern, const char *home) {
+    if (*pattern != '$')
+        return place_in_home(pattern, home);
+    const char *rest = strchrnul(pattern, '/');
+    AUTO_FREE char *name = xstrndup(pattern + 1, rest - pattern - 1);
+    const char *value = environment_get(environment, name);
+    errno = ENOENT;
+    return value && *value == '/' ? xasprintf("%s%s", value, rest) : NULL;
 }
 
 char *place_expand(const char *pattern, const char *home) {
-    int first = (int)strcspn(pattern, "/");
-    if (*pattern == '~' && first == 1)
-        return path_join(home, pattern + 1 + (pattern[1] == '/'));
-    if (*pattern != '$')
-        return strdup(pattern);
-    char name[64];
-    snprintf(name, sizeof name, "%.*s", first - 1, pattern + 1);
-    const char *value = absolute_variable(name);
-    errno = ENOENT;
-    return value ? xasprintf("%s%s", value, pattern + first) : NULL;
+    return place_expand_in(environ, pattern, home);
 }
 
 char *place_cache(const struct places *places, const char *name) {
     AUTO_FREE char *all = place_expand("$XDG_CACHE_HOME/specjail", places->home)
                               ?: place_expand("~/.cache/specjail", places->home);
-    return all ? path_join(all, name) : NULL;
+    return path_join(all, name);
 }
 
 int place_open_cache(const struct places *places, const char *name, const struct strings *roots,
                      struct error *error) {
     AUTO(resolved_free) struct resolved place = {0};
     AUTO_FREE char *path = place_cache(places, name);
-    if (!path)
-        return out_of_memory(error);
     CHECK(path_resolve(path, &place), error, "cannot reach %s", path);
     if (resolved_has_link_in(&place, roots) || (roots->count && path_below(place.path, roots->items[0])))
         return refuse(

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
-#include "base/list.h"
 
 /* Root's state directory, where the one in its home is open to other users. */
 #define ROOT_STATE "/var/lib/specjail"
@@ -26,15 +26,19 @@ char *passwd_home(uid_t uid);
 /* An environment variable, if it holds an absolute path. */
 const char *absolute_variable(const char *name);
 
-/* Where an XDG variable moves a pattern such as "~/.cache/uv" to: a new string, or NULL if none does. */
-char *place_relocated(const char *pattern);
+/* The file in the state directory that holds a workspace's grants or trust. The hash is only its name. The
+ * record holds the whole path, so a collision grants nothing. */
+struct short_text state_file_name(const char *path);
 
-/* Where specjail keeps its cache of that name: a new string, or NULL without memory. */
+/* Where specjail keeps its cache of that name, as a new string. */
 char *place_cache(const struct places *places, const char *name);
 /* Makes and opens it, unless a repository could have brought it: it must lie neither in the workspace, which
  * is the first of `roots`, nor behind a link in any of them. */
 int place_open_cache(const struct places *places, const char *name, const struct strings *roots,
                      struct error *error);
 
-/* Fills in a leading "~" or "$VARIABLE". A new string, or NULL with errno ENOENT if the variable is unset. */
+/* Fills in a leading "~". A new string. */
+char *place_in_home(const char *path, const char *home) NEVER_NULL;
+/* The same, or a leading "$VARIABLE". NULL with errno ENOENT unless that holds an absolute path. */
 char *place_expand(const char *pattern, const char *home);
+char *place_expand_in(char *const *environment, const char *pattern, const char *home);

@@ -12,10 +12,6 @@ const char *const sandbox_kind_names[] = {"process", "gvisor", "microvm", NULL};
 const char *const vmm_names[] = {"auto", "firecracker", "qemu", "qemu-tcg", NULL};
 const char *const workspace_mode_names[] = {"auto", "overlay", "copy", "direct", NULL};
 const char *const syscall_profile_names[] = {"default", "strict", "debug", NULL};
-const char *const on_limit_names[] = {"kill", "rollback", NULL};
-const char *const mismatch_names[] = {"refuse", "separate", NULL};
-const char *const background_mode_names[] = {"transaction", "direct", NULL};
-const char *const commit_names[] = {"never", "success", "always", NULL};
 
 struct host_memory host_memory(void) {
     struct sysinfo host;

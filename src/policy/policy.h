@@ -100,10 +100,6 @@ extern const char *const sandbox_kind_names[];
 extern const char *const vmm_names[];
 extern const char *const workspace_mode_names[];
 extern const char *const syscall_profile_names[];
-extern const char *const commit_names[];
-extern const char *const on_limit_names[];
-extern const char *const mismatch_names[];
-extern const char *const background_mode_names[];
 
 /* Back to the defaults, but for `sources`. */
 void policy_reset(struct policy *policy);

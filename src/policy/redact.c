@@ -1,44 +1,6 @@
 #include "policy/redact.h"
 
-#include "policy/gitconfig.h"
-
-/* Signing is absent because the keys are masked. */
-static const char *const kept_git_settings[] = {"user.name",
-                                                "user.email",
-                                                "user.useconfigonly",
-                                                "author",
-                                                "committer",
-                                                "init.defaultbranch",
-                                                "include",
-                                                "includeif",
-                                                "core.autocrlf",
-                                                "core.eol",
-                                                "core.safecrlf",
-                                                "core.filemode",
-                                                "core.ignorecase",
-                                                "core.quotepath",
-                                                "core.whitespace",
-                                                "core.abbrev",
-                                                "core.excludesfile",
-                                                "advice",
-                                                "color",
-                                                "status",
-                                                "log",
-                                                "pull",
-                                                "push.default",
-                                                "push.autosetupremote",
-                                                "fetch",
-                                                "rebase",
-                                                "rerere",
-                                                "merge.conflictstyle",
-                                                "merge.ff",
-                                                "diff.algorithm",
-                                                "diff.renames",
-                                                "branch.sort",
-                                                "safe",
-                                                "protocol",
-                                                "filter",
-                                                "alias"};
+#include "policy/git_settings.h"
 
 static bool has_secret_url(const char *text) {
     for (const char *url = text; (url = strstr(url, "//")); url += 2) {
@@ -53,9 +15,7 @@ static bool has_secret_url(const char *text) {
 static bool has_secret(const char *line, size_t length) {
     static const char *const words[] = {"_auth",  "token",  "password", "secret", "authident",
                                         "bearer", "passwd", "_key",     "apikey", "api-key"};
-    AUTO_FREE char *copy = strndup(line, length);
-    if (!copy)
-        return true;
+    AUTO_FREE char *copy = xstrndup(line, length);
     FOR_TABLE(word, words)
         if (strcasestr(copy, *word))
             return true;
@@ -69,10 +29,7 @@ static bool is_kept(const struct git_setting *setting) {
         return false;
     if (streq(setting->section, "includeif") && has_secret_url(setting->subsection ?: ""))
         return false;
-    FOR_TABLE(pattern, kept_git_settings)
-        if (gitconfig_matches(setting, *pattern))
-            return true;
-    return false;
+    return git_setting_is_shown(setting);
 }
 
 bool redact_gitconfig(const char *text, struct buffer *out) {

@@ -1,19 +1,20 @@
 #include "policy/resolve.h"
 
+#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/private.h"
+#include "base/text.h"
 #include "policy/document.h"
-#include "policy/file.h"
 #include "policy/grants.h"
 #include "policy/layout.h"
 #include "policy/merge.h"
-#include "policy/trust.h"
 
 #define MAX_LISTED 8
+#define TRUST_SECTION "trust"
+#define MAX_TRUST_RECORD MIB
 
 struct resolver {
-    struct policy *policy;
     struct policy_sources *sources;
     const struct places *places;
     int state;
@@ -22,7 +23,6 @@ struct resolver {
 };
 
 int policy_set(struct policy *policy, const struct setting *setting, const char *text, struct error *error) {
-    struct statement statement = {setting, (char *)text, .fate = STATEMENT_IN_FORCE};
     if (setting->kind == SETTING_TEXT && *(char **)((char *)policy + setting->offset))
         return refuse(error, "it can be given only once");
     TRY(setting_apply(setting, text, NULL, policy, error));
@@ -30,15 +30,16 @@ int policy_set(struct policy *policy, const struct setting *setting, const char 
         FOR_EACH(earlier, &policy->sources.statements)
             if (earlier->setting == setting)
                 earlier->fate = STATEMENT_IDLE;
-    return sources_add_statement(&policy->sources, &statement) < 0 ? out_of_memory(error) : 0;
+    sources_add_statement(&policy->sources,
+                          (struct statement){setting, (char *)text, .fate = STATEMENT_IN_FORCE});
+    return 0;
 }
 
 static int add_file(struct resolver *resolver, int fd, const char *path, enum source source,
                     struct policy_file **file) {
     if (resolver->sources->files.count == POLICY_MAX_FILES)
         return refuse(resolver->error, "%s: a policy can have at most %d files", path, POLICY_MAX_FILES);
-    if (!(*file = sources_add_file(resolver->sources, path, source)))
-        return out_of_memory(resolver->error);
+    *file = sources_add_file(resolver->sources, path, source);
     int result = read_all(fd, &(*file)->bytes, DOCUMENT_MAX_SIZE);
     if (result == -EFBIG)
         return refuse(resolver->error, "%s is larger than %d MiB", path, (int)(DOCUMENT_MAX_SIZE / MIB));
@@ -63,35 +64,33 @@ static int read_host_file(struct resolver *resolver, const char *path, enum sour
 static int read_workspace_file(struct resolver *resolver, const char *name, struct policy_file **file) {
     const char *workspace = resolver->sources->workspace;
     AUTO_FREE char *path = path_join(workspace, name);
-    AUTO_CLOSE int top = path ? open_canonical(workspace, O_PATH | O_DIRECTORY) : -ENOMEM;
+    AUTO_CLOSE int top = open_canonical(workspace, O_PATH | O_DIRECTORY);
     AUTO_CLOSE int fd = top < 0 ? top : *name == '~' ? -EXDEV : open_regular(top, name);
     if (fd == -EXDEV)
         return refuse(resolver->error, "'%s' lies outside the workspace", name);
     if (fd == -ELOOP || fd == -EINVAL || fd == -ENXIO)
         return refuse(resolver->error, "%s must be a regular file, and not reached through a link", path);
-    CHECK(fd, resolver->error, "cannot read %s", path ?: name);
+    CHECK(fd, resolver->error, "cannot read %s", path);
     TRY(add_file(resolver, fd, path, SOURCE_WORKSPACE, file));
     return private_file_check(fd, path, resolver->error);
 }
 
 static char *beside(const struct policy_file *file, const char *name, const struct places *places) {
     const char *slash = strrchr(file->path, '/');
-    if (*name == '~')
-        return place_expand(name, places->home);
-    return *name == '/' || !slash ? strdup(name)
-                                  : xasprintf("%.*s/%s", (int)(slash - file->path), file->path, name);
+    if (strchr("/~", *name) || !slash)
+        return place_in_home(name, places->home);
+    return xasprintf("%.*s/%s", (int)(slash - file->path), file->path, name);
 }
 
+/* Only reads them. */
 static int read_named(struct resolver *resolver, const struct policy_file *file) {
     FOR_EACH(statement, &resolver->sources->statements) {
         struct policy_file *named = NULL;
         if (statement->file != file || statement->named || !setting_names_file(statement->setting))
             continue;
         AUTO_FREE char *path = beside(file, statement->text, resolver->places);
-        int result = !path ? out_of_memory(resolver->error)
-                     : file->source == SOURCE_WORKSPACE
-                         ? read_workspace_file(resolver, statement->text, &named)
-                         : read_host_file(resolver, path, file->source, &named);
+        int result = file->source == SOURCE_WORKSPACE ? read_workspace_file(resolver, statement->text, &named)
+                                                      : read_host_file(resolver, path, file->source, &named);
         if (named)
             named->is_named = true;
         if (result < 0)
@@ -103,8 +102,8 @@ static int read_named(struct resolver *resolver, const struct policy_file *file)
     return 0;
 }
 
-static int load(struct resolver *resolver, const struct policy_file *file) {
-    return policy_file_parse(file, resolver->sources, resolver->error) ?: read_named(resolver, file);
+static int load(struct resolver *resolver, struct policy_file *file) {
+    return sources_parse_file(resolver->sources, file, resolver->error) ?: read_named(resolver, file);
 }
 
 static int load_path(struct resolver *resolver, const char *path, enum source source) {
@@ -122,43 +121,32 @@ static bool exists(const char *path) {
     return lstat(path, &status) == 0;
 }
 
-/* A system file that cannot be looked at may hold locks, so only its absence is passed over. */
-static int load_system(struct resolver *resolver) {
-    return exists(SYSTEM_POLICY) || errno != ENOENT ? load_path(resolver, SYSTEM_POLICY, SOURCE_SYSTEM) : 0;
-}
-
 /* sudo may leave HOME pointing at the user's, whose file then gives way to root's own. */
 static int load_user(struct resolver *resolver) {
     static const char usual[] = "~/.config/specjail/policy.yaml";
     const struct places *places = resolver->places;
-    bool is_chosen = absolute_variable("XDG_CONFIG_HOME");
-    AUTO_FREE char *path =
-        place_expand(is_chosen ? "$XDG_CONFIG_HOME/specjail/policy.yaml" : usual, places->home);
+    AUTO_FREE char *path = place_expand("$XDG_CONFIG_HOME/specjail/policy.yaml", places->home)
+                               ?: place_in_home(usual, places->home);
     struct policy_file *file;
-    if (!path || !exists(path))
-        return path ? 0 : out_of_memory(resolver->error);
+    if (!exists(path))
+        return 0;
     int result = read_host_file(resolver, path, SOURCE_USER, &file);
     if (result != -EPERM || geteuid() != 0)
         return result < 0 ? result : load(resolver, file);
-    AUTO_FREE char *own = place_expand(usual, places->account_home ?: "/root");
-    if (!own ||
-        strings_addf(&resolver->sources->skipped, "%s is left out: %s", path, resolver->error->text) < 0)
-        return out_of_memory(resolver->error);
+    AUTO_FREE char *own = place_in_home(usual, places->account_home ?: "/root");
+    strings_addf(&resolver->sources->skipped, "%s is left out: %s", path, resolver->error->text);
     return !streq(own, path) && exists(own) ? load_path(resolver, own, SOURCE_USER) : 0;
 }
 
-/* Leaves it NULL if there is none to be found, which layout_find() then explains. */
-static int find_workspace(struct resolver *resolver) {
+/* NULL if there is none to be found, which layout_find() then explains. */
+static char *find_workspace(const struct policy_sources *sources, const struct places *places) {
     const struct statement *last = NULL;
-    FOR_EACH(statement, &resolver->sources->statements)
+    FOR_EACH(statement, &sources->statements)
         if (streq(statement->setting->key, "workspace.path") && (!last || last->file))
             last = statement;
-    const char *home = resolver->places->home;
-    resolver->sources->workspace = !last                ? layout_default_workspace(resolver->places)
-                                   : last->file         ? beside(last->file, last->text, resolver->places)
-                                   : *last->text == '~' ? place_expand(last->text, home)
-                                                        : strdup(last->text);
-    return last && !resolver->sources->workspace ? out_of_memory(resolver->error) : 0;
+    if (!last)
+        return layout_default_workspace(places);
+    return last->file ? beside(last->file, last->text, places) : place_in_home(last->text, places->home);
 }
 
 static int make_workspace_canonical(struct resolver *resolver) {
@@ -171,15 +159,43 @@ static int make_workspace_canonical(struct resolver *resolver) {
     return 0;
 }
 
-/* Gives an enum trust. Nothing that the file names is opened before its own hash has been found right. */
-static int establish_trust(struct resolver *resolver, const struct policy_file *file) {
-    int trust = trust_check(resolver->sources, resolver->state, resolver->error);
-    if (trust < TRUST_SO_FAR)
-        return trust;
-    if (read_named(resolver, file) < 0)
-        return TRUST_LAPSED;
-    trust = trust_check(resolver->sources, resolver->state, resolver->error);
-    return trust == TRUST_SO_FAR ? TRUST_LAPSED : trust;
+/* The record of trust in those of the workspace's files that have been read so far. */
+static int describe_trust(const struct policy_sources *sources, struct buffer *record, struct error *error) {
+    buffer_add_text(record, "specjail trust 1\n");
+    FOR_EACH(file, &sources->files) {
+        struct digest digest;
+        if ((*file)->source != SOURCE_WORKSPACE)
+            continue;
+        TRY(digest_bytes(&(*file)->bytes, &digest, error));
+        buffer_addf(record, "%s  ", digest.hex);
+        text_add_safe(record, (*file)->path);
+        buffer_add_text(record, "\n");
+    }
+    return buffer_status(record) < 0 ? out_of_memory(error) : 0;
+}
+
+/* Sets `distrust` unless the user has trusted these very bytes. Nothing that the file names is opened before
+ * its own hash has been found right. */
+static int check_trust(struct resolver *resolver, const struct policy_file *file) {
+    struct policy_sources *sources = resolver->sources;
+    AUTO(buffer_free) struct buffer recorded = {0};
+    AUTO(buffer_free) struct buffer found = {0};
+    AUTO_FREE char *name = path_join(TRUST_SECTION, state_file_name(file->path).text);
+    int result =
+        resolver->state < 0 ? -ENOENT : read_file(resolver->state, name, &recorded, MAX_TRUST_RECORD);
+    sources->distrust = "it is not trusted; read it, then run 'specjail policy trust'";
+    if (result == -ENOENT)
+        return 0;
+    CHECK(result, resolver->error, "cannot tell whether %s is trusted", file->path);
+    sources->distrust = "it or a file that it names has changed; read them, then run 'specjail policy trust'";
+    TRY(describe_trust(sources, &found, resolver->error));
+    if (!after_prefix(buffer_text(&recorded), found.data) || read_named(resolver, file) < 0)
+        return 0;
+    buffer_truncate(&found, 0);
+    TRY(describe_trust(sources, &found, resolver->error));
+    if (streq(recorded.data, found.data))
+        sources->distrust = NULL;
+    return 0;
 }
 
 /* Otherwise an untrusted target's command would run with the looser settings of the user's target of that
@@ -192,29 +208,21 @@ static void leave_out_rival_targets(struct policy_sources *sources, const struct
 }
 
 static int load_workspace(struct resolver *resolver) {
-    static const char *const reasons[] = {
-        [TRUST_NONE] = "it is not trusted; read it, then run 'specjail policy trust'",
-        [TRUST_LAPSED] =
-            "it or a file that it names has changed; read them, then run 'specjail policy trust'"};
     struct policy_sources *sources = resolver->sources;
     struct policy_file *file = NULL;
     TRY(make_workspace_canonical(resolver));
-    int trust = TRUST_NONE, read = read_workspace_file(resolver, WORKSPACE_POLICY, &file);
-    bool is_foreign = read == -EPERM && file && !resolver->trusts;
-    TRY(is_foreign ? 0 : read);
-    TRY(policy_file_parse(file, sources, resolver->error));
-    if (resolver->trusts) {
-        TRY(read_named(resolver, file));
-        trust = TRUST_WHOLE;
-    } else if (!is_foreign) {
-        TRY(trust = establish_trust(resolver, file));
-    }
+    int result = read_workspace_file(resolver, WORKSPACE_POLICY, &file);
+    bool is_foreign = result == -EPERM && file && !resolver->trusts;
+    TRY(is_foreign ? 0 : result);
+    TRY(sources_parse_file(sources, file, resolver->error));
+    if (is_foreign)
+        sources->distrust = "root does not trust what another user can write";
+    else
+        TRY(resolver->trusts ? read_named(resolver, file) : check_trust(resolver, file));
     FOR_EACH(each, &sources->files)
-        (*each)->is_trusted |= trust == TRUST_WHOLE;
-    if (trust != TRUST_WHOLE) {
-        sources->distrust = is_foreign ? "root does not trust what another user can write" : reasons[trust];
+        (*each)->is_trusted |= !sources->distrust;
+    if (sources->distrust)
         leave_out_rival_targets(sources, file);
-    }
     return 0;
 }
 
@@ -222,61 +230,74 @@ static int look_in_workspace(struct resolver *resolver) {
     const char *workspace = resolver->sources->workspace;
     AUTO_FREE char *path = path_join(workspace ?: ".", WORKSPACE_POLICY);
     AUTO_FREE char *misnamed = path_join(workspace ?: ".", "specjail.yml");
-    if (!path || !misnamed)
-        return out_of_memory(resolver->error);
     if (resolver->trusts || (workspace && exists(path)))
         return load_workspace(resolver);
     if (exists(misnamed))
-        CHECK(
-            strings_addf(&resolver->sources->skipped, "%s is left out: name it " WORKSPACE_POLICY, misnamed),
-            resolver->error, "cannot list the policy files");
+        strings_addf(&resolver->sources->skipped, "%s is left out: name it " WORKSPACE_POLICY, misnamed);
     return 0;
 }
 
 /* The workspace's file is read last, since the others may say where the workspace is. */
 static int load_host_files(struct resolver *resolver) {
-    TRY(load_system(resolver));
+    /* A system file that cannot be looked at may hold locks, so only its absence is passed over. */
+    if (exists(SYSTEM_POLICY) || errno != ENOENT)
+        TRY(load_path(resolver, SYSTEM_POLICY, SOURCE_SYSTEM));
     TRY(load_user(resolver));
     FOR_EACH(path, &resolver->sources->given)
         TRY(load_path(resolver, *path, SOURCE_OPTION));
-    return find_workspace(resolver);
+    resolver->sources->workspace = find_workspace(resolver->sources, resolver->places);
+    return 0;
 }
 
-static int resolve(struct resolver resolver) {
-    struct policy *policy = resolver.policy;
+static int resolve(struct policy *policy, struct resolver resolver) {
+    struct policy_sources *sources = &policy->sources;
     TRY(load_host_files(&resolver));
     TRY(look_in_workspace(&resolver));
-    TRY(grants_load(&policy->sources, resolver.state, resolver.error));
-    if (policy->sources.files.count)
+    /* A named file adds no statement, so the list stays where it is. */
+    FOR_EACH(statement, &sources->statements)
+        if (statement->setting->kind == SETTING_CILIUM && statement->file->is_trusted &&
+            statement->named->is_named)
+            TRY(sources_parse_file(sources, statement->named, resolver.error));
+    TRY(grants_load(sources, resolver.state, resolver.error));
+    if (sources->files.count)
         return policy_merge(policy, resolver.error);
     /* So that it is not searched for twice. */
-    if (!policy->workspace && policy->sources.workspace)
-        policy->workspace = strdup(policy->sources.workspace);
+    if (!policy->workspace && sources->workspace)
+        policy->workspace = xstrdup(sources->workspace);
     return 0;
 }
 
 int policy_resolve(struct policy *policy, const struct places *places, int state, struct error *error) {
-    return resolve((struct resolver){policy, &policy->sources, places, state, false, error});
+    return resolve(policy, (struct resolver){&policy->sources, places, state, false, error});
 }
 
 int policy_resolve_and_trust(struct policy *policy, const struct places *places, int state,
                              struct error *error) {
-    TRY(resolve((struct resolver){policy, &policy->sources, places, state, true, error}));
-    return trust_record(&policy->sources, state, error);
+    AUTO(buffer_free) struct buffer record = {0};
+    TRY(resolve(policy, (struct resolver){&policy->sources, places, state, true, error}));
+    TRY(describe_trust(&policy->sources, &record, error));
+    const char *path = sources_workspace_file(&policy->sources)->path;
+    AUTO_CLOSE int section = open_or_make_directory(state, TRUST_SECTION, 0700);
+    CHECK(section < 0 ? section : replace_file(section, state_file_name(path).text, &record), error,
+          "cannot record the trust in %s", path);
+    return 0;
 }
 
 int policy_revoke_trust(struct policy *policy, const struct places *places, int state, struct error *error) {
-    struct resolver resolver = {policy, &policy->sources, places, state, false, error};
+    struct resolver resolver = {&policy->sources, places, state, false, error};
     TRY(load_host_files(&resolver));
     TRY(make_workspace_canonical(&resolver));
     AUTO_FREE char *path = path_join(policy->sources.workspace, WORKSPACE_POLICY);
-    return path ? trust_revoke(path, state, error) : out_of_memory(error);
+    AUTO_FREE char *name = path_join(TRUST_SECTION, state_file_name(path).text);
+    int result = sys(unlinkat(state, name, 0));
+    CHECK(result == -ENOENT ? 0 : result, error, "cannot revoke the trust in %s", path);
+    return result == 0;
 }
 
 int policy_find_workspace(const char *given, const struct places *places, char **workspace,
                           struct error *error) {
     AUTO(policy_free) struct policy policy = {0};
-    struct resolver resolver = {&policy, &policy.sources, places, -1, false, error};
+    struct resolver resolver = {&policy.sources, places, -1, false, error};
     TRY(given ? policy_set(&policy, setting_find("workspace.path"), given, error) : 0);
     TRY(load_host_files(&resolver));
     TRY(make_workspace_canonical(&resolver));
@@ -310,7 +331,7 @@ int policy_explain_omissions(const struct policy *policy, struct strings *notes)
     const struct setting *previous = NULL;
     size_t count = 0;
     FOR_EACH(note, &sources->skipped)
-        TRY(strings_add(notes, *note));
+        strings_add(notes, *note);
     FOR_EACH(statement, &sources->statements) {
         if (statement->fate == STATEMENT_LEFT_OUT && statement->setting != previous)
             list_omission(&list, &count, "", (previous = statement->setting)->key, statement->line);
@@ -320,7 +341,8 @@ int policy_explain_omissions(const struct policy *policy, struct strings *notes)
             list_omission(&list, &count, "targets.", target->name, target->line);
     if (count > MAX_LISTED)
         buffer_addf(&list, " and %zu more", count - MAX_LISTED);
-    return count ? strings_addf(notes, "left out of %s: %s. It can only tighten the policy, since %s",
-                                sources_workspace_file(sources)->path, buffer_text(&list), sources->distrust)
-                 : 0;
+    if (count)
+        strings_addf(notes, "left out of %s: %s. It can only tighten the policy, since %s",
+                     sources_workspace_file(sources)->path, buffer_text(&list), sources->distrust);
+    return 0;
 }

@@ -95,7 +95,7 @@ static void hint_listing(const struct network_policy *policy, const struct desti
 struct explanation ruling_explain(const struct network_policy *policy, const struct destination *destination,
                                   enum ruling ruling) {
     struct explanation out = {"", ""};
-    struct address_text range = format_range((struct range){address_unwrap(destination->address), 128});
+    struct short_text range = format_range((struct range){address_unwrap(destination->address), 128});
     bool shows_address = destination->name && ruling >= RULING_PRIVATE;
     snprintf(out.detail, sizeof out.detail, shows_address ? "%s resolves to %s" : "%s",
              format_destination(destination).text, format_address(destination->address).text);

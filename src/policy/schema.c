@@ -50,9 +50,8 @@ static json_t *members(const json_t *object) {
 /* Each section, and each key outside one, is defined once for the top and for targets. */
 static int add_setting(const struct setting *setting, json_t *schema, json_t *target, json_t *lockable) {
     const char *dot = strchr(setting->key, '.');
-    AUTO_FREE char *first = strndup(setting->key, strcspn(setting->key, "."));
+    AUTO_FREE char *first = xstrndup(setting->key, strcspn(setting->key, "."));
     json_t *definitions = json_object_get(schema, "definitions");
-    TRY(first ? 0 : -ENOMEM);
     if (!json_object_get(definitions, first)) {
         AUTO_JSON json_t *reference = json_pack("{s:s+}", "$ref", "#/definitions/", first);
         TRY(json_set(definitions, first, dot ? closed_object() : describe(setting)));

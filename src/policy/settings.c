@@ -2,7 +2,6 @@
 
 #include <strings.h>
 
-#include "policy/cilium.h"
 #include "policy/environment.h"
 
 #define MAX_NAME 64
@@ -28,7 +27,7 @@ static const struct setting table[] = {
      "auto (default), overlay, copy, or direct (no rollback)", "0001", workspace_mode_names,
      .bypasses = "changes.commit changes.discard changes.allow "},
     {"workspace.background", "background-mode", "MODE", SETTING_CHOICE, AT(background_mode),
-     "for a hooked background call: transaction (default), or direct", "01", background_mode_names,
+     "for a hooked background call: transaction (default), or direct", "01", WORDS("transaction", "direct"),
      .bypasses = "workspace.mode changes.commit changes.discard changes.allow "},
 
     {"group.name", "group", "NAME", SETTING_TEXT, AT(group), "share loopback, /tmp and the home with its other runs",
@@ -36,10 +35,10 @@ static const struct setting table[] = {
     {"group.idle", "group-idle", "TIME", SETTING_NUMBER, AT(group_idle),
      "how long the group outlasts its last run; default: 5m", .parse = parse_duration, .format = format_duration},
     {"group.mismatch", "group-mismatch", "ACTION", SETTING_CHOICE, AT(group_mismatch),
-     "for a run with other rules: refuse (default), or separate", "00", mismatch_names},
+     "for a run with other rules: refuse (default), or separate", "00", WORDS("refuse", "separate")},
 
     {"changes.commit", "commit", "WHEN", SETTING_CHOICE, AT(commit),
-     "apply the changes if the command succeeds, or =always", "012", commit_names, .implied = "success",
+     "apply the changes if the command succeeds, or =always", "012", WORDS("never", "success", "always"), .implied = "success",
      .bypasses = "changes.discard "},
     {"changes.keep", "keep", NULL, SETTING_SWITCH, AT(keep), "keep what is not committed, for diff and commit", "01",
      .bypasses = "changes.discard "},
@@ -66,7 +65,7 @@ static const struct setting table[] = {
     {"limits.disk", "disk", "SIZE", SETTING_NUMBER, AT(limits.disk), "such as 2G; default: 3/4 of what is free",
      .parse = parse_size, .format = format_size},
     {"limits.on_limit", "on-limit", "ACTION", SETTING_CHOICE, AT(on_limit),
-     "open sandbox, out of time or memory: kill (default), or rollback", "10", on_limit_names},
+     "open sandbox, out of time or memory: kill (default), or rollback", "10", WORDS("kill", "rollback")},
 
     {"network.presets", "net", "PRESET,...", SETTING_RULES, AT(network),
      "npm, pypi, github, crates, go, maven or googleapis", .add_rule = network_add_presets, .bypasses = DESTINATIONS},
@@ -142,31 +141,6 @@ int check_name(const char *text, struct error *error) {
     return 0;
 }
 
-static int replace_text(char **field, const char *text, struct error *error) {
-    free(*field);
-    return (*field = strdup(text)) ? 0 : out_of_memory(error);
-}
-
-static int add_text(struct strings *list, const char *text, struct error *error) {
-    if (list->count == SETTING_MAX_VALUES)
-        return refuse(error, "it can be given at most %d times", SETTING_MAX_VALUES);
-    return strings_add(list, text) < 0 ? out_of_memory(error) : 0;
-}
-
-static int add_rego(struct rego_sources *list, const struct policy_file *file, struct error *error) {
-    struct rego_source *source = LIST_ADD(list);
-    if (source)
-        *source = (struct rego_source){file->path, &file->bytes};
-    return source ? 0 : out_of_memory(error);
-}
-
-static int add_cilium(struct network_policy *network, const struct policy_file *file, struct error *error) {
-    AUTO(node_free) struct node documents = {0};
-    TRY(sources_parse_file(file, &documents, error));
-    return documents.count ? cilium_import(&documents, network, error)
-                           : refuse(error, "%s is empty", file->path);
-}
-
 int setting_apply(const struct setting *setting, const char *text, const struct policy_file *named,
                   struct policy *policy, struct error *error) {
     void *field = (char *)policy + setting->offset;
@@ -182,15 +156,23 @@ int setting_apply(const struct setting *setting, const char *text, const struct 
     case SETTING_NUMBER:
         return setting->parse(text, field, error);
     case SETTING_TEXT:
-        return replace_text(field, text, error);
+        free(*(char **)field);
+        *(char **)field = xstrdup(text);
+        return 0;
     case SETTING_LIST:
-        return add_text(field, text, error);
+        if (((struct strings *)field)->count == SETTING_MAX_VALUES)
+            return refuse(error, "it can be given at most %d times", SETTING_MAX_VALUES);
+        strings_add(field, text);
+        return 0;
     case SETTING_RULES:
         return setting->add_rule(field, text, error);
     case SETTING_REGO:
-        return add_rego(field, named, error);
+        *LIST_ADD(&policy->rego) = (struct rego_source){named->path, &named->bytes};
+        return 0;
     default:
-        return add_cilium(field, named, error);
+        FOR_EACH(rule, &named->rules)
+            TRY(network_add_rule(field, *rule, error));
+        return 0;
     }
 }
 

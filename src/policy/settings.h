@@ -28,7 +28,7 @@ struct setting {
     size_t offset;
     const char *help;
     /* A digit for each choice, or for false and true: the higher, the more a command may do. A list with "0"
-     * only ever tightens. Where there is none, any value loosens; a number is its own measure. */
+     * only ever tightens, and any other list or text loosens. A number is its own measure. */
     const char *latitude;
     const char *const *choices;
     int (*parse)(const char *text, uint64_t *number, struct error *error);
@@ -38,8 +38,8 @@ struct setting {
     bool is_path;
     char letter;
     const char *implied; /* the flag's value, if that may be left out */
-    const char
-        *bypasses; /* the keys, each followed by a space, whose lock would be void without one on this */
+    /* The keys, each followed by a space, whose lock would be void without one on this. */
+    const char *bypasses;
 };
 
 struct settings {

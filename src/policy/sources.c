@@ -1,31 +1,86 @@
 #include "policy/sources.h"
 
+#include "policy/file.h"
+#include "policy/settings.h"
+
+#define HELPER_TIMEOUT (60 * SECOND)
+
 struct policy_file *sources_add_file(struct policy_sources *sources, const char *path, enum source source) {
-    AUTO_FREE struct policy_file *file = calloc(1, sizeof *file);
-    AUTO_FREE char *copy = strdup(path);
+    struct policy_file *file = xcalloc(1, sizeof *file);
+    *file = (struct policy_file){xstrdup(path), .source = source, .is_trusted = source != SOURCE_WORKSPACE};
     // NOLINTNEXTLINE(bugprone-sizeof-expression): the list does hold pointers, so that no file ever moves.
-    struct policy_file **slot = file && copy ? LIST_ADD(&sources->files) : NULL;
-    if (!slot)
-        return NULL;
-    *file = (struct policy_file){TAKE(copy), .source = source, .is_trusted = source != SOURCE_WORKSPACE};
-    return *slot = TAKE(file);
+    return *LIST_ADD(&sources->files) = file;
 }
 
-int sources_parse_file(const struct policy_file *file, struct node *documents, struct error *error) {
-    bool is_own = file->source <= SOURCE_USER && !file->is_named;
-    return (is_own ? document_parse : document_parse_confined)(file->path, &file->bytes, documents, error);
+void sources_add_statement(struct policy_sources *sources, struct statement statement) {
+    statement.text = xstrdup(statement.text);
+    statement.target = statement.target ? xstrdup(statement.target) : NULL;
+    *LIST_ADD(&sources->statements) = statement;
 }
 
-int sources_add_statement(struct policy_sources *sources, const struct statement *statement) {
-    AUTO_FREE char *text = strdup(statement->text);
-    AUTO_FREE char *target = statement->target ? strdup(statement->target) : NULL;
-    struct statement *added = text && (target || !statement->target) ? LIST_ADD(&sources->statements) : NULL;
-    if (!added)
-        return -ENOMEM;
-    *added = *statement;
-    added->text = TAKE(text);
-    added->target = TAKE(target);
+static int take_statement(struct policy_sources *sources, struct statement statement, struct error *error) {
+    if (!statement.setting || !*statement.text)
+        return refuse(error, "the yaml helper sent a bad setting");
+    if (streq(statement.setting->key, "workspace.path") &&
+        (statement.target || statement.file->source == SOURCE_WORKSPACE))
+        return refuse(error, "workspace.path cannot be set by %s",
+                      statement.target ? "a target" : "the workspace's own file");
+    if (sources->statements.count >= POLICY_MAX_STATEMENTS)
+        return refuse(error, "a policy can have at most %d values", POLICY_MAX_STATEMENTS);
+    sources_add_statement(sources, statement);
     return 0;
+}
+
+/* The helper may have been taken over, so all that a file must not say is refused here. A value is parsed
+ * only when it is applied, as a flag's is. */
+static int take_entry(struct policy_sources *sources, struct policy_file *file, struct reader *in,
+                      unsigned line, struct error *error) {
+    AUTO_FREE char *target = read_string(in), *key = read_string(in), *value = read_string(in);
+    if (!target || !key || !value || (*target && check_name(target, error) < 0) ||
+        (file->is_named && !streq(key, ENTRY_RULE)))
+        return refuse(error, "the yaml helper sent a bad entry");
+    struct statement statement = {setting_find(key), value, file, line, *target ? target : NULL};
+    if (streq(key, ENTRY_CILIUM))
+        statement = (struct statement){setting_find("network.cilium"), file->path, file, line, .named = file};
+    if (streq(key, ENTRY_RULE) && file->rules.count < 3 * (size_t)NETWORK_MAX_RULES)
+        strings_add(&file->rules, value);
+    else if (streq(key, ENTRY_LOCK) && file->source == SOURCE_SYSTEM)
+        strings_add(&sources->locks, value);
+    else if (streq(key, ENTRY_TARGET) && *target && file->target_count++ < POLICY_MAX_TARGETS)
+        *LIST_ADD(&sources->targets) =
+            (struct policy_target){TAKE(target), *value ? TAKE(value) : NULL, file, line};
+    else
+        return take_statement(sources, statement, error);
+    return 0;
+}
+
+int sources_take_entries(struct policy_sources *sources, struct policy_file *file, struct reader entries,
+                         struct error *error) {
+    while (entries.left) {
+        unsigned line = read_u32(&entries);
+        if (take_entry(sources, file, &entries, line, error) < 0) {
+            error_prefix(error, "%s:%u", file->path, line);
+            return -EINVAL;
+        }
+    }
+    return 0;
+}
+
+int sources_parse_file(struct policy_sources *sources, struct policy_file *file, struct error *error) {
+    AUTO(buffer_free) struct buffer input = {0};
+    AUTO(buffer_free) struct buffer entries = {0};
+    if (file->source <= SOURCE_USER && !file->is_named) {
+        TRY(policy_file_flatten(file, &entries, error));
+    } else {
+        buffer_put_u8(&input, file->source);
+        buffer_put_u8(&input, file->is_named);
+        buffer_put_string(&input, file->path);
+        buffer_add(&input, file->bytes.data, file->bytes.size);
+        TRY(helper_call(&(struct helper_request){"yaml", &input, .timeout = HELPER_TIMEOUT}, &entries,
+                        error));
+    }
+    CHECK(buffer_status(&entries), error, "cannot read %s", file->path);
+    return sources_take_entries(sources, file, reader_of(entries.data, entries.size), error);
 }
 
 const struct policy_target *sources_find_target(const struct policy_sources *sources, const char *name) {
@@ -48,6 +103,7 @@ void sources_free(struct policy_sources *sources) {
     FOR_EACH(file, &sources->files) {
         free((*file)->path);
         buffer_free(&(*file)->bytes);
+        strings_free(&(*file)->rules);
         free(*file);
     }
     FOR_EACH(statement, &sources->statements) {

@@ -1,9 +1,11 @@
 /* What the files and the flags said, kept so that a policy can be worked out again and explained. */
 #pragma once
 
-#include "policy/document.h"
+#include "base/helper.h"
 
 #define SYSTEM_POLICY "/etc/specjail/policy.yaml"
+#define POLICY_MAX_STATEMENTS 10000
+#define POLICY_MAX_TARGETS 100 /* in one file */
 
 /* In the order in which they apply. A target's settings come just before the flags. */
 enum source {
@@ -22,6 +24,8 @@ struct policy_file {
     enum source source;
     bool is_named;   /* by another file of the same source */
     bool is_trusted; /* if not, it can only tighten */
+    size_t target_count;
+    struct strings rules; /* of a Cilium policy, for network_add_rule() */
 };
 
 struct policy_files {
@@ -35,8 +39,8 @@ struct statement {
     char *text;
     const struct policy_file *file; /* NULL for a flag */
     unsigned line;
-    char *target;                    /* NULL outside one */
-    const struct policy_file *named; /* what `text` names, once it has been read */
+    char *target;              /* NULL outside one */
+    struct policy_file *named; /* what `text` names, once it has been read */
     enum {
         STATEMENT_IDLE, /* overridden, or of another target */
         STATEMENT_IN_FORCE,
@@ -73,12 +77,16 @@ struct policy_sources {
     struct strings client_files;
 };
 
-/* Appends an empty file, or gives NULL without memory. */
+/* Appends an empty file. */
 struct policy_file *sources_add_file(struct policy_sources *sources, const char *path, enum source source);
-/* As document_parse(). Only the system's and the user's own policy file are parsed in this process. */
-int sources_parse_file(const struct policy_file *file, struct node *documents, struct error *error);
+/* Adds a file's statements, targets, locks and rules. Only the system's and the user's own policy file are
+ * parsed in this process, and all others in the `yaml` helper. */
+int sources_parse_file(struct policy_sources *sources, struct policy_file *file, struct error *error);
+/* Its second half, which takes the entries of policy/file.h. */
+int sources_take_entries(struct policy_sources *sources, struct policy_file *file, struct reader entries,
+                         struct error *error);
 /* Appends a copy that owns its strings. */
-int sources_add_statement(struct policy_sources *sources, const struct statement *statement);
+void sources_add_statement(struct policy_sources *sources, struct statement statement);
 /* The definition that counts, or NULL. */
 const struct policy_target *sources_find_target(const struct policy_sources *sources, const char *name);
 /* The workspace's specjail.yaml, or NULL. */

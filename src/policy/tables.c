@@ -1,6 +1,5 @@
 #include "policy/tables.h"
 
-#include "base/scratch_base.h"
 #include "policy/places.h"
 
 const char *const system_paths[] = {"/usr",
@@ -111,48 +110,37 @@ const char *const credential_paths[] = {
     /* Browsers and shell history. */
     "~/.mozilla", "~/.config/google-chrome", "~/.config/chromium", "~/.bash_history", "~/.zsh_history", NULL};
 
-const char *const own_paths[] = {"/tmp/" SCRATCH_BASE_NAME,
-                                 "/var/tmp/" SCRATCH_BASE_NAME,
-                                 ROOT_STATE,
-                                 "~/.local/state/specjail",
-                                 "$XDG_STATE_HOME/specjail",
-                                 "~/.cache/specjail",
-                                 "$XDG_CACHE_HOME/specjail",
-                                 "~/.config/specjail",
-                                 "$XDG_CONFIG_HOME/specjail",
-                                 "$XDG_RUNTIME_DIR/specjail",
-                                 NULL};
+const char *const own_paths[] = {ROOT_STATE,           "~/.local/state/specjail",   "~/.cache/specjail",
+                                 "~/.config/specjail", "$XDG_RUNTIME_DIR/specjail", NULL};
 
-const struct redacted_path redacted_paths[] = {
-    {"~/.gitconfig", redact_gitconfig},
-    {"~/.config/git/config", redact_gitconfig},
-    {"~/.config/git/ignore", NULL},
-    {"~/.gitignore_global", NULL},
-    {"~/.npmrc", redact_tokens},
-    {"/etc/npmrc", redact_tokens},
-    {"~/.yarnrc", redact_tokens},
-    {"~/.yarnrc.yml", redact_tokens},
-    {"~/.cargo/config.toml", redact_tokens},
-    {"$CARGO_HOME/config.toml", redact_tokens},
-    {"~/.cargo/config", redact_tokens},
-    {"$CARGO_HOME/config", redact_tokens},
-    {"~/.config/pip/pip.conf", redact_tokens},
-    {"~/.pip/pip.conf", redact_tokens},
-    {"/etc/pip.conf", redact_tokens},
-    {"$VIRTUAL_ENV/pip.conf", redact_tokens},
-    {"~/.config/uv/uv.toml", redact_tokens},
-    {"~/.config/nix/nix.conf", redact_tokens},
-    {"/etc/nix/nix.conf", redact_tokens},
-    {"$NVM_BIN/../etc/npmrc", redact_tokens},
-    {"~/.config/go/env", redact_tokens},
-    {"~/.config/mise/config.toml", redact_tokens},
-    {"~/.condarc", redact_tokens},
-    {"~/.mambarc", redact_tokens},
-    {"~/.conda/.condarc", redact_tokens},
-    {"~/miniconda3/.condarc", redact_tokens},
-    {"~/anaconda3/.condarc", redact_tokens},
-    {"~/miniforge3/.condarc", redact_tokens},
-    {"$CONDA_PREFIX/.condarc", redact_tokens},
-    {"~/.tool-versions", NULL},
-    {NULL, NULL},
-};
+const char *const gitconfig_paths[] = {"~/.gitconfig", "~/.config/git/config", NULL};
+
+const char *const token_config_paths[] = {"~/.npmrc",
+                                          "/etc/npmrc",
+                                          "~/.yarnrc",
+                                          "~/.yarnrc.yml",
+                                          "~/.cargo/config.toml",
+                                          "$CARGO_HOME/config.toml",
+                                          "~/.cargo/config",
+                                          "$CARGO_HOME/config",
+                                          "~/.config/pip/pip.conf",
+                                          "~/.pip/pip.conf",
+                                          "/etc/pip.conf",
+                                          "$VIRTUAL_ENV/pip.conf",
+                                          "~/.config/uv/uv.toml",
+                                          "~/.config/nix/nix.conf",
+                                          "/etc/nix/nix.conf",
+                                          "$NVM_BIN/../etc/npmrc",
+                                          "~/.config/go/env",
+                                          "~/.config/mise/config.toml",
+                                          "~/.condarc",
+                                          "~/.mambarc",
+                                          "~/.conda/.condarc",
+                                          "~/miniconda3/.condarc",
+                                          "~/anaconda3/.condarc",
+                                          "~/miniforge3/.condarc",
+                                          "$CONDA_PREFIX/.condarc",
+                                          NULL};
+
+const char *const plain_config_paths[] = {"~/.config/git/ignore", "~/.gitignore_global", "~/.tool-versions",
+                                          NULL};

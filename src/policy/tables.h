@@ -1,8 +1,6 @@
-/* The host paths that a sandbox sees or must not see. Patterns are for place_expand(); each list ends in
- * NULL. */
+/* The host paths that a sandbox sees or must not see. Patterns are for view_expand(), which also
+ * follows the XDG variables. Each list ends in NULL. */
 #pragma once
-
-#include "policy/redact.h"
 
 /* Shown read-only. */
 extern const char *const system_paths[];
@@ -14,12 +12,7 @@ extern const char *const writable_variables[];
 extern const char *const environment_markers[];
 /* Masked by an empty dummy. */
 extern const char *const credential_paths[];
-/* specjail's own directories: masked, and no option lifts that. */
+/* specjail's own directories, beside the scratch bases: masked, and no option lifts that. */
 extern const char *const own_paths[];
-
-struct redacted_path {
-    const char *pattern;
-    redactor *redact; /* NULL to keep it all */
-};
-/* Shown as a copy without credentials. */
-extern const struct redacted_path redacted_paths[];
+/* Shown as a copy: through redact_gitconfig(), through redact_tokens(), or whole. */
+extern const char *const gitconfig_paths[], *const token_config_paths[], *const plain_config_paths[];

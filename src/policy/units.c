@@ -92,6 +92,17 @@ int parse_count(const char *text, uint64_t *count, struct error *error) {
     return parse(&counts, text, count, error);
 }
 
+int parse_truth(const char *text, bool *truth, struct error *error) {
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
+    FOR_TABLE(word, words) {
+        if (strcasecmp(*word, text) == 0) {
+            *truth = (word - words) % 2;
+            return 0;
+        }
+    }
+    return refuse(error, "'%s' is not true or false", text);
+}
+
 static struct quantity format(const struct measure *measure, uint64_t value) {
     const struct unit *best = measure->units;
     FOR_TABLE(unit, measure->units)

@@ -8,13 +8,9 @@
 struct search {
     const struct root *root;
     const struct identity *identity;
-    struct strings directories; /* in the order in which they were met */
+    struct strings *directories; /* in the order in which they were met */
     size_t budget, share;
 };
-
-static void search_free(struct search *search) {
-    strings_free(&search->directories);
-}
 
 static bool is_foreign(const struct search *search, int directory, const char *name,
                        const struct stat *status) {
@@ -49,7 +45,7 @@ static char *search_directory(struct search *search, const char *path) {
             if (is_foreign(search, directory, name, &status))
                 return path_join(path, name);
             if (S_ISDIR(status.st_mode))
-                strings_take(&search->directories, path_join(path, name));
+                strings_take(search->directories, path_join(path, name));
         }
     }
     return NULL;
@@ -57,13 +53,14 @@ static char *search_directory(struct search *search, const char *path) {
 
 char *foreign_find(const struct root *root, const struct identity *identity, const char *path,
                    size_t budget) {
-    AUTO(search_free) struct search search = {root, identity, .budget = budget, .share = budget / 8};
-    AUTO_FREE char *above = strdup(path);
-    for (struct stat status; above && path_below(above, root->path); path_to_parent(above))
+    AUTO(strings_free) struct strings directories = {0};
+    struct search search = {root, identity, &directories, budget, budget / 8};
+    AUTO_FREE char *above = xstrdup(path);
+    for (struct stat status; path_below(above, root->path); path_to_parent(above))
         if (lstat(above, &status) == 0 && is_foreign(&search, AT_FDCWD, above, &status))
             return TAKE(above);
     char *found = search_directory(&search, path);
-    for (size_t next = 0; !found && search.budget && next < search.directories.count; next++)
-        found = search_directory(&search, search.directories.items[next]);
+    for (size_t next = 0; !found && search.budget && next < directories.count; next++)
+        found = search_directory(&search, directories.items[next]);
     return found;
 }

@@ -22,8 +22,6 @@ int group_use_cache(struct sandbox_group *group, const struct places *places, co
                     const char *name, struct error *error) {
     AUTO_FREE char *homes = place_cache(places, "homes-v1");
     AUTO_FREE char *key = xasprintf("%016" PRIx64 "-%s", hash_text(workspace), name);
-    if (!homes || !key)
-        return out_of_memory(error);
     AUTO_CLOSE int base = private_directory_open(homes, error);
     TRY(base);
     AUTO_CLOSE int cache = open_or_make_directory(base, key, 0700);

@@ -1,7 +1,6 @@
 #include "scratch/roots.h"
 
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/vfs.h>
 
 #include "base/clock.h"
@@ -9,12 +8,6 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "host/tables.h"
-
-struct layer_name root_layer_name(size_t index) {
-    struct layer_name name;
-    snprintf(name.text, sizeof name.text, "upper%zu", index);
-    return name;
-}
 
 static const char *overlay_obstacle(const struct root *root, const struct sandbox_group *group,
                                     const struct strings *mounts) {
@@ -45,8 +38,6 @@ int roots_open(struct roots *roots, const struct layout *layout, enum workspace_
                const struct strings *mounts, struct error *error) {
     FOR_EACH(path, &layout->roots) {
         struct root *root = LIST_ADD(roots);
-        if (!root)
-            return out_of_memory(error);
         *root = (struct root){.path = *path, .mode = asked ?: WORKSPACE_OVERLAY, .tree = -1};
         CHECK(root->fd = open_canonical(*path, O_RDONLY | O_DIRECTORY), error, "cannot open %s", *path);
         CHECK(sys(fstat(root->fd, &root->status)), error, "cannot look at %s", *path);
@@ -73,7 +64,7 @@ static int copy_root(struct root *root, const char *name, const struct sandbox_g
     AUTO(strings_free) struct strings hollow = {0};
     FOR_EACH(path, masked)
         if (path_below(*path, root->path))
-            TRY(strings_add(&hollow, path_below(*path, root->path)));
+            strings_add(&hollow, path_below(*path, root->path));
     int scratch = group->scratch.fd;
     AUTO_CLOSE int links = open_or_make_directory(scratch, "links", 0700);
     TRY(links);
@@ -107,9 +98,8 @@ int roots_copy(struct roots *roots, const struct sandbox_group *group, const str
 
 void roots_tidy(const struct roots *roots, const struct sandbox_group *group) {
     FOR_EACH(root, roots) {
-        char path[64];
-        snprintf(path, sizeof path, "%s.work/work", root_layer_name(root - roots->items).text);
-        AUTO_CLOSE int work = open_beneath(group->scratch.fd, path, O_PATH | O_DIRECTORY);
+        struct short_text path = short_format("%s.work/work", root_layer_name(root - roots->items).text);
+        AUTO_CLOSE int work = open_beneath(group->scratch.fd, path.text, O_PATH | O_DIRECTORY);
         if (work >= 0 && chmod(fd_path(work).text, S_IRWXU) == 0)
             tree_remove(work, "incompat");
     }

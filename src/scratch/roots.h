@@ -21,10 +21,9 @@ struct roots {
     size_t count;
 };
 
-struct layer_name {
-    char text[32];
-};
-struct layer_name root_layer_name(size_t index);
+static inline struct short_text root_layer_name(size_t index) {
+    return short_format("upper%zu", index);
+}
 
 /* For each root, why an earlier attempt found that it needs a copy, or NULL. */
 struct copy_reasons {

@@ -104,7 +104,7 @@ int scratch_create(struct scratch *scratch, struct error *error) {
         result = claim(scratch);
     CHECK(result, error, "cannot create a directory in %s", scratch->base_path);
     scratch->path = path_join(scratch->base_path, scratch->id);
-    return scratch->path ? 0 : out_of_memory(error);
+    return 0;
 }
 
 void scratch_remove(struct scratch *scratch) {

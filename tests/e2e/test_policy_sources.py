@@ -211,6 +211,20 @@ def test_trust_is_for_one_place(box):
     assert ruling(box, "a.test", cwd=box.outside) == "allowed"
 
 
+@pytest.mark.parametrize("sound", [False, True], ids=["unsound", "control"])
+@pytest.mark.parametrize("place", ["untrusted file", "unused target"])
+def test_a_cilium_policy_is_checked_even_if_it_is_not_applied(box, place, sound):
+    text = CILIUM if sound else CILIUM.replace("toFQDNs", "toNodes")
+    if place == "untrusted file":
+        box.write("specjail.yaml", text)
+    else:
+        user_file(box, f"targets: {{unused: {{network: {{cilium: {box.write('cnp.yaml', text)}}}}}}}")
+    done = box.cli("policy", "show")
+    assert (done.returncode, ":3: toNodes cannot be enforced" in done.stderr) == (
+        (0, False) if sound else (125, True)
+    )
+
+
 def test_what_an_untrusted_file_names_is_not_opened(box):
     box.write("specjail.yaml", "rego: team.rego\nnetwork: {cilium: ../../outside/cnp.yaml}")
     box.write("team.rego")

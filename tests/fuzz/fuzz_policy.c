@@ -4,23 +4,6 @@
 #include "policy/file.h"
 #include "policy/merge.h"
 
-/* The parser runs here, where the fuzzer sees it. */
-__typeof__(document_parse_confined) __wrap_document_parse_confined; // NOLINT(*-reserved-identifier,cert-dcl*)
-// NOLINTNEXTLINE(*-reserved-identifier,cert-dcl*)
-int __wrap_document_parse_confined(const char *file, const struct buffer *bytes, struct node *documents,
-                                   struct error *error) {
-    return document_parse(file, bytes, documents, error);
-}
-
-/* As if a helper that has been taken over had sent it. */
-static void check_answer(const char *data, size_t size) {
-    AUTO(policy_free) struct policy policy = {0};
-    AUTO(node_free) struct node documents = {0};
-    struct error error;
-    if (document_decode("answer", reader_of(data, size), &documents) == 0 && documents.count)
-        cilium_import(&documents, &policy.network, &error);
-}
-
 static void require_no_looser(const struct policy *policy) {
     require(!policy->read.count && !policy->write.count && !policy->unmask.count &&
             !policy->environment.count);
@@ -31,23 +14,33 @@ static void require_no_looser(const struct policy *policy) {
             policy->workspace_mode != WORKSPACE_DIRECT);
 }
 
-int LLVMFuzzerTestOneInput(const char *data, size_t size) {
+/* Whatever the entries, an untrusted file can only tighten. Once it is trusted, its rules can be exported. */
+static void take(const char *data, size_t size) {
     AUTO(policy_free) struct policy policy = {0};
-    AUTO(node_free) struct node documents = {0};
     AUTO(buffer_free) struct buffer exported = {0};
     struct error error;
     struct policy_file *file = sources_add_file(&policy.sources, "specjail.yaml", SOURCE_WORKSPACE);
-    check_answer(data, size);
-    if (!file)
-        return 0;
-    buffer_add(&file->bytes, data, size);
-    if (policy_file_parse(file, &policy.sources, &error) < 0)
-        return 0;
+    if (sources_take_entries(&policy.sources, file, reader_of(data, size), &error) < 0)
+        return;
+    require(!policy.sources.locks.count);
     policy.sources.chosen = policy.sources.targets.items;
     if (policy_merge(&policy, &error) == 0)
         require_no_looser(&policy);
-    if (document_parse(file->path, &file->bytes, &documents, &error) == 0 &&
-        cilium_import(&documents, &policy.network, &error) == 0)
-        require(cilium_export(&policy.network, "fuzz", &exported) == 0);
+    FOR_EACH(rule, &file->rules)
+        network_add_rule(&policy.network, *rule, &error);
+    require(!policy.network.opened.count && !policy.network.host_ports.count);
+    require(cilium_export(&policy.network, "fuzz", &exported) == 0);
+}
+
+int LLVMFuzzerTestOneInput(const char *data, size_t size) {
+    AUTO(buffer_free) struct buffer bytes = {0};
+    AUTO(buffer_free) struct buffer entries = {0};
+    struct error error;
+    /* As if a helper that has been taken over had sent it. */
+    take(data, size);
+    buffer_add(&bytes, data, size);
+    if (policy_file_flatten(&(struct policy_file){"specjail.yaml", bytes, SOURCE_WORKSPACE}, &entries,
+                            &error) == 0)
+        take(entries.data, entries.size);
     return 0;
 }

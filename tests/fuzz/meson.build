@@ -9,7 +9,7 @@ targets = {
   'hook': [],
   'journal': ['-Wl,--wrap=read_file'],
   'patch': ['-Wl,--wrap=file_access_open,--wrap=file_writes_add'],
-  'policy': ['-Wl,--wrap=document_parse_confined'],
+  'policy': [],
   'proxy': [],
   'refusal': [],
   'rego': [],

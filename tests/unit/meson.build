@@ -19,6 +19,7 @@ subjects = [
   'manifest',
   'path',
   'planner',
+  'policy_entries',
   'proxy',
   'reader',
   'redact',

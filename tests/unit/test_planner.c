@@ -74,7 +74,7 @@ static int fake_read_link(void *context, const char *path, char **target) {
 
 static int fake_access(const char *path, int mode) {
     AUTO(resolved_free) struct resolved place = {0};
-    TRY(host_resolve(&rig.host, path, &place));
+    TRY(host_resolve(&rig.host, "/", path, &place));
     return place.mode ? 0 : -ENOENT;
 }
 
@@ -82,7 +82,7 @@ static int fake_list(const char *directory, struct strings *names) {
     FOR_EACH(node, &rig.nodes) {
         const char *name = path_below(node->path, directory);
         if (name && *name && !strchr(name, '/'))
-            TRY(strings_add(names, name));
+            strings_add(names, name);
     }
     return 0;
 }
@@ -95,8 +95,13 @@ static int fake_read(const char *path, mode_t required, struct buffer *text, siz
     return 0;
 }
 
-static int fake_glob(const char *pattern, struct strings *paths) {
-    return find(pattern) ? strings_add(paths, pattern) : 0;
+static void fake_glob(const char *pattern, struct strings *paths) {
+    if (find(pattern))
+        strings_add(paths, pattern);
+}
+
+static char *fake_current_directory(void) {
+    return xstrdup(WORKSPACE);
 }
 
 static bool no_acl(const char *path) {
@@ -108,9 +113,10 @@ static char *no_account(unsigned id) {
 }
 
 static int set_up(void **state) {
-    static const struct host_lookups lookups = {fake_lstat, fake_access, fake_read_link, fake_list,
-                                                fake_read,  fake_glob,   no_acl,         no_account,
-                                                no_account, no_account};
+    static const struct host_lookups lookups = {
+        fake_lstat, fake_access, fake_read_link, fake_list,
+        fake_read,  fake_glob,   no_acl,         fake_current_directory,
+        no_account, no_account,  no_account};
     clearenv();
     setenv("PATH", "/usr/bin", 1);
     rig = (struct rig){.host = {&lookups, USER, USER},
@@ -153,7 +159,13 @@ static int try_plan(void) {
                                     &(struct limits){.pids = 100},
                                     GIB};
     forget_plan();
-    return planner_plan(&inputs, &rig.view, &rig.plan, &rig.error);
+    /* The planner must go by the facts, and not by getenv(). */
+    char **variables = environ;
+    rig.host.environment = variables;
+    environ = NULL;
+    int result = planner_plan(&inputs, &rig.view, &rig.plan, &rig.error);
+    environ = variables;
+    return result;
 }
 
 #define PLAN() expect(try_plan() == 0, "%s", rig.error.text)
@@ -221,7 +233,7 @@ TEST(the_default_plan) {
 TEST(every_credential_is_hidden_whatever_is_read) {
     AUTO(strings_free) struct strings secrets = {0};
     for (const char *const *pattern = credential_paths; *pattern; pattern++) {
-        expect_ok(strings_take(&secrets, place_of(*pattern)));
+        strings_take(&secrets, place_of(*pattern));
         FILE_WITH(secrets.items[secrets.count - 1], SECRET);
     }
     FILE_WITH(HOME "/notes", "");
@@ -311,7 +323,8 @@ TEST(read_refuses_what_it_cannot_show) {
     } rows[] = {{"/absent", "No such file"},
                 {"/proc/1", "its own /proc"},
                 {"/srv/fifo", "only files and directories"},
-                {WORKSPACE "/out", "leads out"}};
+                {WORKSPACE "/out", "leads out"},
+                {"out", "leads out"}};
     DIRECTORY("/proc/1");
     put("/srv/fifo", S_IFIFO | 0644, "");
     LINK(WORKSPACE "/out", "/srv");
