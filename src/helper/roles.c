@@ -26,9 +26,8 @@
 #include "init/init.h"
 #include "jail/jail.h"
 #include "limits/watchdog.h"
-#include "net/bpf/dial_helper.h"
 #include "net/gateway.h"
-#include "net/publish.h"
+#include "net/socket_helper.h"
 #include "ops/doctor.h"
 #include "policy/document.h"
 #include "policy/file.h"
@@ -76,8 +75,8 @@ static const struct role {
     {"mntns", group_mounts_main, UNCONFINED},
     {"borrow", group_borrow_main, UNCONFINED},
 
-    {"dial", dial_helper_main, UNCONFINED},
-    {"publish", publish_main, UNCONFINED},
+    {"dial", socket_helper_main, UNCONFINED},
+    {"publish", socket_helper_main, UNCONFINED},
     {"git-unlock", git_locks_guard_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},
     {"reaper", reaper_main, UNCONFINED, .is_daemon = true},

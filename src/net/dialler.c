@@ -84,7 +84,8 @@ static int attempt_start(struct attempt *attempt) {
     TRY(attempt->watch.fd = connector->connect
                                 ? connector->connect(connector->owner, attempt->peer, is_chosen)
                                 : socket_connect(attempt->peer));
-    return loop_add(attempt->dial->dialler->loop, &attempt->watch);
+    loop_add(attempt->dial->dialler->loop, &attempt->watch);
+    return 0;
 }
 
 static void try_next(void *owner) {
@@ -227,32 +228,24 @@ static void begin(struct dial *dial) {
 }
 
 void dial_start(struct dialler *dialler, const struct dial_request *request, struct dial **handle) {
-    struct dial_result result = {-1, request->destination, .failure = "out of memory"};
-    struct dial *dial = *handle = malloc(sizeof *dial);
-    if (!dial) {
-        request->done(request->owner, &result);
-        return;
-    }
+    struct dial *dial = *handle = xcalloc(1, sizeof *dial);
     *dial = (struct dial){
         dialler,
         handle,
         *request,
-        result,
+        {-1, request->destination},
         .waiter = {resolved, dial},
         .next = {.ready = try_next, .owner = dial},
         .timeout = {.deadline = clock_now() + DIAL_TIMEOUT, .ready = timed_out, .owner = dial},
     };
-    if (loop_add(dialler->loop, &dial->next) < 0 || loop_add(dialler->loop, &dial->timeout) < 0)
-        finish(dial);
-    else
-        begin(dial);
+    loop_add(dialler->loop, &dial->next);
+    loop_add(dialler->loop, &dial->timeout);
+    begin(dial);
 }
 
 int dialler_new(struct loop *loop, const struct network_policy *policy, struct dialler **result,
                 struct error *error) {
-    struct dialler *dialler = *result = malloc(sizeof *dialler);
-    if (!dialler)
-        return out_of_memory(error);
+    struct dialler *dialler = *result = xcalloc(1, sizeof *dialler);
     *dialler = (struct dialler){loop, policy, .netlink = routes_open()};
     CHECK(dialler->netlink, error, "cannot read the host's routes");
     if (policy->dialled.count)

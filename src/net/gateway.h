@@ -5,7 +5,7 @@
 #include "base/helper.h"
 
 /* `link` is its end of a stream socket. */
-int gateway_start(struct helper *gateway, int link);
+int gateway_start(struct helper *helper, int link);
 
-/* The first makes its epoll instance, which the seccomp filter would deny. */
+/* The first makes the calls that the seccomp filter would deny. */
 helper_function gateway_prepare, gateway_main;

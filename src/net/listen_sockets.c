@@ -37,14 +37,6 @@ static int add(struct listen_sockets *listening, enum listen_kind kind, int fd) 
     return fds_add(&listening->fds, fd);
 }
 
-static int open_filtered(int family, int protocol, struct sock_filter *code, size_t count) {
-    AUTO_CLOSE int fd = sys(socket(family, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol));
-    struct sock_fprog program = {count, code};
-    TRY(fd);
-    TRY(sys(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program)));
-    return fd_take(&fd);
-}
-
 /* A raw IPv4 socket starts at the IP header, and an IPv6 one after it. Both filters leave out what concerns
  * the sandbox's own loopback, where refusals are the command's business. */
 static int open_watcher(int family, bool for_tcp) {
@@ -67,10 +59,29 @@ static int open_watcher(int family, bool for_tcp) {
         BPF_STMT(BPF_RET | BPF_K, 0),
     };
     int protocol = for_tcp ? IPPROTO_TCP : is_v4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
-    return open_filtered(family, protocol, code, COUNT(code));
+    AUTO_CLOSE int fd = sys(socket(family, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol));
+    struct sock_fprog program = {COUNT(code), code};
+    TRY(fd);
+    TRY(sys(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program)));
+    return fd_take(&fd);
 }
 
-static int add_listeners(struct listen_sockets *listening, const struct network_policy *policy) {
+static void listen_sockets_close(struct listen_sockets *listening) {
+    fds_close(&listening->fds);
+}
+
+int listen_sockets_open_common(struct listen_sockets *listening) {
+    TRY(routes_catch_all(AF_INET) ?: unless_no_ipv6(routes_catch_all(AF_INET6)));
+    TRY(add(listening, LISTEN_DNS, socket_bound(SOCK_DGRAM, (struct endpoint){loopbacks[0], DNS_PORT})));
+    TRY(add(listening, LISTEN_RESETS_V4, open_watcher(AF_INET, true)));
+    TRY(add(listening, LISTEN_ICMP_V4, open_watcher(AF_INET, false)));
+    TRY(unless_no_ipv6(add(listening, LISTEN_RESETS_V6, open_watcher(AF_INET6, true))));
+    return unless_no_ipv6(add(listening, LISTEN_ICMP_V6, open_watcher(AF_INET6, false)));
+}
+
+int listen_sockets_open_allowed(struct listen_sockets *listening, const struct network_policy *policy) {
+    if (policy->dialled.count)
+        TRY(routes_add_address(own_addresses[0]) ?: unless_no_ipv6(routes_add_address(own_addresses[1])));
     FOR_EACH(port, &policy->dialled) {
         int fd = socket_listen((struct endpoint){{{0}}, *port});
         if (fd == -EAFNOSUPPORT)
@@ -85,39 +96,6 @@ static int add_listeners(struct listen_sockets *listening, const struct network_
             add(listening, LISTEN_TCP, socket_listen((struct endpoint){loopbacks[1], *port}))));
     }
     return 0;
-}
-
-static int set_routes(void) {
-    AUTO_CLOSE int netlink = routes_open();
-    TRY(netlink);
-    TRY(routes_catch_all(netlink, AF_INET));
-    return unless_no_ipv6(routes_catch_all(netlink, AF_INET6));
-}
-
-static int add_own_addresses(void) {
-    AUTO_CLOSE int netlink = routes_open();
-    TRY(netlink);
-    TRY(routes_add_address(netlink, own_addresses[0]));
-    return unless_no_ipv6(routes_add_address(netlink, own_addresses[1]));
-}
-
-static void listen_sockets_close(struct listen_sockets *listening) {
-    fds_close(&listening->fds);
-}
-
-int listen_sockets_open_common(struct listen_sockets *listening) {
-    TRY(set_routes());
-    TRY(add(listening, LISTEN_DNS, socket_bound(SOCK_DGRAM, (struct endpoint){loopbacks[0], DNS_PORT})));
-    TRY(add(listening, LISTEN_RESETS_V4, open_watcher(AF_INET, true)));
-    TRY(add(listening, LISTEN_ICMP_V4, open_watcher(AF_INET, false)));
-    TRY(unless_no_ipv6(add(listening, LISTEN_RESETS_V6, open_watcher(AF_INET6, true))));
-    return unless_no_ipv6(add(listening, LISTEN_ICMP_V6, open_watcher(AF_INET6, false)));
-}
-
-int listen_sockets_open_allowed(struct listen_sockets *listening, const struct network_policy *policy) {
-    if (policy->dialled.count)
-        TRY(add_own_addresses());
-    return add_listeners(listening, policy);
 }
 
 int listen_sockets_make(const struct network_policy *policy, int socket) {

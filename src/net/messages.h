@@ -12,13 +12,12 @@
 #define HELLO_TIMEOUT (10 * SECOND)
 
 enum net_message {
-    /* Gateway to supervisor. */
-    NET_ASK_NAME =
-        96, /* name or "", u8 whether it is a new lookup, the client's endpoint; answered by NET_ADDRESS */
-    NET_ASK_CONNECTION, /* endpoint, the client's; answered by NET_WANT_HELLO, NET_UPSTREAM or NET_REFUSE */
-    NET_ASK_HELLO,      /* u8 enum greeting, name; answered by NET_UPSTREAM or NET_REFUSE */
-    NET_CLOSED,         /* u64 bytes sent, u64 received; for each connection that was not refused */
-    NET_ATTEMPT,        /* u8 enum net_attempt, endpoint */
+    /* Gateway to supervisor, with these fields of a struct net_request. */
+    NET_ASK_NAME = 96,  /* name, client, detail: whether it is a new lookup; answered by NET_ADDRESS */
+    NET_ASK_CONNECTION, /* dialled, client; answered by NET_WANT_HELLO, NET_UPSTREAM or NET_REFUSE */
+    NET_ASK_HELLO,      /* name, detail: enum greeting; answered by NET_UPSTREAM or NET_REFUSE */
+    NET_CLOSED,         /* sent, received; for each connection that was not refused */
+    NET_ATTEMPT,        /* dialled, detail: enum net_attempt */
     NET_FINISHED,
     NET_SERVED, /* as NET_CLOSED, for a NET_PAIR and with its id */
     NET_SYNCED,
@@ -46,11 +45,40 @@ enum net_attempt {
     ATTEMPT_TOO_MANY
 };
 
-int net_send(struct link *link, enum net_message type, uint32_t id, const struct buffer *payload);
-/* Takes the sockets over. */
-int net_send_sockets(struct link *link, enum net_message type, uint32_t id, struct streams sockets);
+/* Both ends are the same program, so it needs no encoding. Only `name` has bytes that could be invalid. */
+struct net_request {
+    uint64_t sent, received;
+    struct endpoint dialled, client;
+    uint8_t detail;
+    struct hostname name; /* canonical, or "" */
+};
 
-void put_endpoint(struct buffer *out, struct endpoint endpoint);
-struct endpoint read_endpoint(struct reader *in);
-/* A canonical name or "". Anything else fails the reader. */
-struct hostname read_hostname(struct reader *in);
+static inline int net_ask(struct link *link, enum net_message type, uint32_t id,
+                          const struct net_request *request) {
+    return link_send_bytes(link, (enum frame_type)type, id, request, sizeof *request);
+}
+
+static inline int net_send(struct link *link, enum net_message type, uint32_t id,
+                           const struct buffer *payload) {
+    return link_send(link, (enum frame_type)type, id, payload, NULL);
+}
+
+/* Takes the sockets over. */
+static inline int net_send_sockets(struct link *link, enum net_message type, uint32_t id,
+                                   struct streams sockets) {
+    return link_send(link, (enum frame_type)type, id, NULL, &sockets);
+}
+
+static inline void put_endpoint(struct buffer *out, struct endpoint endpoint) {
+    buffer_add(out, endpoint.address.bytes, sizeof endpoint.address.bytes);
+    buffer_put_u32(out, endpoint.port);
+}
+
+static inline struct endpoint read_endpoint(struct reader *in) {
+    struct endpoint endpoint = {0};
+    const char *bytes = read_bytes(in, sizeof endpoint.address.bytes);
+    if (bytes)
+        memcpy(endpoint.address.bytes, bytes, sizeof endpoint.address.bytes);
+    endpoint.port = (uint16_t)read_u32(in);
+    return endpoint;
+}

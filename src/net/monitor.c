@@ -9,7 +9,12 @@
 #include "net/listen_sockets.h"
 #include "net/routes.h"
 #include "net/sockets.h"
-#include "net/stand_ins.h"
+
+#define STAND_INS_MAX 4096
+/* Below it is the sandbox's own address. */
+#define FIRST_STAND_IN 0x100
+/* Past this many rows, the rest share one whose destination is "others". */
+#define TRAFFIC_MAX 200
 
 /* One connection. */
 struct connection_state {
@@ -25,6 +30,36 @@ struct connection_state {
     struct dial *dial;
     int row;
 };
+
+int traffic_open(struct traffic *traffic, const char *destination, const char *address) {
+    size_t row = 0;
+    while (row < MIN(traffic->count, TRAFFIC_MAX) && !(streq(traffic->items[row].destination, destination) &&
+                                                       streq(traffic->items[row].address, address)))
+        row++;
+    if (row == traffic->count)
+        *LIST_ADD(traffic) = (struct traffic_row){xstrdup(row == TRAFFIC_MAX ? "others" : destination),
+                                                  xstrdup(row == TRAFFIC_MAX ? "" : address)};
+    traffic->items[row].connections++;
+    return (int)row;
+}
+
+json_t *traffic_json(const struct traffic *traffic) {
+    AUTO_JSON json_t *array = json_array();
+    FOR_EACH(row, traffic) {
+        json_t *object =
+            json_pack("{s:s, s:s?, s:I, s:I, s:I}", "destination", row->destination, "address",
+                      *row->address ? row->address : NULL, "count", (json_int_t)row->connections,
+                      "bytes_sent", (json_int_t)row->sent, "bytes_received", (json_int_t)row->received);
+        if (json_append(array, object) < 0)
+            return NULL;
+    }
+    return TAKE(array);
+}
+
+static void count_bytes(struct net_monitor *monitor, int row, const struct net_request *counts) {
+    monitor->traffic.items[row].sent += counts->sent;
+    monitor->traffic.items[row].received += counts->received;
+}
 
 static void report(struct net_monitor *monitor, bool is_refusal, const struct destination *destination,
                    const char *note, const char *hint) {
@@ -51,11 +86,24 @@ static bool names_this_machine(const char *name) {
     return streq(name, "localhost") || ends_with(name, ".localhost") || strcasecmp(name, own) == 0;
 }
 
+/* Gives a name its stand-in address, which is new or the one that it had. False past STAND_INS_MAX. */
+static bool stand_in_for(struct strings *names, const char *name, struct address *address) {
+    size_t index = 0;
+    while (index < names->count && !streq(names->items[index], name))
+        index++;
+    if (index == names->count && index < STAND_INS_MAX)
+        strings_add(names, name);
+    *address = STAND_IN_RANGE.first;
+    address->bytes[14] = (FIRST_STAND_IN + index) >> 8;
+    address->bytes[15] = (FIRST_STAND_IN + index) & 0xff;
+    return index < STAND_INS_MAX;
+}
+
 static bool find_address(struct net_monitor *monitor, const char *name, bool is_new,
                          struct address *address) {
     struct destination destination = {name, .port = TLS_PORT};
     if (rules_know_name(monitor->policy, name)) {
-        if (stand_in_for(&monitor->names, name, address) == 0)
+        if (stand_in_for(&monitor->names, name, address))
             return true;
         report(monitor, true, &destination, "", "a sandbox can look up at most 4096 different names");
         return false;
@@ -69,32 +117,25 @@ static bool find_address(struct net_monitor *monitor, const char *name, bool is_
     return false;
 }
 
-/* A question may leave it out. */
-static struct client_socket read_client(struct reader *payload, uint16_t to_port, bool is_tcp) {
-    struct client_socket client = {.to_port = to_port, .is_tcp = is_tcp};
-    if (payload->left)
-        client.from = read_endpoint(payload);
-    return client;
-}
-
-static int answer_name(struct net_monitor *monitor, struct frame *frame) {
+static int answer_name(struct net_monitor *monitor, uint32_t id, const struct net_request *request) {
     AUTO(buffer_free) struct buffer answer = {0};
-    struct hostname name = read_hostname(&frame->payload);
-    bool is_new = read_u8(&frame->payload);
+    const char *name = request->name.text;
+    bool is_new = request->detail;
     struct endpoint found = {0};
-    monitor->client = read_client(&frame->payload, DNS_PORT, false);
-    TRY(reader_finish(&frame->payload));
-    if (*name.text && find_address(monitor, name.text, is_new, &found.address))
+    monitor->client = (struct client_socket){request->client, DNS_PORT, false};
+    if (*name && find_address(monitor, name, is_new, &found.address))
         put_endpoint(&answer, found);
-    if (!*name.text && is_new)
+    if (!*name && is_new)
         monitor->listener.event(monitor->listener.owner, true, "a lookup of something that is no host name",
                                 "no flag allows it");
-    return net_send(monitor->link, NET_ADDRESS, frame->id, &answer);
+    return net_send(monitor->link, NET_ADDRESS, id, &answer);
 }
 
+/* With the name that the address stands in for, if it does. */
 static struct destination identify(const struct net_monitor *monitor, struct endpoint dialled) {
-    return (struct destination){stand_in_name(&monitor->names, dialled.address), dialled.address,
-                                dialled.port};
+    size_t index = (size_t)(dialled.address.bytes[14] << 8 | dialled.address.bytes[15]) - FIRST_STAND_IN;
+    bool has_name = range_holds(STAND_IN_RANGE, dialled.address) && index < monitor->names.count;
+    return (struct destination){has_name ? monitor->names.items[index] : NULL, dialled.address, dialled.port};
 }
 
 static enum ruling judge(const struct net_monitor *monitor, const struct destination *destination,
@@ -135,13 +176,12 @@ static void dialled(void *owner, struct dial_result *result) {
     else if (result->socket < 0)
         report(monitor, false, &connection->destination, note, NULL);
     monitor->client = (struct client_socket){0};
-    /* A connection that cannot be counted in the report is refused. */
-    if (result->socket < 0 || (connection->row = traffic_open(
-                                   &monitor->traffic, format_destination(&connection->destination).text,
-                                   result->has_address ? format_address(reached->address).text : "")) < 0) {
+    if (result->socket < 0) {
         answer(connection, NET_REFUSE);
         return;
     }
+    connection->row = traffic_open(&monitor->traffic, format_destination(&connection->destination).text,
+                                   result->has_address ? format_address(reached->address).text : "");
     connection->phase = CONNECTION_OPEN;
     net_send_sockets(monitor->link, NET_UPSTREAM, connection - monitor->connections,
                      (struct streams){{fd_take(&result->socket)}, 1});
@@ -155,12 +195,11 @@ static int dial(struct connection_state *connection, bool is_host_port) {
     return 0;
 }
 
-static int answer_connection(struct connection_state *connection, struct reader *payload) {
+static int answer_connection(struct connection_state *connection, const struct net_request *request) {
     struct net_monitor *monitor = connection->monitor;
     struct destination *destination = &connection->destination;
-    *destination = identify(monitor, read_endpoint(payload));
-    monitor->client = connection->client = read_client(payload, destination->port, true);
-    TRY(reader_finish(payload));
+    *destination = identify(monitor, request->dialled);
+    monitor->client = connection->client = (struct client_socket){request->client, destination->port, true};
     /* It is the sandbox's own loopback, where the command may only be looking for a server of its own. */
     if (listen_sockets_stay_inside(destination->address))
         return ports_hold(&monitor->policy->host_ports, destination->port) ? dial(connection, true)
@@ -171,11 +210,11 @@ static int answer_connection(struct connection_state *connection, struct reader 
     return answer(connection, ruling == RULING_ALLOWED ? NET_WANT_HELLO : NET_REFUSE);
 }
 
-/* Reports why not, if it does not pass. */
-static bool hello_passes(struct connection_state *connection, enum greeting greeting, const char *sni) {
+static int answer_hello(struct connection_state *connection, enum greeting greeting, const char *sni) {
     const struct destination *destination = &connection->destination;
     enum ruling ruling = judge(connection->monitor, destination, sni);
     char note[KIB];
+    connection->monitor->client = connection->client;
     snprintf(note, sizeof note, *sni ? " with SNI %s" : " without SNI", sni);
     if (greeting != GREETING_TLS)
         report(connection->monitor, true, destination,
@@ -187,75 +226,56 @@ static bool hello_passes(struct connection_state *connection, enum greeting gree
     else if (ruling != RULING_ALLOWED)
         report_ruling(connection->monitor, destination, ruling, note);
     else
-        return true;
-    return false;
+        return dial(connection, false);
+    return answer(connection, NET_REFUSE);
 }
 
-static int answer_hello(struct connection_state *connection, struct reader *payload) {
-    enum greeting greeting = read_u8(payload);
-    struct hostname sni = read_hostname(payload);
-    connection->monitor->client = connection->client;
-    TRY(reader_finish(payload));
-    return hello_passes(connection, greeting, sni.text) ? dial(connection, false)
-                                                        : answer(connection, NET_REFUSE);
-}
-
-static int take_closing(struct connection_state *connection, struct reader *payload) {
-    uint64_t sent = read_u64(payload), received = read_u64(payload);
-    if (connection->phase == CONNECTION_OPEN) {
-        connection->monitor->traffic.items[connection->row].sent += sent;
-        connection->monitor->traffic.items[connection->row].received += received;
-    }
-    dial_cancel(connection->dial);
-    connection->phase = CONNECTION_NONE;
-    return reader_finish(payload);
-}
-
-static int take_served(struct net_monitor *monitor, uint32_t port, struct reader *payload) {
-    char label[32];
-    uint64_t sent = read_u64(payload), received = read_u64(payload);
-    TRY(port <= UINT16_MAX && ports_hold(&monitor->policy->published, port) ? reader_finish(payload)
-                                                                            : -EBADMSG);
-    snprintf(label, sizeof label, "published port %u", port);
-    int row = traffic_open(&monitor->traffic, label, "");
-    TRY(row);
-    monitor->traffic.items[row].sent += sent;
-    monitor->traffic.items[row].received += received;
-    return 0;
-}
-
-static int take_attempt(struct net_monitor *monitor, struct reader *payload) {
-    enum net_attempt attempt = read_u8(payload);
-    struct endpoint dialled = read_endpoint(payload);
-    TRY(reader_finish(payload));
-    net_monitor_report_attempt(monitor, attempt, dialled, "");
-    return 0;
-}
-
-static int dispatch(struct net_monitor *monitor, struct frame *frame) {
-    enum net_message type = (enum net_message)frame->type;
-    if (type == NET_ASK_NAME)
-        return answer_name(monitor, frame);
-    if (type == NET_ATTEMPT)
-        return take_attempt(monitor, &frame->payload);
-    if (type == NET_SERVED)
-        return take_served(monitor, frame->id, &frame->payload);
-    if (frame->id >= GATEWAY_MAX_CONNECTIONS || !monitor->dialler)
+static int take_served(struct net_monitor *monitor, uint32_t port, const struct net_request *counts) {
+    if (port > UINT16_MAX || !ports_hold(&monitor->policy->published, port))
         return -EBADMSG;
-    if (!monitor->connections &&
-        !(monitor->connections = calloc(GATEWAY_MAX_CONNECTIONS, sizeof *monitor->connections)))
-        return -ENOMEM;
-    struct connection_state *connection = &monitor->connections[frame->id];
+    AUTO_FREE char *label = xasprintf("published port %u", port);
+    count_bytes(monitor, traffic_open(&monitor->traffic, label, ""), counts);
+    return 0;
+}
+
+static int dispatch(struct net_monitor *monitor, enum net_message type, uint32_t id,
+                    const struct net_request *request) {
+    if (type == NET_ASK_NAME)
+        return answer_name(monitor, id, request);
+    if (type == NET_SERVED)
+        return take_served(monitor, id, request);
+    if (type == NET_ATTEMPT) {
+        net_monitor_report_attempt(monitor, request->detail, request->dialled, "");
+        return 0;
+    }
+    if (id >= GATEWAY_MAX_CONNECTIONS || !monitor->dialler)
+        return -EBADMSG;
+    if (!monitor->connections)
+        monitor->connections = xcalloc(GATEWAY_MAX_CONNECTIONS, sizeof *monitor->connections);
+    struct connection_state *connection = &monitor->connections[id];
     connection->monitor = monitor;
     if (type == NET_ASK_CONNECTION && connection->phase == CONNECTION_NONE)
-        return answer_connection(connection, &frame->payload);
+        return answer_connection(connection, request);
     if (type == NET_ASK_HELLO && connection->phase == CONNECTION_AWAITS_HELLO)
-        return answer_hello(connection, &frame->payload);
-    return type == NET_CLOSED ? take_closing(connection, &frame->payload) : -EBADMSG;
+        return answer_hello(connection, request->detail, request->name.text);
+    if (type != NET_CLOSED)
+        return -EBADMSG;
+    if (connection->phase == CONNECTION_OPEN)
+        count_bytes(monitor, connection->row, request);
+    dial_cancel(connection->dial);
+    connection->phase = CONNECTION_NONE;
+    return 0;
 }
 
 int net_monitor_handle(struct net_monitor *monitor, struct frame *frame) {
-    int result = dispatch(monitor, frame);
+    struct net_request request;
+    if (frame->payload.left != sizeof request)
+        return -EBADMSG;
+    memcpy(&request, frame->payload.data, sizeof request);
+    struct hostname given = request.name;
+    if (*given.text && !hostname_canonical(given.text, strnlen(given.text, sizeof given.text), &request.name))
+        return -EBADMSG;
+    int result = dispatch(monitor, (enum net_message)frame->type, frame->id, &request);
     monitor->client = (struct client_socket){0};
     return result;
 }
@@ -277,5 +297,10 @@ void net_monitor_free(struct net_monitor *monitor) {
     net_monitor_stop(monitor);
     dialler_free(TAKE(monitor->dialler));
     strings_free(&monitor->names);
-    traffic_free(&monitor->traffic);
+    FOR_EACH(row, &monitor->traffic) {
+        free(row->destination);
+        free(row->address);
+    }
+    free(monitor->traffic.items);
+    monitor->traffic = (struct traffic){0};
 }

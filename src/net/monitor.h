@@ -2,9 +2,22 @@
  * port and an SNI is made here, and every refusal is reported from here. */
 #pragma once
 
+#include "base/json.h"
 #include "net/dialler.h"
 #include "net/messages.h"
-#include "net/traffic.h"
+
+/* What a sandbox's allowed connections carried, added up by destination and address. */
+struct traffic {
+    struct traffic_row {
+        char *destination, *address; /* the address is "" where a proxy resolved the name */
+        uint64_t connections, sent, received;
+    } * items;
+    size_t count;
+};
+
+/* Counts a connection, and returns the index of its row. */
+int traffic_open(struct traffic *traffic, const char *destination, const char *address);
+json_t *traffic_json(const struct traffic *traffic);
 
 struct net_listener {
     /* `is_refusal` is false for what was allowed and failed all the same. `hint` may be NULL. */

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "net/gateway.h"
-#include "net/publish.h"
+#include "net/socket_helper.h"
 #include "net/sockets.h"
 
 #define DELIVERY_MS 2000
@@ -10,16 +10,24 @@
 /* On top of those, for a gateway that has yet to start. */
 #define PATIENCE (5 * SECOND)
 
+struct network_watch {
+    struct watch watch;
+    struct network *network;
+};
+
 int network_open(struct network *network, struct loop *loop, const struct network_policy *policy,
                  struct net_listener listener, struct error *error) {
     *network = (struct network){loop, {policy, listener}, {-1, -1}};
     CHECK(sys(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, network->handover)),
           error, "cannot make a link to the sandbox");
-    FOR_EACH(port, &policy->published)
+    FOR_EACH(port, &policy->published) {
         if (ports_hold(&policy->dialled, *port))
             return refuse(error, "--publish %d: the command cannot listen on a port that is allowed outwards",
                           *port);
-    TRY(publish_listen(&policy->published, &network->published, error));
+        CHECK(fds_add(&network->published, socket_listen((struct endpoint){loopbacks[0], *port})), error,
+              "--publish %d: cannot listen on the host's loopback", *port);
+        fds_add(&network->published, socket_listen((struct endpoint){loopbacks[1], *port}));
+    }
     return network_reaches_out(policy) ? dialler_new(loop, policy, &network->monitor.dialler, error) : 0;
 }
 
@@ -60,19 +68,19 @@ static void first_use(void *owner) {
 static void published_ready(void *owner) {
     struct network_watch *listener = owner;
     struct network *network = listener->network;
-    union socket_address local = {0};
+    struct endpoint local;
     /* While the gateway is behind, the connection waits in the backlog. */
     bool is_behind = !link_flushed(network->monitor.link);
     listener->watch.events = is_behind ? 0 : POLLIN;
     listener->watch.deadline = is_behind ? clock_now() + MILLISECOND : 0;
-    AUTO(socket_reset)
-    int outside = is_behind ? -EAGAIN : accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (outside < 0 || getsockname(outside, &local.any, &(socklen_t){sizeof local}) < 0)
+    AUTO(socket_reset) int outside = is_behind ? -EAGAIN : socket_accept(listener->watch.fd, &local, NULL);
+    if (outside < 0)
         return;
-    uint16_t port = endpoint_of(&local.any).port;
-    int inside = publish_connect(&network->publisher, network->inside, port);
+    if (!network->publisher.pid)
+        socket_helper_start_in_network(&network->publisher, network->inside);
+    int inside = socket_helper_connect(&network->publisher, CONNECT_LOCAL, local);
     if (inside >= 0)
-        net_send_sockets(network->monitor.link, NET_PAIR, port,
+        net_send_sockets(network->monitor.link, NET_PAIR, local.port,
                          (struct streams){{inside, fd_take(&outside)}, 2});
 }
 
@@ -80,34 +88,39 @@ static size_t count_watches(const struct network *network) {
     return network->listening.fds.count + network->published.count;
 }
 
-static int watch_sockets(struct network *network) {
+static void watch_sockets(struct network *network) {
     size_t listening = network->listening.fds.count;
-    if (!(network->watches = calloc(count_watches(network), sizeof *network->watches)))
-        return -ENOMEM;
+    network->watches = xcalloc(count_watches(network) + 1, sizeof *network->watches);
     for (size_t i = 0; i < count_watches(network); i++) {
         struct network_watch *slot = &network->watches[i];
         int fd = i < listening ? network->listening.fds.items[i] : network->published.items[i - listening];
         *slot = (struct network_watch){
             {fd, POLLIN, .ready = i < listening ? first_use : published_ready, .owner = slot}, network};
-        TRY(loop_add(network->loop, &slot->watch));
+        loop_add(network->loop, &slot->watch);
     }
-    return 0;
-}
-
-int network_begin(struct network *network, struct error *error) {
-    CHECK(listen_sockets_receive(network->handover[0], &network->listening) ?: watch_sockets(network), error,
-          "cannot watch the sandbox's network");
-    network->inside = network->listening.fds.items[0];
-    if (network_reaches_out(network->monitor.policy) || network->published.count)
-        CHECK(start_gateway(network), error, "cannot start the network gateway");
-    return 0;
 }
 
 int network_begin_within(struct network *network, int inside, struct error *error) {
     network->inside = inside;
-    if (network->published.count)
-        CHECK(watch_sockets(network) ?: start_gateway(network), error, "cannot start the network gateway");
+    watch_sockets(network);
+    if (network->published.count ||
+        (network->listening.fds.count && network_reaches_out(network->monitor.policy)))
+        CHECK(start_gateway(network), error, "cannot start the network gateway");
     return 0;
+}
+
+int network_begin(struct network *network, struct error *error) {
+    CHECK(listen_sockets_receive(network->handover[0], &network->listening), error,
+          "cannot watch the sandbox's network");
+    return network_begin_within(network, network->listening.fds.items[0], error);
+}
+
+/* Whether the gateway runs, which it must if something waits for it. */
+static bool wake_gateway(struct network *network) {
+    if (network->watches && !network->monitor.link && !network->failure &&
+        !listen_sockets_are_idle(&network->listening))
+        network->failure = start_gateway(network);
+    return network->monitor.link && !network->failure;
 }
 
 int network_status(const struct network *network) {
@@ -115,9 +128,7 @@ int network_status(const struct network *network) {
 }
 
 uint32_t network_sync(struct network *network) {
-    if (!network->monitor.link && !network->failure && !listen_sockets_are_idle(&network->listening))
-        network->failure = start_gateway(network);
-    if (network->monitor.link && !network->failure)
+    if (wake_gateway(network))
         network->failure = net_send(network->monitor.link, NET_SYNC, ++network->syncs_asked, NULL);
     return network->syncs_asked;
 }
@@ -145,8 +156,8 @@ static void give_up(void *owner) {
 static int hear_out(struct network *network, uint32_t grace_ms) {
     struct watch patience = {
         .deadline = clock_now() + grace_ms * MILLISECOND + PATIENCE, .ready = give_up, .owner = network};
-    int result = link_send_u32(network->monitor.link, (enum frame_type)NET_FINISH, 0, grace_ms)
-                     ?: loop_add(network->loop, &patience);
+    int result = link_send_u32(network->monitor.link, (enum frame_type)NET_FINISH, 0, grace_ms);
+    loop_add(network->loop, &patience);
     while (!result && !network->is_finished)
         result = loop_step(network->loop) ?: network_status(network);
     loop_remove(network->loop, &patience);
@@ -154,10 +165,7 @@ static int hear_out(struct network *network, uint32_t grace_ms) {
 }
 
 void network_finish(struct network *network, bool delivers) {
-    if (network->watches && !network->monitor.link && !network->failure &&
-        !listen_sockets_are_idle(&network->listening))
-        network->failure = start_gateway(network);
-    if (network->monitor.link && !network->failure)
+    if (wake_gateway(network))
         network->failure = hear_out(network, delivers ? DELIVERY_MS : REPORTING_MS);
     stop(network);
 }

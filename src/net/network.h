@@ -6,11 +6,6 @@
 #include "net/listen_sockets.h"
 #include "net/monitor.h"
 
-struct network_watch {
-    struct watch watch;
-    struct network *network;
-};
-
 struct network {
     struct loop *loop;
     struct net_monitor monitor;

@@ -24,15 +24,14 @@ static char *encode_credentials(const char *text) {
     }
     buffer_add_text(&plain, has_password ? "" : ":");
     text_add_base64(&encoded, plain.data, plain.size);
-    return plain.failed || encoded.failed ? NULL : TAKE(encoded.data);
+    return xcheck(plain.failed || encoded.failed ? NULL : TAKE(encoded.data));
 }
 
 static int parse_authority(char *text, struct proxy *proxy, struct error *error) {
     char *at = strrchr(text, '@');
     if (at) {
         *at = '\0';
-        if (!(proxy->credentials = encode_credentials(text)))
-            return out_of_memory(error);
+        proxy->credentials = encode_credentials(text);
         text = at + 1;
     }
     text[strcspn(text, "/")] = '\0';
@@ -42,7 +41,8 @@ static int parse_authority(char *text, struct proxy *proxy, struct error *error)
     proxy->port = DEFAULT_PORT;
     if (!length || (*port && (*port != ':' || parse_port(port + 1, &proxy->port, error) < 0)))
         return refuse(error, "HTTPS_PROXY is not of the form http://[USER:PASSWORD@]HOST[:PORT]");
-    return (proxy->host = strndup(text, length)) ? 0 : out_of_memory(error);
+    proxy->host = xstrndup(text, length);
+    return 0;
 }
 
 int proxy_parse(const char *url, const char *exceptions, struct proxy *proxy, struct error *error) {
@@ -51,12 +51,10 @@ int proxy_parse(const char *url, const char *exceptions, struct proxy *proxy, st
     const char *after_scheme = strstr(url, "://");
     if (after_scheme && strncasecmp(url, "http://", strlen("http://")) != 0)
         return refuse(error, "HTTPS_PROXY: only an http:// proxy can be used; unset it to connect directly");
-    AUTO_FREE char *authority = strdup(after_scheme ? after_scheme + strlen("://") : url);
-    TRY(authority ? parse_authority(authority, proxy, error) : out_of_memory(error));
+    AUTO_FREE char *authority = xstrdup(after_scheme ? after_scheme + strlen("://") : url);
     for (const char *at = exceptions ?: ""; *(at += strspn(at, ", \t")); at += strcspn(at, ", \t"))
-        if (strings_take(&proxy->exceptions, strndup(at, strcspn(at, ", \t"))) < 0)
-            return out_of_memory(error);
-    return 0;
+        strings_take(&proxy->exceptions, xstrndup(at, strcspn(at, ", \t")));
+    return parse_authority(authority, proxy, error);
 }
 
 static const char *variable(const char *lower, const char *upper) {

@@ -119,9 +119,7 @@ static struct name *find_name(struct resolver *resolver, const char *text) {
     for (struct name *name = resolver->names; name; name = name->next)
         if (streq(name->text, text))
             return name;
-    struct name *name = malloc(sizeof *name + strlen(text) + 1);
-    if (!name)
-        return NULL;
+    struct name *name = xcalloc(1, sizeof *name + strlen(text) + 1);
     *name = (struct name){resolver, resolver->names};
     memcpy(name->text, text, strlen(text) + 1);
     return resolver->names = name;
@@ -129,9 +127,8 @@ static struct name *find_name(struct resolver *resolver, const char *text) {
 
 void resolver_ask(struct resolver *resolver, const char *text, struct waiter *waiter) {
     struct name *name = find_name(resolver, text);
-    if (!name || clock_now() < name->expires) {
-        waiter->resolved(waiter->owner,
-                         name ? &name->resolution : &(struct resolution){.failure = strerror(ENOMEM)});
+    if (clock_now() < name->expires) {
+        waiter->resolved(waiter->owner, &name->resolution);
         return;
     }
     waiter->place = &name->waiters;
@@ -162,9 +159,7 @@ int resolver_new(struct loop *loop, struct resolver **result, struct error *erro
         FUNCTIONS(SYMBOL)
 #undef SYMBOL
     };
-    struct resolver *resolver = *result = calloc(1, sizeof *resolver);
-    if (!resolver)
-        return out_of_memory(error);
+    struct resolver *resolver = *result = xcalloc(1, sizeof *resolver);
     resolver->loop = loop;
     resolver->timer = (struct watch){.ready = timer_passed, .owner = resolver};
     TRY(library_load("libcares.so.2", "resolves host names", symbols, COUNT(symbols), resolver, error));
@@ -181,7 +176,8 @@ int resolver_new(struct loop *loop, struct resolver **result, struct error *erro
     int status = resolver->init_options(&resolver->channel, &options, given);
     if (status != ARES_SUCCESS)
         return refuse(error, "cannot set up name resolution: %s", resolver->strerror(status));
-    return loop_add(loop, &resolver->timer) < 0 ? out_of_memory(error) : 0;
+    loop_add(loop, &resolver->timer);
+    return 0;
 }
 
 void resolver_free(struct resolver *resolver) {

@@ -3,6 +3,7 @@
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>
 
+#include "base/fd.h"
 #include "net/sockets.h"
 
 #define LOOPBACK_INDEX 1
@@ -41,16 +42,17 @@ static int exchange(int netlink, struct message *message) {
     return size < 0 ? size : (size_t)size < offsetof(struct message, attributes) ? -EBADMSG : 0;
 }
 
-static int create(int netlink, struct message *message) {
-    message->header.nlmsg_flags = NLM_F_REQUEST | NLM_F_CREATE | NLM_F_ACK;
-    return exchange(netlink, message) ?: message->error;
-}
-
 int routes_open(void) {
     return sys(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
 }
 
-int routes_catch_all(int netlink, int family) {
+static int create(struct message *message) {
+    AUTO_CLOSE int netlink = routes_open();
+    message->header.nlmsg_flags = NLM_F_REQUEST | NLM_F_CREATE | NLM_F_ACK;
+    return netlink < 0 ? netlink : exchange(netlink, message) ?: message->error;
+}
+
+int routes_catch_all(int family) {
     struct message message = {
         {NLMSG_LENGTH(sizeof message.route), RTM_NEWROUTE},
         .route = {family, .rtm_table = RT_TABLE_LOCAL, .rtm_protocol = RTPROT_STATIC,
@@ -60,16 +62,16 @@ int routes_catch_all(int netlink, int family) {
     /* Otherwise a connection would seem to come from the address that it goes to. */
     if (family == AF_INET)
         add_address(&message, RTA_PREFSRC, loopbacks[0]);
-    return create(netlink, &message);
+    return create(&message);
 }
 
-int routes_add_address(int netlink, struct address address) {
+int routes_add_address(struct address address) {
     struct message message = {
         {NLMSG_LENGTH(sizeof message.address), RTM_NEWADDR},
         .address = {family_of(address), bits_of(address), .ifa_index = LOOPBACK_INDEX},
     };
     add_address(&message, IFA_LOCAL, address);
-    return create(netlink, &message);
+    return create(&message);
 }
 
 bool routes_is_own(int netlink, struct address address) {

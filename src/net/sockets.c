@@ -42,13 +42,25 @@ int socket_listen(struct endpoint endpoint) {
     return fd_take(&fd);
 }
 
-int socket_connect(struct endpoint endpoint) {
+int socket_accept(int listener, struct endpoint *local, struct endpoint *remote) {
+    union socket_address ours = {0}, theirs = {0};
+    AUTO(socket_reset)
+    int fd = sys(accept4(listener, &theirs.any, &(socklen_t){sizeof theirs}, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    TRY(fd < 0 ? fd : sys(getsockname(fd, &ours.any, &(socklen_t){sizeof ours})));
+    *local = endpoint_of(&ours.any);
+    if (remote)
+        *remote = endpoint_of(&theirs.any);
+    return fd_take(&fd);
+}
+
+int socket_connect_as(int type, struct endpoint endpoint) {
     union socket_address address;
     socklen_t size = endpoint_to_socket(endpoint, &address);
-    AUTO_CLOSE int fd = open_socket(SOCK_STREAM, endpoint.address);
+    AUTO_CLOSE int fd = open_socket(type, endpoint.address);
     TRY(fd);
     /* The command's TCP keep-alives reach only the gateway, so the outside socket needs its own. */
-    TRY(set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true) ?: set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60));
+    if (type == SOCK_STREAM)
+        TRY(set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true) ?: set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60));
     int result = sys(connect(fd, &address.any, size));
     return result < 0 && result != -EINPROGRESS ? result : fd_take(&fd);
 }

@@ -101,14 +101,16 @@ static void ready(void *owner) {
 /* Takes `*socket` over if it succeeds. */
 static int add(struct tunnels *set, uint32_t id, int *socket) {
     TRY(*socket);
-    AUTO_FREE struct tunnel *tunnel = set->count < TUNNEL_MAX ? malloc(sizeof *tunnel) : NULL;
-    if (!tunnel)
+    if (set->count == TUNNEL_MAX)
         return -ENOBUFS;
-    *tunnel = (struct tunnel){
-        set, set->first, id, {*socket, POLLIN, .ready = ready, .owner = tunnel}, .credit = TUNNEL_WINDOW};
-    TRY(loop_add(set->loop, &tunnel->watch));
-    fd_take(socket);
-    set->first = TAKE(tunnel);
+    struct tunnel *tunnel = xcalloc(1, sizeof *tunnel);
+    *tunnel = (struct tunnel){set,
+                              set->first,
+                              id,
+                              {fd_take(socket), POLLIN, .ready = ready, .owner = tunnel},
+                              .credit = TUNNEL_WINDOW};
+    loop_add(set->loop, &tunnel->watch);
+    set->first = tunnel;
     set->count++;
     return 0;
 }
@@ -116,11 +118,11 @@ static int add(struct tunnels *set, uint32_t id, int *socket) {
 void tunnels_accept(struct tunnels *set, int listener) {
     for (int i = 0; i < BATCH; i++) {
         AUTO(buffer_free) struct buffer payload = {0};
-        union socket_address dialled = {0};
-        AUTO(socket_reset) int fd = sys(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-        if (fd < 0 || getsockname(fd, &dialled.any, &(socklen_t){sizeof dialled}) < 0)
+        struct endpoint dialled;
+        AUTO(socket_reset) int fd = socket_accept(listener, &dialled, NULL);
+        if (fd < 0)
             return;
-        put_endpoint(&payload, endpoint_of(&dialled.any));
+        put_endpoint(&payload, dialled);
         if (add(set, set->next_id, &fd) == 0)
             tell(set, TUNNEL_OPEN, set->next_id, &payload);
         set->next_id += 2;

@@ -81,6 +81,13 @@ def test_the_client_may_go_on_after_the_server_has_finished(internet):
     assert wait_for(lambda: server.results, "the server") == [hello() + b"afterwards"]
 
 
+def test_what_follows_an_urgent_byte_arrives(internet):
+    server = serve(internet, lambda connection: connection.sendall(b"!") or read_all(connection))
+    code = "c = opened(); c.recv(1); c.send(b'u', socket.MSG_OOB); c.sendall(b'after'); c.shutdown(1); read_all(c)"
+    internet.output(program(code), *PKG)
+    assert wait_for(lambda: server.results, "the server") == [hello() + b"after"]
+
+
 def test_a_reset_is_not_turned_into_an_end_of_file(internet):
     def reset(connection):
         connection.recv(len(hello()), socket.MSG_WAITALL)

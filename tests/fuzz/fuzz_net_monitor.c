@@ -61,21 +61,21 @@ static void check_event(void *owner, bool is_refusal, const char *detail, const 
 }
 
 /* Raw bytes, or pieces that mutations would seldom find. */
-static void add_field(struct buffer *payload, struct reader *in) {
+static void set_field(struct net_request *request, struct reader *in) {
     static const struct address addresses[] = {ADDRESS_V4(198, 18, 1, 0), ADDRESS_V4(198, 18, 1, 1),
                                                ADDRESS_V4(127, 0, 0, 1),  ADDRESS_V4(10, 0, 0, 1),
                                                ADDRESS_V4(192, 0, 3, 1),  ADDRESS_V4(169, 254, 0, 1)};
     static const char *const names[] = {"a.t", "b.t", "a.u", "localhost", ""};
     uint8_t kind = read_u8(in), value = read_u8(in);
     if (kind % 4 == 0)
-        put_endpoint(payload,
-                     (struct endpoint){addresses[value % COUNT(addresses)], kind & 4 ? HOST_PORT : TLS_PORT});
+        request->dialled =
+            (struct endpoint){addresses[value % COUNT(addresses)], kind & 4 ? HOST_PORT : TLS_PORT};
     else if (kind % 4 == 1)
-        buffer_put_string(payload, names[value % COUNT(names)]);
+        strcpy(request->name.text, names[value % COUNT(names)]);
     else if (kind % 4 == 2)
-        buffer_put_u8(payload, value);
+        request->detail = value;
     else if (value && value <= in->left)
-        buffer_add(payload, read_bytes(in, value), value);
+        memcpy((char *)request + MIN(kind / 4, sizeof *request - value), read_bytes(in, value), value);
 }
 
 int LLVMFuzzerTestOneInput(const char *data, size_t size) {
@@ -89,7 +89,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     struct net_monitor monitor = {&policy, {check_event}, .dialler = (struct dialler *)pending};
     struct reader in = reader_of(data, size);
     for (pending_count = 0; in.left && !in.failed && pending_count < COUNT(pending);) {
-        AUTO(buffer_free) struct buffer payload = {0};
+        struct net_request request = {0};
         uint8_t step = read_u8(&in);
         uint32_t id = read_big_endian(&in, step & 0x80 ? 4 : 1);
         if (step & 0x40) {
@@ -97,9 +97,9 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
             continue;
         }
         for (int fields = step >> 4 & 3; fields; fields--)
-            add_field(&payload, &in);
+            set_field(&request, &in);
         if (net_monitor_handle(&monitor, &(struct frame){NET_ASK_NAME + step % 16, id,
-                                                         reader_of(buffer_text(&payload), payload.size)}) < 0)
+                                                         reader_of(&request, sizeof request)}) < 0)
             break;
     }
     monitor.dialler = NULL;

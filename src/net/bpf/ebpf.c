@@ -9,7 +9,7 @@
 #include "base/process.h"
 #include "limits/scope.h"
 #include "net/bpf/programs.h"
-#include "net/bpf/rules.h"
+#include "net/socket_helper.h"
 #include "net/sockets.h"
 
 /* An allowed (address, port) pair is needed only until the connection's first packet, after which the socket
@@ -77,8 +77,9 @@ static int use_slot(struct ebpf *ebpf, const struct scratch *scratch, struct err
 /* The refusal must turn up in our own ring, or the maps belong to some other programs. */
 static bool stops_canary(struct ebpf *ebpf) {
     struct ebpf_refusal refusal;
-    return dial_helper_probe(&ebpf->dial_helper, (struct endpoint){loopbacks[0], DISCARD_PORT}) == -EPERM &&
-           ring_take(&ebpf->ring, &refusal) && refusal.destination.port == DISCARD_PORT;
+    AUTO_CLOSE int fd =
+        socket_helper_connect(&ebpf->dial_helper, CONNECT_UDP, (struct endpoint){loopbacks[0], DISCARD_PORT});
+    return fd == -EPERM && ring_take(&ebpf->ring, &refusal) && refusal.destination.port == DISCARD_PORT;
 }
 
 static int enforce(struct ebpf *ebpf, const struct network_policy *policy, const struct scratch *scratch,
@@ -93,7 +94,8 @@ static int enforce(struct ebpf *ebpf, const struct network_policy *policy, const
         return refuse(error, "the policy's ranges take more than %d entries", EBPF_MAX_RULES);
     CHECK(result, error, "cannot give the kernel the policy");
     CHECK(ring_open(&ebpf->ring, ebpf->maps.items[MAP_REFUSALS]), error, "cannot read the kernel's refusals");
-    CHECK(dial_helper_start(&ebpf->dial_helper, ebpf->cgroup), error, "cannot enter %s", ebpf->cgroup);
+    CHECK(socket_helper_start_in_cgroup(&ebpf->dial_helper, ebpf->cgroup), error, "cannot enter %s",
+          ebpf->cgroup);
     if (!stops_canary(ebpf))
         return refuse(error, "the programs are not in force in %s%s", ebpf->cgroup,
                       has_slots ? "; run `sudo specjail setup ebpf` again" : "");
@@ -161,7 +163,7 @@ static int connect_validated(void *owner, struct endpoint peer, bool is_chosen) 
     struct ebpf_endpoint key = {address_for_kernel(peer.address), peer.port};
     TRY(map_put(ebpf->maps.items[MAP_PAIRS], &key,
                 &(struct ebpf_pair){clock_now() + PAIR_LIFETIME, is_chosen}));
-    return dial_helper_connect(&ebpf->dial_helper, peer);
+    return socket_helper_connect(&ebpf->dial_helper, CONNECT_TCP, peer);
 }
 
 int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct net_monitor *monitor, int inside,
@@ -172,10 +174,11 @@ int ebpf_begin(struct ebpf *ebpf, struct loop *loop, struct net_monitor *monitor
     ebpf->loop = loop;
     ebpf->monitor = monitor;
     ebpf->watch = (struct watch){ebpf->maps.items[MAP_REFUSALS], POLLIN, .ready = ring_ready, .owner = ebpf};
+    loop_add(loop, &ebpf->watch);
     dialler_set_connector(monitor->dialler, (struct connector){connect_validated, ebpf});
     CHECK(sys(getsockopt(inside, SOL_SOCKET, SO_NETNS_COOKIE, &state.sandbox_netns,
                          &(socklen_t){sizeof state.sandbox_netns}))
-              ?: map_put(ebpf->maps.items[MAP_STATE], &only_entry, &state) ?: loop_add(loop, &ebpf->watch),
+              ?: map_put(ebpf->maps.items[MAP_STATE], &only_entry, &state),
           error, "cannot tell the eBPF filter about the sandbox");
     return 0;
 }
@@ -202,7 +205,7 @@ const char *ebpf_describe(const struct ebpf *ebpf) {
 void ebpf_close(struct ebpf *ebpf) {
     if (ebpf->loop)
         loop_remove(TAKE(ebpf->loop), &ebpf->watch);
-    dial_helper_stop(&ebpf->dial_helper);
+    helper_stop(&ebpf->dial_helper);
     if (ebpf->cgroup)
         rmdir(ebpf->cgroup);
     free(TAKE(ebpf->cgroup));

@@ -2,8 +2,8 @@
  * command's sockets and the dialler's. Each step below does nothing while `is_enforced` is false. */
 #pragma once
 
+#include "base/helper.h"
 #include "limits/cgroup.h"
-#include "net/bpf/dial_helper.h"
 #include "net/bpf/maps.h"
 #include "net/bpf/slots.h"
 #include "net/monitor.h"
@@ -17,7 +17,7 @@ struct ebpf {
     struct fds maps;
     struct ring ring;
     char *cgroup; /* the dial helper's; the sandbox's too, unless its limits have one of version 2 */
-    struct dial_helper dial_helper;
+    struct helper dial_helper;
     struct loop *loop;
     struct watch watch;
     struct net_monitor *monitor;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "net/bpf/layout.h"
-#include "policy/address.h"
+#include "policy/network.h"
 
 enum ebpf_map {
     MAP_RULES,
@@ -24,6 +24,8 @@ int map_put(int map, const void *key, const void *value);
 int map_clear(int map);
 int map_pin(int map, const char *path);
 int map_open_pinned(const char *path);
+/* The trie must be empty. -ENOSPC past EBPF_MAX_RULES. */
+int rules_install(int trie, const struct network_policy *policy);
 
 struct ring {
     unsigned long *consumed;

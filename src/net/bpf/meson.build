@@ -3,7 +3,7 @@ libbpf = dependency('libbpf', version: '>=1.0', required: get_option('ebpf'))
 have_ebpf = clang.found() and libbpf.found()
 summary('eBPF socket filter', have_ebpf, bool_yn: true)
 
-ebpf_sources = files('dial_helper.c', 'ebpf.c', 'maps.c', 'programs.c', 'rules.c', 'slots.c')
+ebpf_sources = files('ebpf.c', 'maps.c', 'programs.c', 'rules.c', 'slots.c')
 ebpf_headers = [declare_dependency(compile_args: '-DHAVE_EBPF=@0@'.format(have_ebpf.to_int()))]
 
 if have_ebpf

@@ -1,5 +1,5 @@
-#include "net/bpf/rules.h"
-
+/* A network policy, as entries of the kernel's trie. It is made from the policy's data, not from the rulings
+ * of policy/ruling.h, so that a mistake in those does not carry over. */
 #include <ifaddrs.h>
 
 #include "net/bpf/maps.h"

@@ -72,8 +72,7 @@ int slot_claim(struct slot *slot, struct fds *maps, struct error *error) {
         FOR_TABLE(name, ebpf_map_names)
             CHECK(fds_add(maps, map_open_pinned(map_path(user, number, *name).text)), error, "cannot open %s",
                   map_path(user, number, *name).text);
-        if (!(slot->cgroup = path_join(path, slot_name(number).text)))
-            return out_of_memory(error);
+        slot->cgroup = path_join(path, slot_name(number).text);
         slot->lock = fd_take(&lock);
         return 0;
     }
@@ -169,7 +168,7 @@ static int mount_pins(uid_t user, const char *cgroup) {
 
 static int make_all(int delegated, const char *path, const struct stat *owner, struct error *error) {
     AUTO_FREE char *top_path = path_join(path, SLOTS_NAME);
-    CHECK(top_path ? mount_pins(owner->st_uid, top_path) : -ENOMEM, error, "cannot mount a bpffs in " PINS);
+    CHECK(mount_pins(owner->st_uid, top_path), error, "cannot mount a bpffs in " PINS);
     AUTO_CLOSE int top = make_cgroup(delegated, SLOTS_NAME, owner);
     CHECK(top, error, "cannot make %s", top_path);
     for (int number = 0; number < EBPF_SLOTS; number++)
