@@ -4,29 +4,18 @@
 #include "backend/microvm/microvm.h"
 #include "jail/jail.h"
 
-static int process_open(struct backend *backend, const struct backend_inputs *inputs, struct error *error) {
-    *backend = (struct backend){.role = JAIL_ROLE};
-    return 0;
-}
-
-static int (*const openers[SANDBOX_MICROVM + 1])(struct backend *, const struct backend_inputs *,
-                                                 struct error *) = {
-    [SANDBOX_PROCESS] = process_open,
-    [SANDBOX_GVISOR] = gvisor_open,
-    [SANDBOX_MICROVM] = microvm_open,
-};
-
 int backend_open(struct backend *backend, enum sandbox_kind kind, const struct backend_inputs *inputs,
                  struct error *error) {
-    *backend = (struct backend){0};
-    int result = openers[kind](backend, inputs, error);
-    backend->kind = kind;
-    return result;
+    *backend = (struct backend){JAIL_ROLE, .is_bridged = kind != SANDBOX_PROCESS, .kind = kind};
+    if (kind == SANDBOX_GVISOR)
+        return gvisor_open(backend, inputs, error);
+    return kind == SANDBOX_MICROVM ? microvm_open(backend, inputs, error) : 0;
 }
 
 void backend_close(struct backend *backend) {
-    if (backend->close)
-        backend->close(backend->self);
+    buffer_free(&backend->request);
+    fds_close(&backend->passed);
+    fds_close(&backend->locks);
     json_decref(backend->facts);
     *backend = (struct backend){0};
 }

@@ -27,7 +27,6 @@ struct caveat {
     bool is_missing;  /* then the note says why */
 };
 
-/* All of it must outlive the back end. */
 struct backend_inputs {
     const struct policy *policy;
     const struct places *places;
@@ -46,17 +45,16 @@ struct overhead {
 
 /* One serves any number of jails, one after the other or at once. */
 struct backend {
-    const char *role; /* the helper that builds the jail and becomes its pid 1 */
-    void *self;
-    void (*code)(struct codec *codec,
-                 void *self); /* writes what that role reads before the plan; may be NULL */
-    bool is_bridged; /* see backend/bridge.h: a command's output then needs the jail's pid 1 to its last byte
-                      */
+    const char *role;      /* the helper that builds the jail and becomes its pid 1 */
+    struct buffer request; /* what that role reads before the plan */
+    struct fds passed;     /* the descriptors that the request names */
+    struct fds locks;      /* on what it names in the user's cache */
+    /* See backend/bridge.h: a command's output then needs the jail's pid 1 to its last byte. */
+    bool is_bridged;
     uint64_t default_memory; /* the limit without --memory; 0 for the process jail's */
     struct overhead overhead;
     struct caveat caveats[LAYER_KINDS];
-    json_t *facts;             /* for the report: what runs the command; NULL for a plain process */
-    void (*close)(void *self); /* releases `self`; may be NULL */
+    json_t *facts; /* for the report: what runs the command; NULL for a plain process */
     enum sandbox_kind kind;
 };
 

@@ -23,18 +23,23 @@ static int from_init(void *owner, struct frame *frame) {
 }
 
 int bridge_open(struct bridge *bridge, struct loop *loop, int socket, struct bridge_hooks hooks) {
-    *bridge = (struct bridge){.hooks = hooks};
-    struct link_options options = {socket,          socket,          .passes_fds = true,
-                                   .is_init = true, from_supervisor, bridge};
+    *bridge = (struct bridge){loop, .hooks = hooks};
+    struct link_options options = {socket, socket, true, .is_init = true, from_supervisor, bridge};
     return link_new(loop, &options, &bridge->supervisor);
 }
 
-int bridge_connect(struct bridge *bridge, struct loop *loop, int in, int out) {
-    return link_new(loop, &(struct link_options){in, out, .handle = from_init, bridge}, &bridge->init);
+int bridge_connect(struct bridge *bridge, int stream) {
+    struct link_options options = {stream, stream, .handle = from_init, bridge};
+    return link_new(bridge->loop, &options, &bridge->init);
 }
 
-void bridge_fail(struct bridge *bridge, const struct error *error) {
-    link_send_failure(bridge->supervisor, 0, error->text);
+int bridge_finish(struct bridge *bridge, int result, const struct error *error) {
+    if (result < 0)
+        link_send_failure(bridge->supervisor, 0, error->text);
+    while (bridge->init && !link_status(bridge->supervisor) && !link_flushed(bridge->supervisor) &&
+           loop_step(bridge->loop) == 0)
+        continue;
+    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int bridge_send_setup(struct bridge *bridge, const struct confinement *confinement) {

@@ -16,6 +16,7 @@ struct bridge_hooks {
 };
 
 struct bridge {
+    struct loop *loop;
     struct link *supervisor; /* passes descriptors */
     struct link *init;       /* tunnels them */
     struct bridge_hooks hooks;
@@ -24,9 +25,9 @@ struct bridge {
 /* Takes the socket over. `bridge` must stay where it is, and lasts as long as the process. */
 int bridge_open(struct bridge *bridge, struct loop *loop, int socket, struct bridge_hooks hooks);
 /* Takes the stream to init over. It must come before the loop's first step. */
-int bridge_connect(struct bridge *bridge, struct loop *loop, int in, int out);
-/* Tells the supervisor that the sandbox has failed, and why. The caller then leaves. */
-void bridge_fail(struct bridge *bridge, const struct error *error);
+int bridge_connect(struct bridge *bridge, int stream);
+/* Tells the supervisor of a failure, if `result` is one, and sends what is queued. Returns an exit status. */
+int bridge_finish(struct bridge *bridge, int result, const struct error *error);
 /* Sends init its first frame: how it is to confine itself on its own kernel. */
 int bridge_send_setup(struct bridge *bridge, const struct confinement *confinement);
 /* For the jail's pid 1, once it has started the other kernel, and before it reads from that. It has no

@@ -47,8 +47,9 @@ int jail_start(struct jail *jail, struct jail_plan *plan, const struct backend *
           error, "cannot make a link to the sandbox");
     plan->link = link;
     plan->report = report;
-    if (backend->code)
-        backend->code(&codec, backend->self);
+    buffer_add(&input, buffer_text(&backend->request), backend->request.size);
+    FOR_EACH(fd, &backend->passed)
+        *LIST_ADD(&codec.fds) = *fd;
     jail_plan_code(&codec, plan);
     return helper_send(&jail->starter,
                        &(struct helper_request){NULL, &input, codec.fds.items, codec.fds.count}, error);

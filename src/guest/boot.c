@@ -1,9 +1,7 @@
-#include "guest/boot.h"
-
+/* A micro-VM's guest, from the kernel's hand-over to the host's first byte (see proto/guest.h). */
 #include <poll.h>
 #include <stdio.h>
 #include <sys/mount.h>
-#include <sys/reboot.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <termios.h>
@@ -12,6 +10,8 @@
 
 #include "base/clock.h"
 #include "base/cursor.h"
+#include "base/process.h"
+#include "guest/guest.h"
 #include "proto/guest.h"
 
 #define RETRY_US 2000
@@ -76,9 +76,12 @@ static bool await_host(int stream, bool is_serial) {
     return is_serial ? polled.revents == POLLIN : recv(stream, &(char){0}, 1, MSG_PEEK) == 1;
 }
 
-int guest_load_drivers(struct error *error) {
+int guest_boot(struct error *error) {
     mkdir("/dev", 0755);
     CHECK(sys(mount("dev", "/dev", "devtmpfs", MS_NOSUID, NULL)), error, "cannot mount /dev");
+    CHECK(detach_streams() ?: fd_close_others(NULL, 0), error, "cannot open /dev/null");
+    mkdir("/proc", 0755);
+    CHECK(sys(mount("proc", "/proc", "proc", 0, NULL)), error, "cannot mount /proc");
     return load_modules(error);
 }
 
@@ -107,10 +110,4 @@ void guest_complain(const struct error *error) {
         dprintf(console, GUEST_COMPLAINT "%s\n", error->text);
         tcdrain(console);
     }
-}
-
-void guest_halt(void) {
-    /* Only a reboot ends every monitor. */
-    reboot(RB_AUTOBOOT);
-    _exit(EXIT_FAILURE);
 }

@@ -1,5 +1,6 @@
-/* The cell: the namespaces within a guest in which the ordinary init runs. Its root directory is the jail's,
- * over FUSE. Neither the stream to the host nor /dev/fuse nor the guest's pid 1 is in sight there. */
+/* The cell: the namespaces and the cgroup within a guest in which the ordinary init runs. Its root directory
+ * is the jail's, over FUSE. Neither the stream to the host nor /dev/fuse nor the guest's pid 1 is in sight
+ * there. That pid 1 is outside the cgroup too, and so can still report when a limit has been met. */
 #pragma once
 
 #include "base/error.h"
@@ -10,6 +11,7 @@ struct guest_cell {
     int socket; /* init's link, from guest_cell_enter() on */
     int fuse;   /* the connection behind its root directory */
     int mounts; /* its namespace, whose end would drop the writes that FUSE still has queued */
+    int memory_events, pids_events; /* of its cgroup */
 };
 
 /* Does all that needs nothing of the host. The cell's process then waits. */

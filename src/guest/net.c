@@ -1,8 +1,5 @@
 #include "guest/net.h"
 
-#include <net/if.h>
-#include <sys/ioctl.h>
-
 #include "base/fd.h"
 #include "net/messages.h"
 #include "net/sockets.h"
@@ -65,34 +62,16 @@ static int dial_command(struct endpoint endpoint) {
     return socket_connect_local(endpoint.port);
 }
 
-int guest_net_prepare(struct guest_net *net) {
-    AUTO_CLOSE int any = sys(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    TRY(any);
-    TRY(sys(ioctl(any, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP})));
-    return listen_sockets_open_common(&net->listening);
-}
-
-static int copy_ports(const struct numbers *numbers, struct ports *ports) {
-    if (numbers->count > NETWORK_MAX_PORTS)
-        return -EBADMSG;
-    FOR_EACH(number, numbers)
-        ports->items[ports->count++] = (uint16_t)*number;
-    return 0;
-}
-
-int guest_net_begin(struct guest_net *net, struct loop *loop, struct link *host,
-                    const struct briefing *briefing) {
-    uint16_t dialled[NETWORK_MAX_PORTS], host_ports[NETWORK_MAX_PORTS];
-    struct network_policy policy = {.dialled.items = dialled, .host_ports.items = host_ports};
-    TRY(copy_ports(&briefing->dialled, &policy.dialled)
-            ?: copy_ports(&briefing->host_ports, &policy.host_ports));
+int guest_net_begin(struct guest_net *net, struct loop *loop, struct link *host, struct briefing *briefing) {
+    struct network_policy policy = {.dialled = {briefing->dialled.items, briefing->dialled.count},
+                                    .host_ports = {briefing->host_ports.items, briefing->host_ports.count}};
     TRY(listen_sockets_open_allowed(&net->listening, &policy));
     net->tunnels = (struct tunnels){loop, host, .next_id = 1, dial_command};
     for (size_t i = 0; i < net->listening.fds.count; i++) {
         struct guest_listen_socket *listener = &net->watches[i];
         *listener = (struct guest_listen_socket){
             {net->listening.fds.items[i], POLLIN, .ready = serve_listen_socket, .owner = listener}, net};
-        TRY(loop_add(loop, &listener->watch));
+        loop_add(loop, &listener->watch);
     }
     return 0;
 }

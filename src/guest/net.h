@@ -24,8 +24,6 @@ struct guest_net {
     uint16_t asked;
 };
 
-/* Does what is the same for every policy. */
-int guest_net_prepare(struct guest_net *net);
-int guest_net_begin(struct guest_net *net, struct loop *loop, struct link *host,
-                    const struct briefing *briefing);
+/* After listen_sockets_open_common(), which does what is the same for every policy. */
+int guest_net_begin(struct guest_net *net, struct loop *loop, struct link *host, struct briefing *briefing);
 int guest_net_answer(struct guest_net *net, const struct reader *datagram);

@@ -21,16 +21,11 @@ static void release_pins(void *owner) {
     tracker->release.deadline = 0;
 }
 
-int tracker_start(struct file_tracker *tracker, struct loop *loop, struct link *link) {
+void tracker_start(struct file_tracker *tracker, struct loop *loop, struct link *link) {
     tracker->link = link;
     tracker->since = clock_read(CLOCK_REALTIME);
     tracker->release = (struct watch){.ready = release_pins, .owner = tracker};
-    return loop_add(loop, &tracker->release);
-}
-
-int tracker_start_apart(struct file_tracker *tracker, struct loop *loop, int socket) {
-    tracker->socket = socket;
-    return tracker_start(tracker, loop, NULL);
+    loop_add(loop, &tracker->release);
 }
 
 static void pin(struct file_tracker *tracker, int file, int64_t born) {
@@ -49,7 +44,7 @@ static int look_at(int file, struct statx *status) {
     return sys(statx(file, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, status));
 }
 
-static bool is_on_overlay(int file) {
+bool is_on_overlay(int file) {
     struct statfs system;
     return fstatfs(file, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
 }
@@ -60,16 +55,13 @@ static char *path_of(const struct file_tracker *tracker, int file, const char *n
     if (read_link(AT_FDCWD, fd_path(file).text, &path) < 0)
         return NULL;
     const char *ours = (tracker->foreign_root ? after_prefix(path, tracker->foreign_root) : NULL) ?: path;
-    return name ? path_join(ours, name) : strdup(ours);
+    return name ? path_join(ours, name) : xstrdup(ours);
 }
 
 static void tell(const struct file_tracker *tracker, const struct file_event *event) {
     AUTO(buffer_free) struct buffer payload = {0};
     file_event_encode(&payload, event);
-    if (tracker->link)
-        link_send(tracker->link, FRAME_FILE_EVENT, 0, &payload, NULL);
-    else if (!payload.failed)
-        write_all(tracker->socket, payload.data, payload.size);
+    link_send(tracker->link, FRAME_FILE_EVENT, 0, &payload, NULL);
 }
 
 /* Has the overlay copy a file up now, by giving it the access time that it has. */
@@ -129,14 +121,10 @@ void tracker_name(struct file_tracker *tracker, enum file_event_kind kind, int d
     tell(tracker, &event);
 }
 
-static void tell_of_copy(struct file_tracker *tracker, int directory, const char *name) {
-    AUTO_CLOSE int file = open_at(directory, name, O_PATH | O_NOFOLLOW);
-    tracker_file(tracker, file, false);
-}
-
 void tracker_departure(struct file_tracker *tracker, struct spot from, const struct spot *to) {
     struct statx status;
-    tell_of_copy(tracker, from.directory, from.name);
+    AUTO_CLOSE int file = open_at(from.directory, from.name, O_PATH | O_NOFOLLOW);
+    tracker_file(tracker, file, false);
     if (statx(from.directory, from.name, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, &status) < 0 ||
         S_ISDIR(status.stx_mode))
         return;

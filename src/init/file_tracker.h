@@ -13,8 +13,7 @@
 #define TRACKER_APPENDS 256
 
 struct file_tracker {
-    struct link *link; /* or NULL: then each event is a packet on `socket` */
-    int socket;
+    struct link *link;
     const char *foreign_root; /* where the callers' mount namespace has our root; NULL if it is ours */
     int64_t since;            /* no command had started */
     /* A copy is known by its inode number and birth time. Each is held open until the clock has moved on, so
@@ -30,9 +29,8 @@ struct file_tracker {
     bool saw_own_rules; /* some process has added Landlock rules, which do not bind init */
 };
 
-int tracker_start(struct file_tracker *tracker, struct loop *loop, struct link *link);
-/* For a process that makes a guest's calls on the overlay, and has no link. */
-int tracker_start_apart(struct file_tracker *tracker, struct loop *loop, int socket);
+void tracker_start(struct file_tracker *tracker, struct loop *loop, struct link *link);
+bool is_on_overlay(int file);
 
 /* Each comes before the kernel runs the call. What init cannot find goes untold. */
 void tracker_file(struct file_tracker *tracker, int file, bool sets_times);

@@ -73,14 +73,9 @@ static int freeze(struct freezer *freezer) {
     TRY(processes_list(&processes));
     if (freezer->flushes)
         sift_traced(&processes);
-    FOR_EACH(process, &processes) {
-        if (process->state != STOPPED)
-            continue;
-        pid_t *slot = LIST_ADD(&freezer->stopped_before);
-        if (!slot)
-            return -ENOMEM;
-        *slot = process->pid;
-    }
+    FOR_EACH(process, &processes)
+        if (process->state == STOPPED)
+            *LIST_ADD(&freezer->stopped_before) = process->pid;
     freezer->begun = clock_now();
     press(freezer);
     return 0;
@@ -114,7 +109,7 @@ int freezer_serve(struct freezer *freezer, struct loop *loop, struct link *link,
         return -EPROTO;
     if (!freezer->link) {
         freezer->timer = (struct watch){.ready = press, .owner = freezer};
-        TRY(loop_add(loop, &freezer->timer));
+        loop_add(loop, &freezer->timer);
     }
     freezer->link = link;
     freezer->id = frame->id;

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/vfs.h>
@@ -9,9 +10,8 @@
 #include <termios.h>
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "init/freezer.h"
-#include "init/guest_mounts.h"
-#include "init/keys.h"
 #include "init/lineage.h"
 #include "init/listener.h"
 #include "init/spawn.h"
@@ -29,7 +29,6 @@ struct command {
     pid_t pid;
     int terminal;
     bool last;
-    struct channel_range channels;     /* of its streams */
     bool tells_modes;                  /* the supervisor mirrors them, and cannot see the pty */
     tcflag_t input_modes, local_modes; /* as last told */
 };
@@ -48,7 +47,7 @@ struct init {
         size_t count;
     } commands;
     unsigned refusals, missed_heartbeats;
-    bool is_traced, is_guest;
+    bool is_traced, is_guest, passes_fds;
     bool confined;
     bool closing;
 };
@@ -61,10 +60,9 @@ static void notified(void *owner) {
         return;
     if (!refusal.fatal && ++init->refusals > MAX_REFUSALS)
         return;
-    if (refusal.call && refusal.program)
-        refusal_encode(&payload, &refusal);
+    refusal_encode(&payload, &refusal);
     /* If the supervisor cannot be told, it must not see an ordinary exit. */
-    if (!payload.size || link_send(init->link, FRAME_REFUSED, 0, &payload, NULL) < 0)
+    if (link_send(init->link, FRAME_REFUSED, 0, &payload, NULL) < 0)
         _exit(EXIT_FAILURE);
 }
 
@@ -77,14 +75,6 @@ static void miss_heartbeat(void *owner) {
     if (init->missed_heartbeats == MAX_MISSED_HEARTBEATS)
         kill(-1, SIGSTOP);
     init->heartbeat.deadline = clock_now() + HEARTBEAT_PERIOD;
-}
-
-static int expect_heartbeats(struct init *init) {
-    if (init->heartbeat.ready)
-        return 0;
-    init->heartbeat =
-        (struct watch){.deadline = clock_now() + HEARTBEAT_PERIOD, .ready = miss_heartbeat, .owner = init};
-    return loop_add(&init->loop, &init->heartbeat);
 }
 
 static void take_heartbeat(struct init *init) {
@@ -119,6 +109,9 @@ static void add_usage(struct ending *ending, const struct rusage *usage) {
 static void send_ending(struct init *init, uint32_t id, const struct ending *ending) {
     AUTO(buffer_free) struct buffer payload = {0};
     ending_encode(&payload, ending);
+    /* The guest's pid 1 then holds the exit back until the host has done the writes that this queues. */
+    if (init->is_guest)
+        sync();
     if (link_send(init->link, FRAME_EXIT, id, &payload, NULL) < 0)
         _exit(EXIT_FAILURE);
 }
@@ -128,10 +121,10 @@ static void finish(struct init *init, struct command *listed, struct ending endi
     *listed = init->commands.items[--init->commands.count];
     /* Under gVisor the reader of a pty is never told that its last writer has gone. */
     if (init->is_traced)
-        link_end_terminals(init->link, command.channels);
+        link_end_terminals(init->link, command.id);
     fd_close(&command.terminal);
     if (!command.last)
-        link_end_outputs(init->link, command.channels);
+        link_end_outputs(init->link, command.id);
     if (command.last) {
         struct rusage all;
         end_all(init, &ending);
@@ -139,7 +132,7 @@ static void finish(struct init *init, struct command *listed, struct ending endi
             add_usage(&ending, &all);
         FOR_EACH(other, &init->commands) {
             fd_close(&other->terminal);
-            link_end_terminals(init->link, other->channels);
+            link_end_terminals(init->link, other->id);
             send_ending(init, other->id, &(struct ending){.signal = SIGKILL});
         }
         init->commands.count = 0;
@@ -189,13 +182,40 @@ static void tell_modes(void *owner) {
 }
 
 /* For a process that is confined. */
-static int announce(struct init *init, const struct confined *confined, struct error *error) {
+static int announce(struct init *init, const struct confined *confined) {
     init->listener =
         (struct watch){confined->listener, init->is_traced ? 0 : POLLIN, .ready = notified, .owner = init};
-    CHECK(tracker_start(&init->tracker, &init->loop, init->link) ?: loop_add(&init->loop, &init->listener),
-          error, "init cannot watch for violations");
+    tracker_start(&init->tracker, &init->loop, init->link);
+    loop_add(&init->loop, &init->listener);
     init->confined = true;
-    CHECK(link_send_u32(init->link, FRAME_READY, 0, confined->landlock_abi), error, "init cannot answer");
+    return link_send_u32(init->link, FRAME_READY, 0, confined->landlock_abi);
+}
+
+static bool is_outermost(const struct confinement *confinement, const struct access_rule *rule) {
+    FOR_EACH(other, &confinement->rules)
+        if (other->access == ACCESS_WRITE && path_below(rule->path, other->path) &&
+            (other < rule || !streq(rule->path, other->path)))
+            return false;
+    return true;
+}
+
+/* In a guest the jail's mounts are all one, on which Landlock would refuse a write before the host could say
+ * that the place is read-only. Programs tell EACCES from EROFS, so the root mount becomes read-only, but for
+ * the places that the rules let a command write. */
+static int mirror_mounts(const struct confinement *confinement, struct error *error) {
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+    FOR_EACH(rule, &confinement->rules) {
+        if (rule->access != ACCESS_WRITE || path_below(rule->path, "/dev") ||
+            !is_outermost(confinement, rule))
+            continue;
+        if (streq(rule->path, "/"))
+            return 0;
+        int result = sys(mount(rule->path, rule->path, NULL, MS_BIND, NULL));
+        CHECK(result == -ENOENT || result == -EACCES ? 0 : result, error, "the guest cannot mount %s",
+              rule->path);
+    }
+    CHECK(sys(mount_setattr(AT_FDCWD, "/", 0, &read_only, sizeof read_only)), error,
+          "the guest cannot make its root directory read-only");
     return 0;
 }
 
@@ -205,27 +225,20 @@ static int set_up(struct init *init, struct reader *payload, struct error *error
     struct confined confined;
     CHECK(setup_decode(payload, &confinement), error, "init cannot read its set-up");
     if (init->is_guest)
-        TRY(guest_mounts_mirror(&confinement, error));
+        TRY(mirror_mounts(&confinement, error));
     TRY(confine_guest(&confinement, init->is_traced, &confined, error));
     init->profile = confinement.profile;
-    return announce(init, &confined, error);
+    CHECK(announce(init, &confined), error, "init cannot answer");
+    return 0;
 }
 
-static int add_command(struct init *init, uint32_t id, const struct start *request, struct spawned *spawned,
-                       struct error *error) {
+static int try_start(struct init *init, uint32_t id, const struct start *request, struct spawned *spawned,
+                     struct error *error) {
     if (init->commands.count == MAX_COMMANDS)
         return refuse(error, "a sandbox runs at most %d commands at once", MAX_COMMANDS);
     if (!link_has_room(init->link))
         return refuse(error, "too many streams of earlier commands are still open");
-    struct command *command = LIST_ADD(&init->commands);
-    if (!command)
-        return out_of_memory(error);
-    int result = spawn(request, id, init->profile == SYSCALLS_STRICT, spawned, error);
-    if (result < 0)
-        init->commands.count--;
-    else
-        *command = (struct command){id, spawned->pid, spawned->terminal, request->flags & START_LAST};
-    return result;
+    return spawn(request, id, init->profile == SYSCALLS_STRICT, spawned, error);
 }
 
 static int start(struct init *init, uint32_t id, struct reader *payload, struct error *error) {
@@ -234,26 +247,27 @@ static int start(struct init *init, uint32_t id, struct reader *payload, struct 
     CHECK(start_decode(payload, &request), error, "init cannot read a command");
     if (!id || find_command(init, id, 0))
         return refuse(error, "each command needs an id of its own, and %u is taken", id);
-    if (request.flags & START_WATCHED)
-        CHECK(expect_heartbeats(init), error, "init cannot watch its supervisor");
+    /* In a guest they would be late whenever the machine is slow, so the bridge takes the heartbeats. */
+    if (request.flags & START_WATCHED && !init->is_guest && !init->heartbeat.deadline)
+        init->heartbeat.deadline = clock_now() + HEARTBEAT_PERIOD;
     /* The jail may have been built long before its only command. */
     if (id == 1 && request.flags & START_LAST)
         init->tracker.since = clock_read(CLOCK_REALTIME);
     struct spawned spawned = {0};
-    int result = add_command(init, id, &request, &spawned, error);
+    int result = try_start(init, id, &request, &spawned, error);
     /* One command that cannot start must not cost the others their work. */
     if (result < 0)
         return request.flags & START_LAST ? result : link_send_failure(init->link, id, error->text);
     buffer_put_u8(&mask, spawned.attached);
-    struct command *command = find_command(init, id, 0);
-    command->channels = link_channels_for(init->link, &spawned.streams);
-    command->tells_modes = (command->channels.count || init->is_guest) && request.terminal & 1 &&
-                           request.flags & START_RAW_OUTPUT;
+    struct command *command = LIST_ADD(&init->commands);
+    *command = (struct command){id, spawned.pid, spawned.terminal, request.flags & START_LAST};
+    command->tells_modes =
+        (!init->passes_fds || init->is_guest) && request.terminal & 1 && request.flags & START_RAW_OUTPUT;
     if (command->tells_modes)
         init->modes_poll.deadline = clock_now();
     CHECK(link_send(init->link, FRAME_STARTED, id, &mask, &spawned.streams), error, "init cannot answer");
     if (spawned.exec_error)
-        finish(init, find_command(init, id, 0), (struct ending){.exec_error = spawned.exec_error});
+        finish(init, command, (struct ending){.exec_error = spawned.exec_error});
     return 0;
 }
 
@@ -284,11 +298,28 @@ static int kill_for_memory(struct init *init, struct reader *payload) {
     return link_send_u8(init->link, FRAME_OOM_KILLED, id, is_shm);
 }
 
-static bool takes_key(void *owner, uint32_t channel, char key) {
-    struct init *init = owner;
-    FOR_EACH(command, &init->commands)
-        if (command->channels.first == channel)
-            return keys_signal(command->terminal, command->pid, key);
+/* The command gets it if its terminal does not tell the foreground job. */
+static void signal_foreground(const struct command *command, int signal) {
+    pid_t foreground = tcgetpgrp(command->terminal);
+    kill(-(foreground > 1 ? foreground : command->pid), signal);
+}
+
+/* Older versions of gVisor leave out the part of a pty's work that turns keys into signals. */
+static bool takes_key(void *init, uint32_t id, char key) {
+    static const struct {
+        int index, signal;
+    } meanings[] = {{VINTR, SIGINT}, {VQUIT, SIGQUIT}, {VSUSP, SIGTSTP}};
+    const struct command *command = find_command(init, id, 0);
+    struct termios modes;
+    if (!command || key == _POSIX_VDISABLE || tcgetattr(command->terminal, &modes) < 0 ||
+        !(modes.c_lflag & ISIG))
+        return false;
+    FOR_TABLE(meaning, meanings) {
+        if (modes.c_cc[meaning->index] != (cc_t)key)
+            continue;
+        signal_foreground(command, meaning->signal);
+        return true;
+    }
     return false;
 }
 
@@ -332,7 +363,7 @@ static int serve(struct init *init, struct frame *frame, struct error *error) {
             ioctl(command->terminal, TIOCSWINSZ,
                   &(struct winsize){.ws_row = window.rows, .ws_col = window.columns});
         if (command && command->terminal >= 0 && init->is_traced)
-            keys_signal_job(command->terminal, command->pid, SIGWINCH);
+            signal_foreground(command, SIGWINCH);
         return 0;
     }
     if (frame->type != FRAME_SIGNAL && frame->type != FRAME_SIGNAL_ALL)
@@ -371,11 +402,12 @@ static int watch_children(struct init *init) {
     sigaddset(&blocked, SIGTTOU);
     TRY(sys(sigprocmask(SIG_SETMASK, &blocked, NULL)));
     init->children = (struct watch){fd, POLLIN, .ready = reap, .owner = init};
-    return loop_add(&init->loop, &init->children);
+    loop_add(&init->loop, &init->children);
+    return 0;
 }
 
 /* `confined` is NULL on a kernel of its own, where the supervisor's first frame says how to confine. */
-static int run(int in, int out, bool passes_fds, const struct confined *confined, struct init init) {
+static int run(int in, int out, const struct confined *confined, struct init init) {
     /* Anywhere else, kill(-1) would end all of the user's processes. */
     if (getpid() != 1)
         return EXIT_FAILURE;
@@ -383,14 +415,17 @@ static int run(int in, int out, bool passes_fds, const struct confined *confined
     if (getsid(0) != 1 && setsid() < 0)
         return EXIT_FAILURE;
 
-    struct link_options options = {in, out, passes_fds, .is_init = true, .handle = handle, .owner = &init};
+    struct link_options options = {
+        in, out, init.passes_fds, .is_init = true, .handle = handle, .owner = &init};
     options.takes_key = init.is_traced ? takes_key : NULL;
     options.before_data = tell_modes;
     init.modes_poll = (struct watch){.ready = tell_modes, .owner = &init};
-    int result = watch_children(&init) ?: loop_add(&init.loop, &init.modes_poll) ?: link_new(&init.loop, &options, &init.link);
-    struct error error;
-    if (!result && confined && (result = announce(&init, confined, &error)) < 0)
-        link_send_failure(init.link, 0, error.text);
+    init.heartbeat = (struct watch){.ready = miss_heartbeat, .owner = &init};
+    loop_add(&init.loop, &init.modes_poll);
+    loop_add(&init.loop, &init.heartbeat);
+    int result = watch_children(&init) ?: link_new(&init.loop, &options, &init.link);
+    if (!result && confined)
+        result = announce(&init, confined);
     while (!result && !(init.closing && link_flushed(init.link)))
         result = loop_step(&init.loop) ?: link_status(init.link);
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -399,18 +434,18 @@ static int run(int in, int out, bool passes_fds, const struct confined *confined
 int init_jail_main(struct helper_job *job, struct error *error) {
     struct jailed jailed;
     TRY(jail_enter(job, NULL, &jailed, error));
-    int link = jailed.plan.link;
-    _exit(run(link, link, true, &jailed.confined, (struct init){.profile = jailed.plan.confinement.profile}));
+    struct init init = {.profile = jailed.plan.confinement.profile, .passes_fds = true};
+    _exit(run(jailed.plan.link, jailed.plan.link, &jailed.confined, init));
 }
 
 int init_serve(int in, int out, bool passes_fds) {
-    return run(in, out, passes_fds, NULL, (struct init){0});
+    return run(in, out, NULL, (struct init){.passes_fds = passes_fds});
 }
 
 int init_serve_traced(int link) {
-    return run(link, link, false, NULL, (struct init){.is_traced = true});
+    return run(link, link, NULL, (struct init){.is_traced = true});
 }
 
 int init_serve_guest(int link, bool passes_fds) {
-    return run(link, link, passes_fds, NULL, (struct init){.is_guest = true});
+    return run(link, link, NULL, (struct init){.is_guest = true, .passes_fds = passes_fds});
 }

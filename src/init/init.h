@@ -12,5 +12,5 @@ helper_function init_jail_main;
 int init_serve(int in, int out, bool passes_fds);
 /* The same below init/tracer.h, on a kernel that has neither Landlock nor a seccomp listener. */
 int init_serve_traced(int link);
-/* The same with the file server's mount as the root directory; see init/guest_mounts.h. */
+/* The same with the file server's mount as the root directory. */
 int init_serve_guest(int link, bool passes_fds);

@@ -14,7 +14,7 @@ char *describe_call(const struct seccomp_data *call) {
         return xasprintf("system call %u of a foreign ABI (%s)", call->nr & ~X32_BIT,
                          call->arch == NATIVE_ARCH ? "x32" : "32-bit");
     const char *name = syscall_name(call->nr);
-    return name ? strdup(name) : xasprintf("system call %d", call->nr);
+    return name ? xstrdup(name) : xasprintf("system call %d", call->nr);
 }
 
 char *describe_program(int proc, pid_t pid) {
@@ -25,8 +25,8 @@ char *describe_program(int proc, pid_t pid) {
     /* A process can hide its executable, but not the name that it goes by. */
     snprintf(path, sizeof path, "%d/comm", pid);
     if (read_small(proc, path, name, sizeof name) <= 0)
-        return strdup("an unknown program");
-    return strndup(name, strcspn(name, "\n"));
+        return xstrdup("an unknown program");
+    return xstrndup(name, strcspn(name, "\n"));
 }
 
 /* Linking a file of the lower layer copies it up and gives it a new inode number. `git clone` from a local

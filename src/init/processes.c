@@ -47,8 +47,6 @@ int processes_list(struct processes *processes) {
         if (!isdigit(**name) || streq(*name, "1"))
             continue;
         struct process *process = LIST_ADD(processes);
-        if (!process)
-            return -ENOMEM;
         process->pid = (pid_t)strtol(*name, NULL, 10);
         snprintf(path, sizeof path, "%s/task", *name);
         AUTO_CLOSE int directory = open_at(proc, path, O_PATH | O_DIRECTORY);

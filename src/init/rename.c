@@ -1,9 +1,7 @@
 #include "init/rename.h"
 
-#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 
 #include "base/cursor.h"
 #include "base/overlay.h"
@@ -16,11 +14,6 @@ static bool holds_names(const struct spot *place) {
     AUTO(strings_free) struct strings names = {0};
     AUTO_CLOSE int directory = open_beneath(place->directory, place->name, O_PATH | O_DIRECTORY);
     return directory >= 0 && directory_list(directory, &names) == 0 && names.count;
-}
-
-static bool is_on_overlay(int directory) {
-    struct statfs system;
-    return fstatfs(directory, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
 }
 
 static void moving(void *tracker, int directory, const char *name) {

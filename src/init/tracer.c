@@ -57,8 +57,6 @@ static void report_call(struct tracer *tracer, pid_t pid, int number) {
 
     refusal.call = describe_call(&(struct seccomp_data){.nr = number, .arch = NATIVE_ARCH});
     refusal.program = describe_program(tracer->proc, pid);
-    if (!refusal.call || !refusal.program)
-        _exit(EXIT_FAILURE);
     refusal_encode(&payload, &refusal);
     report(tracer, FRAME_REFUSED, &payload);
 }

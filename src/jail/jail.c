@@ -38,7 +38,7 @@ static int become_pid_1(const struct identity *identity, int answer, struct erro
     return pid == 0 ? 0 : result ?: fail(error, -EPIPE, "cannot answer the supervisor");
 }
 
-static int raise_loopback(void) {
+int raise_loopback(void) {
     AUTO_CLOSE int inside = sys(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     TRY(inside);
     return sys(ioctl(inside, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}));

@@ -44,3 +44,4 @@ int jail_enter(struct helper_job *job, const struct kernel_starter *starter, str
  * `socket`. */
 int jail_make_network(const struct ports *dialled, const struct ports *host_ports, int socket,
                       struct error *error);
+int raise_loopback(void);

@@ -11,6 +11,8 @@
 #include "base/tree.h"
 
 #define SAFE (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+/* All devpts mounts draw on one pool of 4,096 terminals. */
+#define DEVPTS_OPTIONS "newinstance,ptmxmode=0666,mode=0620,max=256"
 
 static int make_name(int directory, const char *name, bool is_directory) {
     int made = is_directory ? mkdirat(directory, name, 0755) : mknodat(directory, name, S_IFREG | 0600, 0);
@@ -23,9 +25,7 @@ int mount_point(int root, const char *path, bool is_directory) {
     AUTO_CLOSE int at = open_beneath(root, path[1] ? path + 1 : ".", O_PATH);
     if (at != -ENOENT)
         return fd_take(&at);
-    AUTO_FREE char *existing = strdup(path);
-    if (!existing)
-        return -ENOMEM;
+    AUTO_FREE char *existing = xstrdup(path);
     while (at == -ENOENT && path_to_parent(existing) && existing[1])
         at = open_beneath(root, existing + 1, O_PATH | O_DIRECTORY);
     if (at < 0 && at != -ENOENT)
@@ -48,14 +48,19 @@ int mount_attach(int tree, int target) {
     return sys(move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
 }
 
-int mount_bind(int source, int target, uint64_t attributes) {
-    TRY(source);
+int mount_clone(int directory, const char *path, uint64_t attributes) {
     AUTO_CLOSE int tree =
-        sys(open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE));
+        sys(open_tree(directory, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE));
     TRY(tree);
     struct mount_attr change = {.attr_set = attributes | MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
     TRY(sys(mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change)));
-    return mount_attach(tree, target);
+    return fd_take(&tree);
+}
+
+int mount_bind(int source, int target, uint64_t attributes) {
+    TRY(source);
+    AUTO_CLOSE int tree = mount_clone(source, "", attributes);
+    return tree < 0 ? tree : mount_attach(tree, target);
 }
 
 int mount_seal(int mount) {
@@ -161,7 +166,7 @@ static int bind_host(int root, const char *path, bool is_directory) {
     return mount_bind(source, target, MOUNT_ATTR_RDONLY);
 }
 
-int make_dev_links(int root) {
+static int make_dev_links(int root) {
     static const struct {
         const char *path, *target;
     } links[] = {{"dev/fd", "/proc/self/fd"},

@@ -7,8 +7,11 @@
 /* Opens `path` below `root` without following a link, and makes what is missing of it. */
 int mount_point(int root, const char *path, bool is_directory);
 
+/* A detached copy of the mounts at `path`: recursive, private and nosuid, with these MOUNT_ATTR_ flags on
+ * top. */
+int mount_clone(int directory, const char *path, uint64_t attributes);
 int mount_attach(int tree, int target);
-/* Recursive, private and nosuid, with these MOUNT_ATTR_ flags on top. */
+/* Both of these. */
 int mount_bind(int source, int target, uint64_t attributes);
 /* Makes one mount read-only. */
 int mount_seal(int mount);
@@ -26,11 +29,6 @@ int mount_ro_overlay_as(unsigned id, int lower, int empty, int target);
 /* A directory that the command cannot see, on the file system of its /dev/shm and so within its memory limit.
  */
 int mount_memory_store(int root);
-
-/* All devpts mounts draw on one pool of 4,096 terminals. */
-#define DEVPTS_OPTIONS "newinstance,ptmxmode=0666,mode=0620,max=256"
-/* Those of "dev" in `root`, such as stdin and ptmx. */
-int make_dev_links(int root);
 
 int mount_proc_and_dev(int root, uint64_t shm_size, struct error *error);
 /* It shows the caller's network namespace. A sandbox can do without it. */

@@ -233,9 +233,7 @@ static bool is_in_place(int parent, const char *name, const struct plan_mount *m
 }
 
 static int add_file_or_link(struct builder *builder, const struct plan_mount *mount) {
-    AUTO_FREE char *parent_path = strdup(mount->target);
-    if (!parent_path)
-        return -ENOMEM;
+    AUTO_FREE char *parent_path = xstrdup(mount->target);
     path_to_parent(parent_path);
     AUTO_CLOSE int parent = mount_point(builder->root, parent_path, true);
     const char *name = path_last_name(mount->target);

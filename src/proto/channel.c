@@ -7,7 +7,7 @@
 struct channel {
     struct channels *set;
     struct channel *next;
-    uint32_t id;
+    uint32_t id, exec;
     struct watch watch;
     bool is_source;
     size_t credit;         /* source: what it may still send */
@@ -91,7 +91,7 @@ static struct channel *find(const struct channels *channels, uint32_t id) {
     return channel;
 }
 
-int channel_open(struct channels *channels, uint32_t id, int fd, bool is_source) {
+int channel_open(struct channels *channels, uint32_t id, uint32_t exec, int fd, bool is_source) {
     AUTO_CLOSE int owned = fd;
     if (channels->count == CHANNEL_MAX || find(channels, id))
         return -EBADMSG;
@@ -103,40 +103,35 @@ int channel_open(struct channels *channels, uint32_t id, int fd, bool is_source)
         .set = channels,
         .next = channels->first,
         .id = id,
-        .watch = {fd, is_source ? POLLIN : 0, 0, is_source ? source_ready : sink_ready, channel},
+        .exec = exec,
+        .watch = {fd_take(&owned), is_source ? POLLIN : 0, 0, is_source ? source_ready : sink_ready, channel},
         .is_source = is_source,
         .credit = CHANNEL_WINDOW,
     };
-    TRY(loop_add(channels->loop, &channel->watch));
-    fd_take(&owned);
+    loop_add(channels->loop, &channel->watch);
     channels->first = TAKE(channel);
     channels->count++;
     return 0;
 }
 
-void channel_end_terminal(struct channels *channels, uint32_t id) {
-    struct channel *channel = find(channels, id);
-    if (!channel || !channel->is_source || !isatty(channel->watch.fd))
-        return;
-    channel->is_draining = true;
-    settle_source(channel);
-}
-
-void channel_end_output(struct channels *channels, uint32_t id) {
-    struct channel *channel = find(channels, id);
-    if (!channel || !channel->is_source || channel->is_draining)
-        return;
-    channel->is_draining = true;
-    channel->allowance = MAX(fcntl(channel->watch.fd, F_GETPIPE_SZ), (int)(128 * KIB));
-    settle_source(channel);
+void channels_end(struct channels *channels, uint32_t exec, bool only_terminals) {
+    for (struct channel *channel = channels->first, *next; channel; channel = next) {
+        next = channel->next;
+        if (channel->exec != exec || !channel->is_source || channel->is_draining ||
+            (only_terminals && !isatty(channel->watch.fd)))
+            continue;
+        channel->is_draining = true;
+        if (!only_terminals)
+            channel->allowance = MAX(fcntl(channel->watch.fd, F_GETPIPE_SZ), (int)(128 * KIB));
+        settle_source(channel);
+    }
 }
 
 static void sift_keys(struct channel *channel, const struct reader *data) {
     const struct link_options *options = channel->set->options;
-    const char *keys = (const char *)data->data;
     uint32_t taken = 0;
-    for (const char *key = keys; key < keys + data->left; key++) {
-        if ((uint8_t)*key < ' ' && options->takes_key(options->owner, channel->id, *key))
+    for (const char *key = data->data; key < data->data + data->left; key++) {
+        if ((uint8_t)*key < ' ' && options->takes_key(options->owner, channel->exec, *key))
             taken++;
         else
             buffer_add(&channel->pending, key, 1);
@@ -182,19 +177,11 @@ int channels_handle(struct channels *channels, struct frame *frame) {
     return 0;
 }
 
-static bool has_any(const struct channels *channels, bool is_source) {
+bool channels_have(const struct channels *channels, bool is_source) {
     for (const struct channel *channel = channels->first; channel; channel = channel->next)
         if (channel->is_source == is_source)
             return true;
     return false;
-}
-
-bool channels_sending(const struct channels *channels) {
-    return has_any(channels, true);
-}
-
-bool channels_receiving(const struct channels *channels) {
-    return has_any(channels, false);
 }
 
 void channels_free(struct channels *channels) {

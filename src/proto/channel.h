@@ -20,14 +20,12 @@ struct channels {
     struct drains drains;
 };
 
-/* Takes `fd` over, also on failure. */
-int channel_open(struct channels *channels, uint32_t id, int fd, bool is_source);
-void channel_end_terminal(struct channels *channels, uint32_t id);
-void channel_end_output(struct channels *channels, uint32_t id);
+/* `exec` is the id of the frame that the stream came with. Takes `fd` over, also on failure. */
+int channel_open(struct channels *channels, uint32_t id, uint32_t exec, int fd, bool is_source);
+/* For link_end_terminals() and link_end_outputs(). */
+void channels_end(struct channels *channels, uint32_t exec, bool only_terminals);
 /* Takes a DATA, CREDIT or CLOSE frame. */
 int channels_handle(struct channels *channels, struct frame *frame);
-/* Whether some source has bytes to come, or bytes that its sink has not yet written. */
-bool channels_sending(const struct channels *channels);
-/* The same, of some sink. */
-bool channels_receiving(const struct channels *channels);
+/* Whether some source, or some sink, has bytes to come or bytes that are not yet written out. */
+bool channels_have(const struct channels *channels, bool is_source);
 void channels_free(struct channels *channels);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <sys/resource.h>
+#include <sys/types.h>
 
 #include "proto/frame.h"
 
@@ -29,31 +30,36 @@ enum guest_frame {
 };
 
 #define GUEST_SEED_SIZE 64
+#define GUEST_MAX_GROUPS 64
+#define GUEST_MAX_PORTS 64
 #define GUEST_MAX_DATAGRAM 1500
 
-/* The resource limits that a command inherits from specjail's caller. */
-#define GUEST_INHERITED_LIMITS                                                                               \
-    { RLIMIT_NOFILE, RLIMIT_STACK, RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS, RLIMIT_DATA, RLIMIT_CORE }
+/* For mount(2) in the guest, with MS_NOSUID | MS_NODEV, after "fd=N,". Without default_permissions, the host
+ * judges each access as it would a command's. Files have the ids that they have in the
+ * jail. /proc, /sys and /dev are served as empty directories. */
+#define FILES_MOUNT_OPTIONS "rootmode=40000,user_id=0,group_id=0,allow_other,max_read=131072"
+/* No other extended attributes are served, and no ioctl. */
+#define FILES_ATTRIBUTE_PREFIX "user."
+/* No FUSE message is longer, in either direction. A read of /dev/fuse needs a buffer of this size. */
+#define FILES_MAX_DATA (128 * 1024)
+#define FILES_MAX_MESSAGE (FILES_MAX_DATA + 4096)
 
-struct numbers {
-    uint32_t *items;
+struct guest_ports {
+    uint16_t items[GUEST_MAX_PORTS];
     size_t count;
 };
 
-/* All that a saved state cannot hold, because it differs from run to run. */
+/* All that a saved state cannot hold, because it differs from run to run. The guest's pid 1 is of the host's
+ * build, so this needs no encoding. */
 struct briefing {
     char seed[GUEST_SEED_SIZE];
     int64_t time;
-    char *host_name;
-    uint32_t uid, gid, umask;
-    struct numbers groups;
-    struct rlimit inherited[COUNT(((int[])GUEST_INHERITED_LIMITS))];
+    char host_name[HOST_NAME_MAX + 1];
+    uid_t uid;
+    gid_t gid, groups[GUEST_MAX_GROUPS];
+    size_t group_count;
+    mode_t umask;
+    struct rlimit rlimits[RLIM_NLIMITS]; /* those of specjail's caller */
     uint64_t memory, pids;
-    struct numbers dialled, host_ports; /* as in the network's policy */
+    struct guest_ports dialled, host_ports; /* as in the network's policy */
 };
-
-int numbers_add(struct numbers *numbers, uint32_t number);
-
-void briefing_encode(struct buffer *out, const struct briefing *briefing);
-int briefing_decode(struct reader *in, struct briefing *briefing);
-void briefing_free(struct briefing *briefing);

@@ -52,7 +52,7 @@ static void drop_parcel(struct link *link) {
     free(parcel);
 }
 
-static size_t unsent(const struct link *link) {
+size_t link_unsent(const struct link *link) {
     return link->dropped + link->output.size - link->sent;
 }
 
@@ -61,7 +61,7 @@ static int write_some(struct link *link) {
     struct parcel *due = link->leaving && link->leaving->position == link->sent ? link->leaving : NULL;
     const struct parcel *next = due ? due->next : link->leaving;
     const char *data = link->output.data + (link->sent - link->dropped);
-    size_t size = next ? next->position - link->sent : unsent(link);
+    size_t size = next ? next->position - link->sent : link_unsent(link);
     struct fds fds = {due ? due->streams.fds : NULL, due ? due->streams.count : 0};
     int written = link->options.passes_fds ? socket_send(link->writing.fd, data, size, &fds)
                                            : sys(write(link->writing.fd, data, size));
@@ -83,14 +83,14 @@ static void flush(void *owner) {
         return;
     }
     /* Moving the rest after every write would take quadratic time on a long queue. */
-    if (link->sent - link->dropped >= unsent(link)) {
+    if (link->sent - link->dropped >= link_unsent(link)) {
         buffer_drop_front(&link->output, link->sent - link->dropped);
         link->dropped = link->sent;
     }
-    link->writing.events = unsent(link) ? POLLOUT : 0;
+    link->writing.events = link_unsent(link) ? POLLOUT : 0;
 }
 
-static int attach(struct link *link, struct streams *streams, uint64_t position) {
+static int attach(struct link *link, uint32_t id, struct streams *streams, uint64_t position) {
     if (link->options.passes_fds && streams->count) {
         struct parcel *parcel = malloc(sizeof *parcel);
         if (!parcel)
@@ -101,7 +101,7 @@ static int attach(struct link *link, struct streams *streams, uint64_t position)
         link->after_leaving = &parcel->next;
     }
     for (size_t i = 0; i < streams->count; i++)
-        TRY(channel_open(&link->channels, link->next_channel++, fd_take(&streams->fds[i]),
+        TRY(channel_open(&link->channels, link->next_channel++, id, fd_take(&streams->fds[i]),
                          !(streams->written >> i & 1)));
     return 0;
 }
@@ -125,7 +125,8 @@ int link_send(struct link *link, enum frame_type type, uint32_t id, const struct
     buffer_put_u8(&link->output, taken.written);
     buffer_put_u32(&link->output, link->next_channel);
     buffer_add(&link->output, payload->data, payload->size);
-    int result = link->output.failed || unsent(link) > MAX_QUEUED ? -ENOBUFS : attach(link, &taken, position);
+    int result =
+        link->output.failed || link_unsent(link) > MAX_QUEUED ? -ENOBUFS : attach(link, id, &taken, position);
     if (result < 0)
         return breaks(link, result);
     if (!link->writing.events)
@@ -160,7 +161,7 @@ int link_forward(struct link *link, struct frame *frame) {
 }
 
 /* Gives the handler its end of one attached stream. */
-static int receive_stream(struct link *link, uint32_t channel, bool we_write) {
+static int receive_stream(struct link *link, uint32_t channel, uint32_t id, bool we_write) {
     if (link->options.passes_fds)
         return link->arrived.count ? fds_shift(&link->arrived) : -EBADMSG;
     if ((channel >= INIT_CHANNELS) == link->options.is_init)
@@ -168,7 +169,7 @@ static int receive_stream(struct link *link, uint32_t channel, bool we_write) {
     int ends[2];
     TRY(sys(pipe2(ends, O_CLOEXEC)));
     AUTO_CLOSE int given = ends[we_write];
-    TRY(channel_open(&link->channels, channel, ends[!we_write], we_write));
+    TRY(channel_open(&link->channels, channel, id, ends[!we_write], we_write));
     return fd_take(&given);
 }
 
@@ -196,7 +197,7 @@ static int dispatch(struct link *link, struct reader *in) {
     int result = 0;
     for (unsigned i = 0; i < count && result >= 0; i++)
         result = frame.streams.fds[frame.streams.count++] =
-            receive_stream(link, channel + i, frame.streams.written >> i & 1);
+            receive_stream(link, channel + i, frame.id, frame.streams.written >> i & 1);
     if (result >= 0)
         result = for_channel ? channels_handle(&link->channels, &frame)
                              : link->options.handle(link->options.owner, &frame);
@@ -228,20 +229,14 @@ static void readable(void *owner) {
         breaks(owner, result);
 }
 
-static int start_watching(struct link *link) {
-    TRY(fd_set_nonblocking(link->reading.fd));
-    TRY(fd_set_nonblocking(link->writing.fd));
-    TRY(loop_add(link->loop, &link->reading));
-    return loop_add(link->loop, &link->writing);
-}
-
 int link_new(struct loop *loop, const struct link_options *options, struct link **result) {
-    struct link *link = malloc(sizeof *link);
+    int status = fd_set_nonblocking(options->in) ?: fd_set_nonblocking(options->out);
+    struct link *link = status ? NULL : malloc(sizeof *link);
     if (!link) {
         if (options->out != options->in)
             close(options->out);
         close(options->in);
-        return -ENOMEM;
+        return status ?: -ENOMEM;
     }
     *link = (struct link){
         .loop = loop,
@@ -252,12 +247,10 @@ int link_new(struct loop *loop, const struct link_options *options, struct link 
         .channels = {.loop = loop, .link = link, .options = &link->options},
         .next_channel = options->is_init ? INIT_CHANNELS : 1,
     };
-    int started = start_watching(link);
-    if (started < 0)
-        link_free(link);
-    else
-        *result = link;
-    return started;
+    loop_add(loop, &link->reading);
+    loop_add(loop, &link->writing);
+    *result = link;
+    return 0;
 }
 
 void link_free(struct link *link) {
@@ -277,18 +270,12 @@ void link_free(struct link *link) {
     free(link);
 }
 
-struct channel_range link_channels_for(const struct link *link, const struct streams *streams) {
-    return (struct channel_range){link->next_channel, link->options.passes_fds ? 0 : streams->count};
+void link_end_terminals(struct link *link, uint32_t exec) {
+    channels_end(&link->channels, exec, true);
 }
 
-void link_end_terminals(struct link *link, struct channel_range range) {
-    for (uint32_t i = 0; i < range.count; i++)
-        channel_end_terminal(&link->channels, range.first + i);
-}
-
-void link_end_outputs(struct link *link, struct channel_range range) {
-    for (uint32_t i = 0; i < range.count; i++)
-        channel_end_output(&link->channels, range.first + i);
+void link_end_outputs(struct link *link, uint32_t exec) {
+    channels_end(&link->channels, exec, false);
 }
 
 void link_receive_now(struct link *link) {
@@ -305,9 +292,9 @@ bool link_has_room(const struct link *link) {
 }
 
 bool link_is_receiving(const struct link *link) {
-    return channels_receiving(&link->channels);
+    return channels_have(&link->channels, false);
 }
 
 bool link_flushed(const struct link *link) {
-    return !unsent(link) && !channels_sending(&link->channels);
+    return !link_unsent(link) && !channels_have(&link->channels, true);
 }

@@ -31,7 +31,7 @@ struct link_options {
     void *owner;
     /* May be NULL. Sees each control character on its way through a channel to a terminal, and may take it.
      */
-    bool (*takes_key)(void *owner, uint32_t channel, char key);
+    bool (*takes_key)(void *owner, uint32_t exec, char key);
     /* May be NULL. What it sends arrives before the bytes that a channel has just read. */
     void (*before_data)(void *owner);
     /* May be NULL. Its deadline is set to pass at once when the link breaks. */
@@ -55,17 +55,12 @@ int link_send_failure(struct link *link, uint32_t id, const char *text);
  * which would take the other down with it. */
 int link_forward(struct link *link, struct frame *frame);
 
-struct channel_range {
-    uint32_t first, count;
-};
-
-/* The channels that these streams get if they are the next to be sent. */
-struct channel_range link_channels_for(const struct link *link, const struct streams *streams);
-/* Those of the channels that read a terminal end as soon as it has nothing to read. */
-void link_end_terminals(struct link *link, struct channel_range range);
-/* The channels that read end once they have sent what is there now. What a background process writes to them
- * later is read and forgotten. */
-void link_end_outputs(struct link *link, struct channel_range range);
+/* Both are for the channels of the streams that were sent under the id `exec`. Those that read a terminal end
+ * as soon as it has nothing to read. */
+void link_end_terminals(struct link *link, uint32_t exec);
+/* Those that read end once they have sent what is there now. What a background process writes to them later
+ * is read and forgotten. */
+void link_end_outputs(struct link *link, uint32_t exec);
 /* Handles what has arrived, without waiting for the loop's next step. Not from this link's own handler. */
 void link_receive_now(struct link *link);
 
@@ -73,6 +68,8 @@ void link_receive_now(struct link *link);
 int link_status(const struct link *link);
 /* Whether one more frame may carry streams. */
 bool link_has_room(const struct link *link);
+/* The bytes that are queued and not yet written. */
+size_t link_unsent(const struct link *link);
 /* True when all that was queued has been written, and the other side has delivered all that our channels had
  * to send. From then on, closing the link loses nothing. */
 bool link_flushed(const struct link *link);

@@ -1,6 +1,5 @@
 core_sources += files(
   'channel.c',
   'frame.c',
-  'guest.c',
   'link.c',
 )

@@ -1,4 +1,4 @@
-"""Plays a hostile guest's kernel on the file server's pipes. It runs in the jail, under files_driver.c.
+"""Plays a hostile guest's kernel on the file server's socket. It runs in the jail, under files_driver.c.
 
 Each argument is an expression. Its result is printed as in attempts.py.
 """
@@ -10,30 +10,40 @@ import stat
 import struct
 import sys
 
-REQUESTS, REPLIES, ROOT = 100, 101, 1
+SERVER, FILES_FRAME, ROOT = 100, 130, 1
 LOOKUP, FORGET, GETATTR, SETATTR, READLINK, SYMLINK = range(1, 7)
 MKNOD, MKDIR, UNLINK, RMDIR, RENAME, LINK, OPEN, READ, WRITE, STATFS, RELEASE = range(8, 19)
 SETXATTR, GETXATTR, INIT, OPENDIR, READDIR, CREATE, IOCTL = 21, 22, 26, 27, 28, 35, 39
 BATCH_FORGET, FALLOCATE, READDIRPLUS, RENAME2, COPY = 42, 43, 44, 45, 47
 pack = struct.pack
-replies = os.fdopen(REPLIES, "rb")
-requests = os.fdopen(REQUESTS, "wb")
+replies = os.fdopen(os.dup(SERVER), "rb")
+requests = os.fdopen(SERVER, "wb")
 
 
 def send(opcode, node, body=b"", length=None):
+    requests.write(pack("<IB10x", 40 + len(body), FILES_FRAME))
     requests.write(pack("IIQQ16x", length or 40 + len(body), opcode, 7, node) + body)
     requests.flush()
 
 
+def receive():
+    """The next reply. File events come between them."""
+    while header := replies.read(15):
+        size, kind = struct.unpack("<IB10x", header)
+        payload = replies.read(size)
+        if kind == FILES_FRAME:
+            return payload
+    raise OSError(errno.EPIPE, "the server has left")
+
+
 def call(opcode, node, body=b"", length=None):
     send(opcode, node, body, length)
-    header = replies.read(16)
-    if not header:
-        raise OSError(errno.EPIPE, "the server has left")
-    size, error, _ = struct.unpack("IiQ", header)
+    reply = receive()
+    size, error, _ = struct.unpack_from("IiQ", reply)
+    assert size == len(reply)
     if error:
         raise OSError(-error, "refused")
-    return replies.read(size - 16)
+    return reply[16:]
 
 
 def texts(*names):

@@ -21,7 +21,7 @@ def sandbox():
 def box(box):
     plain = box.command
     box.command = lambda *arguments: [f"{SPECJAIL}-files", *plain(*arguments)[1:]]
-    box.env["FILES_DRIVER"] = "pipes"
+    box.env["FILES_DRIVER"] = "socket"
     return box
 
 

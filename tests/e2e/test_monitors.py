@@ -119,6 +119,22 @@ def test_a_monitor_in_the_workspace_is_not_run(vm):
 
 
 @pytest.mark.parametrize(
+    ("console", "shown"),
+    [
+        (r"first\r\nlast\x1b\r\n\n", "last\\x1b"),
+        (r"first\nunended", "unended"),
+        (r"[1.0] Kernel panic - one\n%9000d\nKernel panic - two\nlast\n", "Kernel panic - one"),
+        (r"Kernel panic - one\nspecjail guest: why\nKernel panic - two\n", "specjail guest: why"),
+    ],
+)
+def test_the_consoles_most_telling_line_is_shown(vm, console, shown):
+    source = f'#include <stdio.h>\nint main(void) {{ return printf("{console}", 0) < 0; }}'
+    vm.compile(vm.outside / machines.QEMU, source, "-static")
+    done = vm.stream(["/bin/true"], env={"PATH": vm.outside})
+    assert done.returncode == 125 and f"the machine stopped: {shown}\n" in done.stderr
+
+
+@pytest.mark.parametrize(
     "user", ["ordinary", pytest.param("root", marks=[pytest.mark.root, pytest.mark.full])]
 )
 def test_the_monitor_is_confined_and_cannot_write_its_state(vm, user):

@@ -6,7 +6,7 @@
 #include "api/control.h"
 #include "base/fd.h"
 #include "fuzz.h"
-#include "proto/guest.h"
+#include "proto/link.h"
 
 #define PIECE 4096
 
@@ -53,7 +53,6 @@ static int decode(void *owner, struct frame *frame) {
     CHECK_CODEC(ending, struct ending, keep_ending, frame->payload);
     CHECK_CODEC(refusal, struct refusal, refusal_free, frame->payload);
     CHECK_CODEC(file_event, struct file_event, file_event_free, frame->payload);
-    CHECK_CODEC(briefing, struct briefing, briefing_free, frame->payload);
     check_control(frame);
     return 0;
 }

@@ -49,6 +49,10 @@ static int from_guest(void *services, struct frame *frame) {
     return services_handle(services, frame);
 }
 
+static int send_back(void *link, struct frame *frame) {
+    return link_forward(*(struct link **)link, frame);
+}
+
 static int as_supervisor(void *owner, struct frame *frame) {
     AUTO(refusal_free) struct refusal refusal = {0};
     struct ending ending;
@@ -93,7 +97,7 @@ static void make_frame(struct buffer *out, struct reader *in) {
 
 static void feed(struct loop *loop, const struct link *link, int stream, struct reader in) {
     struct watch hurry = {.ready = do_nothing};
-    require(loop_add(loop, &hurry) == 0);
+    loop_add(loop, &hurry);
     bool is_raw = read_u8(&in) & 1;
     while (in.left && !link_status(link)) {
         AUTO(buffer_free) struct buffer piece = {0};
@@ -119,15 +123,20 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     signal(SIGPIPE, SIG_IGN);
     int up = make_pair(SOCK_STREAM), theirs = fds_shift(&peers), stream = make_pair(SOCK_STREAM);
     /* The server's replies are the guest's own requests. */
-    int requests = make_pair(SOCK_STREAM), replies = fd_take(&peers.items[1]);
-    struct file_server server = {0, requests, replies, make_pair(SOCK_SEQPACKET)};
+    int server = make_pair(SOCK_STREAM), servers_end = fd_take(&peers.items[1]);
+    struct link *mirror;
+    require(link_new(&loop, &(struct link_options){servers_end, servers_end, .handle = send_back, &mirror},
+                     &mirror) == 0);
     require(bridge_open(&bridge, &loop, up, (struct bridge_hooks){NULL, from_guest, &services}) == 0 &&
-            bridge_connect(&bridge, &loop, stream, stream) == 0 &&
+            bridge_connect(&bridge, stream) == 0 &&
             link_new(&loop, &(struct link_options){theirs, theirs, true, false, as_supervisor},
                      &supervisor) == 0 &&
-            services_open(&services, &loop, &bridge, &server, &(struct ports){0}) == 0);
+            services_open(&services, &bridge, server, &(struct ports){0}) == 0);
     feed(&loop, bridge.init, peers.items[0], reader_of(data, size));
-    services_close(&services);
+    tunnels_free(&services.tunnels);
+    fd_close(&services.dns.fd);
+    link_free(services.files);
+    link_free(mirror);
     link_free(supervisor);
     link_free(bridge.init);
     link_free(bridge.supervisor);

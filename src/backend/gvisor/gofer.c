@@ -1,9 +1,10 @@
-#include "backend/gvisor/gofer.h"
-
+/* runsc's gofer makes the command's file calls on the host, and so it is the one that needs init's help with
+ * an overlay (init/rename.h, init/file_tracker.h). The jail's pid 1 gives that help. */
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+#include "backend/gvisor/gvisor.h"
 #include "base/cursor.h"
 #include "base/overlay.h"
 #include "base/path.h"
@@ -40,18 +41,15 @@ static void find_held(const struct caller *gofer, const struct place *tree, stru
         AUTO_FREE char *path = NULL;
         struct stat status;
         const char *below = read_link(table, *number, &path) == 0 ? path_below(path, top_path) : NULL;
-        if (!below || fstatat(table, *number, &status, 0) < 0 || !S_ISDIR(status.st_mode))
-            continue;
-        struct handle *handle = LIST_ADD(held);
-        if (handle)
-            *handle = (struct handle){(int)strtol(*number, NULL, 10), strdup(*below ? below : ".")};
+        if (below && fstatat(table, *number, &status, 0) == 0 && S_ISDIR(status.st_mode))
+            *LIST_ADD(held) = (struct handle){(int)strtol(*number, NULL, 10), xstrdup(*below ? below : ".")};
     }
 }
 
 static void replace_held(int listener, uint64_t call, const struct place *tree, const struct held *held) {
     AUTO_CLOSE int top = open_beneath(tree->directory, tree->name, O_PATH | O_DIRECTORY);
     FOR_EACH(handle, held) {
-        AUTO_CLOSE int fresh = handle->below ? open_beneath(top, handle->below, O_RDONLY | O_DIRECTORY) : -1;
+        AUTO_CLOSE int fresh = open_beneath(top, handle->below, O_RDONLY | O_DIRECTORY);
         if (fresh >= 0)
             ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD,
                   &(struct seccomp_notif_addfd){call, SECCOMP_ADDFD_FLAG_SETFD, fresh, handle->number,

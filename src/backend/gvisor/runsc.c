@@ -14,6 +14,7 @@
 #include "base/program.h"
 #include "base/spawn.h"
 #include "base/text.h"
+#include "jail/mount_steps.h"
 
 #define TRIAL_TIMEOUT (30 * SECOND)
 #define MAX_SAID (64 * KIB)
@@ -101,8 +102,6 @@ static int name_record(const struct runsc *runsc, char *name, size_t size) {
     AUTO_FREE char *key =
         xasprintf("%s %ju %jd %jd.%ld %s", runsc->path, (uintmax_t)status.st_ino, (intmax_t)status.st_size,
                   (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec, host.release);
-    if (!key)
-        return -ENOMEM;
     snprintf(name, size, "%016" PRIx64, hash_text(key));
     return 0;
 }
@@ -144,16 +143,12 @@ int runsc_open(struct runsc *runsc, const struct places *places, const struct st
 }
 
 int runsc_open_sealed(const struct runsc *runsc) {
-    struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
     struct stat chosen, found;
-    AUTO_CLOSE int file = sys(open_tree(AT_FDCWD, runsc->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    AUTO_CLOSE int file = mount_clone(AT_FDCWD, runsc->path, MOUNT_ATTR_RDONLY);
     TRY(file);
     TRY(sys(fstat(runsc->fd, &chosen)));
     TRY(sys(fstat(file, &found)));
-    if (!same_inode(&chosen, &found))
-        return -ESTALE;
-    TRY(sys(mount_setattr(file, "", AT_EMPTY_PATH, &sealed, sizeof sealed)));
-    return fd_take(&file);
+    return same_inode(&chosen, &found) ? fd_take(&file) : -ESTALE;
 }
 
 void runsc_close(struct runsc *runsc) {

@@ -1,7 +1,8 @@
-#include "backend/microvm/apt.h"
-
+/* Fetching a kernel needs no root and installs nothing, and apt checks what it downloads against the signed
+ * lists. */
 #include <sys/mman.h>
 
+#include "backend/microvm/kernel.h"
 #include "base/path.h"
 #include "base/spawn.h"
 #include "base/tree.h"
@@ -21,18 +22,15 @@ static const char *const entry_packages[] = {
 #endif
     "linux-image-virtual"};
 
-/* Ours, for the proxy settings. */
-static int make_environment(struct strings *environment) {
-    for (char **setting = environ; *setting; setting++)
-        TRY(strings_add(environment, *setting));
-    return environment_set(environment, "LC_ALL", "C")
-               ?: environment_set(environment, "PATH", "/usr/bin:/bin");
-}
-
 static int run_apt(char *const *argv, const char *directory, struct buffer *output, struct error *error) {
     AUTO_CLOSE int log = sys(memfd_create("apt", MFD_CLOEXEC));
     AUTO(strings_free) struct strings environment = {0};
-    CHECK(log < 0 ? log : make_environment(&environment), error, "cannot start %s", *argv);
+    CHECK(log, error, "cannot start %s", *argv);
+    /* Ours, for the proxy settings. */
+    for (char **setting = environ; *setting; setting++)
+        strings_add(&environment, *setting);
+    environment_set(&environment, "LC_ALL", "C");
+    environment_set(&environment, "PATH", "/usr/bin:/bin");
     int status = process_run(
         &(struct spawn){NULL, argv, environment.items, .out = log, .err = log, .directory = directory}, 0);
     CHECK(status, error, "cannot start %s", *argv);
@@ -58,26 +56,26 @@ static int add_dependencies(struct strings *packages, size_t index, struct error
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *name = after_prefix(line, "  Depends: ");
         if (name && is_part_of_kernel(name) && !strings_contain(packages, name))
-            CHECK(strings_add(packages, name), error, "cannot list the kernel's packages");
+            strings_add(packages, name);
     }
     return 0;
 }
 
 static int list_packages(struct strings *packages, struct error *error) {
     FOR_TABLE(entry, entry_packages) {
-        int result = strings_add(packages, *entry);
+        int result = 0;
+        strings_add(packages, *entry);
         for (size_t i = 0; result == 0 && i < MIN(packages->count, MAX_PACKAGES); i++)
             result = add_dependencies(packages, i, error);
         if (result == 0 && packages->count > 1)
             return 0;
         strings_free(packages);
-        *packages = (struct strings){0};
     }
     return refuse(error, "apt knows no %s; has 'apt-get update' been run?", *entry_packages);
 }
 
-int apt_fetch_kernel(struct kernel *kernel, const char *directory, void (*tell)(const char *news),
-                     struct error *error) {
+int kernel_add_from_apt(struct kernel *kernel, const char *directory, void (*tell)(const char *news),
+                        struct error *error) {
     AUTO(strings_free) struct strings packages = {0};
     AUTO(strings_free) struct strings files = {0};
     if (access(APT_GET, X_OK) < 0)
@@ -86,7 +84,7 @@ int apt_fetch_kernel(struct kernel *kernel, const char *directory, void (*tell)(
     for (size_t i = 1; i < packages.count; i++) {
         AUTO(buffer_free) struct buffer output = {0};
         AUTO_FREE char *news = xasprintf("downloading %s for the micro-VM, once", packages.items[i]);
-        if (tell && news)
+        if (tell)
             tell(news);
         TRY(run_apt((char *[]){APT_GET, "-qq", "download", packages.items[i], NULL}, directory, &output,
                     error));
@@ -95,7 +93,7 @@ int apt_fetch_kernel(struct kernel *kernel, const char *directory, void (*tell)(
     CHECK(fd < 0 ? fd : directory_list(fd, &files), error, "cannot list %s", directory);
     FOR_EACH(file, &files) {
         AUTO_FREE char *path = path_join(directory, *file);
-        TRY(path ? kernel_add(kernel, path, error) : out_of_memory(error));
+        TRY(kernel_add(kernel, path, error));
     }
     return 0;
 }

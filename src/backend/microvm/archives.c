@@ -18,19 +18,17 @@
 #define POINTER(name) __typeof__(archive_##name) *name; // NOLINT(bugprone-macro-parentheses)
 #define SYMBOL(name) {"archive_" #name, offsetof(struct library, name)},
 
-struct library {
-    FUNCTIONS(POINTER)
-};
+static struct library { FUNCTIONS(POINTER) } libarchive;
 
 struct reading {
-    struct library call;
     struct archive *archive;
     struct archive_entry *entry;
 };
 
-struct archive_member *members_add(struct archive_members *members, const char *name) {
+struct buffer *members_add(struct archive_members *members, const char *name) {
     struct archive_member *member = LIST_ADD(members);
-    return member && (member->name = strdup(name)) ? member : NULL;
+    member->name = xstrdup(name);
+    return &member->bytes;
 }
 
 void members_free(struct archive_members *members) {
@@ -41,43 +39,41 @@ void members_free(struct archive_members *members) {
     free(members->items);
 }
 
-static int load(struct library *library, struct error *error) {
+static int load(struct error *error) {
     static const struct symbol symbols[] = {FUNCTIONS(SYMBOL)};
-    return library_load("libarchive.so.13", "unpacks the guest's kernel", symbols, COUNT(symbols), library,
-                        error);
+    return library_load("libarchive.so.13", "unpacks the guest's kernel", symbols, COUNT(symbols),
+                        &libarchive, error);
 }
 
-static int blame(const struct library *call, struct archive *archive, struct error *error) {
-    return refuse(error, "%s", call->error_string(archive) ?: "it is damaged");
+static int blame(struct archive *archive, struct error *error) {
+    return refuse(error, "%s", libarchive.error_string(archive) ?: "it is damaged");
 }
 
 static void reading_free(struct reading *reading) {
     if (reading->archive)
-        reading->call.read_free(reading->archive);
+        libarchive.read_free(reading->archive);
 }
 
 static int start_reading(struct reading *reading, const char *data, size_t size, bool has_members,
                          struct error *error) {
-    const struct library *call = &reading->call;
-    TRY(load(&reading->call, error));
-    if (!(reading->archive = call->read_new()))
-        return out_of_memory(error);
-    call->read_support_filter_all(reading->archive);
+    TRY(load(error));
+    reading->archive = xcheck(libarchive.read_new());
+    libarchive.read_support_filter_all(reading->archive);
     if (has_members) {
-        call->read_support_format_ar(reading->archive);
-        call->read_support_format_tar(reading->archive);
+        libarchive.read_support_format_ar(reading->archive);
+        libarchive.read_support_format_tar(reading->archive);
     } else {
-        call->read_support_format_raw(reading->archive);
+        libarchive.read_support_format_raw(reading->archive);
     }
-    return call->read_open_memory(reading->archive, data, size) < ARCHIVE_WARN
-               ? blame(call, reading->archive, error)
+    return libarchive.read_open_memory(reading->archive, data, size) < ARCHIVE_WARN
+               ? blame(reading->archive, error)
                : 0;
 }
 
 /* 1 at a member, and 0 after the last. */
 static int advance(struct reading *reading, struct error *error) {
-    int status = reading->call.read_next_header(reading->archive, &reading->entry);
-    return status < ARCHIVE_WARN ? blame(&reading->call, reading->archive, error) : status != ARCHIVE_EOF;
+    int status = libarchive.read_next_header(reading->archive, &reading->entry);
+    return status < ARCHIVE_WARN ? blame(reading->archive, error) : status != ARCHIVE_EOF;
 }
 
 static int read_member(struct reading *reading, struct buffer *out, struct error *error) {
@@ -85,9 +81,9 @@ static int read_member(struct reading *reading, struct buffer *out, struct error
         char *room = buffer_reserve(out, CHUNK);
         if (!room)
             return out_of_memory(error);
-        la_ssize_t size = reading->call.read_data(reading->archive, room, CHUNK);
+        la_ssize_t size = libarchive.read_data(reading->archive, room, CHUNK);
         if (size <= 0)
-            return size ? blame(&reading->call, reading->archive, error) : 0;
+            return size ? blame(reading->archive, error) : 0;
         buffer_commit(out, size);
     }
     return refuse(error, "it unpacks to more than %d MiB", (int)(UNPACKED_MAX / MIB));
@@ -114,11 +110,9 @@ static int read_members(const struct buffer *bytes, bool (*is_wanted)(const char
     int more;
     TRY(start_reading(&reading, bytes->data, bytes->size, true, error));
     while ((more = advance(&reading, error)) > 0) {
-        const char *path = reading.call.entry_pathname(reading.entry);
-        if (!path || reading.call.entry_filetype(reading.entry) != AE_IFREG || !is_wanted(path))
-            continue;
-        struct archive_member *member = members_add(members, path);
-        TRY(member ? read_member(&reading, &member->bytes, error) : out_of_memory(error));
+        const char *path = libarchive.entry_pathname(reading.entry);
+        if (path && libarchive.entry_filetype(reading.entry) == AE_IFREG && is_wanted(path))
+            TRY(read_member(&reading, members_add(members, path), error));
     }
     return more;
 }
@@ -131,34 +125,28 @@ int archives_read_package(const struct buffer *package, bool (*is_wanted)(const 
                           : refuse(error, "it is a package without files");
 }
 
-static bool write_member(const struct library *call, struct archive *archive,
-                         const struct archive_member *member) {
-    struct archive_entry *entry = call->entry_new();
-    if (!entry)
-        return false;
+static bool write_member(struct archive *archive, const struct archive_member *member) {
+    struct archive_entry *entry = xcheck(libarchive.entry_new());
     bool is_directory = member->name[strlen(member->name) - 1] == '/';
     la_ssize_t size = (la_ssize_t)member->bytes.size;
-    call->entry_set_pathname(entry, member->name);
-    call->entry_set_mode(entry, (is_directory ? AE_IFDIR : AE_IFREG) | 0755);
-    call->entry_set_size(entry, size);
-    call->entry_set_nlink(entry, 1);
-    bool is_written = call->write_header(archive, entry) == ARCHIVE_OK &&
-                      (!size || call->write_data(archive, member->bytes.data, size) == size);
-    call->entry_free(entry);
+    libarchive.entry_set_pathname(entry, member->name);
+    libarchive.entry_set_mode(entry, (is_directory ? AE_IFDIR : AE_IFREG) | 0755);
+    libarchive.entry_set_size(entry, size);
+    libarchive.entry_set_nlink(entry, 1);
+    bool is_written = libarchive.write_header(archive, entry) == ARCHIVE_OK &&
+                      (!size || libarchive.write_data(archive, member->bytes.data, size) == size);
+    libarchive.entry_free(entry);
     return is_written;
 }
 
 int archives_write_cpio(int fd, const struct archive_members *members, struct error *error) {
-    struct library call;
-    TRY(load(&call, error));
-    struct archive *archive = call.write_new();
-    if (!archive)
-        return out_of_memory(error);
-    bool is_good = call.write_set_format_cpio_newc(archive) == ARCHIVE_OK &&
-                   call.write_open_fd(archive, fd) == ARCHIVE_OK;
+    TRY(load(error));
+    struct archive *archive = xcheck(libarchive.write_new());
+    bool is_good = libarchive.write_set_format_cpio_newc(archive) == ARCHIVE_OK &&
+                   libarchive.write_open_fd(archive, fd) == ARCHIVE_OK;
     FOR_EACH(member, members)
-        is_good = is_good && write_member(&call, archive, member);
-    int result = is_good && call.write_close(archive) == ARCHIVE_OK ? 0 : blame(&call, archive, error);
-    call.write_free(archive);
+        is_good = is_good && write_member(archive, member);
+    int result = is_good && libarchive.write_close(archive) == ARCHIVE_OK ? 0 : blame(archive, error);
+    libarchive.write_free(archive);
     return result;
 }

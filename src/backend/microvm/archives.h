@@ -17,8 +17,8 @@ struct archive_members {
     size_t count;
 };
 
-/* A new, empty member; NULL without memory. */
-struct archive_member *members_add(struct archive_members *members, const char *name);
+/* Returns the bytes of a new, empty member. */
+struct buffer *members_add(struct archive_members *members, const char *name);
 void members_free(struct archive_members *members);
 
 /* Appends what gzip, xz, zstd, lz4 or bzip2 made `data` from. Anything else is appended as it is. */

@@ -1,24 +1,27 @@
-#include "backend/microvm/backend_init.h"
-
+/* The jail's pid 1 under a micro-VM. It starts the monitor and the file server, confines itself, and then
+ * joins the guest to them, to the jail's network and to the supervisor. */
 #include <signal.h>
 #include <sys/random.h>
 
-#include "backend/bridge.h"
+#include "backend/microvm/files.h"
+#include "backend/microvm/microvm.h"
+#include "backend/microvm/monitor.h"
 #include "backend/microvm/services.h"
 #include "base/fd.h"
-#include "jail/confine.h"
+#include "jail/jail.h"
 #include "jail/landlock.h"
 
 /* Periods are counted, and not time, so that a host that was frozen as a whole misses only one. */
 #define MAX_MISSED_HEARTBEATS 6
-#define MAX_SILENT_PERIODS 60
+#define MAX_SILENT_PERIODS (30 * SECOND / HEARTBEAT_PERIOD)
 
 struct backend_init {
-    const struct microvm_plan *plan;
-    struct jailed *jailed;
+    struct jailed jailed;
+    struct briefing briefing;
+    struct ports published;
     struct loop loop;
     struct bridge bridge;
-    struct machine machine;
+    struct monitor monitor;
     struct services services;
     struct watch console, clock;
     unsigned missed_heartbeats, silent_periods;
@@ -32,7 +35,7 @@ struct backend_init {
 static void freeze_or_thaw(struct backend_init *self) {
     bool freezes = self->is_held || self->missed_heartbeats == MAX_MISSED_HEARTBEATS;
     if (freezes != self->is_frozen)
-        kill(self->machine.pid, freezes ? SIGSTOP : SIGCONT);
+        kill(self->monitor.pid, freezes ? SIGSTOP : SIGCONT);
     self->is_frozen = freezes;
 }
 
@@ -56,44 +59,37 @@ static void tick(void *owner) {
 
 static void read_console(void *owner) {
     struct backend_init *self = owner;
-    self->monitor_left = !machine_read_console(&self->machine);
+    self->monitor_left = !monitor_read_console(&self->monitor);
 }
 
-static int add_ports(struct numbers *numbers, const struct ports *ports) {
-    FOR_EACH(port, ports)
-        TRY(numbers_add(numbers, *port));
-    return 0;
-}
-
-static int add_groups(struct numbers *numbers) {
-    int count = sys(getgroups(0, NULL));
-    TRY(count);
-    numbers->items = calloc(count + 1, sizeof(gid_t));
-    TRY(count = numbers->items ? sys(getgroups(count, numbers->items)) : -ENOMEM);
-    numbers->count = count;
-    return 0;
+static void copy_ports(struct guest_ports *to, const struct ports *from) {
+    _Static_assert(GUEST_MAX_PORTS >= NETWORK_MAX_PORTS, "a guest must have room for every port");
+    FOR_EACH(port, from)
+        to->items[to->count++] = *port;
 }
 
 static int brief(struct backend_init *self) {
-    static const int resources[] = GUEST_INHERITED_LIMITS;
-    const struct microvm_plan *plan = self->plan;
-    AUTO(buffer_free) struct buffer payload = {0};
-    AUTO(briefing_free)
-    struct briefing briefing = {
-        .uid = getuid(), .gid = getgid(), .umask = umask(0), .memory = plan->memory, .pids = plan->pids};
-    char name[HOST_NAME_MAX + 1] = "";
-    umask(briefing.umask);
-    TRY(sys(getrandom(briefing.seed, sizeof briefing.seed, 0)));
-    TRY(sys(gethostname(name, sizeof name)));
-    if (!(briefing.host_name = strdup(name)))
-        return -ENOMEM;
-    for (size_t i = 0; i < COUNT(resources); i++)
-        TRY(sys(getrlimit(resources[i], &briefing.inherited[i])));
-    TRY(add_groups(&briefing.groups) ?: add_ports(&briefing.dialled, &self->jailed->plan.dialled)
-            ?: add_ports(&briefing.host_ports, &self->jailed->plan.host_ports));
-    briefing.time = clock_read(CLOCK_REALTIME);
-    briefing_encode(&payload, &briefing);
-    return link_send(self->bridge.init, (enum frame_type)GUEST_BRIEFING, 0, &payload, NULL);
+    static gid_t groups[NGROUPS_MAX];
+    struct briefing *briefing = &self->briefing;
+    int count = sys(getgroups(COUNT(groups), groups));
+    TRY(count);
+    briefing->group_count = MIN(count, GUEST_MAX_GROUPS);
+    memcpy(briefing->groups, groups, sizeof briefing->groups);
+    briefing->uid = getuid();
+    briefing->gid = getgid();
+    briefing->umask = umask(0);
+    umask(briefing->umask);
+    TRY(sys(getrandom(briefing->seed, sizeof briefing->seed, 0)));
+    TRY(sys(gethostname(briefing->host_name, sizeof briefing->host_name)));
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++)
+        TRY(sys(getrlimit(resource, &briefing->rlimits[resource])));
+    copy_ports(&briefing->dialled, &self->jailed.plan.dialled);
+    copy_ports(&briefing->host_ports, &self->jailed.plan.host_ports);
+    briefing->time = clock_read(CLOCK_REALTIME);
+    int result =
+        link_send_bytes(self->bridge.init, (enum frame_type)GUEST_BRIEFING, 0, briefing, sizeof *briefing);
+    explicit_bzero(briefing->seed, sizeof briefing->seed);
+    return result;
 }
 
 static int give_up_files(struct error *error) {
@@ -103,37 +99,12 @@ static int give_up_files(struct error *error) {
     return 0;
 }
 
-/* Here pid 1 gives up its rights: starting the file server needed them, and no frame of the guest has been
- * read yet. */
-static int set_up(struct backend_init *self, struct confinement confinement, struct error *error) {
-    struct file_server server;
-    CHECK(brief(self), error, "cannot talk to the guest");
-    /* Now that the guest knows the user's own limit: each connection and each open file takes one here. */
-    fd_set_limit(FD_LIMIT_MOST);
-    TRY(files_start(&confinement, &server, error));
-    CHECK(services_open(&self->services, &self->loop, &self->bridge, &server, &self->plan->published), error,
-          "cannot join the guest to the sandbox");
-    self->services.has_disk_limit = confinement.max_file_size;
-    TRY(confine_no_new_privs(error));
-    TRY(give_up_files(error));
-    TRY(bridge_confine(error));
-    /* What an overlay needs help with, the file server sees to. */
-    confinement.watches_files = false;
-    bridge_send_setup(&self->bridge, &confinement);
-    return 0;
-}
-
 /* Heartbeats end here. In the guest they would be late whenever the machine is slow. */
-static int start(struct backend_init *self, struct frame *frame) {
+static int note_start(struct backend_init *self, struct frame *frame) {
     AUTO(start_free) struct start request = {0};
-    AUTO(buffer_free) struct buffer changed = {0};
     TRY(start_decode(&frame->payload, &request));
     self->is_watched |= request.flags & START_WATCHED;
-    request.flags &= ~START_WATCHED;
-    start_encode(&changed, &request);
-    TRY(buffer_status(&changed));
-    link_send(self->bridge.init, FRAME_START, frame->id, &changed, NULL);
-    return BRIDGE_TAKEN;
+    return 0;
 }
 
 static int signal_all(struct backend_init *self, int number) {
@@ -146,7 +117,7 @@ static int signal_all(struct backend_init *self, int number) {
 static int from_supervisor(void *owner, struct frame *frame) {
     struct backend_init *self = owner;
     if (frame->type == FRAME_START)
-        return start(self, frame);
+        return note_start(self, frame);
     if (frame->type == FRAME_SIGNAL_ALL)
         return signal_all(self, (int)read_u32(&frame->payload));
     if (frame->type != FRAME_HEARTBEAT)
@@ -166,51 +137,62 @@ static int from_guest(void *owner, struct frame *frame) {
 }
 
 static int begin(struct backend_init *self, struct error *error) {
-    struct machine *machine = &self->machine;
+    struct confinement *confinement = &self->jailed.plan.confinement;
     CHECK(sys(setsid()), error, "cannot leave the host's terminal");
-    TRY(launch_machine(&self->plan->launch, &self->jailed->kept, machine, &(struct outcome_of_launch){0},
-                       error));
-    int stream = fd_take(&machine->stream);
-    CHECK(bridge_connect(&self->bridge, &self->loop, stream, stream), error, "cannot talk to the guest");
-    self->console = (struct watch){machine->console, POLLIN, .ready = read_console, .owner = self};
+    TRY(monitor_start(&self->monitor, error));
+    CHECK(bridge_connect(&self->bridge, self->monitor.stream) ?: brief(self), error,
+          "cannot talk to the guest");
+    self->console = (struct watch){self->monitor.console, POLLIN, .ready = read_console, .owner = self};
     self->clock = (struct watch){.deadline = clock_now() + HEARTBEAT_PERIOD, .ready = tick, .owner = self};
-    CHECK(loop_add(&self->loop, &self->console) ?: loop_add(&self->loop, &self->clock), error,
-          "cannot watch the guest");
-    return set_up(self, self->jailed->plan.confinement, error);
+    loop_add(&self->loop, &self->console);
+    loop_add(&self->loop, &self->clock);
+    /* Now that the guest knows the user's own limit: each connection, and each file that any of its processes
+     * has open, takes one here or in the file server. */
+    fd_set_limit(FD_LIMIT_MOST);
+    int server = files_start(confinement, error);
+    TRY(server);
+    CHECK(services_open(&self->services, &self->bridge, server, &self->published), error,
+          "cannot join the guest to the sandbox");
+    self->services.has_disk_limit = confinement->max_file_size;
+    /* Here pid 1 gives up its rights: starting the file server needed them, and no frame of the guest has
+     * been read yet. */
+    TRY(confine_no_new_privs(error));
+    TRY(give_up_files(error));
+    TRY(bridge_confine(error));
+    /* What an overlay needs help with, the file server sees to. */
+    confinement->watches_files = false;
+    bridge_send_setup(&self->bridge, confinement);
+    return 0;
 }
 
 static int check(struct backend_init *self, struct error *error) {
     int stream = link_status(self->bridge.init);
-    if (self->services.files.failure)
+    if (link_status(self->services.files))
         return refuse(error, "the guest's file server has ended");
     if (stream && stream != -EPIPE)
         return fail(error, stream, "the guest has broken the protocol");
     if (stream || self->monitor_left)
-        error_set(error, 0, "the virtual machine has ended");
-    else if (self->silent_periods > MAX_SILENT_PERIODS)
-        error_set(error, 0, "the guest has not answered for %d s",
-                  (int)(MAX_SILENT_PERIODS * HEARTBEAT_PERIOD / SECOND));
-    else
-        return 0;
-    machine_explain(&self->machine, error);
-    return -EIO;
+        return monitor_explain(&self->monitor, "the virtual machine has ended", error);
+    if (self->silent_periods > MAX_SILENT_PERIODS)
+        return monitor_explain(&self->monitor, "the guest has not answered for 30 s", error);
+    return 0;
 }
 
-int microvm_serve(const struct microvm_plan *plan, struct jailed *jailed) {
-    static struct backend_init self;
-    struct error error;
-    struct bridge *bridge = &self.bridge;
-    self.plan = plan;
-    self.jailed = jailed;
-    if (bridge_open(bridge, &self.loop, jailed->plan.link,
+int microvm_main(struct helper_job *job, struct error *error) {
+    static struct backend_init self; /* static, so that the briefing's padding tells the guest nothing */
+    struct codec codec = {.in = &job->input};
+    CODE_BYTES(&codec, self.monitor.launch);
+    CODE(&codec, self.briefing.memory);
+    CODE(&codec, self.briefing.pids);
+    code_ports(&codec, &self.published);
+    TRY(files_load(error));
+    TRY(jail_enter(job, &(struct kernel_starter){monitor_gather, &self.monitor}, &self.jailed, error));
+    if (bridge_open(&self.bridge, &self.loop, self.jailed.plan.link,
                     (struct bridge_hooks){from_supervisor, from_guest, &self}) < 0)
-        return EXIT_FAILURE;
-    for (int result = begin(&self, &error); result == 0; result = check(&self, &error))
-        if (loop_step(&self.loop) < 0 || link_status(bridge->supervisor))
-            return EXIT_FAILURE;
-    bridge_fail(bridge, &error);
-    while (!link_flushed(bridge->supervisor) && !link_status(bridge->supervisor) &&
-           loop_step(&self.loop) == 0)
-        continue;
-    return EXIT_FAILURE;
+        _exit(EXIT_FAILURE);
+    int result = begin(&self, error);
+    for (; result == 0; result = check(&self, error))
+        if (loop_step(&self.loop) < 0 || link_status(self.bridge.supervisor))
+            _exit(EXIT_FAILURE);
+    _exit(bridge_finish(&self.bridge, result, error));
 }

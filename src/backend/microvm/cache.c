@@ -7,14 +7,8 @@
 #include "base/dispose.h"
 #include "base/tree.h"
 
-#define CACHE "microvm-v1"
-
-char *cache_path(const struct places *places) {
-    return place_cache(places, CACHE);
-}
-
 int cache_open(const struct places *places, const struct strings *roots, struct error *error) {
-    AUTO_CLOSE int cache = place_open_cache(places, CACHE, roots, error);
+    AUTO_CLOSE int cache = place_open_cache(places, CACHE_NAME, roots, error);
     struct stat status;
     TRY(cache);
     /* A state is open to all while it is being saved, and a restored backup may have a wider mode. */
@@ -72,32 +66,22 @@ int cache_finish(int directory, const char *name, int result) {
     return result;
 }
 
-struct use {
-    const char *name;
-    int64_t time;
-};
-
-static int latest_first(const void *a, const void *b) {
-    int64_t first = ((const struct use *)a)->time, second = ((const struct use *)b)->time;
-    return (first < second) - (first > second);
+static int64_t last_use(int directory, const char *name) {
+    struct stat status;
+    return fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0 ? status_time(status.st_mtim) : 0;
 }
 
 void cache_prune(int directory, const char *prefix, size_t keep) {
     AUTO(strings_free) struct strings names = {0};
     directory_list(directory, &names);
-    AUTO_FREE struct use *uses = calloc(names.count + 1, sizeof *uses);
-    size_t count = 0;
-    if (!uses)
-        return;
     FOR_EACH(name, &names) {
-        struct stat status;
-        if (after_prefix(*name, prefix) && fstatat(directory, *name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-            uses[count++] = (struct use){*name, status_time(status.st_mtim)};
-    }
-    qsort(uses, count, sizeof *uses, latest_first);
-    for (size_t i = keep; i < count; i++) {
-        AUTO_CLOSE int lock = lock_directory(directory, uses[i].name);
+        size_t others = 0;
+        FOR_EACH(other, &names)
+            others += other != name && after_prefix(*other, prefix) &&
+                      last_use(directory, *other) >= last_use(directory, *name);
+        AUTO_CLOSE int lock =
+            after_prefix(*name, prefix) && others >= keep ? lock_directory(directory, *name) : -1;
         if (lock >= 0)
-            remove_entry(directory, uses[i].name);
+            remove_entry(directory, *name);
     }
 }

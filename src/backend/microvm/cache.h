@@ -4,11 +4,10 @@
 
 #include "policy/places.h"
 
+#define CACHE_NAME "microvm-v1"
 /* Where an entry is built. Only the holder of the lock may use it. */
 #define CACHE_DRAFT "draft"
 
-/* A new string, or NULL without memory. */
-char *cache_path(const struct places *places);
 /* As place_open_cache(). Afterwards only its owner can enter it. */
 int cache_open(const struct places *places, const struct strings *roots, struct error *error);
 /* Waits for the right to build in `directory`, which lasts until the result is closed. */

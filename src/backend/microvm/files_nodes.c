@@ -19,6 +19,28 @@ struct name {
     struct name *next, **link; /* among the node's */
 };
 
+int roster_add(struct roster *roster, size_t size, size_t limit) {
+    if (!roster->free) {
+        if (roster->count >= limit)
+            return -ENFILE;
+        LIST_ADD(roster);
+        roster->free = roster->count;
+    }
+    size_t number = roster->free;
+    roster->free = roster->items[number - 1].next_free;
+    roster->items[number - 1].thing = xcalloc(1, size);
+    return (int)number;
+}
+
+void *roster_get(const struct roster *roster, uint64_t number) {
+    return number && number <= roster->count ? roster->items[number - 1].thing : NULL;
+}
+
+void roster_remove(struct roster *roster, size_t number) {
+    roster->items[number - 1] = (struct roster_slot){.next_free = roster->free};
+    roster->free = number;
+}
+
 static int compare_names(const void *first, const void *second) {
     const struct name *a = first, *b = second;
     return ORDER(a->parent->id, b->parent->id) ?: strcmp(a->text, b->text);
@@ -69,14 +91,9 @@ static int add_name(struct nodes *nodes, struct node *node, struct node *parent,
     if (nodes->name_count >= NODES_MAX)
         return -ENFILE;
     size_t size = strlen(text) + 1;
-    struct name *name = malloc(sizeof *name + size);
-    if (!name)
-        return -ENOMEM;
+    struct name *name = xcalloc(1, sizeof *name + size);
     *name = (struct name){parent, memcpy(name + 1, text, size)};
-    if (!tsearch(name, &nodes->names, compare_names)) {
-        free(name);
-        return -ENOMEM;
-    }
+    xcheck(tsearch(name, &nodes->names, compare_names));
     attach(name, node);
     parent->children++;
     nodes->name_count++;
@@ -130,35 +147,21 @@ void node_forget(struct nodes *nodes, struct node *node, uint64_t lookups) {
     free_node(nodes, node);
 }
 
-static int find_mount(struct nodes *nodes, int directory, const char *name, uint64_t id,
-                      struct served_mount *found) {
-    FOR_EACH(mount, &nodes->mounts) {
-        if (mount->id == id) {
-            *found = *mount;
-            return 0;
-        }
-    }
+static int find_mount(int directory, const char *name, uint64_t id, struct served_mount *found) {
     struct statfs system;
     AUTO_CLOSE int fd = open_at(directory, name, O_PATH | O_NOFOLLOW);
     TRY(fd);
     TRY(sys(fstatfs(fd, &system)));
     *found = (struct served_mount){id, system.f_flags & ST_RDONLY, system.f_type == OVERLAYFS_SUPER_MAGIC,
                                    system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC};
-    struct served_mount *kept = nodes->mounts.count < NODES_MAX_MOUNTS ? LIST_ADD(&nodes->mounts) : NULL;
-    if (kept)
-        *kept = *found;
     return 0;
 }
 
 static int new_node(struct nodes *nodes, const struct node *model, struct node **made) {
-    struct node *node = malloc(sizeof *node);
-    int id = node ? roster_add(&nodes->by_id, node, NODES_MAX) : -ENOMEM;
-    if (id < 0) {
-        free(node);
-        return id;
-    }
-    *node = (struct node){.id = id, .mount = model->mount, .file = model->file, .fd = -1};
-    *made = node;
+    int id = roster_add(&nodes->by_id, sizeof **made, NODES_MAX);
+    TRY(id);
+    *made = roster_get(&nodes->by_id, id);
+    **made = (struct node){.id = id, .mount = model->mount, .file = model->file, .fd = -1};
     return 0;
 }
 
@@ -167,26 +170,9 @@ int nodes_open(struct nodes *nodes, int root) {
     struct node model, *node;
     TRY(look_at(root, "", &status));
     model.file = identify(&status);
-    TRY(find_mount(nodes, root, ".", status.stx_mnt_id, &model.mount));
+    TRY(find_mount(root, ".", status.stx_mnt_id, &model.mount));
     TRY(new_node(nodes, &model, &node));
     return node->fd = fd_dup(root);
-}
-
-static void leave_alone(void *node) {
-}
-
-void nodes_free(struct nodes *nodes) {
-    tdestroy(nodes->names, free);
-    tdestroy(nodes->by_file, leave_alone);
-    FOR_EACH(slot, &nodes->by_id) {
-        if (slot->thing)
-            fd_close(&((struct node *)slot->thing)->fd);
-        free(slot->thing);
-    }
-    free(nodes->by_id.items);
-    free(nodes->mounts.items);
-    free(nodes->ranges.items);
-    *nodes = (struct nodes){0};
 }
 
 /* One component at a time: a path can be too long for one call, and direct mode's filter forbids openat2. */
@@ -239,11 +225,10 @@ uint64_t nodes_number(struct nodes *nodes, uint64_t device, uint64_t inode) {
     for (; index < nodes->ranges.count; index++)
         if (nodes->ranges.items[index].device == device && nodes->ranges.items[index].high == high)
             return (index + 1) << LOW_BITS | low;
-    struct inode_range *range = index < NODES_MAX_RANGES ? LIST_ADD(&nodes->ranges) : NULL;
     /* Only a file system that hashes its numbers gets this far, and those are as good as unique. */
-    if (!range)
+    if (index == NODES_MAX_RANGES)
         return inode | UINT64_C(1) << 63;
-    *range = (struct inode_range){device, high};
+    *LIST_ADD(&nodes->ranges) = (struct inode_range){device, high};
     return (index + 1) << LOW_BITS | low;
 }
 
@@ -251,12 +236,12 @@ static struct timespec to_timespec(struct statx_timestamp time) {
     return (struct timespec){time.tv_sec, time.tv_nsec};
 }
 
-void node_hollow_status(const struct node *node, struct stat *status) {
-    *status = (struct stat){.st_ino = node->id, .st_mode = node->file.kind | 0555, .st_nlink = 2};
-}
-
 static void describe(struct nodes *nodes, const struct node *node, const struct statx *from,
                      struct stat *to) {
+    if (node->mount.is_hollow) {
+        *to = (struct stat){.st_ino = node->id, .st_mode = node->file.kind | 0555, .st_nlink = 2};
+        return;
+    }
     *to = (struct stat){
         .st_ino = node->linked_as ?: nodes_number(nodes, identify(from).device, from->stx_ino),
         .st_mode = from->stx_mode,
@@ -271,13 +256,11 @@ static void describe(struct nodes *nodes, const struct node *node, const struct 
         .st_mtim = to_timespec(from->stx_mtime),
         .st_ctim = to_timespec(from->stx_ctime),
     };
-    if (node->mount.is_hollow)
-        node_hollow_status(node, to);
 }
 
 int node_status(struct nodes *nodes, const struct node *node, int fd, struct stat *status) {
     struct statx seen;
-    TRY(look_at(fd, "", &seen));
+    TRY(node->mount.is_hollow ? 0 : look_at(fd, "", &seen));
     describe(nodes, node, &seen, status);
     return 0;
 }
@@ -295,16 +278,17 @@ static bool is_still(const struct node *node, const struct statx *status) {
 }
 
 static void index_node(struct nodes *nodes, struct node *node) {
-    struct node **entry = tsearch(node, &nodes->by_file, compare_nodes);
-    node->is_indexed = entry && *entry == node;
+    struct node **entry = xcheck(tsearch(node, &nodes->by_file, compare_nodes));
+    node->is_indexed = *entry == node;
 }
 
 /* The names of one file share a node, and so the guest's pages and locks. But in an overlay's lower layer
  * they only seem to be one file: a change through one parts it from the others. */
 static int name_anew(struct nodes *nodes, struct node *parent, int directory, const char *text,
                      const struct statx *status, struct node **found) {
-    struct node model = {.file = identify(status)}, *node;
-    TRY(find_mount(nodes, directory, text, status->stx_mnt_id, &model.mount));
+    struct node model = {.file = identify(status), .mount = parent->mount}, *node;
+    if (status->stx_mnt_id != parent->mount.id)
+        TRY(find_mount(directory, text, status->stx_mnt_id, &model.mount));
     if (parent->id == ROOT_ID && (streq(text, "proc") || streq(text, "sys") || streq(text, "dev")))
         model.mount.is_hollow = model.mount.is_read_only = true;
     bool is_shared = status->stx_nlink > 1 && !goes_by_name(&model) && !model.mount.is_hollow;

@@ -2,13 +2,27 @@
  * through no link, so it costs a descriptor only while it is open or has lost its last name. */
 #pragma once
 
-#include "backend/microvm/files_roster.h"
 #include "base/fd.h"
 
 #define NODES_MAX (1 << 20) /* and as many names */
 #define NODES_MAX_DEPTH 4096
-#define NODES_MAX_MOUNTS 4096
 #define NODES_MAX_RANGES 4096
+
+/* Things by number, from 1. The guest is given these numbers, and never an address. */
+struct roster {
+    struct roster_slot {
+        void *thing;
+        size_t next_free;
+    } * items;
+    size_t count, free;
+};
+
+/* Makes a zeroed thing of that size. Returns its number, or -ENFILE at the limit. */
+int roster_add(struct roster *roster, size_t size, size_t limit);
+/* NULL for any number that is not in use. */
+void *roster_get(const struct roster *roster, uint64_t number);
+/* The caller frees the thing. */
+void roster_remove(struct roster *roster, size_t number);
 
 struct served_mount {
     uint64_t id;
@@ -46,10 +60,6 @@ struct nodes {
     void *names, *by_file; /* for tsearch() */
     size_t name_count;
     struct {
-        struct served_mount *items;
-        size_t count;
-    } mounts;
-    struct {
         struct inode_range {
             uint64_t device, high;
         } * items;
@@ -59,13 +69,11 @@ struct nodes {
 
 /* The root becomes node 1. */
 int nodes_open(struct nodes *nodes, int root);
-void nodes_free(struct nodes *nodes);
 
 /* Opens a node, perhaps with O_PATH. -ESTALE for NULL and for one that has gone, -EACCES for a hollow one. */
 int node_open(const struct nodes *nodes, const struct node *node);
-/* Describes the file at `fd` as the guest is to see it. */
+/* Describes the file at `fd` as the guest is to see it. A hollow node needs no `fd`. */
 int node_status(struct nodes *nodes, const struct node *node, int fd, struct stat *status);
-void node_hollow_status(const struct node *node, struct stat *status);
 /* One number for the guest's single device, and below 2^53, which JavaScript needs. */
 uint64_t nodes_number(struct nodes *nodes, uint64_t device, uint64_t inode);
 

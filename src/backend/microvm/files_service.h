@@ -1,74 +1,67 @@
-/* One FUSE session on one directory: the state that the operations share, and how they answer. */
+/* Within the file server: its one FUSE session, and the state that the operations share. */
 #pragma once
 
-#include "backend/microvm/files.h"
-#include "backend/microvm/files_libfuse.h"
+#define FUSE_USE_VERSION 35
+#include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+
 #include "backend/microvm/files_nodes.h"
-#include "backend/microvm/files_wire.h"
 #include "init/file_tracker.h"
+#include "proto/guest.h"
 
-#define SERVICE_MAX_HANDLES 65536
+// clang-format off
+#define LIBFUSE_FUNCTIONS(X) \
+    X(session_process_buf) X(session_destroy) X(opt_free_args) X(reply_err) X(reply_none) \
+    X(reply_entry) X(reply_create) X(reply_attr) X(reply_readlink) X(reply_open) X(reply_write) X(reply_buf) \
+    X(reply_statfs) X(reply_xattr) X(reply_lseek) X(add_direntry) X(add_direntry_plus)
+// clang-format on
 
-struct service {
-    struct fuse_session *session;
-    struct nodes nodes;
-    struct roster handles;
-    size_t max_handles;
-    struct file_tracker tracker;
-    int replies;
-    int status;         /* of writing to `replies` */
-    uint32_t also_want; /* while FUSE_INIT is answered */
-    _Alignas(uint64_t) char data[FILES_MAX_DATA], listing[FILES_MAX_DATA];
+struct libfuse {
+#define MEMBER(name) __typeof__(fuse_##name) *name;
+    LIBFUSE_FUNCTIONS(MEMBER)
+#undef MEMBER
+    /* From 3.17 the headers wrap these two, and the library keeps the symbols as they were. */
+    struct fuse_session *(*session_new)(struct fuse_args *, const struct fuse_lowlevel_ops *, size_t, void *);
+    int (*session_custom_io)(struct fuse_session *, const struct fuse_custom_io *, int);
 };
-
-/* `service` is zeroed, but for its tracker, and must stay where it is. service_close() is due in any case. */
-int service_open(struct service *service, int root, int replies);
-void service_close(struct service *service);
-/* Serves a message of `header->len` bytes, which are at least a header. Fails only if it cannot reply. */
-int service_handle(struct service *service, struct fuse_in_header *header);
-
-/* The rest is for the operations. */
-
-void add_name_operations(struct fuse_lowlevel_ops *operations);
-void add_attribute_operations(struct fuse_lowlevel_ops *operations);
-void add_handle_operations(struct fuse_lowlevel_ops *operations);
 
 struct handle {
     int fd; /* a regular file or a directory; negative for a hollow one */
     struct node *node;
 };
 
-/* The descriptor of an open regular file, or -EBADF. */
-int handle_file(const struct service *service, const struct fuse_file_info *info);
-
-/* A request's node, opened. `fd` holds the failure, if any. */
-struct target {
-    struct service *service;
+struct server {
+    struct fuse_session *session;
+    struct link *link;
+    struct file_tracker tracker;
+    struct nodes nodes;
+    struct roster handles;
+    size_t max_handles;
+    /* Of the request that is being served. */
     struct node *node;
-    int fd;
+    int fd;             /* that node, if wire_check() has it opened */
+    uint32_t also_want; /* while FUSE_INIT is answered */
 };
 
-struct target target_open(fuse_req_t request, fuse_ino_t id);
-void target_close(struct target *target);
-#define TARGET AUTO(target_close) struct target
+/* A process is one server. files_load() fills the first, and files_serve() the second. */
+extern struct libfuse libfuse;
+extern struct server server;
+extern const struct fuse_lowlevel_ops file_operations;
 
-/* Looks a name up in a directory, which counts as the guest's, and fills in what to answer. */
-int target_entry(const struct target *parent, const char *name, struct fuse_entry_param *entry);
-/* How many seconds the guest may believe what it is told of a node, or of the names that a directory lacks.
- */
-double node_patience(const struct node *node);
+/* Serves the directory `root` over a link on `socket`, from the loop's next step on. */
+int files_serve(struct loop *loop, int socket, int root);
+/* Serves a message of `header->len` bytes, which are at least a header. */
+void files_handle(struct fuse_in_header *header);
 
-/* Answers with success, or with a negative errno. */
-static inline void reply_status(fuse_req_t request, int result) {
-    libfuse.reply_err(request, result < 0 ? -result : 0);
-}
+enum wire_verdict {
+    WIRE_PASS,
+    WIRE_OPEN,           /* its node must be opened first */
+    WIRE_OPEN_OR_HOLLOW, /* the same, but a hollow node has an answer too */
+    WIRE_IGNORE
+};
 
-/* Answers with a negative errno and leaves the operation, if `call` gives one. */
-#define OR_REPLY(request, call)                                                                              \
-    do {                                                                                                     \
-        int answer = (call);                                                                                 \
-        if (answer < 0) {                                                                                    \
-            reply_status(request, answer);                                                                   \
-            return;                                                                                          \
-        }                                                                                                    \
-    } while (0)
+/* Judges a message of `header->len` bytes, which are at least a header. Returns a verdict, or the negative
+ * errno to answer with. In a message that passes, every argument lies within its length, every string ends, a
+ * name is one component other than "." and "..", and no reply that it asks for is over FILES_MAX_DATA.
+ * FUSE_INIT loses the offers that would change the layout of later messages. */
+int wire_check(struct fuse_in_header *header);

@@ -1,8 +1,7 @@
-#include "backend/microvm/files_wire.h"
-
+/* libfuse believes whatever a kernel sends, and the guest's is hostile. This stands before it. */
 #include <limits.h>
 
-#include "backend/microvm/files.h"
+#include "backend/microvm/files_service.h"
 
 /* From Linux 5.2. libfuse reads older versions' messages by other layouts. */
 #define OLDEST_MINOR 31
@@ -14,26 +13,27 @@
 static const struct shape {
     const char *strings; /* NULL if the request is not served */
     size_t fixed;
+    enum wire_verdict verdict;
 } shapes[] = {
     [FUSE_INIT] = {"", offsetof(struct fuse_init_in, flags) + sizeof(uint32_t)},
-    [FUSE_LOOKUP] = {"n"},
+    [FUSE_LOOKUP] = {"n", 0, WIRE_OPEN_OR_HOLLOW},
     [FUSE_FORGET] = {"", sizeof(struct fuse_forget_in)},
     [FUSE_BATCH_FORGET] = {"", sizeof(struct fuse_batch_forget_in)},
-    [FUSE_GETATTR] = {"", sizeof(struct fuse_getattr_in)},
-    [FUSE_SETATTR] = {"", sizeof(struct fuse_setattr_in)},
-    [FUSE_ACCESS] = {"", sizeof(struct fuse_access_in)},
-    [FUSE_READLINK] = {""},
-    [FUSE_STATFS] = {""},
-    [FUSE_SYMLINK] = {"nt"},
-    [FUSE_MKNOD] = {"n", sizeof(struct fuse_mknod_in)},
-    [FUSE_MKDIR] = {"n", sizeof(struct fuse_mkdir_in)},
-    [FUSE_UNLINK] = {"n"},
-    [FUSE_RMDIR] = {"n"},
-    [FUSE_RENAME] = {"nn", sizeof(struct fuse_rename_in)},
-    [FUSE_RENAME2] = {"nn", sizeof(struct fuse_rename2_in)},
-    [FUSE_LINK] = {"n", sizeof(struct fuse_link_in)},
-    [FUSE_CREATE] = {"n", sizeof(struct fuse_create_in)},
-    [FUSE_OPEN] = {"", sizeof(struct fuse_open_in)},
+    [FUSE_GETATTR] = {"", sizeof(struct fuse_getattr_in), WIRE_OPEN_OR_HOLLOW},
+    [FUSE_SETATTR] = {"", sizeof(struct fuse_setattr_in), WIRE_OPEN},
+    [FUSE_ACCESS] = {"", sizeof(struct fuse_access_in), WIRE_OPEN_OR_HOLLOW},
+    [FUSE_READLINK] = {"", 0, WIRE_OPEN},
+    [FUSE_STATFS] = {"", 0, WIRE_OPEN},
+    [FUSE_SYMLINK] = {"nt", 0, WIRE_OPEN},
+    [FUSE_MKNOD] = {"n", sizeof(struct fuse_mknod_in), WIRE_OPEN},
+    [FUSE_MKDIR] = {"n", sizeof(struct fuse_mkdir_in), WIRE_OPEN},
+    [FUSE_UNLINK] = {"n", 0, WIRE_OPEN},
+    [FUSE_RMDIR] = {"n", 0, WIRE_OPEN},
+    [FUSE_RENAME] = {"nn", sizeof(struct fuse_rename_in), WIRE_OPEN},
+    [FUSE_RENAME2] = {"nn", sizeof(struct fuse_rename2_in), WIRE_OPEN},
+    [FUSE_LINK] = {"n", sizeof(struct fuse_link_in), WIRE_OPEN},
+    [FUSE_CREATE] = {"n", sizeof(struct fuse_create_in), WIRE_OPEN},
+    [FUSE_OPEN] = {"", sizeof(struct fuse_open_in), WIRE_OPEN},
     [FUSE_READ] = {"", sizeof(struct fuse_read_in)},
     [FUSE_WRITE] = {"", sizeof(struct fuse_write_in)},
     [FUSE_FSYNC] = {"", sizeof(struct fuse_fsync_in)},
@@ -41,15 +41,15 @@ static const struct shape {
     [FUSE_LSEEK] = {"", sizeof(struct fuse_lseek_in)},
     [FUSE_COPY_FILE_RANGE] = {"", sizeof(struct fuse_copy_file_range_in)},
     [FUSE_RELEASE] = {"", sizeof(struct fuse_release_in)},
-    [FUSE_OPENDIR] = {"", sizeof(struct fuse_open_in)},
+    [FUSE_OPENDIR] = {"", sizeof(struct fuse_open_in), WIRE_OPEN_OR_HOLLOW},
     [FUSE_READDIR] = {"", sizeof(struct fuse_read_in)},
     [FUSE_READDIRPLUS] = {"", sizeof(struct fuse_read_in)},
     [FUSE_FSYNCDIR] = {"", sizeof(struct fuse_fsync_in)},
     [FUSE_RELEASEDIR] = {"", sizeof(struct fuse_release_in)},
-    [FUSE_SETXATTR] = {"t", FUSE_COMPAT_SETXATTR_IN_SIZE},
-    [FUSE_GETXATTR] = {"t", sizeof(struct fuse_getxattr_in)},
-    [FUSE_LISTXATTR] = {"", sizeof(struct fuse_getxattr_in)},
-    [FUSE_REMOVEXATTR] = {"t"},
+    [FUSE_SETXATTR] = {"t", FUSE_COMPAT_SETXATTR_IN_SIZE, WIRE_OPEN},
+    [FUSE_GETXATTR] = {"t", sizeof(struct fuse_getxattr_in), WIRE_OPEN_OR_HOLLOW},
+    [FUSE_LISTXATTR] = {"", sizeof(struct fuse_getxattr_in), WIRE_OPEN},
+    [FUSE_REMOVEXATTR] = {"t", 0, WIRE_OPEN},
 };
 
 static int check_name(const char *name) {
@@ -103,7 +103,7 @@ static int check_shape(struct fuse_in_header *header) {
             TRY(check_name(next));
         next = terminator + 1;
     }
-    return check_sizes(header->opcode, header + 1, end - next);
+    return check_sizes(header->opcode, header + 1, end - next) ?: (int)shape->verdict;
 }
 
 int wire_check(struct fuse_in_header *header) {

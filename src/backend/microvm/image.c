@@ -5,7 +5,6 @@
 #include <sys/utsname.h>
 
 #include "backend/init_image.h"
-#include "backend/microvm/apt.h"
 #include "backend/microvm/cache.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -52,8 +51,7 @@ static int hold(struct image *image, int cache, const char *path) {
     if (!has_size(directory, IMAGE_KERNEL, label.size) ||
         !has_size(directory, IMAGE_INITRAMFS, (off_t)init_image_size))
         return -EBADMSG;
-    if (!(image->path = path_join(path, label.image)))
-        return -ENOMEM;
+    image->path = path_join(path, label.image);
     image->directory = fd_take(&directory);
     memcpy(image->release, label.release, sizeof label.release);
     return 0;
@@ -73,9 +71,9 @@ static int find_kernel(struct kernel *kernel, int cache, const char *path, void 
                        struct error *error) {
     struct error of_apt, of_host;
     AUTO_FREE char *downloads = path_join(path, CACHE_DRAFT);
-    AUTO_CLOSE int draft = downloads ? cache_begin(cache) : -ENOMEM;
+    AUTO_CLOSE int draft = cache_begin(cache);
     CHECK(draft, error, "cannot write to %s", path);
-    int result = apt_fetch_kernel(kernel, downloads, tell, &of_apt) ?: kernel_finish(kernel, &of_apt);
+    int result = kernel_add_from_apt(kernel, downloads, tell, &of_apt) ?: kernel_finish(kernel, &of_apt);
     tree_remove(cache, CACHE_DRAFT);
     if (result == 0)
         return 0;
@@ -118,22 +116,16 @@ static int build_store(int cache, const char *path, const struct backend_inputs 
 
 static int list_initramfs(int store, struct archive_members *members) {
     AUTO(strings_free) struct strings names = {0};
-    struct archive_member *member = members_add(members, "init");
-    if (!member)
-        return -ENOMEM;
-    buffer_add(&member->bytes, init_image, init_image_size);
-    TRY(buffer_status(&member->bytes));
-    if (!members_add(members, &(GUEST_MODULES "/")[1]))
-        return -ENOMEM;
+    struct buffer *init = members_add(members, "init");
+    buffer_add(init, init_image, init_image_size);
+    TRY(buffer_status(init));
+    members_add(members, &(GUEST_MODULES "/")[1]);
     TRY(directory_list(store, &names));
     strings_sort(&names);
     FOR_EACH(name, &names) {
-        char path[PATH_MAX];
-        if (!strstr(*name, ".ko"))
-            continue;
-        snprintf(path, sizeof path, "%s/%s", &GUEST_MODULES[1], *name);
-        member = members_add(members, path);
-        TRY(member ? read_file(store, *name, &member->bytes, UNPACKED_MAX) : -ENOMEM);
+        AUTO_FREE char *path = path_join(&GUEST_MODULES[1], *name);
+        if (strstr(*name, ".ko"))
+            TRY(read_file(store, *name, members_add(members, path), UNPACKED_MAX));
     }
     return 0;
 }
@@ -176,7 +168,7 @@ int image_open(struct image *image, const struct backend_inputs *inputs, const s
     static const struct strings none;
     if (!init_image_size)
         return refuse(error, "a sanitized build has no init for a micro-VM");
-    AUTO_FREE char *path = cache_path(inputs->places);
+    AUTO_FREE char *path = place_cache(inputs->places, CACHE_NAME);
     const struct strings *roots = inputs->layout ? &inputs->layout->roots : &none;
     AUTO_CLOSE int cache = path ? cache_open(inputs->places, roots, error) : out_of_memory(error);
     TRY(cache);
@@ -187,7 +179,7 @@ int image_open(struct image *image, const struct backend_inputs *inputs, const s
 }
 
 int image_find(struct image *image, const struct places *places) {
-    AUTO_FREE char *path = cache_path(places);
+    AUTO_FREE char *path = place_cache(places, CACHE_NAME);
     AUTO_CLOSE int cache = path ? open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY) : -ENOMEM;
     return cache < 0 ? cache : hold(image, cache, path);
 }

@@ -39,8 +39,7 @@ static bool is_wanted(const char *path) {
 }
 
 static int add_file(struct kernel *kernel, const char *path, struct error *error) {
-    struct archive_member *member = members_add(&kernel->found, path);
-    CHECK(member ? read_file(AT_FDCWD, path, &member->bytes, UNPACKED_MAX) : -ENOMEM, error, "cannot read %s",
+    CHECK(read_file(AT_FDCWD, path, members_add(&kernel->found, path), UNPACKED_MAX), error, "cannot read %s",
           path);
     return 0;
 }
@@ -49,13 +48,13 @@ static int add_modules(struct kernel *kernel, const char *top, struct error *err
     FOR_TABLE(home, module_homes) {
         AUTO(strings_free) struct strings names = {0};
         AUTO_FREE char *place = path_join(top, *home);
-        AUTO_CLOSE int directory = place ? open_at(AT_FDCWD, place, O_RDONLY | O_DIRECTORY) : -ENOMEM;
+        AUTO_CLOSE int directory = open_at(AT_FDCWD, place, O_RDONLY | O_DIRECTORY);
         if (directory == -ENOENT)
             continue;
         CHECK(directory < 0 ? directory : directory_list(directory, &names), error, "cannot list %s", top);
         FOR_EACH(name, &names) {
             AUTO_FREE char *path = xasprintf("%s%s", place, *name);
-            TRY(!path ? out_of_memory(error) : is_module(path) ? add_file(kernel, path, error) : 0);
+            TRY(is_module(path) ? add_file(kernel, path, error) : 0);
         }
     }
     return 0;
@@ -173,7 +172,7 @@ static int order_module(struct kernel *kernel, const char *name, unsigned depth,
     if (!after_release || *after_release != ' ')
         return refuse(error, "%s is not a module of Linux %s", file->name, kernel->release);
 
-    AUTO_FREE char *list = strdup(module_fact(&bytes, "depends="));
+    AUTO_FREE char *list = xstrdup(module_fact(&bytes, "depends="));
     char *rest = list, numbered[NAME_MAX];
     for (const char *needed; (needed = strsep(&rest, ",")) && *needed;) {
         int present = order_module(kernel, needed, depth + 1, error);
@@ -182,10 +181,7 @@ static int order_module(struct kernel *kernel, const char *name, unsigned depth,
             return refuse(error, "the module %s needs %s, which is missing", name, needed);
     }
     snprintf(numbered, sizeof numbered, "%02zu-%s.ko", kernel->modules.count, name);
-    struct archive_member *module = list ? members_add(&kernel->modules, numbered) : NULL;
-    if (!module)
-        return out_of_memory(error);
-    module->bytes = bytes;
+    *members_add(&kernel->modules, numbered) = bytes;
     bytes = (struct buffer){0};
     return 1;
 }
@@ -208,8 +204,7 @@ static int find_modules(struct kernel *kernel, const char *path, struct error *e
     AUTO_FREE char *near =
         xasprintf("%.*s../lib/modules/%s", (int)(path_last_name(path) - path), path, kernel->release);
     AUTO_FREE char *host = xasprintf("/lib/modules/%s", kernel->release);
-    return near && host ? add_modules(kernel, access(near, F_OK) == 0 ? near : host, error)
-                        : out_of_memory(error);
+    return add_modules(kernel, access(near, F_OK) == 0 ? near : host, error);
 }
 
 int kernel_finish(struct kernel *kernel, struct error *error) {

@@ -19,4 +19,8 @@ int kernel_add(struct kernel *kernel, const char *path, struct error *error);
 /* Refuses a kernel that the guest cannot work with. If no modules were added, it looks for them in
  * lib/modules/RELEASE beside the kernel's directory, and then on the host. */
 int kernel_finish(struct kernel *kernel, struct error *error);
+/* In apt.c. Downloads the distribution's kernel for virtual machines into `directory`, which must be empty,
+ * and adds the packages. */
+int kernel_add_from_apt(struct kernel *kernel, const char *directory, void (*tell)(const char *news),
+                        struct error *error);
 void kernel_free(struct kernel *kernel);

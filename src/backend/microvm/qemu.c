@@ -3,13 +3,10 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "backend/microvm/driver.h"
-#include "base/clock.h"
+#include "backend/microvm/monitor.h"
 #include "base/fd.h"
-#include "proto/guest.h"
 
 #define MAX_MESSAGE (64 * KIB)
-#define MAX_DEVICES (64 * MIB)
 
 #ifdef __x86_64__
 #include <x86intrin.h>
@@ -46,7 +43,7 @@ static unsigned counter_khz(void) {
 
 /* QEMU's control protocol: one JSON object a line. */
 struct qmp {
-    struct cell *cell;
+    struct monitor *monitor;
     int socket;
     struct buffer input;
     bool has_migrated;
@@ -62,7 +59,7 @@ static int qmp_next(struct qmp *qmp, json_t **message, struct error *error) {
     while (!(end = strchr(buffer_text(&qmp->input), '\n'))) {
         if (qmp->input.size > MAX_MESSAGE)
             return refuse(error, "its answer is too long");
-        TRY(cell_read_more(qmp->cell, qmp->socket, &qmp->input, 4 * KIB, error));
+        TRY(monitor_read_more(qmp->monitor, qmp->socket, &qmp->input, 4 * KIB, error));
     }
     size_t size = end + 1 - buffer_text(&qmp->input);
     *message = json_loadb(qmp->input.data, size, 0, NULL);
@@ -73,7 +70,7 @@ static int qmp_next(struct qmp *qmp, json_t **message, struct error *error) {
         return refuse(error, "%s", json_get_text(json_object_get(*message, "error"), "desc"));
     const char *status = json_get_text(json_object_get(*message, "data"), "status");
     qmp->has_migrated |= streq(status, "completed");
-    return streq(status, "failed") ? cell_lost(qmp->cell, error) : 0;
+    return streq(status, "failed") ? monitor_lost(qmp->monitor, error) : 0;
 }
 
 /* `fd` goes along with the command, unless it is negative. */
@@ -82,7 +79,7 @@ static int qmp_call(struct qmp *qmp, const char *command, const char *arguments,
     char line[512];
     int size = snprintf(line, sizeof line, "{\"execute\":\"%s\",\"arguments\":{%s}}\n", command, arguments);
     if (socket_send(qmp->socket, line, size, &(struct fds){&fd, fd >= 0}) != size)
-        return cell_lost(qmp->cell, error);
+        return monitor_lost(qmp->monitor, error);
     for (;;) {
         AUTO_JSON json_t *message = NULL;
         TRY(qmp_next(qmp, &message, error));
@@ -91,14 +88,14 @@ static int qmp_call(struct qmp *qmp, const char *command, const char *arguments,
     }
 }
 
-static int qmp_greet(struct qmp *qmp, struct outcome_of_launch *outcome, struct error *error) {
+static int qmp_greet(struct qmp *qmp, struct error *error) {
     AUTO_JSON json_t *greeting = NULL;
     int major, minor, micro;
     TRY(qmp_next(qmp, &greeting, error));
     if (json_unpack(greeting, "{s:{s:{s:{s:i,s:i,s:i}}}}", "QMP", "version", "qemu", "major", &major, "minor",
                     &minor, "micro", &micro) < 0)
         return refuse(error, "it does not greet as QEMU does");
-    snprintf(outcome->version, sizeof outcome->version, "%d.%d.%d", major, minor, micro);
+    snprintf(qmp->monitor->version, VERSION_MAX, "%d.%d.%d", major, minor, micro);
     return qmp_call(qmp, "qmp_capabilities", "", -1, error);
 }
 
@@ -133,11 +130,11 @@ static int save(struct qmp *qmp, struct error *error) {
     AUTO_CLOSE int socket = -1;
     int size;
     TRY(start_migration(qmp, "migrate", &socket, error));
-    while ((size = cell_read(qmp->cell, socket, &devices, 64 * KIB, error)) > 0)
-        if (devices.size > MAX_DEVICES)
+    while ((size = monitor_read(qmp->monitor, socket, &devices, 64 * KIB, error)) > 0)
+        if (devices.size > STATE_MAX_DEVICES)
             return refuse(error, "the state of its devices is too large");
     TRY(size ?: await_migration(qmp, error));
-    AUTO_CLOSE int file = open_beneath(qmp->cell->state, STATE_DEVICES, O_WRONLY);
+    AUTO_CLOSE int file = open_beneath(qmp->monitor->state, STATE_DEVICES, O_WRONLY);
     CHECK(file < 0 ? file : write_all(file, devices.data, devices.size), error, "cannot write the state");
     return 0;
 }
@@ -145,10 +142,11 @@ static int save(struct qmp *qmp, struct error *error) {
 static int restore(struct qmp *qmp, struct error *error) {
     AUTO(buffer_free) struct buffer devices = {0};
     AUTO_CLOSE int socket = -1;
-    CHECK(read_file(qmp->cell->state, STATE_DEVICES, &devices, MAX_DEVICES), error, "cannot read the state");
+    CHECK(read_file(qmp->monitor->state, STATE_DEVICES, &devices, STATE_MAX_DEVICES), error,
+          "cannot read the state");
     TRY(start_migration(qmp, "migrate-incoming", &socket, error));
     for (size_t sent = 0; sent < devices.size;) {
-        TRY(cell_await(qmp->cell, socket, POLLOUT, error));
+        TRY(monitor_await(qmp->monitor, socket, POLLOUT, error));
         ssize_t size = send(socket, devices.data + sent, devices.size - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (size < 0 && errno != EAGAIN)
             break;
@@ -158,30 +156,34 @@ static int restore(struct qmp *qmp, struct error *error) {
     return await_migration(qmp, error);
 }
 
-static int add_start(const struct launch *launch, struct strings *argv) {
-    char options[128] = KERNEL_OPTIONS;
-    if (launch_restores(launch))
-        return strings_add(argv, "-incoming") ?: strings_add(argv, "defer");
+static void add_start(const struct launch *launch, struct strings *argv) {
+    const char *const booting[] = {"-kernel", (MONITOR_GUEST "/kernel"), "-initrd",
+                                   (MONITOR_GUEST "/initramfs"), "-append"};
+    char options[128] = "";
+    if (launch_restores(launch)) {
+        strings_add(argv, "-incoming");
+        strings_add(argv, "defer");
+        return;
+    }
     /* Emulation does not speculate, and is no boundary anyway. */
     if (launch->vmm == VMM_QEMU_TCG)
-        snprintf(options, sizeof options, KERNEL_OPTIONS " mitigations=off init_on_alloc=0 tsc_early_khz=%u",
-                 counter_khz());
-    return strings_add(argv, "-kernel") ?: strings_add(argv, CELL_GUEST "/kernel")
-               ?: strings_add(argv, "-initrd") ?: strings_add(argv, CELL_GUEST "/initramfs")
-               ?: strings_add(argv, "-append") ?: strings_take(argv, guest_command_line(options, GUEST_SERIAL));
+        snprintf(options, sizeof options, " mitigations=off init_on_alloc=0 tsc_early_khz=%u", counter_khz());
+    FOR_TABLE(word, booting)
+        strings_add(argv, *word);
+    strings_addf(argv, KERNEL_OPTIONS "%s" GUEST_COMMAND_LINE GUEST_SERIAL, options);
 }
 
-static int make_arguments(const struct launch *launch, struct strings *argv) {
+static void make_arguments(const struct launch *launch, struct strings *argv) {
     bool is_emulated = launch->vmm == VMM_QEMU_TCG;
     char size[16], vcpus[16], memory[160];
-    snprintf(size, sizeof size, "%uM", launch->size.memory_mib);
-    snprintf(vcpus, sizeof vcpus, "%u", launch->size.vcpus);
+    snprintf(size, sizeof size, "%uM", launch->memory_mib);
+    snprintf(vcpus, sizeof vcpus, "%u", launch->vcpus);
     snprintf(memory, sizeof memory, "memory-backend-%s,id=ram,size=%s,merge=off,%s",
-             launch->plan.state ? "file,mem-path=" CELL_STATE "/" STATE_MEMORY : "ram", size,
-             launch->plan.is_saving ? "share=on" : "share=off");
+             *launch->state ? "file,mem-path=" MONITOR_STATE "/" STATE_MEMORY : "ram", size,
+             launch->is_saving ? "share=on" : "share=off");
     // clang-format off
     const char *const words[] = {
-        launch->plan.program, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
+        launch->program, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
         "-machine", (MACHINE ",memory-backend=ram"), "-m", size, "-object", memory, "-smp", vcpus,
         "-accel", is_emulated ? "tcg,tb-size=128" : "kvm", "-cpu", is_emulated ? EMULATED_CPU : "host",
         "-serial", "stdio", "-global", "virtio-mmio.force-legacy=false",
@@ -190,22 +192,21 @@ static int make_arguments(const struct launch *launch, struct strings *argv) {
         "-chardev", "socket,id=control,fd=4", "-mon", "control,mode=control"};
     // clang-format on
     FOR_TABLE(word, words)
-        TRY(strings_add(argv, *word));
-    return add_start(launch, argv);
+        strings_add(argv, *word);
+    add_start(launch, argv);
 }
 
-int qemu_drive(struct cell *cell, const struct launch *launch, struct fds *kept,
-               struct outcome_of_launch *outcome, struct error *error) {
+int qemu_drive(struct monitor *monitor, struct error *error) {
     AUTO(strings_free) struct strings argv = {0};
     AUTO(fds_close) struct fds lent = {0};
-    AUTO(qmp_free) struct qmp qmp = {cell, -1};
-    CHECK(make_arguments(launch, &argv) ?: make_pair(&cell->machine->stream, &lent) ?: make_pair(&qmp.socket, &lent),
-          error, "cannot prepare its start");
-    TRY(cell_start(cell, &launch->plan, kept, argv.items, &lent, error));
-    TRY(qmp_greet(&qmp, outcome, error));
-    if (launch_restores(launch))
+    AUTO(qmp_free) struct qmp qmp = {monitor, -1};
+    make_arguments(&monitor->launch, &argv);
+    CHECK(make_pair(&monitor->stream, &lent) ?: make_pair(&qmp.socket, &lent), error,
+          "cannot prepare its start");
+    TRY(monitor_execute(monitor, argv.items, &lent, error));
+    TRY(qmp_greet(&qmp, error));
+    if (launch_restores(&monitor->launch))
         return restore(&qmp, error);
-    TRY(guest_await(cell, error));
-    outcome->has_booted = true;
-    return launch->plan.is_saving ? save(&qmp, error) : 0;
+    TRY(monitor_await_guest(monitor, error));
+    return monitor->launch.is_saving ? save(&qmp, error) : 0;
 }

@@ -16,13 +16,13 @@
 /* A fingerprint of the two files, and the monitor's version. */
 #define SEAL "seal"
 #define FINGERPRINT_LENGTH 16
-#define MAX_DEVICES (64 * MIB)
 #define HOLE (64 * KIB)
 
 /* Both ends are the same program. */
 struct report {
     int result;
-    struct outcome_of_launch outcome;
+    char version[VERSION_MAX];
+    bool has_booted;
     struct error error;
 };
 
@@ -35,26 +35,25 @@ static void name_state(const struct launch *launch, char *name, size_t size) {
     char boot[64] = "";
     struct stat program = {0};
     read_small(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof boot);
-    stat(launch->plan.program, &program);
+    stat(launch->program, &program);
     uint64_t hash = hash_status(hash_text(SPECJAIL_VERSION), &program);
-    hash =
-        hash_bytes(hash_bytes(hash, boot, strlen(boot)), launch->plan.program, strlen(launch->plan.program));
-    snprintf(name, size, STATE_PREFIX "%s-%ux%u-%016" PRIx64, vmm_names[launch->vmm], launch->size.vcpus,
-             launch->size.memory_mib, hash);
+    hash = hash_bytes(hash_bytes(hash, boot, strlen(boot)), launch->program, strlen(launch->program));
+    snprintf(name, size, STATE_PREFIX "%s-%ux%u-%016" PRIx64, vmm_names[launch->vmm], launch->vcpus,
+             launch->memory_mib, hash);
 }
 
 /* Reading the memory would take longer than a boot, so its size and time stand for it. */
 static int fingerprint(int directory, char text[FINGERPRINT_LENGTH + 1]) {
     AUTO(buffer_free) struct buffer devices = {0};
     struct stat memory;
-    TRY(read_file(directory, STATE_DEVICES, &devices, MAX_DEVICES));
+    TRY(read_file(directory, STATE_DEVICES, &devices, STATE_MAX_DEVICES));
     TRY(sys(fstatat(directory, STATE_MEMORY, &memory, 0)));
     snprintf(text, FINGERPRINT_LENGTH + 1, "%016" PRIx64,
              hash_status(hash_bytes(HASH_START, devices.data, devices.size), &memory));
     return 0;
 }
 
-static int hold(struct saved *saved, const struct image *image, const char *name) {
+static int hold(struct monitor *monitor, const struct image *image, const char *name, struct fds *locks) {
     char seal[128], expected[FINGERPRINT_LENGTH + 1];
     AUTO_CLOSE int directory = cache_hold(image->directory, name);
     TRY(directory);
@@ -63,49 +62,47 @@ static int hold(struct saved *saved, const struct image *image, const char *name
     const char *version = after_prefix(seal, expected);
     if (!version || *version != ' ')
         return -EBADMSG;
-    if (!(saved->path = path_join(image->path, name)))
-        return -ENOMEM;
-    saved->directory = fd_take(&directory);
-    snprintf(saved->outcome.version, sizeof saved->outcome.version, "%s", version + 1);
+    TRY(fds_add(locks, fd_take(&directory)));
+    snprintf(monitor->launch.state, PATH_MAX, "%s/%s", image->path, name);
+    snprintf(monitor->version, sizeof monitor->version, "%s", version + 1);
     return 0;
 }
 
-static int boot_and_save(const struct launch *launch, const struct identity *identity,
-                         struct report *report) {
+/* The monitor inherits the standard streams, one of which is the job's socket. */
+static int boot_and_save(struct monitor *monitor, const struct identity *identity, struct error *error) {
     struct fds kept = {0};
-    struct machine machine;
-    TRY(cell_gather(&launch->plan, &kept, &report->error));
-    TRY(identity_assume(identity, &report->error));
-    TRY(launch_machine(launch, &kept, &machine, &report->outcome, &report->error));
-    machine_end(&machine);
+    CHECK(detach_streams(), error, "cannot open /dev/null");
+    TRY(monitor_gather(monitor, &kept, error));
+    TRY(identity_assume(identity, error));
+    TRY(monitor_start(monitor, error));
+    process_end(&monitor->pid);
     return 0;
 }
 
 int saved_main(struct helper_job *job, struct error *error) {
     struct codec codec = {.in = &job->input};
-    struct launch launch = {0};
+    struct monitor monitor = {0};
     struct identity identity;
     struct report report = {0};
     pid_t pid;
-    launch_code(&codec, &launch);
+    CODE_BYTES(&codec, monitor.launch);
     CODE_BYTES(&codec, identity);
     CHECK(reader_finish(&job->input), error, "cannot read which machine to save");
     TRY(identity_clone(&identity, CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC, &pid, error));
     if (pid > 0)
         return process_wait(pid) == 0 ? 0 : refuse(error, "the monitor's parent died");
-    /* The monitor inherits the standard streams, one of which is the job's socket. */
     int answer = fd_dup(job->socket);
-    report.result = detach_streams() < 0 ? refuse(&report.error, "cannot open /dev/null")
-                                         : boot_and_save(&launch, &identity, &report);
+    report.result = boot_and_save(&monitor, &identity, &report.error);
+    report.has_booted = monitor.has_booted;
+    memcpy(report.version, monitor.version, VERSION_MAX);
     _exit(write_all(answer, &report, sizeof report) < 0);
 }
 
-static int run_saver(struct launch *launch, struct identity identity, struct report *report) {
+static int run_saver(const struct launch *launch, const struct identity *identity, struct report *report) {
     AUTO(buffer_free) struct buffer input = {0}, answer = {0};
-    AUTO(codec_free) struct codec codec = {&input};
-    launch_code(&codec, launch);
-    CODE_BYTES(&codec, identity);
-    TRY(helper_call(&(struct helper_request){"save-vm", &input, codec.fds.items, codec.fds.count}, &answer,
+    buffer_add(&input, launch, sizeof *launch);
+    buffer_add(&input, identity, sizeof *identity);
+    TRY(helper_call(&(struct helper_request){"save-vm", &input, &launch->kvm, launch->kvm >= 0}, &answer,
                     &report->error));
     CHECK(answer.size == sizeof *report ? 0 : -EBADMSG, &report->error, "cannot run the monitor");
     memcpy(report, answer.data, sizeof *report);
@@ -115,8 +112,8 @@ static int run_saver(struct launch *launch, struct identity identity, struct rep
 /* Firecracker writes out the memory that the guest never touched, too. */
 static void dig_holes(int memory) {
     static const char zeroes[HOLE];
-    AUTO_FREE char *block = malloc(HOLE);
-    for (off_t at = 0; block && (at = lseek(memory, at, SEEK_DATA)) >= 0; at += HOLE)
+    AUTO_FREE char *block = xcalloc(1, HOLE);
+    for (off_t at = 0; (at = lseek(memory, at, SEEK_DATA)) >= 0; at += HOLE)
         if (pread(memory, block, HOLE, at) == HOLE && memcmp(block, zeroes, HOLE) == 0)
             fallocate(memory, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, HOLE);
 }
@@ -132,54 +129,47 @@ static int seal(int draft, const char *version) {
     dig_holes(memory);
     TRY(set_modes(draft, 0444) ?: fingerprint(draft, print));
     AUTO_FREE char *text = xasprintf("%s %s", print, version);
-    return text ? cache_add_file(draft, SEAL, text, strlen(text)) : -ENOMEM;
+    return cache_add_file(draft, SEAL, text, strlen(text));
 }
 
 /* The files are made here, so that they are ours also where the monitor has another uid. */
 static int write_state(struct launch launch, const struct image *image, const struct identity *identity,
                        struct report *report) {
-    AUTO_FREE char *path = path_join(image->path, CACHE_DRAFT);
-    AUTO_CLOSE int draft = path ? cache_begin(image->directory) : -ENOMEM;
+    AUTO_CLOSE int draft = cache_begin(image->directory);
     CHECK(draft < 0 ? draft
                     : write_new_file(draft, STATE_MEMORY, "", 0)
                           ?: write_new_file(draft, STATE_DEVICES, "", 0) ?: set_modes(draft, 0666),
           &report->error, "cannot write to %s", image->path);
-    launch.plan.state = path;
-    launch.plan.is_saving = true;
-    TRY(run_saver(&launch, *identity, report));
-    CHECK(seal(draft, report->outcome.version), &report->error, "cannot write to %s", path);
+    snprintf(launch.state, PATH_MAX, "%s/" CACHE_DRAFT, image->path);
+    launch.is_saving = true;
+    TRY(run_saver(&launch, identity, report));
+    CHECK(seal(draft, report->version), &report->error, "cannot write to %s", launch.state);
     return 0;
 }
 
-int saved_open(struct saved *saved, const struct launch *launch, const struct image *image,
-               const struct backend_inputs *inputs, struct error *error) {
+int saved_find(struct monitor *monitor, const struct image *image, const struct backend_inputs *inputs,
+               struct fds *locks, struct error *error) {
     struct report report = {.error = {"cannot keep the saved state"}};
     char name[NAME_MAX];
-    name_state(launch, name, sizeof name);
-    if (hold(saved, image, name) == 0)
+    name_state(&monitor->launch, name, sizeof name);
+    if (hold(monitor, image, name, locks) == 0)
         return 0;
     AUTO_CLOSE int lock = cache_lock(image->directory);
     CHECK(lock, error, "cannot lock %s", image->path);
-    if (hold(saved, image, name) == 0)
+    if (hold(monitor, image, name, locks) == 0)
         return 0;
     if (inputs->tell)
         inputs->tell("booting a micro-VM of this size once, to save its state");
-    int result =
-        cache_finish(image->directory, name, write_state(*launch, image, &inputs->group->identity, &report))
-            ?: hold(saved, image, name);
+    int result = cache_finish(image->directory, name,
+                              write_state(monitor->launch, image, &inputs->group->identity, &report))
+                     ?: hold(monitor, image, name, locks);
     cache_prune(image->directory, STATE_PREFIX, STATES_KEPT);
     *error = report.error;
-    if (result == 0 || !report.outcome.has_booted)
+    if (result == 0 || !report.has_booted)
         return result;
-    saved->outcome = report.outcome;
+    memcpy(monitor->version, report.version, VERSION_MAX);
     error_prefix(error, "the micro-VM starts cold, as its state cannot be saved");
     if (inputs->tell)
         inputs->tell(error->text);
     return 0;
-}
-
-void saved_close(struct saved *saved) {
-    if (saved->path)
-        fd_close(&saved->directory);
-    free(TAKE(saved->path));
 }

@@ -1,10 +1,11 @@
-#include "backend/microvm/seccomp_monitor.h"
-
+/* The seccomp profile of a virtual machine's monitor. */
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+
+#include "backend/microvm/monitor.h"
 
 #define ALLOW SECCOMP_RET_ALLOW
 #define DENY (SECCOMP_RET_ERRNO | EPERM)

@@ -3,21 +3,13 @@
 #pragma once
 
 #include "backend/bridge.h"
-#include "backend/microvm/files.h"
 #include "net/tunnel.h"
 #include "policy/network.h"
 #include "proto/guest.h"
 
-/* An honest guest has a few requests outstanding, and some thousand short ones that need no reply. */
-#define SERVICES_MAX_REQUESTS (16 * MIB)
-
 struct services {
     const struct bridge *bridge;
-    struct {
-        struct watch requests, replies, file_events;
-        struct buffer unwritten, unframed;
-        int failure; /* negative once the server has gone */
-    } files;
+    struct link *files;  /* to the file server */
     bool has_disk_limit; /* the caller sets it, after services_open() */
     struct tunnels tunnels;
     struct watch dns;
@@ -27,10 +19,8 @@ struct services {
     } published[NETWORK_MAX_PORTS];
 };
 
-/* Takes the server's descriptors over. `services` must stay where it is. */
-int services_open(struct services *services, struct loop *loop, const struct bridge *bridge,
-                  const struct file_server *server, const struct ports *published);
+/* Takes the file server's socket over. `services` must stay where it is, and lasts as long as the process. */
+int services_open(struct services *services, const struct bridge *bridge, int server,
+                  const struct ports *published);
 /* As bridge_hooks.from_init. */
 int services_handle(struct services *services, struct frame *frame);
-/* The loop must not run again. */
-void services_close(struct services *services);
