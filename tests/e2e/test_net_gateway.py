@@ -83,7 +83,14 @@ def test_the_client_may_go_on_after_the_server_has_finished(internet):
 
 def test_what_follows_an_urgent_byte_arrives(internet):
     server = serve(internet, lambda connection: connection.sendall(b"!") or read_all(connection))
-    code = "c = opened(); c.recv(1); c.send(b'u', socket.MSG_OOB); c.sendall(b'after'); c.shutdown(1); read_all(c)"
+    code = """
+c = opened()
+c.recv(1)
+c.send(b"u", socket.MSG_OOB)
+c.sendall(b"after")
+c.shutdown(socket.SHUT_WR)
+read_all(c)
+"""
     internet.output(program(code), *PKG)
     assert wait_for(lambda: server.results, "the server") == [hello() + b"after"]
 
