@@ -23,14 +23,14 @@ int lock_directory(int parent, const char *name) {
 }
 
 /* SIGALRM ends a daemon that would otherwise hang on, as on a file system that no longer answers. */
-static void limit_lifetime(void) {
+int limit_lifetime(struct helper_job *job, struct error *error) {
     signal(SIGALRM, SIG_DFL);
     alarm(REAPER_SECONDS);
+    return 0;
 }
 
 int reaper_main(struct helper_job *job, struct error *error) {
     AUTO_FREE char *name = read_string(&job->input);
-    limit_lifetime();
     return reader_finish(&job->input) ?: tree_remove(fds_shift(&job->fds), name);
 }
 
@@ -76,7 +76,6 @@ void dispose_mounts(int *mounts, int layers) {
 
 /* The first descriptor is the caller's pidfd. The second holds the mounts until this process exits. */
 int unmount_main(struct helper_job *job, struct error *error) {
-    limit_lifetime();
     return fd_wait_readable(fds_shift(&job->fds), 0);
 }
 

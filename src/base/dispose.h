@@ -31,4 +31,4 @@ int dispose_atomically(int parent, const char *name);
 /* Disposes of each unlocked directory whose name ends in `suffix`. */
 void dispose_leftovers(int parent, const char *suffix);
 
-helper_function reaper_main, unmount_main;
+helper_function reaper_main, unmount_main, limit_lifetime;

@@ -1,12 +1,14 @@
 #include "base/fd.h"
 
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
 #include "base/clock.h"
 
@@ -201,6 +203,11 @@ int read_link(int directory, const char *name, char **target) {
 bool is_directory(int parent, const char *name) {
     struct stat status;
     return fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool is_on_tmpfs(int fd) {
+    struct statfs system;
+    return fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
 int compare_mounts(int a, int b) {

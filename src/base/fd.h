@@ -81,6 +81,9 @@ int same_contents(int a, int b);
 
 /* Follows no link. */
 bool is_directory(int parent, const char *name);
+/* Whether it is on a tmpfs. That maps a page for writing as soon as it is read, so a write through a shared
+ * mapping need not change any of the file's times. */
+bool is_on_tmpfs(int fd);
 /* 1 if rename() can move a name between two directories, else 0. */
 int compare_mounts(int a, int b);
 static inline bool same_mount(int a, int b) {

@@ -236,7 +236,8 @@ static bool was_only_opened(struct changes *changes, uint32_t index) {
         if (manifest->items[above].flags & REPLACED || manifest->items[above].after.same_as)
             return false;
     struct spot spot = root_fds_find(&changes->layers, manifest, index);
-    return statx(spot.directory, spot.name, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
+    return !is_on_tmpfs(spot.directory) &&
+           statx(spot.directory, spot.name, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
            status_time(entry->after.modified) < statx_birth(&status) &&
            overlay_mark(spot.directory, spot.name, "user.overlay.origin", NULL) == 1;
 }

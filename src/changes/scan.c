@@ -168,7 +168,7 @@ static int visit(struct scanner *scanner, struct level *level, const char *name)
                     : 0;
     if (found != -ENOENT)
         TRY(found);
-    bool untouched = node && snapshot_matches(node, &status);
+    bool untouched = node && snapshot_matches(node, (struct spot){cursor_fd(&scanner->layer), name}, &status);
     if (untouched && !S_ISDIR(status.st_mode))
         return 0;
     struct version after = version_in_layer(&status);

@@ -20,11 +20,12 @@ static int keep_capabilities(uint32_t mask) {
 }
 
 /* To pass over modes. Root in a container has only CAP_DAC_OVERRIDE, which also allows writing; a reader's
- * Landlock ruleset denies that. A writer under root must also give files to the sandbox's shifted ids. */
+ * Landlock ruleset denies that. A writer under root must also act as the owner of the files, which have the
+ * sandbox's shifted ids. */
 static uint32_t capabilities_for(enum helper_confinement confinement) {
     if (confinement == CONFINE_WRITE)
         return CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_FOWNER) | CAP_TO_MASK(CAP_CHOWN) |
-               CAP_TO_MASK(CAP_FSETID);
+               CAP_TO_MASK(CAP_FSETID) | CAP_TO_MASK(CAP_LEASE);
     if (confinement != CONFINE_READ)
         return 0;
     return CAP_TO_MASK(capabilities_held() >> CAP_DAC_READ_SEARCH & 1 ? CAP_DAC_READ_SEARCH

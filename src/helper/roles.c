@@ -79,8 +79,8 @@ static const struct role {
     {"publish", socket_helper_main, UNCONFINED},
     {"git-unlock", git_locks_guard_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},
-    {"reaper", reaper_main, UNCONFINED, .is_daemon = true},
-    {"unmount", unmount_main, UNCONFINED, .is_daemon = true},
+    {"reaper", reaper_main, CONFINE_WRITE, limit_lifetime, .is_daemon = true},
+    {"unmount", unmount_main, UNCONFINED, limit_lifetime, .is_daemon = true},
 };
 
 /* The child of a fork has no parent-death signal, and the caller waits only for its parent. */

@@ -1,6 +1,7 @@
 #include "jail/seccomp.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -112,6 +113,8 @@ static void write_verdicts(struct filter *filter, enum filter_kind kind, bool is
                allow);
         verdicts[VERDICT_NO_LISTENER] = load_argument(filter, 1);
     }
+    if (kind == FILTER_FILE_SERVER)
+        verdicts[VERDICT_REFLINK] = argument_in(filter, 1, &(uint32_t){FICLONE}, 1, allow, unlisted);
     /* glibc wakes a futex as it loads a locale, and aborts on ENOSYS. Where there can be no second thread,
      * "nobody woken" is the true answer, and the call need not run. */
     if (kind == FILTER_STRICT)

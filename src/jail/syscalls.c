@@ -183,9 +183,11 @@ static void mark(uint8_t *verdicts, struct group group, enum verdict verdict) {
 
 void syscalls_judge(enum filter_kind kind, bool watches_files, uint8_t verdicts[SYSCALL_COUNT]) {
     memset(verdicts, VERDICT_UNLISTED, SYSCALL_COUNT);
-    if (kind == FILTER_FILE_SERVER)
+    if (kind == FILTER_FILE_SERVER) {
         FOR_TABLE(group, file_server_groups)
             mark(verdicts, *group, VERDICT_ALLOW);
+        verdicts[SYS_ioctl] = VERDICT_REFLINK;
+    }
     if (kind == FILTER_INSPECTOR || kind == FILTER_FILE_SERVER) {
         FOR_TABLE(group, inspector_groups)
             mark(verdicts, *group, VERDICT_ALLOW);

@@ -14,6 +14,7 @@ enum verdict {
     /* These depend on the arguments. */
     VERDICT_CLONE,
     VERDICT_IOCTL,
+    VERDICT_REFLINK, /* of ioctl(), only FICLONE */
     VERDICT_SOCKET,
     VERDICT_PRLIMIT,
     VERDICT_SETRLIMIT,

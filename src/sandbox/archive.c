@@ -18,6 +18,7 @@ static void code_provenance(struct codec *codec, struct provenance *provenance) 
             CODE(codec, node->mode);
             CODE(codec, node->size);
             CODE(codec, node->modified);
+            CODE(codec, node->hash);
         }
     }
 }

@@ -3,10 +3,8 @@
  * An archive is a provenance, preceded by its size, and then the entries. An entry is a name, a struct facts,
  * a link's target, and extended attributes up to an empty name. A directory's entries follow it, also up to
  * an empty name. Each name ends in a NUL. */
-#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/vfs.h>
 #include <sys/xattr.h>
 
 #include "base/tree.h"
@@ -257,12 +255,9 @@ static int save(struct archiver *saver, struct reader provenance, struct buffer 
     static const struct tree_visitor visitor = {.visit = save_entry, .leave = save_end_of_directory};
     const struct archive_request *request = &saver->request;
     struct buffer *archive = &saver->archive;
-    struct statfs system;
     int64_t now;
     TRY(provenance_decode(provenance, &saver->provenance) ?: stamp(saver, 0, &now));
-    TRY(sys(fstatfs(request->scratch, &system)));
-    /* There a mapping can be written without any change of time. */
-    saver->in_memory = system.f_type == TMPFS_MAGIC;
+    saver->in_memory = is_on_tmpfs(request->scratch);
     if (read_file(request->from.store, INDEX, &saver->index, SIZE_MAX / 2) < 0)
         buffer_free(&saver->index);
     buffer_put_u64(archive, provenance.left);

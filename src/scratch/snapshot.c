@@ -1,12 +1,32 @@
 #include "scratch/snapshot.h"
 
 #include "base/clock.h"
+#include "base/process.h"
+#include "base/text.h"
 #include "base/tree.h"
 
 struct recorder {
     struct snapshot *snapshot;
     size_t current;
+    bool hashes;
 };
+
+/* Never 0. Pages of zeros count as holes, since reading one through a mapping fills it. */
+static int hash_contents(int directory, const char *name, uint64_t *hash) {
+    static const char zeros[4 * KIB];
+    char page[sizeof zeros];
+    AUTO_CLOSE int fd = AS_OWNER(open_regular(directory, name));
+    TRY(fd);
+    *hash = HASH_START;
+    for (off_t at = 0; (at = lseek(fd, at, SEEK_DATA)) >= 0; at += sizeof page) {
+        int size = sys(pread(fd, page, sizeof page, at));
+        TRY(size);
+        if (memcmp(page, zeros, size) != 0)
+            *hash = hash_bytes(hash_bytes(*hash, (const char *)&at, sizeof at), page, size);
+    }
+    *hash |= 1;
+    return errno == ENXIO ? 0 : last_error();
+}
 
 static int record(void *context, int directory, const char *name) {
     struct recorder *recorder = context;
@@ -16,6 +36,8 @@ static int record(void *context, int directory, const char *name) {
     *LIST_ADD(recorder->snapshot) = (struct snapshot_node){
         xstrdup(name),  recorder->current,          end, status.st_ino, status.st_ctim, status.st_mode,
         status.st_size, status_time(status.st_mtim)};
+    if (recorder->hashes && S_ISREG(status.st_mode))
+        TRY(hash_contents(directory, name, &recorder->snapshot->items[end - 1].hash));
     if (!S_ISDIR(status.st_mode))
         return TREE_NEXT;
     recorder->current = end - 1;
@@ -32,7 +54,7 @@ static int close_directory(void *context, int directory, const char *name) {
 
 int snapshot_take(int directory, const char *name, struct snapshot *snapshot) {
     static const struct tree_visitor visitor = {.visit = record, .leave = close_directory};
-    struct recorder recorder = {.snapshot = snapshot};
+    struct recorder recorder = {snapshot, .hashes = is_on_tmpfs(directory)};
     AUTO_CLOSE int top = open_beneath(directory, name, O_PATH | O_DIRECTORY);
     TRY(top);
     TRY(record(&recorder, directory, name));
@@ -40,8 +62,10 @@ int snapshot_take(int directory, const char *name, struct snapshot *snapshot) {
     return close_directory(&recorder, directory, name);
 }
 
-bool snapshot_matches(const struct snapshot_node *node, const struct stat *status) {
-    return node->inode == status->st_ino && nanoseconds(node->changed) == nanoseconds(status->st_ctim);
+bool snapshot_matches(const struct snapshot_node *node, struct spot spot, const struct stat *status) {
+    uint64_t hash = 0;
+    return node->inode == status->st_ino && nanoseconds(node->changed) == nanoseconds(status->st_ctim) &&
+           (!node->hash || (hash_contents(spot.directory, spot.name, &hash) == 0 && hash == node->hash));
 }
 
 /* The copy's file system may keep only whole seconds. */

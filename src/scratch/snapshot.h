@@ -2,9 +2,7 @@
  */
 #pragma once
 
-#include <sys/stat.h>
-
-#include "base/list.h"
+#include "base/fd.h"
 
 struct snapshot_node {
     char *name;
@@ -15,6 +13,7 @@ struct snapshot_node {
     mode_t mode;
     uint64_t size;
     int64_t modified; /* as status_time() gives it */
+    uint64_t hash;    /* of a file's contents on a tmpfs, whose times may miss a write; else 0 */
 };
 
 /* A directory comes before what it holds, and siblings are sorted. The top is first. */
@@ -24,7 +23,8 @@ struct snapshot {
 };
 
 int snapshot_take(int directory, const char *name, struct snapshot *snapshot);
-bool snapshot_matches(const struct snapshot_node *node, const struct stat *status);
+/* Whether the copy at a place, which has that status, is as it was made. */
+bool snapshot_matches(const struct snapshot_node *node, struct spot spot, const struct stat *status);
 /* Whether a regular file of the host still has the size and time that its copy was made with. */
 bool snapshot_is_copy_of(const struct snapshot_node *node, uint64_t size, struct timespec modified);
 void snapshot_free(struct snapshot *snapshot);

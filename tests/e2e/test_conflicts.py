@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 
 import pytest
 
@@ -418,3 +419,21 @@ def test_commits_wait_for_each_other_and_others_leave_a_live_journal_alone(box):
     assert "another specjail" in box.cli("discard", first).stderr
     assert (stopped.finish(), waiting.wait(PATIENCE)) == (0, 0)
     assert names_in(box.workspace) == ["first", "second"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("in_memory", [False, True], ids=["disk", "tmpfs"])
+@pytest.mark.parametrize(
+    ("change", "hosts", "expected"),
+    [("upper", None, (0, "OLD")), ("upper", "new", (121, "new")), ("lower", None, (0, "old"))],
+)
+def test_a_write_through_a_mapping_is_seen(box, mode, in_memory, change, hosts, expected):
+    """A tmpfs maps a page for writing as soon as it is read, so the write leaves the file's times alone."""
+    box.write("data", "old")
+    script = f"import mmap; f = open('data', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[:] = m[:].{change}()"
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else box.top) as scratch:
+        box.env["SPECJAIL_SCRATCH_DIR"] = scratch
+        run = Paused(box, f'{PYTHON} -c "{script}"', "--workspace-mode", mode)
+        if hosts:
+            box.write("data", hosts)
+        assert (run.finish().status, box.read("data")) == expected
