@@ -397,7 +397,7 @@ char *checkup_project(const struct places *places) {
     return project && !path_below(places->real_home, project) ? TAKE(project) : NULL;
 }
 
-int checkup_all(const struct places *places, struct findings *findings) {
+void checkup_all(const struct places *places, struct findings *findings) {
     /* In the order of `clients`. */
     static const char *const rows[] = {"hook.antigravity", "hook.claude", "hook.codex", "hook.gemini"};
     AUTO_FREE char *project = checkup_project(places);
@@ -406,5 +406,4 @@ int checkup_all(const struct places *places, struct findings *findings) {
         finding->name = *row;
         checkup_client(clients[row - rows], places, project, finding);
     }
-    return 0;
 }

@@ -9,7 +9,7 @@
 void checkup_client(const struct agent *client, const struct places *places, const char *project,
                     struct finding *finding);
 /* Adds the doctor's row for each client. */
-int checkup_all(const struct places *places, struct findings *findings);
+void checkup_all(const struct places *places, struct findings *findings);
 
 /* The current directory's workspace as a new string, or NULL if that would hold the home. */
 char *checkup_project(const struct places *places);

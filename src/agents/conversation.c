@@ -166,14 +166,13 @@ int conversation_adapt(const struct wrapped *call, struct policy *policy, struct
     return 0;
 }
 
-int conversation_protect(const struct agent *client, const char *project, const struct layout *layout,
-                         struct policy *policy, struct error *error) {
+void conversation_protect(const struct agent *client, const char *project, const struct layout *layout,
+                          struct policy *policy) {
     const char *name = client->environment_file, *directory = project ?: layout->roots.items[0];
     AUTO_FREE char *above = xstrdup(directory);
     policy->sources.client_directory = xstrdup(directory);
     for (bool more = name; more; more = path_to_parent(above))
         strings_take(&policy->sources.client_files, path_join(above, name));
-    return 0;
 }
 
 /* The path comes out of a sandbox. */
@@ -199,8 +198,11 @@ int conversation_shell(const struct wrapped *call, const char *elsewhere, struct
     AUTO(buffer_free) struct buffer driver = {0};
     size_t size = strlen(call->text), parts = size / MAX_ARGUMENT + 1;
     /* The shell would take a text that starts with a sign for its own options. */
-    if (parts == 1 && !elsewhere && call->kind != CALL_FOLLOWING && *call->text != '-' && *call->text != '+')
-        return run_wrap_in_shell(argv, call->text);
+    if (parts == 1 && !elsewhere && call->kind != CALL_FOLLOWING && *call->text != '-' &&
+        *call->text != '+') {
+        run_wrap_in_shell(argv, call->text);
+        return 0;
+    }
     buffer_add_text(&driver, elsewhere ? "cd -- \"$1\" || exit; shift; eval \"set --; " : "eval \"set --; ");
     for (size_t part = 1; part <= parts; part++)
         buffer_addf(&driver, "${%zu}", part);
@@ -208,7 +210,8 @@ int conversation_shell(const struct wrapped *call, const char *elsewhere, struct
     if (call->kind == CALL_FOLLOWING)
         buffer_add_text(&driver, "; { set +ex -- \"$?\"; command pwd -P >|/var/tmp/" LAST_DIRECTORY
                                  "; } 2>/dev/null; exit \"$1\"");
-    TRY(buffer_status(&driver) ?: run_wrap_in_shell(argv, driver.data));
+    TRY(buffer_status(&driver));
+    run_wrap_in_shell(argv, driver.data);
     strings_add(argv, argv->items[0]);
     if (elsewhere)
         strings_add(argv, elsewhere);

@@ -22,8 +22,8 @@ int conversation_adapt(const struct wrapped *call, struct policy *policy, struct
 
 /* Has the gate hold what would take the client's later calls past the hook. `project` is canonical, or NULL
  * for the top of the workspace. */
-int conversation_protect(const struct agent *client, const char *project, const struct layout *layout,
-                         struct policy *policy, struct error *error);
+void conversation_protect(const struct agent *client, const char *project, const struct layout *layout,
+                          struct policy *policy);
 
 /* Where a call starts, if the client starts it in `given`: a new canonical path. */
 char *conversation_directory(const struct state *state, const struct wrapped *call,

@@ -184,7 +184,8 @@ static int protect_client(const struct hook *hook, struct error *error) {
     if (project)
         CHECK(path_resolve(project, &place), error, "cannot reach the project %s", project);
     bool is_written = project && path_below_any(place.path, &hook->layout->roots);
-    return conversation_protect(client, is_written ? place.path : NULL, hook->layout, hook->policy, error);
+    conversation_protect(client, is_written ? place.path : NULL, hook->layout, hook->policy);
+    return 0;
 }
 
 int hook_decide(const struct hook *hook, struct buffer *out, struct error *error) {

@@ -75,7 +75,7 @@ int rpc_set_result(struct rpc_call *call, json_t *result, struct error *error) {
     return (call->result = result) ? 0 : out_of_memory(error);
 }
 
-void rpc_return(struct rpc_call *call, int status, const struct error *error) {
+static void rpc_return(struct rpc_call *call, int status, const struct error *error) {
     if (status < 0)
         rpc_fail(call,
                  call->failure

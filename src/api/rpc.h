@@ -80,10 +80,8 @@ void rpc_dispatch(struct rpc_call *call);
 /* For a method's last line. Takes `result` over; NULL counts as a failed allocation. */
 int rpc_set_result(struct rpc_call *call, json_t *result, struct error *error);
 
-/* These three free the call. The first answers as for a method that returns `status`. The others take the
- * JSON over: a NULL `result` counts as a failed allocation, and `data` may be NULL, or an object with more to
- * tell. */
-void rpc_return(struct rpc_call *call, int status, const struct error *error);
+/* These free the call, and take the JSON over. A NULL `result` counts as a failed allocation, and `data` may
+ * be NULL, or an object with more to tell. */
 void rpc_answer(struct rpc_call *call, json_t *result);
 void rpc_fail(struct rpc_call *call, enum rpc_failure failure, const char *message, json_t *data);
 /* Makes it a notification: it must still be answered, but nothing is sent, and its id is free again. */

@@ -1,8 +1,7 @@
 #include "base/confinement.h"
 
-int confinement_allow(struct confinement *confinement, const char *path, enum access access) {
+void confinement_allow(struct confinement *confinement, const char *path, enum access access) {
     *LIST_ADD(&confinement->rules) = (struct access_rule){xstrdup(path), access};
-    return 0;
 }
 
 void confinement_free(struct confinement *confinement) {

@@ -36,5 +36,5 @@ struct confinement {
     } rules;
 };
 
-int confinement_allow(struct confinement *confinement, const char *path, enum access access);
+void confinement_allow(struct confinement *confinement, const char *path, enum access access);
 void confinement_free(struct confinement *confinement);

@@ -44,7 +44,8 @@ void drains_add(struct drains *drains, struct loop *loop, int fd) {
     *drain = (struct drain){drains, drains->first, loop, {fd, POLLIN, .ready = ready, .owner = drain}};
     drains->first = drain;
     drains->count++;
-    if (fd_set_nonblocking(fd) < 0 || loop_add(loop, &drain->watch) < 0)
+    loop_add(loop, &drain->watch);
+    if (fd_set_nonblocking(fd) < 0)
         destroy(&drains->first);
 }
 

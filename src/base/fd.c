@@ -77,10 +77,8 @@ void fd_set_limit(uint64_t count) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){MIN(count, limit.rlim_max), limit.rlim_max});
 }
 
-struct fd_path fd_path(int fd) {
-    struct fd_path path;
-    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
-    return path;
+struct short_text fd_path(int fd) {
+    return short_format("/proc/self/fd/%d", fd);
 }
 
 int open_at(int directory, const char *path, int flags) {

@@ -42,10 +42,7 @@ void fd_set_limit(uint64_t count);
 #define FD_LIMIT_MOST UINT64_MAX
 
 /* The name under /proc by which a path-based call reaches exactly what a descriptor refers to. */
-struct fd_path {
-    char text[32];
-};
-struct fd_path fd_path(int fd);
+struct short_text fd_path(int fd);
 
 int open_at(int directory, const char *path, int flags);
 /* Opens a relative path without leaving `directory` or following any link. New files get mode 0600. */

@@ -16,22 +16,21 @@ void *list_grow(void *items, size_t *count, size_t size) {
     return memset(array + size * (*count)++, 0, 2 * size);
 }
 
-int strings_take(struct strings *strings, char *text) {
+void strings_take(struct strings *strings, char *text) {
     *LIST_ADD(strings) = xcheck(text);
-    return 0;
 }
 
-int strings_add(struct strings *strings, const char *text) {
-    return strings_take(strings, strdup(text));
+void strings_add(struct strings *strings, const char *text) {
+    strings_take(strings, strdup(text));
 }
 
-int strings_addf(struct strings *strings, const char *format, ...) {
+void strings_addf(struct strings *strings, const char *format, ...) {
     char *text;
     va_list arguments;
     va_start(arguments, format);
     int size = vasprintf(&text, format, arguments);
     va_end(arguments);
-    return strings_take(strings, size < 0 ? NULL : text);
+    strings_take(strings, size < 0 ? NULL : text);
 }
 
 bool strings_contain(const struct strings *strings, const char *text) {

@@ -24,10 +24,10 @@ struct strings {
     size_t count;
 };
 
-int strings_add(struct strings *strings, const char *text);
-int strings_addf(struct strings *strings, const char *format, ...) PRINTF(2, 3);
+void strings_add(struct strings *strings, const char *text);
+void strings_addf(struct strings *strings, const char *format, ...) PRINTF(2, 3);
 /* Takes `text` over. NULL counts as a failed allocation. */
-int strings_take(struct strings *strings, char *text);
+void strings_take(struct strings *strings, char *text);
 bool strings_contain(const struct strings *strings, const char *text);
 void strings_sort(struct strings *strings);
 void strings_free(struct strings *strings);

@@ -1,11 +1,10 @@
 #include "base/loop.h"
 
-int loop_add(struct loop *loop, struct watch *watch) {
+void loop_add(struct loop *loop, struct watch *watch) {
     struct watch **slot = LIST_TRY_ADD(loop); // NOLINT(bugprone-sizeof-expression): an array of pointers
     if (slot)
         *slot = watch;
     loop->failed |= !slot;
-    return 0;
 }
 
 void loop_remove(struct loop *loop, struct watch *watch) {

@@ -22,7 +22,7 @@ struct loop {
     bool failed; /* there was no memory for a watch, which loop_step() reports */
 };
 
-int loop_add(struct loop *loop, struct watch *watch);
+void loop_add(struct loop *loop, struct watch *watch);
 /* Accepts a watch that was never added. */
 void loop_remove(struct loop *loop, struct watch *watch);
 /* Waits until something is ready, and runs its callbacks. */

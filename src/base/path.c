@@ -97,7 +97,7 @@ static int walk(struct buffer *todo, struct buffer *done, struct strings *links,
         TRY(result);
         if (links->count == MAX_LINKS)
             return -ELOOP;
-        TRY(strings_add(links, done->data));
+        strings_add(links, done->data);
         TRY(follow(target, done, parent, todo, &rest));
     }
     return 0;

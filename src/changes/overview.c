@@ -157,8 +157,8 @@ int overview_main(struct helper_job *job, struct error *error) {
     return 0;
 }
 
-int overview_make(struct changes *changes, const char *global_rules, size_t limit,
-                  struct overview *overview) {
+void overview_make(struct changes *changes, const char *global_rules, size_t limit,
+                   struct overview *overview) {
     AUTO(buffer_free) struct buffer answer = {0}, argument = {0};
     struct inspection inspection = {"summary", NULL, &argument, TIMEOUT};
     struct error ignored;
@@ -171,7 +171,6 @@ int overview_make(struct changes *changes, const char *global_rules, size_t limi
         in.failed |= row->kind > ROW_GIT || row->entry >= changes->manifest.count;
     if (result < 0 || reader_finish(&in) < 0 || overview->count > limit + limit / 2)
         fill(changes, NULL, limit, overview);
-    return 0;
 }
 
 void overview_free(struct overview *overview) {

@@ -29,7 +29,8 @@ struct overview {
 /* Makes up to `limit` rows, and after them up to half as many for ignored files and git's own, which thus
  * never crowd the others out. The ignore rules are the host's, so a run cannot hide its work by adding one.
  * If the inspector fails, the rows are plain. `global_rules` is the text of the user's own ignore file. */
-int overview_make(struct changes *changes, const char *global_rules, size_t limit, struct overview *overview);
+void overview_make(struct changes *changes, const char *global_rules, size_t limit,
+                   struct overview *overview);
 void overview_free(struct overview *overview);
 
 helper_function overview_main;

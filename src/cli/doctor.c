@@ -41,7 +41,7 @@ int doctor_main(struct invocation *invocation, struct error *error) {
     bool healthy = true, is_full = invocation->arguments.profile != 0;
     doctor_probe(&invocation->places, &findings);
     doctor_run_trials(&invocation->places, is_full, &findings);
-    CHECK(checkup_all(&invocation->places, &findings), error, "cannot examine the agents' settings");
+    checkup_all(&invocation->places, &findings);
     FOR_EACH(finding, &findings)
         healthy &= finding->verdict != FINDING_FAIL;
     TRY(invocation->arguments.json ? print_as_json(&findings, healthy, error)

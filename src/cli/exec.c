@@ -90,7 +90,7 @@ static int make_params(const struct arguments *arguments, json_t **params) {
     AUTO(strings_free) struct strings environment = {0};
     const char *text = arguments->shell_text;
     FOR_EACH(setting, &arguments->policy.environment)
-        TRY(environment_apply(&environment, *setting));
+        environment_apply(&environment, *setting);
     *params = json_pack("{so so sf sb sb}", text ? "text" : "argv",
                         text ? word_to_json(text) : words_to_json(&argv), "env", words_to_json(&environment),
                         "timeout_ms", (double)arguments->policy.limits.timeout / MILLISECOND, "changes",

@@ -95,9 +95,9 @@ int hook_run_main(struct invocation *invocation, struct error *error) {
         .keeps_stopped = true,
     };
     AUTO(run_close) struct run run;
-    int result =
-        request_prepare(invocation, &request, &run, error)
-            ?: conversation_protect(hooked.client, invocation->arguments.cwd, &run.layout, policy, error);
+    int result = request_prepare(invocation, &request, &run, error);
+    if (result == 0)
+        conversation_protect(hooked.client, invocation->arguments.cwd, &run.layout, policy);
     if (result == 0 && choose_start(&run, &hooked) < 0)
         result = out_of_memory(error);
     if (result < 0 || present_ticket(&run, &hooked.call, error) < 0)

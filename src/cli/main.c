@@ -207,8 +207,7 @@ int invocation_resolve(struct invocation *invocation, struct error *error) {
     /* Here, so that what is left out of the target is said too. `resilience` explains an undefined one. */
     int found = target ? policy_apply_target(&arguments->policy, target, &run, error) : 0;
     TRY(found == -ENOENT && is_resilience ? 0 : found);
-    CHECK(policy_explain_omissions(&arguments->policy, &notes), error,
-          "cannot explain what the policy leaves out");
+    policy_explain_omissions(&arguments->policy, &notes);
     say_all(&notes);
     return 0;
 }

@@ -22,7 +22,7 @@ static json_t *show_value(const struct setting *setting, const struct statement 
         return streq(setting->key, "workspace.path") && policy->workspace ? json_text(policy->workspace)
                                                                           : json_null();
     if (setting->kind == SETTING_NUMBER) {
-        struct quantity brief = setting->format(number);
+        struct short_text brief = setting->format(number);
         bool is_exact = setting->parse(brief.text, &again, &(struct error){0}) == 0 && again == number;
         return json_text(is_exact ? brief.text : statement->text);
     }

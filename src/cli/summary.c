@@ -125,7 +125,7 @@ int summary_write(int fd, struct changes *changes, const struct places *places, 
     AUTO(overview_free) struct overview overview = {0};
     size_t width = 0, most = 0;
     ignore_read_global(places->home, &rules);
-    TRY(overview_make(changes, buffer_text(&rules), rows, &overview));
+    overview_make(changes, buffer_text(&rules), rows, &overview);
     FOR_EACH(row, &overview) {
         width = MAX(width, name_columns(manifest, row));
         most = MAX(most, row->kind == ROW_FILE ? (size_t)row->added + row->removed : 0);

@@ -88,11 +88,11 @@ static void make_environment(struct job *job) {
 
 static int check_locks(const struct job *job, uint64_t milliseconds, struct error *error) {
     const struct policy *policy = job->daemon->run.request.policy;
-    char timeout[32];
-    snprintf(timeout, sizeof timeout, "%jums", (uintmax_t)milliseconds);
     FOR_EACH(setting, &job->settings)
         TRY(policy_check_lock(policy, "env", *setting, error));
-    return milliseconds ? policy_check_lock(policy, "limits.timeout", timeout, error) : 0;
+    return milliseconds ? policy_check_lock(policy, "limits.timeout",
+                                            short_format("%jums", (uintmax_t)milliseconds).text, error)
+                        : 0;
 }
 
 static int forward(void *owner, struct frame *frame) {
@@ -296,8 +296,8 @@ void job_kill(void *self) {
 
 bool jobs_have_caller(const struct daemon *daemon) {
     FOR_JOBS(const struct job, job, &daemon->rpc)
-    if (job->request->peer)
-        return true;
+        if (job->request->peer)
+            return true;
     return false;
 }
 
@@ -337,15 +337,15 @@ void jobs_conclude(struct daemon *daemon) {
     if (had_link && sandbox->fault)
         return;
     FOR_JOBS(struct job, job, &daemon->rpc)
-    if (job->is_due) {
-        conclude(job);
-        report(job, job->wants_changes ? changes : NULL);
-    }
+        if (job->is_due) {
+            conclude(job);
+            report(job, job->wants_changes ? changes : NULL);
+        }
 }
 
 void jobs_amend(struct daemon *daemon, json_t *fields) {
     FOR_JOBS(struct job, job, &daemon->rpc)
-    json_object_update(job->request->result, fields);
+        json_object_update(job->request->result, fields);
 }
 
 bool jobs_answer(struct daemon *daemon) {

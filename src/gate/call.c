@@ -86,9 +86,9 @@ static int put_text(struct rego_arena *arena, struct rego_value *input, const st
 static int put_environment(struct rego_arena *arena, struct rego_value *input, const struct policy *policy) {
     AUTO(strings_free) struct strings environment = {0};
     struct rego_value *names = rego_array(arena);
-    TRY(environment_inherit(&environment));
+    environment_inherit(&environment);
     FOR_EACH(setting, &policy->environment)
-        TRY(environment_apply(&environment, *setting));
+        environment_apply(&environment, *setting);
     FOR_EACH(setting, &environment)
         rego_append(arena, names, rego_string(arena, *setting, strcspn(*setting, "=")));
     rego_put(arena, input, "env", names);

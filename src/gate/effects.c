@@ -160,7 +160,7 @@ static const struct rego_value *describe(struct describer *describer, const uint
 
 static int take_denial(void *held, const struct gate_answer *answer) {
     AUTO_FREE char *text = gate_answer_text(answer);
-    objections_add_text(held, answer->path ?: "", text ?: answer->message);
+    objections_add_text(held, answer->path ?: "", text);
     return 0;
 }
 

@@ -221,7 +221,6 @@ static int take_tally(struct member *member, struct reader *payload) {
     uint64_t connections = read_u64(payload), sent = read_u64(payload), received = read_u64(payload);
     TRY(reader_finish(payload));
     int row = traffic_open(traffic, destination, address);
-    TRY(row);
     traffic->items[row].connections += connections - 1;
     traffic->items[row].sent += sent;
     traffic->items[row].received += received;

@@ -5,9 +5,7 @@
 #include <sys/syscall.h>
 
 struct caller caller_open(const struct seccomp_notif *notice) {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%u", notice->pid);
-    int process = open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY);
+    int process = open_at(AT_FDCWD, short_format("/proc/%u", notice->pid).text, O_PATH | O_DIRECTORY);
     return (struct caller){process, open_at(process, "mem", O_RDONLY)};
 }
 

@@ -63,8 +63,6 @@ void processes_free(struct processes *processes) {
 
 enum process_state process_state(pid_t pid) {
     struct process process = {0};
-    char directory[32];
-    snprintf(directory, sizeof directory, "/proc/%d", pid);
-    read_thread(AT_FDCWD, directory, &process);
+    read_thread(AT_FDCWD, short_format("/proc/%d", pid).text, &process);
     return process.state;
 }

@@ -82,9 +82,8 @@ static uint64_t count_tasks(int proc) {
     directory_list(proc, &names);
     FOR_EACH(name, &names) {
         AUTO(strings_free) struct strings threads = {0};
-        char path[32];
-        snprintf(path, sizeof path, "%s/task", *name);
-        AUTO_CLOSE int directory = isdigit(**name) ? open_at(proc, path, O_RDONLY | O_DIRECTORY) : -1;
+        AUTO_CLOSE int directory =
+            isdigit(**name) ? open_at(proc, short_format("%s/task", *name).text, O_RDONLY | O_DIRECTORY) : -1;
         if (directory >= 0 && directory_list(directory, &threads) == 0)
             total += MAX(threads.count, 1);
     }

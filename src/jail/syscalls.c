@@ -131,8 +131,8 @@ static const short strict[] = {
 
 static const short gateway[] = {
     SYS_read, SYS_write, SYS_close, SYS_pipe2, SYS_splice, SYS_accept4, SYS_getsockname, SYS_shutdown,
-    SYS_recvfrom, SYS_recvmsg, SYS_ppoll, SYS_epoll_ctl, SYS_epoll_pwait, SYS_clock_gettime, SYS_brk, SYS_mmap,
-    SYS_mremap, SYS_munmap, SYS_restart_syscall, SYS_exit_group, X86(SYS_poll, SYS_epoll_wait)};
+    SYS_recvfrom, SYS_recvmsg, SYS_ppoll, SYS_clock_gettime, SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap,
+    SYS_restart_syscall, SYS_exit_group, X86(SYS_poll)};
 
 static const short pausing[] = {SYS_ppoll, SYS_clock_nanosleep, X86(SYS_poll)};
 

@@ -30,9 +30,7 @@ static int put_text(const char *directory, const char *file, const char *text) {
 }
 
 static int put_number(const char *directory, const char *file, uint64_t value) {
-    char text[32];
-    snprintf(text, sizeof text, "%" PRIu64, value);
-    return put_text(directory, file, text);
+    return put_text(directory, file, short_format("%" PRIu64, value).text);
 }
 
 struct contents {
@@ -141,9 +139,7 @@ static void add_limits(struct cgroup *cgroup, const char *parent, const struct l
 
 static void switch_controllers(const char *directory, char sign) {
     FOR_TABLE(controller, controllers) {
-        char word[16];
-        snprintf(word, sizeof word, "%c%s", sign, *controller);
-        put_text(directory, "cgroup.subtree_control", word);
+        put_text(directory, "cgroup.subtree_control", short_format("%c%s", sign, *controller).text);
     }
 }
 

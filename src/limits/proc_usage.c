@@ -52,15 +52,11 @@ struct process {
 };
 
 static int read_part(int proc, const char *name, const char *part, char *text, size_t size) {
-    char path[64];
-    snprintf(path, sizeof path, "%s/%s", name, part);
-    return read_small(proc, path, text, size);
+    return read_small(proc, short_format("%s/%s", name, part).text, text, size);
 }
 
 static int list_part(int proc, const char *name, const char *part, struct strings *names) {
-    char path[64];
-    snprintf(path, sizeof path, "%s/%s", name, part);
-    int directory = open_at(proc, path, O_PATH | O_DIRECTORY);
+    int directory = open_at(proc, short_format("%s/%s", name, part).text, O_PATH | O_DIRECTORY);
     directory_list(directory, names);
     return directory;
 }
@@ -207,11 +203,10 @@ struct shares {
  * start, since it has not yet touched the pages of its program. */
 static bool borrows_memory(int proc, const struct process *process) {
     struct process parent;
-    char name[24];
-    snprintf(name, sizeof name, "%ju", (uintmax_t)process->fields[STAT_PARENT]);
     return process->fields[STAT_FLAGS] & FORKED_WITHOUT_EXEC &&
            clock_read(CLOCK_BOOTTIME) - time_field(process, STAT_START) < 2 * SECOND &&
-           read_process(proc, name, &parent) && parent.fields[STAT_VSIZE] == process->fields[STAT_VSIZE] &&
+           read_process(proc, short_format("%ju", (uintmax_t)process->fields[STAT_PARENT]).text, &parent) &&
+           parent.fields[STAT_VSIZE] == process->fields[STAT_VSIZE] &&
            parent.fields[STAT_RSS] == process->fields[STAT_RSS];
 }
 

@@ -145,9 +145,9 @@ static void attempt_ready(void *owner) {
         finish(dial);
         return;
     }
-    char status[64];
-    snprintf(status, sizeof status, "it answered CONNECT with status %d", result);
-    note_attempt_failed(attempt, result < 0 ? strerror(-result) : status);
+    note_attempt_failed(attempt, result < 0
+                                     ? strerror(-result)
+                                     : short_format("it answered CONNECT with status %d", result).text);
     try_next(dial);
 }
 

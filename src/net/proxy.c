@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <netdb.h>
-#include <stdio.h>
 #include <strings.h>
 
 #include "base/text.h"

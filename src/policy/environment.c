@@ -46,11 +46,10 @@ static bool is_inherited(const char *setting) {
     return after_prefix(setting, "LC_") != NULL;
 }
 
-int environment_inherit(struct strings *environment) {
+void environment_inherit(struct strings *environment) {
     for (char **setting = environ; *setting; setting++)
         if (is_inherited(*setting))
             strings_add(environment, *setting);
-    return 0;
 }
 
 const char *environment_get(char *const *environment, const char *name) {
@@ -60,23 +59,23 @@ const char *environment_get(char *const *environment, const char *name) {
     return NULL;
 }
 
-int environment_set(struct strings *environment, const char *name, const char *value) {
+void environment_set(struct strings *environment, const char *name, const char *value) {
     char *setting = xasprintf("%s=%s", name, value);
     FOR_EACH(old, environment) {
         if (names(*old, name, strlen(name))) {
             free(*old);
             *old = setting;
-            return 0;
+            return;
         }
     }
     strings_take(environment, setting);
-    return 0;
 }
 
-int environment_apply(struct strings *environment, const char *setting) {
+void environment_apply(struct strings *environment, const char *setting) {
     AUTO_FREE char *name = xstrndup(setting, strcspn(setting, "="));
     const char *value = setting[strlen(name)] ? setting + strlen(name) + 1 : getenv(name);
-    return value ? environment_set(environment, name, value) : 0;
+    if (value)
+        environment_set(environment, name, value);
 }
 
 int environment_check(const char *setting, struct error *error) {

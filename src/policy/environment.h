@@ -5,12 +5,12 @@
 #include "base/list.h"
 
 /* Adds the variables of ours that are on the allow-list. */
-int environment_inherit(struct strings *environment);
+void environment_inherit(struct strings *environment);
 /* getenv(), in a list that ends in NULL. */
 const char *environment_get(char *const *environment, const char *name);
 /* Sets one variable, replacing any earlier value. */
-int environment_set(struct strings *environment, const char *name, const char *value);
+void environment_set(struct strings *environment, const char *name, const char *value);
 /* Applies NAME=VALUE, or passes our own NAME on if it is set. */
-int environment_apply(struct strings *environment, const char *setting);
+void environment_apply(struct strings *environment, const char *setting);
 /* Checks the form of such a setting. */
 int environment_check(const char *setting, struct error *error);

@@ -325,7 +325,7 @@ static void list_omission(struct buffer *list, size_t *count, const char *sectio
         buffer_addf(list, "%s%s%s (line %u)", list->size ? ", " : "", section, name, line);
 }
 
-int policy_explain_omissions(const struct policy *policy, struct strings *notes) {
+void policy_explain_omissions(const struct policy *policy, struct strings *notes) {
     const struct policy_sources *sources = &policy->sources;
     AUTO(buffer_free) struct buffer list = {0};
     const struct setting *previous = NULL;
@@ -344,5 +344,4 @@ int policy_explain_omissions(const struct policy *policy, struct strings *notes)
     if (count)
         strings_addf(notes, "left out of %s: %s. It can only tighten the policy, since %s",
                      sources_workspace_file(sources)->path, buffer_text(&list), sources->distrust);
-    return 0;
 }

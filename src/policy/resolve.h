@@ -30,4 +30,4 @@ int policy_find_workspace(const char *given, const struct places *places, char *
 int policy_apply_target(struct policy *policy, const char *name, const char **run, struct error *error);
 
 /* Adds a sentence for the user on each file that was passed over, or obeyed only in part. */
-int policy_explain_omissions(const struct policy *policy, struct strings *notes);
+void policy_explain_omissions(const struct policy *policy, struct strings *notes);

@@ -32,7 +32,7 @@ struct setting {
     const char *latitude;
     const char *const *choices;
     int (*parse)(const char *text, uint64_t *number, struct error *error);
-    struct quantity (*format)(uint64_t number);
+    struct short_text (*format)(uint64_t number);
     int (*check)(const char *text, struct error *error);
     network_setter *add_rule;
     bool is_path;

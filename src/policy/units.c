@@ -1,6 +1,5 @@
 #include "policy/units.h"
 
-#include <stdio.h>
 #include <strings.h>
 
 #include "base/clock.h"
@@ -103,33 +102,26 @@ int parse_truth(const char *text, bool *truth, struct error *error) {
     return refuse(error, "'%s' is not true or false", text);
 }
 
-static struct quantity format(const struct measure *measure, uint64_t value) {
+static struct short_text format(const struct measure *measure, uint64_t value) {
     const struct unit *best = measure->units;
     FOR_TABLE(unit, measure->units)
         if (unit->factor && value >= unit->factor)
             best = unit;
-    struct quantity quantity;
-    snprintf(quantity.text, sizeof quantity.text, "%.4g%s", (double)value / (double)best->factor,
-             best->names[0]);
-    return quantity;
+    return short_format("%.4g%s", (double)value / (double)best->factor, best->names[0]);
 }
 
-struct quantity format_size(uint64_t bytes) {
+struct short_text format_size(uint64_t bytes) {
     return format(&sizes, bytes);
 }
 
-struct quantity format_duration(uint64_t nanoseconds) {
+struct short_text format_duration(uint64_t nanoseconds) {
     return format(&durations, nanoseconds);
 }
 
-struct quantity format_cpus(uint64_t millicpus) {
-    struct quantity quantity;
-    snprintf(quantity.text, sizeof quantity.text, "%.7g", (double)millicpus / 1000);
-    return quantity;
+struct short_text format_cpus(uint64_t millicpus) {
+    return short_format("%.7g", (double)millicpus / 1000);
 }
 
-struct quantity format_count(uint64_t count) {
-    struct quantity quantity;
-    snprintf(quantity.text, sizeof quantity.text, "%ju", (uintmax_t)count);
-    return quantity;
+struct short_text format_count(uint64_t count) {
+    return short_format("%ju", (uintmax_t)count);
 }

@@ -1,6 +1,7 @@
 /* Sizes, times and counts as people write them. A failure's message says what was expected. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 /* A list that ends in NULL. */
@@ -17,10 +18,7 @@ int parse_count(const char *text, uint64_t *count, struct error *error);
 int parse_truth(const char *text, bool *truth, struct error *error);
 
 /* Text that the parsers read back. */
-struct quantity {
-    char text[32];
-};
-struct quantity format_size(uint64_t bytes);
-struct quantity format_duration(uint64_t nanoseconds);
-struct quantity format_cpus(uint64_t millicpus);
-struct quantity format_count(uint64_t count);
+struct short_text format_size(uint64_t bytes);
+struct short_text format_duration(uint64_t nanoseconds);
+struct short_text format_cpus(uint64_t millicpus);
+struct short_text format_count(uint64_t count);

@@ -29,7 +29,7 @@ int setup_decode(struct reader *in, struct confinement *confinement) {
         uint8_t access = read_u8(in);
         if (!path || access > ACCESS_SOCKETS)
             return -EBADMSG;
-        TRY(confinement_allow(confinement, path, access));
+        confinement_allow(confinement, path, access);
     }
     return confinement->profile > SYSCALLS_DEBUG ? -EBADMSG : reader_finish(in);
 }

@@ -28,6 +28,7 @@ struct machine {
     term input, data, result;
     term returned; /* by the function that is being left */
     const struct statement *failed;
+    term *literals;
     struct memo *memos;     /* two for each function: outside any `with`, and under the latest */
     struct number *indexes; /* 0, 1, 2…, which all scans share as their keys */
     size_t index_count;
@@ -283,6 +284,14 @@ static int execute(struct machine *machine, const struct statement *statement, t
     case OP_BLOCK:
         leaving = run_block(machine, statement + 1, statement->nested, locals);
         return leaving ? leaving - 1 : GO_ON;
+    case OP_LITERAL:
+        if (!machine->literals[statement->list]) {
+            open_in(local, rego_collection(arena, statement->detail, statement->number));
+            run_block(machine, statement + 1, statement->nested, locals);
+            machine->literals[statement->list] = freeze(arena, *local);
+        }
+        *local = machine->literals[statement->list];
+        return require(*local);
     case OP_NOT:
         leaving = run_block(machine, statement + 1, statement->nested, locals);
         return leaving ? leaving - 1 : UNDEFINED;
@@ -317,6 +326,7 @@ int rego_evaluate(const struct rego_plan *plan, struct rego_arena *arena, const 
     locals[0] = input;
     locals[1] = machine.data = rego_object(arena);
     machine.memos = rego_allocate_zeroed(arena, sizeof *machine.memos * 2 * plan->first_entry);
+    machine.literals = rego_allocate_zeroed(arena, sizeof(term) * (plan->literal_count + 1));
     run_function(&machine, entry, locals);
     measure(arena, machine.result);
     int status = arena->status;

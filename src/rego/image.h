@@ -12,7 +12,7 @@ struct rego_plan {
     _Alignas(8) uint32_t size;
     uint32_t functions, function_count; /* the rules and functions, and then the entry points */
     uint32_t first_entry;
-    uint32_t statements;
+    uint32_t statements, literal_count;
 };
 
 struct function {
@@ -50,6 +50,7 @@ enum opcode {
     OP_BREAK,        /* leaves its block, and `number` more */
     /* These are followed by the statements of a block. */
     OP_BLOCK,
+    OP_LITERAL, /* OP_MAKE, and a block that adds only constants; `list` is its number in the plan */
     OP_NOT,
     OP_SCAN, /* for each entry of a, with its key in the local and its value in local `number` */
     OP_WITH, /* while the local has a at the path in `list` */

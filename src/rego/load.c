@@ -66,7 +66,7 @@ struct loader {
     struct rego_value *offsets;     /* of the constants that are in the image */
     struct rego_value *numbers;     /* of the functions, by name */
     struct rego_value *locals;      /* ours by OPA's, in the current function */
-    uint32_t nesting;
+    uint32_t nesting, literal_count;
     term file; /* of the latest statement that has one */
     uint32_t row;
 };
@@ -242,6 +242,32 @@ static uint32_t count_statements(const struct loader *loader) {
     return loader->statements.size / sizeof(struct statement);
 }
 
+static bool is_constant(struct rego_arena *arena, term locals, uint32_t operand) {
+    return operand & 1 || rego_lookup(arena, locals, rego_integer(arena, operand / 2));
+}
+
+/* Has a collection of constants, such as that in `path in {"a", "b"}`, built once and not for each change.
+ * OPA uses the other locals that take part for nothing else. */
+static void find_literal(struct loader *loader, struct statement *make, const struct statement *end) {
+    struct rego_arena *arena = loader->arena;
+    struct rego_value *made = rego_collection(arena, REGO_SET, 0);
+    for (const struct statement *next = make; next < end && rego_spend(arena, 100); next++) {
+        term local = rego_integer(arena, next->local);
+        bool adds =
+            next->opcode == OP_ADD || (next->opcode == OP_INSERT && is_constant(arena, made, next->b));
+        if (next->opcode == OP_MAKE || (next->opcode == OP_ASSIGN && next->a & 1))
+            rego_insert(arena, made, local, local);
+        else if (!adds || !rego_lookup(arena, made, local) || !is_constant(arena, made, next->a))
+            break;
+        else if (next->local == make->local)
+            make->nested = next - make;
+    }
+    if (make->nested) {
+        make->opcode = OP_LITERAL;
+        make->list = loader->literal_count++;
+    }
+}
+
 // NOLINTBEGIN(misc-no-recursion): MAX_NESTING bounds it.
 
 static void load_statement(struct loader *loader, term json, uint32_t blocks);
@@ -256,8 +282,14 @@ static void load_block(struct loader *loader, struct statement head, term block,
     FOR_ENTRIES(at, loader->arena, statements)
         load_statement(loader, value_at(statements, at), blocks);
     loader->nesting--;
-    if (!loader->statements.failed)
-        ((struct statement *)loader->statements.data)[start].nested = count_statements(loader) - start - 1;
+    if (loader->statements.failed)
+        return;
+    struct statement *all = (struct statement *)loader->statements.data,
+                     *end = all + count_statements(loader);
+    all[start].nested = end - all - start - 1;
+    for (struct statement *next = all + start + 1; next < end; next += 1 + next->nested)
+        if (next->opcode == OP_MAKE)
+            find_literal(loader, next, end);
 }
 
 /* The "blocks" of a function or of a BlockStmt, one after the other. */
@@ -341,6 +373,7 @@ static void load(struct loader *loader, term json) {
         table[plan.first_entry + at] = load_function(loader, value_at(entries, at), true);
     plan.functions = store(loader, table, plan.function_count * sizeof *table);
     plan.statements = store(loader, buffer_text(&loader->statements), loader->statements.size);
+    plan.literal_count = loader->literal_count;
     plan.size = loader->image.size;
     if (loader->image.failed || loader->statements.failed)
         rego_fail(arena, "there is no memory left");

@@ -3,8 +3,6 @@
 #include "base/text.h"
 #include "rego/term.h"
 
-#define SIGN(a, b) (((a) > (b)) - ((a) < (b)))
-
 const struct rego_value rego_the_null = {.type = REGO_NULL};
 const struct rego_value rego_the_booleans[2] = {{.type = REGO_BOOLEAN}, {.type = REGO_BOOLEAN, .count = 1}};
 
@@ -88,9 +86,9 @@ int rego_compare(struct rego_arena *arena, term a, term b) {
     if (!rego_spend(arena, 1) || a == b)
         return 0;
     if (a->type != b->type)
-        return SIGN(a->type, b->type);
+        return COMPARE(a->type, b->type);
     if (a->type == REGO_NUMBER)
-        return SIGN(amount_of(a), amount_of(b));
+        return COMPARE(amount_of(a), amount_of(b));
     size_t shared = MIN(a->count, b->count);
     int order = 0;
     if (a->type == REGO_STRING && rego_spend(arena, shared / 32))
@@ -100,7 +98,7 @@ int rego_compare(struct rego_arena *arena, term a, term b) {
             order = rego_compare(arena, collection_of(a)->items[at], collection_of(b)->items[at]);
         rego_ascend(arena);
     }
-    return order ?: SIGN(a->count, b->count);
+    return order ?: COMPARE(a->count, b->count);
 }
 
 bool rego_equal(struct rego_arena *arena, term a, term b) {

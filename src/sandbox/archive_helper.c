@@ -62,34 +62,25 @@ struct archiver {
     struct buffer moves; /* of struct move */
 };
 
-struct store_file {
-    char name[40];
-};
-
-static struct store_file blob_file(struct blob blob) {
-    struct store_file file;
-    snprintf(file.name, sizeof file.name, BATCH_PREFIX "%" PRIx64, blob.batch, blob.inode);
-    return file;
+static struct short_text blob_file(struct blob blob) {
+    return short_format(BATCH_PREFIX "%" PRIx64, blob.batch, blob.inode);
 }
 
-static struct store_file archive_file(struct archive_place place) {
-    struct store_file file;
-    snprintf(file.name, sizeof file.name, ARCHIVE_NAME, place.number);
-    return file;
+static struct short_text archive_file(struct archive_place place) {
+    return short_format(ARCHIVE_NAME, place.number);
 }
 
 static int link_blob(const struct archive_request *request, struct blob blob) {
-    struct store_file file = blob_file(blob);
+    struct short_text file = blob_file(blob);
     if (request->from.store == request->to.store)
-        return sys(faccessat(request->to.store, file.name, F_OK, 0));
-    int result = sys(linkat(request->from.store, file.name, request->to.store, file.name, 0));
+        return sys(faccessat(request->to.store, file.text, F_OK, 0));
+    int result = sys(linkat(request->from.store, file.text, request->to.store, file.text, 0));
     return result == -EEXIST ? 0 : result;
 }
 
 /* For tables of structs that start with an inode. */
 static int by_inode(const void *a, const void *b) {
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 static const void *find_inode(const struct buffer *table, size_t size, uint64_t inode) {
@@ -159,7 +150,7 @@ static bool may_change_unseen(int file) {
 static int make_blob(struct archiver *saver, int file, const struct facts *facts) {
     struct stat status;
     AUTO_CLOSE int out =
-        open_beneath(saver->request.to.store, blob_file(facts->blob).name, O_WRONLY | O_CREAT | O_EXCL);
+        open_beneath(saver->request.to.store, blob_file(facts->blob).text, O_WRONLY | O_CREAT | O_EXCL);
     if (out == -EEXIST)
         return 0; /* by another name of the same file */
     TRY(out);
@@ -177,14 +168,14 @@ static int save_contents(struct archiver *saver, int directory, const char *name
     struct match match = {facts->inode, facts->changed};
     facts->blob = (struct blob){request->batch, facts->inode};
     if (request->links_files && facts->links == 1 &&
-        linkat(directory, name, request->to.store, blob_file(facts->blob).name, 0) == 0)
+        linkat(directory, name, request->to.store, blob_file(facts->blob).text, 0) == 0)
         return 0;
     bool is_stored = known && !saver->in_memory && known->changed == facts->changed &&
                      link_blob(request, known->blob) == 0;
     if (!is_stored) {
         /* Its access time tells the commit which of the host's files it stems from. */
         AUTO_CLOSE int file = open_beneath(directory, name, O_RDONLY | O_NOATIME | O_NONBLOCK);
-        AUTO_CLOSE int stored = known ? open_regular(request->from.store, blob_file(known->blob).name) : -1;
+        AUTO_CLOSE int stored = known ? open_regular(request->from.store, blob_file(known->blob).text) : -1;
         TRY(file);
         if (request->from.store == request->to.store && may_change_unseen(file))
             match.changed = UNSURE;
@@ -263,7 +254,7 @@ static int save(struct archiver *saver, struct reader provenance, struct buffer 
     buffer_put_u64(archive, provenance.left);
     buffer_add(archive, provenance.data, provenance.left);
     TRY(tree_walk(request->scratch, &visitor, saver) ?: buffer_status(archive));
-    TRY(write_new_file(request->to.store, archive_file(request->to).name, archive->data, archive->size));
+    TRY(write_new_file(request->to.store, archive_file(request->to).text, archive->data, archive->size));
     buffer_put_u64(answer, saver->unchanged);
     if (request->from.store != request->to.store)
         return 0;
@@ -298,7 +289,7 @@ static int read_item(struct reader *in, struct item *item) {
 
 static int read_archive(struct archiver *loader, struct reader *entries) {
     struct archive_place from = loader->request.from;
-    TRY(read_file(from.store, archive_file(from).name, &loader->archive, SIZE_MAX / 2));
+    TRY(read_file(from.store, archive_file(from).text, &loader->archive, SIZE_MAX / 2));
     *entries = reader_of(loader->archive.data, loader->archive.size);
     size_t size = read_u64(entries);
     const char *provenance = read_bytes(entries, size);
@@ -314,7 +305,7 @@ static int share(struct archiver *archiver) {
         if (S_ISREG(item.facts.mode))
             TRY(link_blob(&archiver->request, item.facts.blob));
     }
-    return sys(linkat(from.store, archive_file(from).name, to.store, archive_file(to).name, 0));
+    return sys(linkat(from.store, archive_file(from).text, to.store, archive_file(to).text, 0));
 }
 
 static int load_attributes(const struct archiver *loader, int directory, const struct item *item) {
@@ -381,7 +372,7 @@ static int create(const struct archiver *loader, int directory, const struct ite
                    ?: sys(renameat2(directory, item->name, store, "whiteout", RENAME_WHITEOUT));
     if (!S_ISREG(facts->mode))
         return sys(mknodat(directory, item->name, (facts->mode & S_IFMT) | 0600, 0));
-    AUTO_CLOSE int blob = open_regular(store, blob_file(facts->blob).name);
+    AUTO_CLOSE int blob = open_regular(store, blob_file(facts->blob).text);
     TRY(blob);
     AUTO_CLOSE int file = open_beneath(directory, item->name, O_WRONLY | O_CREAT | O_EXCL);
     TRY(file);
@@ -389,22 +380,22 @@ static int create(const struct archiver *loader, int directory, const struct ite
 }
 
 static int load_leaf(struct archiver *loader, int directory, const struct item *item) {
-    struct store_file stash = blob_file((struct blob){0, item->facts.inode});
+    struct short_text stash = blob_file((struct blob){0, item->facts.inode});
     struct stat waiting;
     /* Overlayfs makes its whiteouts as links to one in its work directory. */
     bool has_others = item->facts.links > 1 && !S_ISCHR(item->facts.mode);
     if (has_others && loader->waiting < 0)
         TRY(loader->waiting = open_or_make_directory(loader->request.from.store, WAITING, 0700));
-    if (!has_others || fstatat(loader->waiting, stash.name, &waiting, AT_SYMLINK_NOFOLLOW) < 0) {
+    if (!has_others || fstatat(loader->waiting, stash.text, &waiting, AT_SYMLINK_NOFOLLOW) < 0) {
         TRY(create(loader, directory, item));
         if (has_others)
-            TRY(sys(linkat(directory, item->name, loader->waiting, stash.name, 0)));
+            TRY(sys(linkat(directory, item->name, loader->waiting, stash.text, 0)));
         TRY(load_attributes(loader, directory, item));
         return has_others ? 0 : record(loader, directory, item);
     }
     if (waiting.st_nlink < item->facts.links)
-        return sys(linkat(loader->waiting, stash.name, directory, item->name, 0));
-    TRY(sys(renameat(loader->waiting, stash.name, directory, item->name)));
+        return sys(linkat(loader->waiting, stash.text, directory, item->name, 0));
+    TRY(sys(renameat(loader->waiting, stash.text, directory, item->name)));
     return record(loader, directory, item);
 }
 

@@ -174,9 +174,10 @@ static bool explain_mode(struct sandbox *sandbox, const char *path, bool alters)
     }
     if (!mode || (mode & needed) == needed)
         return false;
-    char what[96];
-    snprintf(what, sizeof what, "has mode %03o, and root cannot override a mode in the sandbox", mode & 0777);
-    return tell(sandbox, place, what, "chmod it first, or start specjail as an ordinary user", NULL);
+    return tell(
+        sandbox, place,
+        short_format("has mode %03o, and root cannot override a mode in the sandbox", mode & 0777).text,
+        "chmod it first, or start specjail as an ordinary user", NULL);
 }
 
 static bool explain_masked(struct sandbox *sandbox, const struct resolved *place, bool writes) {

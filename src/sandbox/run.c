@@ -29,11 +29,10 @@ int run_prepare(struct run *run, const struct run_request *request, struct error
 }
 
 /* Models write bash, so that is the shell wherever it exists. */
-int run_wrap_in_shell(struct strings *argv, const char *text) {
+void run_wrap_in_shell(struct strings *argv, const char *text) {
     strings_add(argv, access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
     strings_add(argv, "-c");
     strings_add(argv, text);
-    return 0;
 }
 
 struct call run_call(const struct run *run) {

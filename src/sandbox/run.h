@@ -57,7 +57,7 @@ struct run {
  * result. */
 int run_prepare(struct run *run, const struct run_request *request, struct error *error);
 /* Appends the words that run shell text. */
-int run_wrap_in_shell(struct strings *argv, const char *text);
+void run_wrap_in_shell(struct strings *argv, const char *text);
 /* What the gate is given, at its two points. */
 struct call run_call(const struct run *run);
 struct effects_inputs run_effects(const struct run *run);

@@ -216,3 +216,10 @@ def test_what_opa_would_do_otherwise_fails(tmp_path):
     replies = Project(tmp_path, {"t": f"package t\n{rules}"}, names).replies([[name] for name in names])
     for reply, cause in zip(replies, DIFFERENCES.values(), strict=True):
         assert cause in reply["error"]
+
+
+def test_a_literal_is_built_once_and_not_for_each_change(tmp_path):
+    """Building it each time would take more steps than there are."""
+    names = ", ".join(f'"file{n}"' for n in range(2000))
+    rule = f'n := count([i | some i in numbers.range(1, 20000); sprintf("file%d", [i]) in {{{names}}}])'
+    assert Project(tmp_path, {"t": f"package t\n{rule}\n"}, ["t/n"]).ours([["t/n"]]) == [{"value": 1999}]

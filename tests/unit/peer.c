@@ -9,7 +9,7 @@ static void note_silence(void *owner) {
 bool step_patiently(struct loop *loop) {
     bool silent = false;
     struct watch patience = {.deadline = clock_now() + 60 * SECOND, .ready = note_silence, .owner = &silent};
-    expect_ok(loop_add(loop, &patience));
+    loop_add(loop, &patience);
     expect_ok(loop_step(loop));
     loop_remove(loop, &patience);
     return !silent;
@@ -55,7 +55,7 @@ static void writable(void *owner) {
 static void start(struct pump *pump, struct loop *loop, struct watch watch) {
     *pump = (struct pump){.loop = loop, .watch = watch};
     expect_ok(fd_set_nonblocking(watch.fd));
-    expect_ok(loop_add(loop, &pump->watch));
+    loop_add(loop, &pump->watch);
 }
 
 void pump_read(struct pump *pump, struct loop *loop, int fd) {

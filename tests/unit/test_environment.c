@@ -32,9 +32,9 @@ TEST(only_listed_names_are_inherited) {
     FOR_TABLE(row, rows) {
         AUTO(strings_free) struct strings environment = {0};
         environ = (char *[]){row->setting, NULL};
-        int result = environment_inherit(&environment);
+        environment_inherit(&environment);
         environ = own;
-        expect(result == 0 && strings_contain(&environment, row->setting) == row->kept, "%s", row->setting);
+        expect(strings_contain(&environment, row->setting) == row->kept, "%s", row->setting);
     }
 }
 
@@ -44,7 +44,7 @@ TEST(a_later_setting_replaces_only_its_own_name) {
     AUTO(strings_free) struct strings environment = {0};
     expect_ok(sys(setenv("UNIT_SET", "ours", true) ?: unsetenv("UNIT_UNSET")));
     FOR_TABLE(setting, settings)
-        expect_ok(environment_apply(&environment, *setting));
+        environment_apply(&environment, *setting);
     assert_int_equal(environment.count, COUNT(expected));
     FOR_TABLE(setting, expected)
         expect(strings_contain(&environment, *setting), "%s", *setting);

@@ -98,8 +98,8 @@ static int set_up(void **state) {
 
     AUTO(confinement_free) struct confinement confinement = {0};
     AUTO(buffer_free) struct buffer payload = {0};
-    expect_ok(confinement_allow(&confinement, "/", ACCESS_READ));
-    expect_ok(confinement_allow(&confinement, "/dev", ACCESS_DEVICE));
+    confinement_allow(&confinement, "/", ACCESS_READ);
+    confinement_allow(&confinement, "/dev", ACCESS_DEVICE);
     setup_encode(&payload, &confinement);
     expect_ok(link_send(rig->link, FRAME_SETUP, 0, &payload, NULL));
     UNTIL(&rig->loop, rig->ready || link_status(rig->link));
@@ -132,7 +132,7 @@ static struct job *submit(struct rig *rig, struct start request) {
     struct job *job = &rig->jobs[++rig->count];
     job->id = rig->count;
     request.directory = request.directory ?: "/";
-    expect_ok(strings_add(&request.environment, "PATH=/usr/bin:/bin"));
+    strings_add(&request.environment, "PATH=/usr/bin:/bin");
     start_encode(&payload, &request);
     strings_free(&request.argv);
     strings_free(&request.environment);
@@ -143,7 +143,7 @@ static struct job *submit(struct rig *rig, struct start request) {
 static struct job *shell_with(struct rig *rig, const char *script, struct start request) {
     const char *words[] = {"sh", "-c", script};
     FOR_TABLE(word, words)
-        expect_ok(strings_add(&request.argv, *word));
+        strings_add(&request.argv, *word);
     struct job *job = submit(rig, request);
     UNTIL(&rig->loop, job->started || job->failure || link_status(rig->link));
     return job;
@@ -265,7 +265,7 @@ TEST(a_command_that_cannot_start_harms_no_other) {
                *lost = shell_with(rig, "true", (struct start){.directory = "/no/such"});
     assert_non_null(strstr(lost->failure ?: "", "cannot enter /no/such"));
     struct start request = {0};
-    expect_ok(strings_add(&request.argv, "no-such-program"));
+    strings_add(&request.argv, "no-such-program");
     struct job *missing = submit(rig, request);
     UNTIL(&rig->loop, missing->ended);
     assert_int_equal(missing->ending.exec_error, ENOENT);

@@ -65,7 +65,8 @@ static void wire_open(struct wire *wire, struct loop *loop, size_t crumb, int *e
     *wire = (struct wire){.from = {first[0], POLLIN, .ready = wire_read, .owner = wire},
                           .to = {second[1], .ready = wire_write, .owner = wire},
                           .crumb = crumb};
-    expect_ok(loop_add(loop, &wire->from) ?: loop_add(loop, &wire->to));
+    loop_add(loop, &wire->from);
+    loop_add(loop, &wire->to);
     *entrance = first[1];
     *way_out = second[0];
 }

@@ -3,7 +3,7 @@
 TEST(a_null_always_follows_the_last_string) {
     AUTO(strings_free) struct strings strings = {0};
     for (size_t i = 0; i < 1100; i++) {
-        expect_ok(strings_addf(&strings, "%zu", i));
+        strings_addf(&strings, "%zu", i);
         assert_null(strings.items[i + 1]);
     }
     for (size_t i = 0; i < strings.count; i++)
@@ -34,7 +34,7 @@ TEST(strings_sort_by_byte_and_are_found_whole) {
     strings_sort(&strings);
     assert_false(strings_contain(&strings, ""));
     for (size_t i = COUNT(sorted); i--;)
-        expect_ok(strings_add(&strings, sorted[i]));
+        strings_add(&strings, sorted[i]);
     strings_sort(&strings);
     for (size_t i = 0; i < COUNT(sorted); i++)
         assert_string_equal(strings.items[i], sorted[i]);

@@ -81,7 +81,7 @@ TEST(a_denial_wins_and_server_names_narrow) {
     expect_ok(network_add_cidr(&policy, "192.0.3.0/24", &error)
                   ?: range_parse("192.0.3.0/25", &denied, NULL, &error));
     assert_non_null(network_deny_range(&policy, denied, 0, &error));
-    expect_ok(strings_add(&policy.direct.items[0].server_names, "*.test"));
+    strings_add(&policy.direct.items[0].server_names, "*.test");
     assert_int_equal(resolved(&policy, "64:ff9b::192.0.3.1"), RULING_DENIED);
     assert_int_equal(direct(&policy, "192.0.3.1", TLS_PORT, "a.test"), RULING_DENIED);
     assert_int_equal(direct(&policy, "192.0.3.200", TLS_PORT, NULL), RULING_ALLOWED);

@@ -1,3 +1,4 @@
+#include "policy/sources.h"
 #include "support.h"
 
 #include <sys/wait.h>
@@ -31,6 +32,8 @@ TEST(a_helper_that_fails_gives_its_errno_and_its_message) {
     AUTO(buffer_free) struct buffer input = {0};
     struct error error;
     size_t before = count_open_fds();
+    buffer_put_u8(&input, SOURCE_WORKSPACE);
+    buffer_put_u8(&input, false);
     buffer_put_string(&input, "policy.yaml");
     buffer_add_text(&input, "a: [");
     assert_int_equal(helper_call(&(struct helper_request){"yaml", &input}, NULL, &error), -EINVAL);

@@ -54,7 +54,7 @@ static int isolate_trial(const void *unused) {
 /* Runs runsc to its end, with a /tmp of its own. Returns its wait status. */
 static int ask(const struct runsc *runsc, const char *const *argv, struct buffer *said) {
     AUTO_CLOSE int output = sys(memfd_create("runsc", MFD_CLOEXEC));
-    struct fd_path program = fd_path(runsc->fd);
+    struct short_text program = fd_path(runsc->fd);
     TRY(output);
     int status = process_run(&(struct spawn){program.text, (char **)argv, .out = output, .err = output,
                                              .before_exec = isolate_trial},

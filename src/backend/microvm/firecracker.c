@@ -75,9 +75,8 @@ static int api_call(struct api *api, const char *request, json_t *body, struct e
 }
 
 static int listen_for_guest(const struct monitor *monitor) {
-    char name[32];
-    snprintf(name, sizeof name, VSOCK "_%d", GUEST_VSOCK_PORT);
-    struct sockaddr_un address = socket_address_in(monitor->sockets, name);
+    struct sockaddr_un address =
+        socket_address_in(monitor->sockets, short_format(VSOCK "_%d", GUEST_VSOCK_PORT).text);
     AUTO_CLOSE int listener = sys(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
     TRY(listener);
     TRY(sys(bind(listener, (struct sockaddr *)&address, sizeof address)) ?: sys(listen(listener, 1)));

@@ -1,7 +1,6 @@
 #include "net/bpf/slots.h"
 
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/vfs.h>
@@ -17,30 +16,20 @@
 #define MAX_DEPTH 8
 #define AGAIN "run `sudo specjail setup ebpf` again"
 
-struct name {
-    char text[64];
-};
-
-static struct name pin_path(uid_t user, const char *name) {
-    struct name path;
-    snprintf(path.text, sizeof path.text, PINS "/%u/%s", user, name);
-    return path;
+static struct short_text pin_path(uid_t user, const char *name) {
+    return short_format(PINS "/%u/%s", user, name);
 }
 
-static struct name map_path(uid_t user, int slot, const char *map) {
-    struct name name;
-    snprintf(name.text, sizeof name.text, "%d-%s", slot, map);
-    return pin_path(user, name.text);
+static struct short_text map_path(uid_t user, int slot, const char *map) {
+    return pin_path(user, short_format("%d-%s", slot, map).text);
 }
 
 static int open_cgroup(int parent, const char *name) {
     return open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
 }
 
-static struct name slot_name(int slot) {
-    struct name name;
-    snprintf(name.text, sizeof name.text, "%d", slot);
-    return name;
+static struct short_text slot_name(int slot) {
+    return short_format("%d", slot);
 }
 
 static int lock_slot(int top, int slot) {
@@ -116,7 +105,7 @@ static int remove_slot_cgroups(int delegated, struct error *error) {
 
 int slots_remove(uid_t user, struct error *error) {
     AUTO_FREE char *path = NULL;
-    struct name pins = pin_path(user, "");
+    struct short_text pins = pin_path(user, "");
     if (read_link(AT_FDCWD, pin_path(user, "cgroup").text, &path) == 0 && path_to_parent(path)) {
         AUTO_CLOSE int delegated = open_canonical(path, O_RDONLY | O_DIRECTORY);
         if (is_on(delegated, CGROUP2_SUPER_MAGIC))
@@ -149,7 +138,7 @@ static int make_slot(int top, int number, const struct stat *owner, struct error
     TRY(programs_load(&programs, &maps, error));
     TRY(programs_attach(&programs, cgroup, error));
     for (size_t i = 0; i < maps.count; i++) {
-        struct name path = map_path(owner->st_uid, number, ebpf_map_names[i]);
+        struct short_text path = map_path(owner->st_uid, number, ebpf_map_names[i]);
         CHECK(map_pin(maps.items[i], path.text)
                   ?: sys(chmod(path.text, 0600)) ?: sys(chown(path.text, owner->st_uid, 0)),
               error, "cannot pin %s", path.text);
@@ -158,7 +147,7 @@ static int make_slot(int top, int number, const struct stat *owner, struct error
 }
 
 static int mount_pins(uid_t user, const char *cgroup) {
-    struct name pins = pin_path(user, "");
+    struct short_text pins = pin_path(user, "");
     if (mkdir(PINS, 0755) < 0 && errno != EEXIST)
         return last_error();
     TRY(sys(chmod(PINS, 0755)) ?: sys(mkdir(pins.text, 0755)));
