@@ -2,394 +2,105 @@
 
 #include <glob.h>
 
-#include "agents/entry.h"
-#include "agents/exemption.h"
-#include "agents/file_tools.h"
 #include "agents/settings_file.h"
-#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/layout.h"
 
-#define CODEX_DEFAULT_TIMEOUT 600
-#define TRUST_FIX "start codex, and trust the hook when it asks or under /hooks"
-#define RIVAL_FIX "make sure that no other hook rewrites shell calls"
-#define OWN_SANDBOX "the client's own sandbox is on, and specjail cannot start inside it"
+#define MAX_RULE_FILES 64
 
-/* Settings that keep the hook from working. */
-static const struct hindrance {
-    const struct agent *client;
-    const char *section, *key;
-    bool value;
-    const char *effect;
-} hindrances[] = {
-    {&claude_client, NULL, "disableAllHooks", true, "hooks are switched off"},
-    {&claude_client, NULL, "allowManagedHooksOnly", true, "hooks are switched off"},
-    {&gemini_client, "hooksConfig", "enabled", false, "hooks are switched off"},
-    {&gemini_client, "tools", "sandbox", true, OWN_SANDBOX},
-    {&gemini_client, "security", "toolSandboxing", true, OWN_SANDBOX},
-    {&antigravity_client, "specjail", "enabled", false, "the hook is switched off"},
-};
+void client_settings_code(struct codec *codec, struct client_settings *settings) {
+    code_string(codec, &settings->project);
+    CODE_EACH(codec, source, &settings->sources) {
+        code_text(codec, &source->path);
+        code_text(codec, &source->real_path);
+        code_string(codec, &source->trouble);
+        code_buffer(codec, &source->document.text);
+    }
+    code_buffer(codec, &settings->codex_config);
+    code_strings(codec, &settings->rules);
+}
 
-struct settings_source {
-    char *path;
-    struct settings_file file;
-};
-
-struct checkup {
-    const struct agent *client;
-    const char *project;
-    struct {
-        struct settings_source *items;
-        size_t count;
-    } sources; /* each overrides those before it */
-    struct buffer codex_config;
-    struct strings installed_in;
-    char *program; /* of the last hook that was found */
-    struct buffer problems, fixes;
-};
-
-static void checkup_free(struct checkup *checkup) {
-    FOR_EACH(source, &checkup->sources) {
+void client_settings_free(struct client_settings *settings) {
+    FOR_EACH(source, &settings->sources) {
         free(source->path);
-        settings_file_free(&source->file);
+        free(source->real_path);
+        free(source->trouble);
+        jsonc_free(&source->document);
     }
-    free(checkup->sources.items);
-    buffer_free(&checkup->codex_config);
-    strings_free(&checkup->installed_in);
-    free(checkup->program);
-    buffer_free(&checkup->problems);
-    buffer_free(&checkup->fixes);
+    free(settings->sources.items);
+    free(settings->project);
+    buffer_free(&settings->codex_config);
+    strings_free(&settings->rules);
 }
 
-static void add_clause(struct buffer *out, const char *clause) {
-    if (!strstr(buffer_text(out), clause))
-        buffer_addf(out, "%s%s", out->size ? "; " : "", clause);
+/* The files in which a client has its rules for single commands lie beside its settings. */
+static void read_rules(const struct agent *client, const char *settings, struct strings *rules) {
+    AUTO(buffer_free) struct buffer where = {0};
+    AUTO(globfree) glob_t found = {0};
+    AUTO_FREE char *directory = xstrndup(settings, path_last_name(settings) - settings);
+    text_add_glob(&where, directory);
+    buffer_add_text(&where, client == &codex_client ? "rules/*.rules" : "policies/*.toml");
+    if (client == &codex_client || client == &gemini_client)
+        glob(buffer_text(&where), 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc && rules->count < MAX_RULE_FILES; i++) {
+        AUTO(buffer_free) struct buffer contents = {0};
+        if (read_file(AT_FDCWD, found.gl_pathv[i], &contents, SETTINGS_FILE_LIMIT) == 0)
+            strings_add(rules, buffer_text(&contents));
+    }
 }
 
-#define complain(checkup, fix, ...)                                                                          \
-    do {                                                                                                     \
-        struct error problem;                                                                                \
-        error_set(&problem, 0, __VA_ARGS__);                                                                 \
-        add_clause(&(checkup)->problems, problem.text);                                                      \
-        add_clause(&(checkup)->fixes, fix);                                                                  \
-    } while (0)
-
-/* Takes `path` over. */
-static void add_source(struct checkup *checkup, char *path) {
+/* Takes `path` over. Returns whether it has found anything there to parse. */
+static bool add_source(const struct agent *client, struct client_settings *settings, char *path) {
+    AUTO(settings_file_free) struct settings_file file = {0};
     struct error error;
-    struct settings_source *source = LIST_ADD(&checkup->sources);
-    source->path = path;
-    if (settings_file_read(&source->file, path, NULL, &error) < 0)
-        complain(checkup, "correct that file", "%s: %s", path, error.text);
+    size_t rules = settings->rules.count;
+    int result = settings_file_read(&file, path, NULL, &error);
+    struct settings_source *source = LIST_ADD(&settings->sources);
+    *source = (struct settings_source){path, TAKE(file.path), result < 0 ? xstrdup(error.text) : NULL};
+    buffer_add(&source->document.text, file.original.data, file.original.size);
+    read_rules(client, path, &settings->rules);
+    return file.original.size || settings->rules.count > rules;
 }
 
-static void read_sources(struct checkup *checkup, const struct places *places) {
-    const char *project = checkup->project;
-    add_source(checkup, settings_file_path(checkup->client, places, NULL));
-    if (project)
-        add_source(checkup, settings_file_path(checkup->client, places, project));
-    FOR_TABLE(path, checkup->client->further_settings)
-        if (*path && (**path == '/' || project))
-            add_source(checkup, **path == '/' ? xstrdup(*path) : path_join(project, *path));
-    const char *hooks = checkup->sources.items[0].path;
-    AUTO_FREE char *config = xasprintf("%.*sconfig.toml", (int)(path_last_name(hooks) - hooks), hooks);
-    if (checkup->client == &codex_client)
-        BEST_EFFORT(read_file(AT_FDCWD, config, &checkup->codex_config, SETTINGS_FILE_LIMIT));
-}
-
-/* `section` may be NULL for the top level. */
-static json_t *setting_in(const struct settings_source *source, const char *section, const char *key) {
-    const json_t *root = source->file.document.root;
-    return json_object_get(section ? json_object_get(root, section) : root, key);
-}
-
-/* The last source that has the setting, or else the first. */
-static const struct settings_source *source_of(const struct checkup *checkup, const char *section,
-                                               const char *key) {
-    const struct settings_source *source = checkup->sources.items + checkup->sources.count - 1;
-    while (source > checkup->sources.items && !setting_in(source, section, key))
-        source--;
-    return source;
-}
-
-/* Appends a line up to one of `ends`, without its quotes and the spaces outside them. Returns the rest. */
-static const char *read_until(const char *text, const char *ends, struct buffer *out) {
-    char quote = 0;
-    for (; *text && *text != '\n' && (quote || !strchr(ends, *text)); text++) {
-        if (*text == quote)
-            quote = 0;
-        else if (!quote && strchr("'\"", *text))
-            quote = *text;
-        else if (quote || !strchr(" \t\r", *text))
-            buffer_add(out, quote == '"' && *text == '\\' && text[1] ? ++text : text, 1);
-    }
-    return text;
-}
-
-/* The value of a dotted key in Codex's config.toml, as it is written and without quotes: a new string, or
- * NULL. It reads one pair a line, as Codex writes them. */
-static char *codex_setting(const struct checkup *checkup, const char *key) {
-    AUTO(buffer_free) struct buffer table = {0};
-    for (const char *line = buffer_text(&checkup->codex_config); *(line += strspn(line, " \t\r\n"));
-         line += strcspn(line, "\n")) {
-        AUTO(buffer_free) struct buffer name = {0}, value = {0};
-        if (*line == '[') {
-            buffer_free(&table);
-            line = read_until(line + 1, "]", &table);
-            continue;
-        }
-        buffer_addf(&name, "%s%s", buffer_text(&table), table.size ? "." : "");
-        line = read_until(line, "=#", &name);
-        if (*line == '=' && streq(buffer_text(&name), key)) {
-            read_until(line + 1, "#", &value);
-            return xstrdup(buffer_text(&value));
-        }
-    }
-    return NULL;
-}
-
-static bool codex_has(const struct checkup *checkup, const char *key, const char *expected) {
-    AUTO_FREE char *value = codex_setting(checkup, key);
-    return value && streq(value, expected);
-}
-
-/* Of the handler with its defaults filled in, as sorted and compact JSON. */
-static int hash_hook(const json_t *group, size_t index, struct digest *digest, struct error *error) {
-    AUTO_JSON json_t *handler = json_pack("{s:b, s:i}", "async", false, "timeout", CODEX_DEFAULT_TIMEOUT);
-    if (json_object_update(handler, json_array_get(json_object_get(group, "hooks"), index)) < 0)
-        return out_of_memory(error);
-    AUTO_JSON json_t *identity = json_pack("{s:s, s:O*, s:[O]}", "event_name", "pre_tool_use", "matcher",
-                                           json_object_get(group, "matcher"), "hooks", handler);
-    AUTO_FREE char *text = json_dumps(identity, JSON_COMPACT | JSON_SORT_KEYS);
-    return text ? digest_bytes(&(struct buffer){.data = text, .size = strlen(text)}, digest, error)
-                : out_of_memory(error);
-}
-
-/* Codex runs a hook only if its config.toml has that hook's hash, and says nothing otherwise. We read the
- * record; writing it is the user's decision, made in Codex. False if there is none under this `path`. */
-static bool check_trust(struct checkup *checkup, const char *path, const json_t *group, size_t position,
-                        size_t index) {
-    AUTO_FREE char *table = xasprintf("hooks.state.%s:pre_tool_use:%zu:%zu", path, position, index);
-    AUTO_FREE char *enabled = xasprintf("%s.enabled", table), *hash = xasprintf("%s.trusted_hash", table);
-    AUTO_FREE char *trusted = codex_setting(checkup, hash);
-    struct digest digest;
-    struct error error;
-    if (codex_has(checkup, enabled, "false"))
-        complain(checkup, TRUST_FIX, "Codex skips the hook in silence: it is switched off");
-    else if (!trusted)
-        return false;
-    else if (hash_hook(group, index, &digest, &error) < 0)
-        complain(checkup, TRUST_FIX, "cannot tell whether Codex trusts the hook: %s", error.text);
-    else if (!streq(after_prefix(trusted, "sha256:") ?: "", digest.hex))
-        complain(checkup, TRUST_FIX, "Codex skips the hook in silence: it has changed since it was trusted");
-    return true;
-}
-
-static void check_matcher(struct checkup *checkup, const json_t *group, const char *fix) {
-    AUTO(strings_free) struct strings tools = {0};
-    for (const char *const *tool = checkup->client->shell_tools; *tool; tool++)
-        strings_add(&tools, *tool);
-    file_tools_list(checkup->client->name, &tools);
-    FOR_EACH(tool, &tools) {
-        if (!entry_matches(group, *tool)) {
-            complain(checkup, fix, "the hook's matcher misses %s", *tool);
-            return;
-        }
-    }
-}
-
-static bool is_listed(const json_t *names, const json_t *handler) {
-    for (size_t i = 0; i < json_array_size(names); i++)
-        if (json_equal(json_array_get(names, i),
-                       json_object_get(handler, "name") ?: json_object_get(handler, "command")))
-            return true;
-    return false;
-}
-
-static void check_ours(struct checkup *checkup, const struct settings_source *source, const json_t *group,
-                       const json_t *handler) {
-    const struct agent *client = checkup->client;
-    const char *obstacle = settings_file_obstacle(client, &source->file.document);
-    const char *program = checkup->program;
-    struct error again;
-    error_set(&again, 0, "specjail hook install %s%s", client->name,
-              source == checkup->sources.items ? "" : " --project");
-    strings_add(&checkup->installed_in, source->path);
-    if (obstacle)
-        complain(checkup, "take them out", "%s does not read %s, which has %s", client->title, source->path,
-                 obstacle);
-    if (*program != '/')
-        complain(checkup, again.text, "the hook does not name specjail by an absolute path");
-    else if (access(program, X_OK) < 0)
-        complain(checkup, again.text, "%s is gone, so every call is blocked", program);
-    else if (checkup->project && path_below(program, checkup->project))
-        complain(checkup, "install a copy from elsewhere", "%s lies in this workspace", program);
-    if (!entry_is_guarded(client, handler))
-        complain(checkup, again.text, "if the hook fails, the call runs unconfined");
-    check_matcher(checkup, group, again.text);
-    FOR_EACH(other, &checkup->sources)
-        if (is_listed(setting_in(other, "hooksConfig", "disabled"), handler))
-            complain(checkup, "take it off that list",
-                     "the hook is switched off by hooksConfig.disabled in %s", other->path);
-}
-
-static bool sees_shell_calls(const struct agent *client, const json_t *group) {
-    for (const char *const *tool = client->shell_tools; *tool; tool++)
-        if (entry_matches(group, *tool))
-            return true;
-    return false;
-}
-
-static void check_groups(struct checkup *checkup, const struct settings_source *source,
-                         const json_t *groups) {
-    for (size_t i = 0; i < json_array_size(groups); i++) {
-        const json_t *group = json_array_get(groups, i), *handlers = json_object_get(group, "hooks");
-        for (size_t j = 0; j < json_array_size(handlers); j++) {
-            const json_t *handler = json_array_get(handlers, j);
-            char *program = entry_program(checkup->client, handler);
-            if (program) {
-                free(checkup->program);
-                checkup->program = program;
-                check_ours(checkup, source, group, handler);
-                if (checkup->client == &codex_client && !check_trust(checkup, source->path, group, i, j) &&
-                    !check_trust(checkup, source->file.path, group, i, j))
-                    complain(checkup, TRUST_FIX, "Codex skips the hook in silence: it is not trusted yet");
-            } else if (sees_shell_calls(checkup->client, group)) {
-                complain(checkup, RIVAL_FIX, "another hook in %s could replace the rewrite: %.60s",
-                         source->path,
-                         json_get_text(handler, json_object_get(handler, "command") ? "command" : "type"));
-            }
-        }
-    }
-}
-
-static void check_source(struct checkup *checkup, const struct settings_source *source) {
-    const char *key;
-    json_t *section;
-    json_object_foreach(source->file.document.root, key, section) {
-        if (checkup->client->names_hooks ? streq(key, entry_section(checkup->client)) ||
-                                               !json_is_false(json_object_get(section, "enabled"))
-                                         : streq(key, "hooks"))
-            check_groups(checkup, source, json_object_get(section, checkup->client->event));
-    }
-}
-
-static void check_hindrance(struct checkup *checkup, const struct hindrance *hindrance) {
-    const struct settings_source *source = source_of(checkup, hindrance->section, hindrance->key);
-    const json_t *value = setting_in(source, hindrance->section, hindrance->key);
-    if (value && !json_is_false(value) == hindrance->value)
-        complain(checkup, "change that setting", "%s: see %s%s%s in %s", hindrance->effect,
-                 hindrance->section ?: "", hindrance->section ? "." : "", hindrance->key, source->path);
-}
-
-/* Whether a file beside one of the settings files matches `pattern` and holds `text`. */
-static bool any_file_holds(const struct checkup *checkup, const char *pattern, const char *text) {
-    bool holds = false;
-    FOR_EACH(source, &checkup->sources) {
-        AUTO(buffer_free) struct buffer where = {0};
-        AUTO(globfree) glob_t found = {0};
-        text_add_glob(&where, source->path);
-        if (where.failed)
-            continue;
-        buffer_truncate(&where, path_last_name(where.data) - where.data);
-        buffer_add_text(&where, pattern);
-        glob(where.data, 0, NULL, &found);
-        for (size_t i = 0; i < found.gl_pathc; i++) {
-            AUTO(buffer_free) struct buffer contents = {0};
-            AUTO_CLOSE int fd = open_at(AT_FDCWD, found.gl_pathv[i], O_RDONLY | O_NONBLOCK | O_NOCTTY);
-            holds |= fd >= 0 && read_all(fd, &contents, SETTINGS_FILE_LIMIT) >= 0 &&
-                     strstr(buffer_text(&contents), text);
-        }
-    }
-    return holds;
-}
-
-/* Whether any of the settings has a string that starts with `start` in that list. */
-static bool any_list_has(const struct checkup *checkup, const char *section, const char *key,
-                         const char *start) {
-    FOR_EACH(source, &checkup->sources) {
-        const json_t *list = setting_in(source, section, key);
-        for (size_t i = 0; i < json_array_size(list); i++)
-            if (after_prefix(json_string_value(json_array_get(list, i)) ?: "", start))
-                return true;
-    }
-    return false;
-}
-
-/* The client matches these against the rewritten command. */
-static bool restricts_commands(const struct checkup *checkup) {
-    if (checkup->client == &claude_client)
-        return any_list_has(checkup, "permissions", "deny", "Bash(") ||
-               any_list_has(checkup, "permissions", "ask", "Bash(");
-    if (checkup->client == &codex_client)
-        return any_file_holds(checkup, "rules/*.rules", "\"forbidden\"") ||
-               any_file_holds(checkup, "rules/*.rules", "\"prompt\"");
-    return checkup->client == &gemini_client &&
-           (any_list_has(checkup, "tools", "exclude", "run_shell_command(") ||
-            (any_file_holds(checkup, "policies/*.toml", "run_shell_command") &&
-             (any_file_holds(checkup, "policies/*.toml", "\"deny\"") ||
-              any_file_holds(checkup, "policies/*.toml", "\"ask_user\""))));
-}
-
-/* For a client whose sandbox is on. */
-static void check_exemption(struct checkup *checkup, bool is_exempt, const char *fix) {
-    if (!exemption_is_possible(checkup->program))
-        complain(checkup, "install specjail from a path of only letters, digits and _-./", OWN_SANDBOX);
-    else if (!is_exempt)
-        complain(checkup, fix, OWN_SANDBOX);
-}
-
-static void check_claude_sandbox(struct checkup *checkup) {
-    AUTO_FREE char *entry = exemption_for_claude(checkup->program);
-    AUTO_FREE char *fix = xasprintf("add \"%s\" to sandbox.excludedCommands in your settings", entry);
-    if (json_is_true(setting_in(source_of(checkup, "sandbox", "enabled"), "sandbox", "enabled")))
-        check_exemption(checkup, any_list_has(checkup, "sandbox", "excludedCommands", entry), fix);
-}
-
-static void check_codex_config(struct checkup *checkup) {
-    AUTO_FREE char *rule = exemption_for_codex(checkup->program);
-    if (codex_has(checkup, "features.hooks", "false"))
-        complain(checkup, "change that setting", "hooks are switched off: see features.hooks in config.toml");
-    if (!codex_has(checkup, "sandbox_mode", "danger-full-access"))
-        check_exemption(checkup, rule && any_file_holds(checkup, "rules/*.rules", rule),
-                        "install with --auto-approve, which has Codex start specjail outside that sandbox");
-    if (strstr(buffer_text(&checkup->codex_config), "[[hooks.PreToolUse"))
-        complain(checkup, RIVAL_FIX, "another hook in config.toml could replace the rewrite");
+/* Returns whether some of it is the project's. */
+static bool read_settings(const struct agent *client, const struct places *places,
+                          struct client_settings *settings) {
+    const char *project = settings->project;
+    char *own = settings_file_path(client, places, NULL);
+    AUTO_FREE char *config = xasprintf("%.*sconfig.toml", (int)(path_last_name(own) - own), own);
+    add_source(client, settings, own);
+    if (client == &codex_client)
+        BEST_EFFORT(read_file(AT_FDCWD, config, &settings->codex_config, SETTINGS_FILE_LIMIT));
+    bool has_projects = project && add_source(client, settings, settings_file_path(client, places, project));
+    FOR_TABLE(path, client->further_settings)
+        if (*path && **path == '/')
+            add_source(client, settings, xstrdup(*path));
+        else if (*path && project)
+            has_projects |= add_source(client, settings, path_join(project, *path));
+    return has_projects;
 }
 
 void checkup_client(const struct agent *client, const struct places *places, const char *project,
                     struct finding *finding) {
-    AUTO(checkup_free) struct checkup checkup = {client, project};
-    read_sources(&checkup, places);
-    bool is_readable = !checkup.problems.size;
-    FOR_EACH(source, &checkup.sources)
-        check_source(&checkup, source);
-    if (!checkup.installed_in.count && is_readable && !checkup.problems.failed) {
-        conclude(finding, FINDING_SKIP, NULL, "not installed; 'specjail hook install %s' does that",
-                 client->name);
-        return;
-    }
-    FOR_TABLE(hindrance, hindrances)
-        if (hindrance->client == client && checkup.installed_in.count)
-            check_hindrance(&checkup, hindrance);
-    if (client == &codex_client && checkup.program)
-        check_codex_config(&checkup);
-    if (client == &claude_client && checkup.program)
-        check_claude_sandbox(&checkup);
-    if (checkup.program && restricts_commands(&checkup))
-        complain(&checkup, "state them as Rego in specjail's policy",
-                 "its rules against single shell commands do not match the rewritten call");
-    if (checkup.installed_in.count > 1)
-        complain(&checkup, "uninstall one", "it is installed in %s and in %s, and either rewrite may win",
-                 checkup.installed_in.items[0], checkup.installed_in.items[1]);
-    if (checkup.problems.size || checkup.problems.failed)
-        conclude(finding, FINDING_WARN, buffer_text(&checkup.fixes), "%s",
-                 checkup.problems.failed ? strerror(ENOMEM) : checkup.problems.data);
+    AUTO(client_settings_free) struct client_settings settings = {project ? xstrdup(project) : NULL};
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
+    struct helper_request request = {"settings-check", &input, .timeout = SETTINGS_TIMEOUT};
+    struct error error = {"the helper's answer makes no sense"};
+    bool has_projects = read_settings(client, places, &settings);
+    buffer_put_string(&input, client->name);
+    client_settings_code(&(struct codec){&input}, &settings);
+    int result = has_projects ? helper_call(&request, &answer, &error)
+                              : helper_call_here(checkup_main, &input, &answer, &error);
+    struct reader in = reader_of(answer.data, answer.size);
+    uint8_t verdict = read_u8(&in);
+    AUTO_FREE char *detail = read_string(&in), *fix = read_string(&in);
+    if (result < 0 || reader_finish(&in) < 0 || verdict > FINDING_SKIP)
+        conclude(finding, FINDING_WARN, "look at the project's settings yourself",
+                 "cannot examine the settings: %s", error.text);
     else
-        conclude(finding, FINDING_OK, NULL, "installed in %s%s", checkup.installed_in.items[0],
-                 client == &codex_client ? ", and trusted" : "");
+        conclude(finding, verdict, fix, "%s", detail);
 }
 
 char *checkup_project(const struct places *places) {

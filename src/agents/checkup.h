@@ -2,6 +2,9 @@
 #pragma once
 
 #include "agents/clients.h"
+#include "agents/jsonc.h"
+#include "base/codec.h"
+#include "base/helper.h"
 #include "ops/finding.h"
 #include "policy/places.h"
 
@@ -13,3 +16,21 @@ void checkup_all(const struct places *places, struct findings *findings);
 
 /* The current directory's workspace as a new string, or NULL if that would hold the home. */
 char *checkup_project(const struct places *places);
+
+/* What the check is handed, as bytes. It runs in a confined helper if any are a project's. */
+struct client_settings {
+    char *project;
+    struct {
+        struct settings_source {
+            char *path, *real_path;
+            char *trouble; /* why it could not be read, or NULL */
+            struct jsonc document;
+        } * items;
+        size_t count;
+    } sources; /* each overrides those before it */
+    struct buffer codex_config;
+    struct strings rules; /* the text of each file of rules for single commands */
+};
+void client_settings_code(struct codec *codec, struct client_settings *settings);
+void client_settings_free(struct client_settings *settings);
+helper_function checkup_prepare, checkup_main;

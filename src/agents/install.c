@@ -2,101 +2,33 @@
 
 #include <inttypes.h>
 
-#include "agents/entry.h"
 #include "base/fd.h"
 #include "base/text.h"
 
 #define RECORDS "installed"
 #define RECORD_VERSION 1
 
-enum level {
-    LEVEL_LIST,
-    LEVEL_SECTION,
-    LEVEL_ROOT,
-    LEVELS
-};
-
-/* The containers around the groups, by level. */
-static int find_nest(const struct agent *client, const struct jsonc *document, struct jsonc_span nest[LEVELS],
-                     struct error *error) {
-    nest[LEVEL_ROOT] = jsonc_root(document);
-    nest[LEVEL_SECTION] = jsonc_member(document, nest[LEVEL_ROOT], entry_section(client));
-    nest[LEVEL_LIST] = jsonc_member(document, nest[LEVEL_SECTION], client->event);
-    if (nest[LEVEL_SECTION].value && !json_is_object(nest[LEVEL_SECTION].value))
-        return refuse(error, "its \"%s\" is not an object", entry_section(client));
-    if (nest[LEVEL_LIST].value && !json_is_array(nest[LEVEL_LIST].value))
-        return refuse(error, "its \"%s\" is not an array", client->event);
-    return 0;
+void install_code(struct codec *codec, struct footprint *footprint, struct buffer *text) {
+    CODE(codec, footprint->containers);
+    CODE(codec, footprint->unfolded);
+    code_buffer(codec, text);
 }
 
-/* Removes our handlers, and returns their number. The last group that is ours alone is replaced by `*group`
- * instead, unless that is NULL, which it then becomes. It goes from the end, so that a removal moves nothing
- * that is still to come. */
-static int sweep(const struct agent *client, struct jsonc *document, json_t **group, bool fold,
-                 struct error *error) {
-    struct jsonc_span nest[LEVELS];
-    int found = 0;
-    TRY(find_nest(client, document, nest, error));
-    AUTO_JSON json_t *groups = json_incref(nest[LEVEL_LIST].value);
-    for (size_t i = json_array_size(groups); i--;) {
-        const json_t *original = json_object_get(json_array_get(groups, i), "hooks");
-        for (size_t j = json_array_size(original); j--;) {
-            AUTO_FREE char *program = entry_program(client, json_array_get(original, j));
-            if (!program)
-                continue;
-            struct jsonc_span ours = jsonc_element(document, nest[LEVEL_LIST], i);
-            struct jsonc_span handlers = jsonc_member(document, ours, "hooks");
-            if (json_array_size(handlers.value) > 1)
-                TRY(jsonc_remove(document, jsonc_element(document, handlers, j), fold, error));
-            else if (!*group)
-                TRY(jsonc_remove(document, ours, fold, error));
-            else if (!json_equal(ours.value, *group))
-                TRY(jsonc_replace(document, ours, TAKE(*group), error));
-            else
-                *group = NULL;
-            TRY(find_nest(client, document, nest, error));
-            found++;
-        }
-    }
-    return found;
-}
-
-int install_add(const struct agent *client, struct jsonc *document, json_t *group,
-                struct footprint *footprint, struct error *error) {
-    struct jsonc_span nest[LEVELS];
-    int found = sweep(client, document, &group, false, error);
-    if (found < 0 || !group)
-        return found;
-    bool had_root = document->root;
-    TRY(had_root ? 0 : jsonc_add_root(document, error));
-    TRY(find_nest(client, document, nest, error));
-    AUTO_JSON json_t *whole = entry_settings(client, group);
-    if (!whole)
-        return out_of_memory(error);
-    const json_t *section = json_object_get(whole, entry_section(client));
-    const json_t *values[] = {group, json_object_get(section, client->event), section};
-    const char *keys[] = {NULL, client->event, entry_section(client)};
-    unsigned level = LEVEL_LIST;
-    while (!nest[level].value)
-        level++;
-    *footprint = (struct footprint){.containers = had_root ? level : LEVELS};
-    /* It is appended, since Codex records its trust in each hook by that hook's index. */
-    TRY(jsonc_append(document, nest[level], keys[level], values[level], &footprint->unfolded, error));
-    return found;
-}
-
-int install_remove(const struct agent *client, struct jsonc *document, const struct footprint *footprint,
-                   struct error *error) {
-    struct jsonc_span nest[LEVELS];
-    int found = sweep(client, document, &(json_t *){0}, footprint->unfolded, error);
-    for (unsigned level = 0; found > 0 && level < MIN(footprint->containers, LEVELS); level++) {
-        TRY(find_nest(client, document, nest, error));
-        if (!jsonc_is_bare(document, nest[level]))
-            break;
-        TRY(level == LEVEL_ROOT ? jsonc_remove_root(document, error)
-                                : jsonc_remove(document, nest[level], footprint->unfolded, error));
-    }
-    return found;
+int install_edit(const struct agent *client, struct settings_file *file, bool is_projects,
+                 const json_t *group, struct footprint *footprint, struct error *error) {
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
+    AUTO_FREE char *wanted = group ? xcheck(json_dumps(group, JSON_COMPACT)) : NULL;
+    buffer_put_string(&input, client->name);
+    buffer_put_string(&input, wanted ?: "");
+    install_code(&(struct codec){&input}, footprint, &file->original);
+    struct helper_request request = {"settings-edit", &input, .timeout = SETTINGS_TIMEOUT};
+    TRY(is_projects ? helper_call(&request, &answer, error)
+                    : helper_call_here(install_main, &input, &answer, error));
+    struct reader in = reader_of(answer.data, answer.size);
+    bool was_there = read_u8(&in);
+    install_code(&(struct codec){.in = &in}, footprint, &file->text);
+    CHECK(reader_finish(&in), error, "cannot read the answer of the %s helper", request.role);
+    return was_there;
 }
 
 static char *record_path(const char *settings) {

@@ -1,7 +1,18 @@
 /* Putting our entry into a client's settings, and taking it out again. */
 #pragma once
 
+#include "agents/jsonc.h"
 #include "agents/settings_file.h"
+#include "base/codec.h"
+#include "base/helper.h"
+
+/* The containers around our entry. */
+enum level {
+    LEVEL_LIST,
+    LEVEL_SECTION,
+    LEVEL_ROOT,
+    LEVELS
+};
 
 /* What an install had to make around the entry, so that uninstalling removes just that. */
 struct footprint {
@@ -10,8 +21,15 @@ struct footprint {
     bool unfolded;       /* see jsonc_append() */
 };
 
-/* These two edit only the document, and give the number of our hooks that were there. The group takes the
- * place of an earlier one; `footprint` changes only if there is none. */
+/* Makes `file->text`: with the group, or if that is NULL without our hooks. Returns 1 if one was there. A
+ * project's file is parsed in a confined helper. */
+int install_edit(const struct agent *client, struct settings_file *file, bool is_projects,
+                 const json_t *group, struct footprint *footprint, struct error *error);
+void install_code(struct codec *codec, struct footprint *footprint, struct buffer *text);
+helper_function install_main;
+
+/* In that helper. These two edit only the document, and give the number of our hooks that were there. The
+ * group takes the place of an earlier one; `footprint` changes only if there is none. */
 int install_add(const struct agent *client, struct jsonc *document, json_t *group,
                 struct footprint *footprint, struct error *error);
 int install_remove(const struct agent *client, struct jsonc *document, const struct footprint *footprint,

@@ -1,5 +1,6 @@
 core_sources += files(
   'checkup.c',
+  'checkup_helper.c',
   'clients.c',
   'conversation.c',
   'dialect.c',
@@ -13,6 +14,7 @@ core_sources += files(
   'file_writes.c',
   'hook.c',
   'install.c',
+  'install_helper.c',
   'jsonc.c',
   'mcp/mcp.c',
   'mcp/schemas.c',

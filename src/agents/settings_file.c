@@ -17,14 +17,6 @@ char *settings_file_path(const struct agent *client, const struct places *places
                                                      : strchr(client->user_settings, '/') + 1);
 }
 
-const char *settings_file_obstacle(const struct agent *client, const struct jsonc *document) {
-    unsigned foreign = document->extensions & ~client->extensions;
-    return foreign & JSONC_COMMENTS          ? "comments"
-           : foreign & JSONC_TRAILING_COMMAS ? "trailing commas"
-           : foreign & JSONC_BOM             ? "a byte-order mark"
-                                             : NULL;
-}
-
 static int read_regular(const char *path, struct stat *status, struct buffer *into) {
     AUTO_CLOSE int fd = open_canonical(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     TRY(fd);
@@ -46,8 +38,7 @@ int settings_file_read(struct settings_file *file, const char *path, const char 
         return refuse(error, "it is not a regular file of at most %d MiB", (int)(SETTINGS_FILE_LIMIT / MIB));
     file->exists = result != -ENOENT;
     CHECK(file->exists ? result : 0, error, "cannot read it");
-    buffer_add(&file->document.text, buffer_text(&file->original), file->original.size);
-    return jsonc_parse(&file->document, error);
+    return 0;
 }
 
 int settings_file_check(const struct settings_file *file, struct error *error) {
@@ -98,7 +89,7 @@ static int copy_xattrs(const char *from, int to) {
 }
 
 static int fill_draft(const struct settings_file *file, int draft, struct error *error) {
-    const struct buffer *text = &file->document.text;
+    const struct buffer *text = &file->text;
     CHECK(write_all(draft, buffer_text(text), text->size), error, "cannot write it");
     if (file->exists)
         CHECK(sys(fchown(draft, file->status.st_uid, file->status.st_gid))
@@ -139,5 +130,5 @@ int settings_file_remove(const struct settings_file *file, unsigned made, struct
 void settings_file_free(struct settings_file *file) {
     free(file->path);
     buffer_free(&file->original);
-    jsonc_free(&file->document);
+    buffer_free(&file->text);
 }

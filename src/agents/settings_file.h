@@ -4,17 +4,17 @@
 #include <sys/stat.h>
 
 #include "agents/clients.h"
-#include "agents/jsonc.h"
+#include "base/buffer.h"
 #include "policy/places.h"
 
 #define SETTINGS_FILE_LIMIT (4 * MIB)
+#define SETTINGS_TIMEOUT (20 * SECOND) /* for a helper that parses such files */
 
 struct settings_file {
     char *path; /* canonical */
     bool exists;
     struct stat status;
-    struct buffer original;
-    struct jsonc document;
+    struct buffer original, text; /* as it was read, and as it is to be */
 };
 
 /* The file of `project`, or with NULL the user's, as the client would spell it. */
@@ -24,12 +24,9 @@ int settings_file_read(struct settings_file *file, const char *path, const char 
                        struct error *error);
 /* Whether settings_file_write() could keep the file's links and owner, and is meant to write it. */
 int settings_file_check(const struct settings_file *file, struct error *error);
-/* Puts the document in place by rename, unless the file has changed since it was read. `*made` counts the
+/* Puts `text` in place by rename, unless the file has changed since it was read. `*made` counts the
  * file and the directories that are new. */
 int settings_file_write(const struct settings_file *file, unsigned *made, struct error *error);
 /* Removes the file, and those of the `made - 1` directories above it that are then empty. */
 int settings_file_remove(const struct settings_file *file, unsigned made, struct error *error);
 void settings_file_free(struct settings_file *file);
-
-/* What the document has that keeps the client from reading it, in words, or NULL. */
-const char *settings_file_obstacle(const struct agent *client, const struct jsonc *document);

@@ -32,6 +32,15 @@ void code_string(struct codec *codec, char **text) {
         code_text(codec, text);
 }
 
+void code_buffer(struct codec *codec, struct buffer *bytes) {
+    size_t size = code_number(codec, bytes->size, sizeof(uint64_t));
+    const char *data = codec->out ? bytes->data : read_bytes(codec->in, size);
+    if (data)
+        buffer_add(codec->out ?: bytes, data, size);
+    if (bytes->failed)
+        *(codec->out ? &codec->out->failed : &codec->in->failed) = true;
+}
+
 void code_strings(struct codec *codec, struct strings *strings) {
     if (codec->out)
         buffer_put_strings(codec->out, strings);

@@ -29,6 +29,7 @@ void code_bytes(struct codec *codec, void *data, size_t size);
 void code_string(struct codec *codec, char **text);
 /* The same, but NULL becomes "". */
 void code_text(struct codec *codec, char **text);
+void code_buffer(struct codec *codec, struct buffer *bytes);
 void code_strings(struct codec *codec, struct strings *strings);
 /* A descriptor keeps its number in a helper. A negative one stands for none. */
 void code_fd(struct codec *codec, int *fd);

@@ -153,6 +153,14 @@ int helper_call(const struct helper_request *request, struct buffer *answer, str
     return helper_finish(&helper, answer ? receive_into_buffer : NULL, answer, error);
 }
 
+int helper_call_here(helper_function *function, const struct buffer *input, struct buffer *answer,
+                     struct error *error) {
+    struct helper_job job = {reader_of(input->data, input->size)};
+    int result = input->failed ? out_of_memory(error) : function(&job, error);
+    *answer = job.answer;
+    return result == 0 && answer->failed ? out_of_memory(error) : result;
+}
+
 int receive_into_buffer(void *context, const char *data, size_t size) {
     struct buffer *buffer = context;
     buffer_add(buffer, data, size);

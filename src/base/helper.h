@@ -67,5 +67,10 @@ struct helper_job {
 /* A role's function. Returns 0 or a negative errno. */
 typedef int helper_function(struct helper_job *job, struct error *error);
 
+/* Calls it in this process, for input that is the user's own. That also works on a kernel that cannot
+ * confine. */
+int helper_call_here(helper_function *function, const struct buffer *input, struct buffer *answer,
+                     struct error *error);
+
 /* Reads the request from standard input. `storage` holds the bytes of `job->input`. */
 int helper_accept(struct helper_job *job, struct buffer *storage);

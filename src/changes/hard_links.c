@@ -3,7 +3,6 @@
  * file has names that are not among the changes. */
 #include "base/copy.h"
 #include "base/path.h"
-#include "base/process.h"
 #include "changes/origins.h"
 
 /* The names of one inode of the host that has several. An overlay makes a copy for each that the run uses. */
@@ -119,8 +118,7 @@ static bool is_untouched(const struct manifest *manifest, const char *path) {
 
 /* Adding a name changes its directory's time, which must stay what the run left. */
 static int keep_time(int directory, int result, const struct stat *before) {
-    BEST_EFFORT(
-        AS_OWNER(sys(utimensat(directory, ".", (struct timespec[]){before->st_atim, before->st_mtim}, 0))));
+    BEST_EFFORT(sys(utimensat(directory, ".", (struct timespec[]){before->st_atim, before->st_mtim}, 0)));
     return result;
 }
 
@@ -136,10 +134,10 @@ static int open_in_layer(struct linker *linker) {
         TRY(sys(fstat(at, &parent)));
         if (!is_directory(at, name)) {
             TRY(sys(lstat(path, &host)));
-            TRY(keep_time(at, AS_OWNER(sys(mkdirat(at, name, 0700))), &parent));
+            TRY(keep_time(at, sys(mkdirat(at, name, 0700)), &parent));
             TRY(copy_attributes(at, name, &host, &options));
         }
-        int next = AS_OWNER(open_beneath(at, name, O_PATH | O_DIRECTORY));
+        int next = open_beneath(at, name, O_PATH | O_DIRECTORY);
         fd_close(&at);
         TRY(at = next);
         *end = separator;
@@ -154,12 +152,12 @@ static int add_to_pool(struct linker *linker, const struct link_set *set, int di
     if (faccessat(linker->pool, pooled, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         return 0;
     if (set->final_copy == NO_ENTRY) {
-        TRY(AS_OWNER(copy_tree(directory, name, linker->pool, pooled, &options)));
+        TRY(copy_tree(directory, name, linker->pool, pooled, &options));
         return S_ISREG(set->mode) ? sys(fchmodat(linker->pool, pooled, set->mode & 0777, 0)) : 0;
     }
     struct spot spot = root_fds_find(&linker->changes->layers, &linker->changes->manifest, set->final_copy);
     return spot.directory < 0 ? spot.directory
-                              : AS_OWNER(sys(linkat(spot.directory, spot.name, linker->pool, pooled, 0)));
+                              : sys(linkat(spot.directory, spot.name, linker->pool, pooled, 0));
 }
 
 static int add_member(struct linker *linker, struct link_set *set, int directory, const char *name) {
@@ -171,7 +169,7 @@ static int add_member(struct linker *linker, struct link_set *set, int directory
     TRY(sys(fstat(place, &parent)));
     linker->added++;
     set->survives = true;
-    return keep_time(place, AS_OWNER(sys(linkat(linker->pool, pooled.text, place, name, 0))), &parent);
+    return keep_time(place, sys(linkat(linker->pool, pooled.text, place, name, 0)), &parent);
 }
 
 /* Gives the final copy every name of the set's other copies, unless the run changed those in their own way.
@@ -192,9 +190,8 @@ static int join_copies(struct linker *linker, uint32_t root) {
         TRY(add_to_pool(linker, set, -1, NULL, pooled.text));
         struct spot spot = root_fds_find(&changes->layers, &changes->manifest, i);
         TRY(spot.directory < 0 ? spot.directory : sys(fstat(spot.directory, &parent)));
-        TRY(AS_OWNER(sys(unlinkat(spot.directory, spot.name, 0))));
-        TRY(keep_time(spot.directory,
-                      AS_OWNER(sys(linkat(linker->pool, pooled.text, spot.directory, spot.name, 0))),
+        TRY(sys(unlinkat(spot.directory, spot.name, 0)));
+        TRY(keep_time(spot.directory, sys(linkat(linker->pool, pooled.text, spot.directory, spot.name, 0)),
                       &parent));
         linker->added++;
     }
@@ -239,7 +236,7 @@ static int visit(void *context, int directory, const char *name) {
         return TREE_NEXT;
     if (!S_ISDIR(status.st_mode))
         return is_untouched(&linker->changes->manifest, path) ? add_member(linker, set, directory, name) : 0;
-    if (AS_OWNER(sys(faccessat(directory, name, R_OK | X_OK, AT_EACCESS))) < 0)
+    if (sys(faccessat(directory, name, R_OK | X_OK, AT_EACCESS)) < 0)
         return TREE_NEXT;
     buffer_addf(&linker->path, "/%s", name);
     return buffer_status(&linker->path) ?: TREE_DESCEND;
@@ -272,7 +269,7 @@ static int complete_overlay(struct changes *changes, uint32_t index, const struc
     TRY(origins_trace(changes, index, file_events, linker.origins));
     choose_final_copies(&linker, index);
     find_lost_writes(&linker, index);
-    AUTO_CLOSE int scratch = AS_OWNER(open_at(linker.layer, "..", O_PATH | O_DIRECTORY));
+    AUTO_CLOSE int scratch = open_at(linker.layer, "..", O_PATH | O_DIRECTORY);
     TRY(linker.pool = open_or_make_directory(scratch, "links", 0700));
     TRY(join_copies(&linker, index));
     bool must_search = false;
@@ -302,7 +299,7 @@ static int complete_copy(struct changes *changes, uint32_t index, const struct r
         struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, after->modified};
         struct spot spot = root_fds_find(&changes->layers, manifest, i);
         TRY(spot.directory);
-        TRY(AS_OWNER(sys(utimensat(spot.directory, spot.name, times, AT_SYMLINK_NOFOLLOW))));
+        TRY(sys(utimensat(spot.directory, spot.name, times, AT_SYMLINK_NOFOLLOW)));
         stirred++;
     }
     return stirred;

@@ -37,6 +37,7 @@ core_sources += files(
   'roll_forward.c',
   'root_fds.c',
   'scan.c',
+  'scan_helper.c',
   'selection.c',
   'stages.c',
   'state.c',

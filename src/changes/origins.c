@@ -3,50 +3,16 @@
 #include <sys/xattr.h>
 
 #include "base/path.h"
-#include "base/process.h"
-
-#define MAX_FILE_EVENTS (64 * MIB)
-
-bool roots_have(const struct roots *roots, const char *path) {
-    FOR_EACH(root, roots) {
-        const char *below = path_below(path, root->path);
-        AUTO_CLOSE int file = below ? open_beneath(root->fd, below, O_PATH | O_NOFOLLOW) : -ENOENT;
-        if (file >= 0)
-            return true;
-    }
-    return false;
-}
 
 /* A file of the host is older than the run, and a copy of one has been read last before it. */
 static bool looks_older(const struct file_event *event, int64_t started) {
     return event->born < started || event->accessed < started;
 }
 
-int origins_record(struct buffer *file_events, const struct roots *roots, int64_t started,
-                   struct file_event *event) {
-    bool matters = event->kind == FILE_EVENT_MISSED;
-    FOR_EACH(root, roots)
-        matters |= root->mode != WORKSPACE_DIRECT && path_below(event->path, root->path);
-    event->flags &= ~FILE_ON_HOST;
-    if (matters && (event->kind == FILE_EVENT_REMOVAL || event->kind == FILE_EVENT_DEPARTURE) &&
-        event->born >= started) {
-        event->flags |= roots_have(roots, event->path) ? FILE_ON_HOST : 0;
-        matters = event->flags & FILE_ON_HOST || event->accessed != event->born;
-    }
-    if (matters && event->kind == FILE_EVENT_RENAME && roots_have(roots, event->path))
-        event->flags |= FILE_ON_HOST;
-    if (!matters || file_events->size >= MAX_FILE_EVENTS)
-        return 0;
-    file_event_encode(file_events, event);
-    if (file_events->size >= MAX_FILE_EVENTS)
-        file_event_encode(file_events, &(struct file_event){FILE_EVENT_MISSED});
-    return buffer_status(file_events);
-}
-
 /* A command cannot forge these: overlayfs stores the ones that it sets under other names. */
 int overlay_mark(int directory, const char *name, const char *mark, char *value) {
     AUTO_FREE char *path = path_join(fd_path(directory).text, name);
-    int size = AS_OWNER(sys(lgetxattr(path, mark, value, value ? 1 : 0)));
+    int size = sys(lgetxattr(path, mark, value, value ? 1 : 0));
     return size == -ENODATA ? 0 : size < 0 ? size : 1;
 }
 
@@ -140,7 +106,7 @@ static int trace_entry(struct changes *changes, const struct file_events *file_e
     struct statx status;
     struct spot spot = root_fds_find(&changes->layers, manifest, index);
     TRY(spot.directory);
-    TRY(AS_OWNER(sys(statx(spot.directory, spot.name, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status))));
+    TRY(sys(statx(spot.directory, spot.name, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status)));
     key.born = statx_birth(&status);
     if (find_first(file_events, &key, by_file))
         found = origin_of(manifest, file_events, &key);

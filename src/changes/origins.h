@@ -4,15 +4,7 @@
  * event of the file has what they were. */
 #pragma once
 
-#include "base/file_event.h"
 #include "changes/scan.h"
-
-/* Whether the host now has something at a path in one of the roots. */
-bool roots_have(const struct roots *roots, const char *path);
-
-/* Appends a file event to those of a sandbox, if it can matter to a commit. */
-int origins_record(struct buffer *file_events, const struct roots *roots, int64_t started,
-                   struct file_event *event);
 
 struct file_events {
     struct file_event *items; /* in the order in which they came */

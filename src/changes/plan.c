@@ -226,6 +226,12 @@ static void choose_owner(struct planner *planner, struct entry *entry) {
     const struct version *holder = parent->action == ACTION_ADJUST ? &parent->before : &parent->after;
     const struct version *replaced =
         entry->peer != NO_ENTRY ? &planner->wanted->items[entry->peer].before : &entry->before;
+    struct version source;
+    /* The scan's user namespace maps no ids but our own. */
+    if (entry->peer != NO_ENTRY && (replaced->uid != geteuid() || replaced->gid != getegid())) {
+        root_fds_look(&planner->inputs->changes->host, planner->plan, entry->peer, &source);
+        replaced = &source;
+    }
     while (root->root != entry->root)
         root = &planner->plan->items[root->end];
     bool by_root = geteuid() == 0;

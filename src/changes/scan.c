@@ -1,206 +1,50 @@
 #include "changes/scan.h"
 
 #include "base/path.h"
-#include "base/process.h"
-#include "changes/git_dirs.h"
 #include "changes/git_index.h"
 #include "changes/open_files.h"
-#include "changes/origins.h"
 #include "policy/git_layout.h"
 
-/* A directory that is being compared. */
-struct level {
-    uint32_t entry;
-    struct strings names;
-    size_t next;
-    bool in_layer, in_host;
-    bool opaque;    /* what the layer lacks is gone */
-    size_t copied;  /* in copy mode: its node in the snapshot, else SIZE_MAX */
-    size_t cursor;  /* the next child of that node */
-    bool untouched; /* in copy mode: the directory itself is as it was */
-};
+#define MAX_ANSWER (4 * GIB)
+#define MAX_FILE_EVENTS (64 * MIB)
 
-struct scanner {
-    struct manifest *manifest;
-    const struct snapshot *snapshot; /* empty for an overlay */
-    const struct strings *masked;
-    struct strings masked_names; /* their last components, sorted */
-    struct cursor layer, host;
-    struct level *items;
-    size_t count;
-};
-
-static void scanner_free(struct scanner *scanner) {
-    FOR_EACH(level, scanner)
-        strings_free(&level->names);
-    free(scanner->items);
-    strings_free(&scanner->masked_names);
-    cursor_reset(&scanner->layer);
-    cursor_reset(&scanner->host);
-}
-
-static int list_names(struct scanner *scanner, struct level *level) {
-    const struct snapshot_node *nodes = scanner->snapshot->items;
-    if (level->in_layer)
-        TRY(AS_OWNER(directory_list(cursor_fd(&scanner->layer), &level->names)));
-    if (level->in_host && level->opaque)
-        TRY(AS_OWNER(directory_list(cursor_fd(&scanner->host), &level->names)));
-    if (level->copied != SIZE_MAX)
-        for (size_t child = level->cursor; child < nodes[level->copied].end; child = nodes[child].end)
-            strings_add(&level->names, nodes[child].name);
-    strings_sort(&level->names);
-    return 0;
-}
-
-static int enter(struct scanner *scanner, struct level level) {
-    const struct entry *entry = &scanner->manifest->items[level.entry];
-    level.in_layer = S_ISDIR(entry->after.mode);
-    level.in_host = S_ISDIR(entry->before.mode);
-    level.opaque |= !level.in_layer;
-    level.cursor = level.copied + 1;
-    if (level.in_layer && scanner->count)
-        TRY(AS_OWNER(cursor_down(&scanner->layer, entry->name, 0)));
-    if (level.in_host && scanner->count)
-        TRY(AS_OWNER(cursor_down(&scanner->host, entry->name, 0)));
-    struct level *slot = LIST_ADD(scanner);
-    *slot = level;
-    return list_names(scanner, slot);
-}
-
-static int leave(struct scanner *scanner) {
-    struct level *level = &scanner->items[--scanner->count];
-    struct manifest *manifest = scanner->manifest;
-    strings_free(&level->names);
-    manifest->items[level->entry].end = manifest->count;
-    if (!scanner->count)
-        return 0;
-    if (level->untouched && level->entry + 1 == manifest->count)
-        manifest_drop_last(manifest);
-    if (level->in_layer)
-        TRY(AS_OWNER(cursor_up(&scanner->layer)));
-    return level->in_host ? AS_OWNER(cursor_up(&scanner->host)) : 0;
-}
-
-static const struct snapshot_node *find_copied(const struct scanner *scanner, struct level *level,
-                                               const char *name) {
-    const struct snapshot_node *nodes = scanner->snapshot->items;
-    if (level->copied == SIZE_MAX || level->cursor >= nodes[level->copied].end ||
-        !streq(nodes[level->cursor].name, name))
-        return NULL;
-    const struct snapshot_node *node = &nodes[level->cursor];
-    level->cursor = node->end;
-    return node;
-}
-
-static int by_name(const void *name, const void *item) {
-    return strcmp(name, *(char *const *)item);
-}
-
-/* A link in place of a directory above a masked path would decide what is found there. */
-static bool is_masked(const struct scanner *scanner, uint32_t index, bool is_link) {
-    const struct strings *names = &scanner->masked_names;
-    AUTO_FREE char *path = NULL;
-    if (!names->count || (!is_link && !bsearch(scanner->manifest->items[index].name, names->items,
-                                               names->count, sizeof *names->items, by_name)))
-        return false;
-    FOR_EACH(masked, scanner->masked) {
-        if (!is_link && !streq(path_last_name(*masked), scanner->manifest->items[index].name))
-            continue;
-        path = path ?: manifest_full_path(scanner->manifest, index);
-        if (streq(path, *masked) || (is_link && path_below(*masked, path)))
+bool roots_have(const struct roots *roots, const char *path) {
+    FOR_EACH(root, roots) {
+        const char *below = path_below(path, root->path);
+        AUTO_CLOSE int file = below ? open_beneath(root->fd, below, O_PATH | O_NOFOLLOW) : -ENOENT;
+        if (file >= 0)
             return true;
     }
     return false;
 }
 
-static int compare_contents(const struct scanner *scanner, const struct entry *entry) {
-    if (!same_type(&entry->before, &entry->after) || S_ISDIR(entry->after.mode))
-        return 0;
-    if (!S_ISREG(entry->after.mode))
-        return !S_ISLNK(entry->after.mode) || streq(entry->before.target, entry->after.target);
-    if (entry->before.size != entry->after.size)
-        return 0;
-    AUTO_CLOSE int after = AS_OWNER(open_regular(cursor_fd(&scanner->layer), entry->name));
-    AUTO_CLOSE int before = AS_OWNER(open_regular(cursor_fd(&scanner->host), entry->name));
-    TRY(after);
-    return before < 0 ? 0 : same_contents(before, after);
-}
-
-static int describe(struct scanner *scanner, const struct level *level, struct entry *entry) {
-    int layer = cursor_fd(&scanner->layer), result;
-    char opaque = 0;
-    if (S_ISLNK(entry->before.mode))
-        TRY(read_link(cursor_fd(&scanner->host), entry->name, &entry->before.target));
-    if (S_ISLNK(entry->after.mode))
-        TRY(read_link(layer, entry->name, &entry->after.target));
-    TRY(result = compare_contents(scanner, entry));
-    entry->flags |= result ? SAME_CONTENT : 0;
-    if (entry->before.mode)
-        entry->flags |= WAS_THERE;
-    if (scanner->snapshot->count)
-        return 0;
-    if (S_ISDIR(entry->after.mode) && S_ISDIR(entry->before.mode)) {
-        TRY(overlay_mark(layer, entry->name, "user.overlay.opaque", &opaque));
-        entry->flags |= opaque == 'y' || level->opaque ? REPLACED : 0;
+int scan_record_event(struct buffer *file_events, const struct roots *roots, int64_t started,
+                      struct file_event *event) {
+    bool matters = event->kind == FILE_EVENT_MISSED;
+    FOR_EACH(root, roots)
+        matters |= root->mode != WORKSPACE_DIRECT && path_below(event->path, root->path);
+    event->flags &= ~FILE_ON_HOST;
+    if (matters && (event->kind == FILE_EVENT_REMOVAL || event->kind == FILE_EVENT_DEPARTURE) &&
+        event->born >= started) {
+        event->flags |= roots_have(roots, event->path) ? FILE_ON_HOST : 0;
+        matters = event->flags & FILE_ON_HOST || event->accessed != event->born;
     }
-    if (!entry->before.mode && scanner->manifest->items[level->entry].flags & WAS_THERE &&
-        (S_ISREG(entry->after.mode) || S_ISDIR(entry->after.mode))) {
-        TRY(result = overlay_mark(layer, entry->name, "user.overlay.origin", NULL));
-        entry->flags |= result ? WAS_THERE : 0;
-    }
-    return 0;
+    if (matters && event->kind == FILE_EVENT_RENAME && roots_have(roots, event->path))
+        event->flags |= FILE_ON_HOST;
+    if (!matters || file_events->size >= MAX_FILE_EVENTS)
+        return 0;
+    file_event_encode(file_events, event);
+    if (file_events->size >= MAX_FILE_EVENTS)
+        file_event_encode(file_events, &(struct file_event){FILE_EVENT_MISSED});
+    return buffer_status(file_events);
 }
 
 /* A whiteout is a device. Sockets and devices never come across, so they stand for nothing too. */
-static struct version version_in_layer(const struct stat *status) {
+struct version version_in_layer(const struct stat *status) {
     mode_t mode = status->st_mode;
     struct version version = version_of(status);
     version.mode = portable_mode(mode);
     return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode) ? version : (struct version){0};
-}
-
-static int visit(struct scanner *scanner, struct level *level, const char *name) {
-    const struct snapshot_node *node = find_copied(scanner, level, name);
-    struct stat status = {0};
-    struct version before = {0};
-    int found = level->in_layer
-                    ? AS_OWNER(sys(fstatat(cursor_fd(&scanner->layer), name, &status, AT_SYMLINK_NOFOLLOW)))
-                    : 0;
-    if (found != -ENOENT)
-        TRY(found);
-    bool untouched = node && snapshot_matches(node, (struct spot){cursor_fd(&scanner->layer), name}, &status);
-    if (untouched && !S_ISDIR(status.st_mode))
-        return 0;
-    struct version after = version_in_layer(&status);
-    if (level->in_host)
-        TRY(version_at(cursor_fd(&scanner->host), name, &before));
-    if (!before.mode && !after.mode)
-        return 0;
-
-    int index = manifest_add(scanner->manifest, level->entry, name);
-    TRY(index);
-    if (is_masked(scanner, index, S_ISLNK(after.mode))) {
-        manifest_drop_last(scanner->manifest);
-        return 0;
-    }
-    struct entry *entry = &scanner->manifest->items[index];
-    entry->before = before;
-    entry->after = after;
-    entry->flags = node ? WAS_THERE : 0;
-    if (node && S_ISREG(node->mode)) {
-        entry->appended_at = node->size;
-        entry->flags |=
-            S_ISREG(before.mode) && !snapshot_is_copy_of(node, before.size, before.modified) ? EXCHANGED : 0;
-    }
-    TRY(describe(scanner, level, entry));
-    if (!S_ISDIR(before.mode) && !S_ISDIR(after.mode))
-        return 0;
-    bool was_copied = node && S_ISDIR(node->mode);
-    return enter(scanner,
-                 (struct level){.entry = index,
-                                .opaque = entry->flags & REPLACED,
-                                .copied = was_copied ? (size_t)(node - scanner->snapshot->items) : SIZE_MAX,
-                                .untouched = untouched});
 }
 
 int scan_add_root(struct manifest *manifest, const struct root *root, const struct stat *now) {
@@ -212,36 +56,16 @@ int scan_add_root(struct manifest *manifest, const struct root *root, const stru
     return index;
 }
 
-static int scan_root(struct changes *changes, const struct scan_inputs *inputs, size_t number) {
-    const struct root *root = &inputs->roots->items[number];
-    AUTO(scanner_free)
-    struct scanner scanner = {
-        .manifest = &changes->manifest,
-        .snapshot = &root->snapshot,
-        .masked = inputs->masked,
-        .layer = cursor_at(changes->layers.tops[number]),
-        .host = cursor_at(root->fd),
-    };
-    struct stat status, host;
-    FOR_EACH(masked, inputs->masked)
-        strings_add(&scanner.masked_names, path_last_name(*masked));
-    strings_sort(&scanner.masked_names);
-    TRY(sys(fstat(scanner.layer.top, &status)));
+int scan_add_layer(struct changes *changes, const struct roots *roots, size_t number) {
+    const struct root *root = &roots->items[number];
+    struct manifest *manifest = &changes->manifest;
+    struct stat layer, host;
+    TRY(sys(fstat(changes->layers.tops[number], &layer)));
     TRY(sys(fstat(root->fd, &host)));
-    int index = scan_add_root(&changes->manifest, root, &status);
+    int index = scan_add_root(manifest, root, &layer);
     TRY(index);
-    changes->manifest.items[index].before.changed = status_time(host.st_ctim);
-    TRY(enter(&scanner, (struct level){.entry = index, .copied = root->snapshot.count ? 0 : SIZE_MAX}));
-    while (scanner.count) {
-        struct level *level = &scanner.items[scanner.count - 1];
-        char **names = level->names.items;
-        size_t next = level->next++;
-        if (next == level->names.count)
-            TRY(leave(&scanner));
-        else if (!next || !streq(names[next], names[next - 1]))
-            TRY(visit(&scanner, level, names[next]));
-    }
-    return 0;
+    manifest->items[index].before.changed = status_time(host.st_ctim);
+    return index;
 }
 
 /* How far the clock that stamps a root's files is behind ours. Setting an access time shows a file server's.
@@ -269,47 +93,106 @@ static int64_t find_start(const struct scan_inputs *inputs) {
     return inputs->started - lag - (set_back > 100 * MILLISECOND ? set_back : 0);
 }
 
-static int scan_roots(struct changes *changes, const struct scan_inputs *inputs, struct error *error) {
-    cursor_reset(&changes->host.cursor);
-    cursor_reset(&changes->layers.cursor);
-    manifest_free(&changes->manifest);
-    for (size_t i = 0; i < inputs->roots->count; i++) {
-        int result = scan_root(changes, inputs, i);
-        if (result == -E2BIG)
-            return refuse(error, "the run changed more than %d paths, which is the limit", MANIFEST_MAX);
-        CHECK(result, error, "cannot read the changes to %s", inputs->roots->items[i].path);
+int scan_open_layers(struct changes *changes, const struct scan_inputs *inputs, struct error *error) {
+    for (size_t i = 0; i < inputs->roots->count; i++)
+        CHECK(root_fds_add(&changes->layers, open_beneath(inputs->scratch, root_layer_name(i).text, O_PATH)),
+              error, "cannot open the run's files");
+    return 0;
+}
+
+bool scan_finds_nothing(const struct roots *roots, int scratch) {
+    FOR_EACH(root, roots) {
+        AUTO(strings_free) struct strings names = {0};
+        AUTO_CLOSE int layer = open_beneath(scratch, root_layer_name(root - roots->items).text, O_PATH);
+        struct stat status;
+        if (root->mode != WORKSPACE_OVERLAY || fstat(layer, &status) < 0 ||
+            portable_mode(status.st_mode) != portable_mode(root->status.st_mode) ||
+            directory_list(layer, &names) < 0 || names.count)
+            return false;
     }
+    return true;
+}
+
+void scan_request_code(struct codec *codec, struct scan_request *request) {
+    /* The helper may write below its first descriptor alone. */
+    code_fd(codec, &request->inputs.scratch);
+    CODE(codec, request->inputs.started);
+    CODE(codec, request->inputs.may_commit);
+    CODE(codec, request->inputs.is_live);
+    CODE(codec, request->inputs.hides_appends);
+    CODE_EACH(codec, root, &request->roots) {
+        code_text(codec, (char **)&root->path);
+        CODE(codec, root->mode);
+        code_fd(codec, &root->fd);
+        CODE_BYTES(codec, root->status);
+        snapshot_code(codec, &root->snapshot);
+    }
+    code_strings(codec, &request->masked);
+    CODE(codec, request->has_events);
+    code_buffer(codec, &request->file_events);
+}
+
+static int receive(void *context, const char *data, size_t size) {
+    struct buffer *answer = context;
+    buffer_add(answer, data, size);
+    return answer->size > MAX_ANSWER ? -EFBIG : buffer_status(answer);
+}
+
+/* The helper may have been taken over. It can then claim any change in the roots, as the command could have
+ * made it, and no more. */
+static int take_answer(struct reader in, const struct scan_inputs *inputs, struct manifest *manifest) {
+    const struct root *root = inputs->roots->items, *end = root + inputs->roots->count;
+    TRY(manifest_decode(&in, manifest));
+    FOR_EACH(entry, manifest) {
+        entry->before.blocks = read_u64(&in);
+        entry->after.blocks = read_u64(&in);
+        if (entry->after.mode != portable_mode(entry->after.mode))
+            return -EBADMSG;
+    }
+    FOR_ROOTS(index, manifest)
+        if (root == end || !streq(manifest->items[index].name, root++->path))
+            return -EBADMSG;
+    FOR_EACH(path, inputs->masked) {
+        uint32_t index = manifest_find(manifest, *path, NULL);
+        if (index != NO_ENTRY && manifest->items[index].parent != NO_ENTRY)
+            return -EBADMSG;
+    }
+    return root == end ? reader_finish(&in) : -EBADMSG;
+}
+
+static int ask_helper(struct manifest *manifest, const struct scan_inputs *inputs, int64_t started,
+                      struct error *error) {
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
+    AUTO(codec_free) struct codec codec = {&input};
+    struct scan_request request = {*inputs, *inputs->roots, *inputs->masked, inputs->file_events != NULL};
+    struct helper helper;
+    request.inputs.started = started;
+    if (inputs->file_events)
+        request.file_events = *inputs->file_events;
+    scan_request_code(&codec, &request);
+    /* A run that a Ctrl-C has stopped may still be kept. */
+    TRY(helper_start(
+        &helper,
+        &(struct helper_request){"scan", &input, codec.fds.items, codec.fds.count, .own_session = true},
+        error));
+    TRY(helper_finish(&helper, receive, &answer, error));
+    CHECK(take_answer(reader_of(answer.data, answer.size), inputs, manifest), error,
+          "cannot read the answer of the scan helper");
     return 0;
 }
 
 int changes_scan(struct changes *changes, const struct scan_inputs *inputs, struct error *error) {
-    for (size_t i = 0; i < inputs->roots->count; i++) {
-        CHECK(root_fds_add(&changes->host, fd_dup(inputs->roots->items[i].fd))
-                  ?: root_fds_add(&changes->layers,
-                                  open_beneath(inputs->scratch, root_layer_name(i).text, O_PATH)),
-              error, "cannot open the run's files");
-    }
-    AUTO(file_events_free) struct file_events file_events = {.missed_appends = inputs->hides_appends};
-    AUTO(strings_free) struct strings parted = {0};
-    CHECK(file_events_decode(inputs->file_events, &file_events), error,
-          "cannot read what init saw of the files");
-    changes->manifest.started = find_start(inputs);
-    TRY(scan_roots(changes, inputs, error));
-    int added = inputs->is_live ? 0 : hard_links_complete(changes, inputs, &file_events, &parted);
-    CHECK(added, error, "cannot follow the hard links of the changed files");
-    if (added)
-        TRY(scan_roots(changes, inputs, error));
-    FOR_EACH(name, &parted) {
-        uint32_t entry = manifest_find(&changes->manifest, *name, NULL);
-        if (entry != NO_ENTRY)
-            changes->manifest.items[entry].flags |= PARTED;
-    }
-    git_classify(&changes->manifest, &changes->host);
-    git_drop_leftovers(&changes->manifest);
-    renames_find(changes);
-    renames_find_directories(&changes->manifest, &file_events);
-    renames_find_lost_sources(&changes->manifest, inputs->roots, &file_events);
-    origins_explain(changes, inputs->roots, &file_events);
+    int64_t started = find_start(inputs);
+    FOR_EACH(root, inputs->roots)
+        CHECK(root_fds_add(&changes->host, fd_dup(root->fd)), error, "cannot open %s", root->path);
+    TRY(scan_open_layers(changes, inputs, error));
+    if (!scan_finds_nothing(inputs->roots, inputs->scratch))
+        TRY(ask_helper(&changes->manifest, inputs, started, error));
+    else
+        FOR_EACH(root, inputs->roots)
+            CHECK(scan_add_layer(changes, inputs->roots, root - inputs->roots->items), error,
+                  "cannot look at %s", root->path);
+    changes->manifest.started = started;
     AUTO_FREE char *path = inputs->may_commit ? git_index_path(inputs->roots->items[0].path) : NULL;
     uint32_t index = path ? manifest_find(&changes->manifest, path, NULL) : NO_ENTRY;
     if (index != NO_ENTRY)

@@ -1,7 +1,10 @@
 /* Makes a run's manifest, once all its processes have gone. It reads what the run wrote and those places of
- * the host that it touched, so its cost follows the change. Files are judged by their contents. */
+ * the host that it touched, so its cost follows the change. Files are judged by their contents.
+ * Unless the layers are empty, a confined helper does that. */
 #pragma once
 
+#include "base/file_event.h"
+#include "base/helper.h"
 #include "changes/changes.h"
 #include "scratch/roots.h"
 
@@ -20,8 +23,31 @@ struct scan_inputs {
 
 int changes_scan(struct changes *changes, const struct scan_inputs *inputs, struct error *error);
 
+/* Whether each root is an overlay whose upper layer is as it was made. */
+bool scan_finds_nothing(const struct roots *roots, int scratch);
+
+/* For `file_events`: appends one, if it can matter to a commit. */
+int scan_record_event(struct buffer *file_events, const struct roots *roots, int64_t started,
+                      struct file_event *event);
 /* For `git_index`. That of a linked worktree or a submodule is in another root. */
 int scan_open_git_index(const struct roots *roots);
 
 /* Appends the entry of a root whose top directory is as `now` says. Returns its index. */
 int scan_add_root(struct manifest *manifest, const struct root *root, const struct stat *now);
+/* The same, from the top of its layer. */
+int scan_add_layer(struct changes *changes, const struct roots *roots, size_t number);
+int scan_open_layers(struct changes *changes, const struct scan_inputs *inputs, struct error *error);
+struct version version_in_layer(const struct stat *status);
+/* Whether the host now has something at a path in one of the roots. */
+bool roots_have(const struct roots *roots, const char *path);
+
+/* What the helper is sent: the inputs, with what those point to. */
+struct scan_request {
+    struct scan_inputs inputs;
+    struct roots roots;
+    struct strings masked;
+    bool has_events;
+    struct buffer file_events;
+};
+void scan_request_code(struct codec *codec, struct scan_request *request);
+helper_function scan_main;

@@ -98,15 +98,15 @@ static int make_group(struct invocation *invocation, const struct target *target
 }
 
 static bool is_changed(const struct settings_file *file) {
-    return !streq(buffer_text(&file->original), buffer_text(&file->document.text));
+    return !streq(buffer_text(&file->original), buffer_text(&file->text));
 }
 
 static int merge(const struct invocation *invocation, struct target *target, json_t *group,
                  struct error *error) {
     struct settings_file *file = &target->file;
-    struct footprint footprint;
+    struct footprint footprint = {0};
     TRY(settings_file_read(file, target->path, target->project, error));
-    int earlier = install_add(target->client, &file->document, group, &footprint, error);
+    int earlier = install_edit(target->client, file, target->project, group, &footprint, error);
     TRY(earlier);
     if (!is_changed(file)) {
         say("the hook is in %s already", target->path);
@@ -189,15 +189,15 @@ static int unmerge(const struct invocation *invocation, struct target *target, s
     unsigned made;
     TRY(settings_file_read(file, target->path, target->project, error));
     struct footprint footprint = footprint_load(invocation->state.fd, file->path);
-    TRY(install_remove(target->client, &file->document, &footprint, error));
+    TRY(install_edit(target->client, file, target->project, NULL, &footprint, error));
     if (!is_changed(file)) {
         say("the hook is not in %s", target->path);
         return 0;
     }
     TRY(settings_file_check(file, error));
     if (!invocation->arguments.dry_run) {
-        TRY(footprint.files && !file->document.text.size ? settings_file_remove(file, footprint.files, error)
-                                                         : settings_file_write(file, &made, error));
+        TRY(footprint.files && !file->text.size ? settings_file_remove(file, footprint.files, error)
+                                                : settings_file_write(file, &made, error));
         footprint_forget(invocation->state.fd, file->path);
     }
     say("%s the hook from %s", invocation->arguments.dry_run ? "would remove" : "removed", target->path);

@@ -3,9 +3,9 @@
 
 #include <sys/mman.h>
 
-#include "base/tree.h"
 #include "changes/inspector.h"
 #include "changes/patch.h"
+#include "changes/scan.h"
 #include "daemon/fingerprint.h"
 #include "sandbox/freeze.h"
 #include "sandbox/report.h"
@@ -14,23 +14,8 @@
 #define MAX_DIFF (12 * MIB)
 #define DIFF_TIMEOUT (600 * SECOND)
 
-static bool layer_is_empty(int scratch, size_t index, const struct root *root) {
-    AUTO(strings_free) struct strings names = {0};
-    struct stat status;
-    if (root->mode != WORKSPACE_OVERLAY)
-        return false;
-    AUTO_CLOSE int layer = open_beneath(scratch, root_layer_name(index).text, O_PATH);
-    return layer >= 0 && fstat(layer, &status) == 0 &&
-           portable_mode(status.st_mode) == portable_mode(root->status.st_mode) &&
-           directory_list(layer, &names) == 0 && !names.count;
-}
-
 static bool has_nothing_to_show(const struct run *run) {
-    const struct roots *roots = &run->sandbox.roots;
-    for (size_t i = 0; i < roots->count && !sandbox_is_direct(&run->sandbox); i++)
-        if (!layer_is_empty(run->group.scratch.fd, i, &roots->items[i]))
-            return false;
-    return true;
+    return sandbox_is_direct(&run->sandbox) || scan_finds_nothing(&run->sandbox.roots, run->group.scratch.fd);
 }
 
 /* A background process can take a file away between two looks at it. It is frozen only if that has happened.

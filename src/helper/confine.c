@@ -19,11 +19,15 @@ static int keep_capabilities(uint32_t mask) {
     return sys(syscall(SYS_capset, &header, sets));
 }
 
+static bool writes(enum helper_confinement confinement) {
+    return confinement == CONFINE_WRITE || confinement == CONFINE_WRITE_FIRST;
+}
+
 /* To pass over modes. Root in a container has only CAP_DAC_OVERRIDE, which also allows writing; a reader's
  * Landlock ruleset denies that. A writer under root must also act as the owner of the files, which have the
  * sandbox's shifted ids. */
 static uint32_t capabilities_for(enum helper_confinement confinement) {
-    if (confinement == CONFINE_WRITE)
+    if (writes(confinement))
         return CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_FOWNER) | CAP_TO_MASK(CAP_CHOWN) |
                CAP_TO_MASK(CAP_FSETID) | CAP_TO_MASK(CAP_LEASE);
     if (confinement != CONFINE_READ)
@@ -33,7 +37,7 @@ static uint32_t capabilities_for(enum helper_confinement confinement) {
 }
 
 static bool reaches_files(enum helper_confinement confinement) {
-    return confinement == CONFINE_READ || confinement == CONFINE_WRITE;
+    return confinement == CONFINE_READ || writes(confinement);
 }
 
 static int restrict_files(enum helper_confinement confinement, const struct fds *handed,
@@ -42,10 +46,13 @@ static int restrict_files(enum helper_confinement confinement, const struct fds 
     /* The gateway answers DNS queries, so UDP stays open. Its only UDP socket is in the sandbox's namespace.
      */
     TRY(ruleset_new(&ruleset, confinement == CONFINE_SOCKETS ? CLOSE_TCP_PORTS : CLOSE_ALL_PORTS, error));
-    FOR_EACH(fd, handed)
+    FOR_EACH(fd, handed) {
+        bool may_write =
+            confinement == CONFINE_WRITE || (confinement == CONFINE_WRITE_FIRST && fd == handed->items);
         if (*fd >= 0 && reaches_files(confinement))
-            CHECK(ruleset_allow(&ruleset, *fd, confinement == CONFINE_READ ? ACCESS_READ : ACCESS_WRITE),
-                  error, "cannot add a Landlock rule");
+            CHECK(ruleset_allow(&ruleset, *fd, may_write ? ACCESS_WRITE : ACCESS_READ), error,
+                  "cannot add a Landlock rule");
+    }
     CHECK(ruleset_enforce(&ruleset), error, "cannot apply Landlock");
     return 0;
 }
@@ -67,8 +74,8 @@ int helper_confine(enum helper_confinement confinement, const struct fds *handed
     if (confinement == CONFINE_SOCKETS)
         filter_compile_gateway(&filter);
     else
-        CHECK(filter_compile(&filter, confinement == CONFINE_WRITE ? FILTER_FILE_SERVER : FILTER_INSPECTOR,
-                             false, getuid()),
+        CHECK(filter_compile(&filter, writes(confinement) ? FILTER_FILE_SERVER : FILTER_INSPECTOR, false,
+                             getuid()),
               error, "cannot compile the seccomp filter");
     CHECK(filter_load(&filter), error, "cannot load the seccomp filter");
     return 0;

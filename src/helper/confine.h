@@ -11,8 +11,11 @@ enum helper_confinement {
     CONFINE_COMPUTE,
     /* The same, and it can read below the directories that it was handed, whatever the files' modes. */
     CONFINE_READ,
-    /* The same, and it can also change what is below those directories. */
+    /* The same, and it can also change what is below those directories. Landlock does not govern
+     * chmod(), utimensat() and setxattr(), so those work on the user's other files too. */
     CONFINE_WRITE,
+    /* The same, but it can change only what is below the first. */
+    CONFINE_WRITE_FIRST,
     /* It moves bytes between the sockets that it is sent. It can open, bind and connect nothing. */
     CONFINE_SOCKETS,
     /* It has the user's rights, and must parse nothing that a sandbox or a workspace has written. */

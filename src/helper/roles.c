@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 
+#include "agents/checkup.h"
+#include "agents/install.h"
 #include "backend/gvisor/gvisor.h"
 #include "backend/microvm/microvm.h"
 #include "backend/microvm/saved.h"
@@ -17,6 +19,7 @@
 #include "changes/overview.h"
 #include "changes/patch.h"
 #include "changes/protected_paths.h"
+#include "changes/scan.h"
 #include "changes/trim.h"
 #include "gate/gate.h"
 #include "gate/leaks.h"
@@ -48,7 +51,9 @@ static const struct role {
     {"git-index", git_index_main, CONFINE_COMPUTE},
     {"yaml", policy_file_main, CONFINE_COMPUTE, document_load_library},
     {"rego", user_rego_main, CONFINE_COMPUTE, user_rego_prepare},
-    /* It is handed no directory. Under root it keeps the capability to search any, for stat(). */
+    {"settings-edit", install_main, CONFINE_COMPUTE},
+    /* These are handed no directory. Under root they keep the capability to search any, for stat(). */
+    {"settings-check", checkup_main, CONFINE_READ, checkup_prepare},
     {"hints", hint_output_main, CONFINE_READ},
     /* The inspector: these are handed a transaction's roots and layers. */
     {"protected", protected_paths_main, CONFINE_READ},
@@ -62,6 +67,9 @@ static const struct role {
     /* These are handed a scratch directory. */
     {"disk-usage", disk_usage_main, CONFINE_READ, disk_usage_prepare},
     {"checkpoint", archive_main, CONFINE_WRITE},
+    {"reaper", reaper_main, CONFINE_WRITE, limit_lifetime, .is_daemon = true},
+    /* It is handed the roots after that. */
+    {"scan", scan_main, CONFINE_WRITE_FIRST},
 
     {"keep-abandoned", abandoned_main, UNCONFINED},
     /* These confine themselves: see jail/jail.h. */
@@ -79,7 +87,6 @@ static const struct role {
     {"publish", socket_helper_main, UNCONFINED},
     {"git-unlock", git_locks_guard_main, UNCONFINED},
     {"probe", probe_main, UNCONFINED},
-    {"reaper", reaper_main, CONFINE_WRITE, limit_lifetime, .is_daemon = true},
     {"unmount", unmount_main, UNCONFINED, limit_lifetime, .is_daemon = true},
 };
 

@@ -4,34 +4,20 @@
 #include "base/cursor.h"
 #include "sandbox/freeze.h"
 
-/* The file events follow it, up to the end. */
 static void code_provenance(struct codec *codec, struct provenance *provenance) {
     CODE(codec, provenance->started);
     code_string(codec, &provenance->violation);
-    FOR_TABLE(snapshot, provenance->snapshots) {
-        CODE_EACH(codec, node, snapshot) {
-            code_string(codec, &node->name);
-            CODE(codec, node->parent);
-            CODE(codec, node->end);
-            CODE(codec, node->inode);
-            CODE_BYTES(codec, node->changed);
-            CODE(codec, node->mode);
-            CODE(codec, node->size);
-            CODE(codec, node->modified);
-            CODE(codec, node->hash);
-        }
-    }
+    FOR_TABLE(snapshot, provenance->snapshots)
+        snapshot_code(codec, snapshot);
+    code_buffer(codec, &provenance->file_events);
 }
 
 void provenance_encode(struct buffer *out, struct provenance *provenance) {
     code_provenance(&(struct codec){.out = out}, provenance);
-    buffer_add(out, provenance->file_events.data, provenance->file_events.size);
-    out->failed |= provenance->file_events.failed;
 }
 
 int provenance_decode(struct reader in, struct provenance *provenance) {
     code_provenance(&(struct codec){.in = &in}, provenance);
-    buffer_add(&provenance->file_events, in.data, in.left);
     /* It may be a helper's answer. */
     FOR_TABLE(snapshot, provenance->snapshots)
         FOR_EACH(node, snapshot) {
@@ -40,7 +26,7 @@ int provenance_decode(struct reader in, struct provenance *provenance) {
                 node->parent >= MAX(index, 1) || node->end <= index || node->end > snapshot->count)
                 return -EBADMSG;
         }
-    return in.failed || !provenance->violation ? -EBADMSG : buffer_status(&provenance->file_events);
+    return provenance->violation ? reader_finish(&in) : -EBADMSG;
 }
 
 void provenance_free(struct provenance *provenance) {

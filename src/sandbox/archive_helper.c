@@ -8,7 +8,7 @@
 #include <sys/xattr.h>
 
 #include "base/tree.h"
-#include "changes/origins.h"
+#include "changes/scan.h"
 #include "sandbox/archive.h"
 
 /* A directory in the store, where a file with several names waits until it has them all. */
@@ -356,7 +356,7 @@ static int record(struct archiver *loader, int directory, const struct item *ite
                                    .path = path};
         struct roots anywhere = {&(struct root){"/", WORKSPACE_OVERLAY}, 1};
         if (needs_event(item, path))
-            TRY(origins_record(&loader->provenance.file_events, &anywhere, 0, &event));
+            TRY(scan_record_event(&loader->provenance.file_events, &anywhere, 0, &event));
     }
     return buffer_status(&loader->moves);
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/dispose.h"
-#include "changes/origins.h"
+#include "changes/scan.h"
 #include "policy/units.h"
 #include "sandbox/freeze.h"
 #include "sandbox/hints.h"
@@ -131,7 +131,7 @@ static int take_refusal(struct sandbox *sandbox, struct reader *payload) {
 static int take_file_event(struct sandbox *sandbox, struct reader *payload) {
     AUTO(file_event_free) struct file_event event = {0};
     TRY(file_event_decode(payload, &event) ?: reader_finish(payload));
-    return origins_record(&sandbox->file_events, &sandbox->roots, sandbox->started, &event);
+    return scan_record_event(&sandbox->file_events, &sandbox->roots, sandbox->started, &event);
 }
 
 static int take_failure(struct sandbox *sandbox, struct reader *payload) {

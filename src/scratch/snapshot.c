@@ -74,6 +74,13 @@ bool snapshot_is_copy_of(const struct snapshot_node *node, uint64_t size, struct
     return node->size == size && (node->modified == time || node->modified == time - time % SECOND);
 }
 
+void snapshot_code(struct codec *codec, struct snapshot *snapshot) {
+    CODE_EACH(codec, node, snapshot) {
+        code_text(codec, &node->name);
+        code_bytes(codec, &node->parent, sizeof *node - offsetof(struct snapshot_node, parent));
+    }
+}
+
 void snapshot_free(struct snapshot *snapshot) {
     FOR_EACH(node, snapshot)
         free(node->name);

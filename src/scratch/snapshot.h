@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "base/codec.h"
 #include "base/fd.h"
 
 struct snapshot_node {
@@ -27,4 +28,5 @@ int snapshot_take(int directory, const char *name, struct snapshot *snapshot);
 bool snapshot_matches(const struct snapshot_node *node, struct spot spot, const struct stat *status);
 /* Whether a regular file of the host still has the size and time that its copy was made with. */
 bool snapshot_is_copy_of(const struct snapshot_node *node, uint64_t size, struct timespec modified);
+void snapshot_code(struct codec *codec, struct snapshot *snapshot);
 void snapshot_free(struct snapshot *snapshot);

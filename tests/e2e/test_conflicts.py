@@ -244,6 +244,7 @@ def test_equal_appends_are_a_conflict(box, append, name, mode):
 SLOW_SERVER = """
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -264,6 +265,11 @@ int fstatfs64(int fd, struct statfs64 *system) {
     return result;
 }
 int fstatfs(int fd, struct statfs *system) { return fstatfs64(fd, (void *)system); }
+/* The scan must see the same, and a helper gets no environment. */
+extern char **environ;
+int execve(const char *path, char *const argv[], char *const given[]) {
+    return syscall(SYS_execve, path, argv, argv[1] && argv[2] && !strcmp(argv[2], "scan") ? environ : given);
+}
 """
 
 

@@ -93,8 +93,15 @@ def measure_the_disk(box):
     assert box.run("echo new > file", "--disk", "10M").status == 0
 
 
+def install_into_a_project(box):
+    box.bare("git init -q")
+    assert box.cli("hook", "install", "claude", "--project").returncode == 0
+    assert "specjail" in box.read(".claude/settings.json")
+
+
 # Each role, something that starts it, and all that it may reach. The gateway is in test_net_gateway.py.
 PARSERS = [
+    ("scan", commit_a_file, {"workspace"}),
     ("protected", commit_a_file, {"workspace"}),
     ("secrets", commit_a_file, {"workspace"}),
     ("secrets-git", commit_a_key, {"workspace"}),
@@ -104,6 +111,8 @@ PARSERS = [
     ("yaml", read_the_workspaces_policy, set()),
     ("rego", deny_by_rego, set()),
     ("hints", get_a_hint, set()),
+    ("settings-edit", install_into_a_project, set()),
+    ("settings-check", install_into_a_project, set()),
     ("checkpoint", go_back_to_a_checkpoint, set()),
     ("disk-usage", measure_the_disk, set()),
 ]
@@ -117,7 +126,7 @@ def test_a_parser_reaches_nothing_but_what_it_is_handed(box, library, role, use,
     assert reached()[role] == (allowed if confined else EVERYTHING)
 
 
-@pytest.mark.parametrize("role", ["yaml", "rego", "protected", "secrets", "none"])
+@pytest.mark.parametrize("role", ["yaml", "rego", "scan", "protected", "secrets", "none"])
 def test_nothing_is_committed_if_a_parser_crashes(box, library, role):
     if not OPA:
         pytest.skip("opa is not on PATH")

@@ -1,6 +1,9 @@
 """The threat model names a test for each promise, and only tests that exist."""
 
 import re
+import subprocess
+
+import pytest
 
 from harness import REPOSITORY
 
@@ -26,3 +29,13 @@ def test_the_tests_that_it_names_exist():
     # The one that is missing is the example which explains the notation.
     assert [test for test in TEST.findall(MODEL) if not exists(*test)] == [("view", "x")]
     assert [path for path in FILE.findall(MODEL) if not (DOCS / path).exists()] == []
+
+
+def test_under_12000_lines_read_hostile_input_unconfined():
+    table = MODEL.split("\n### Unconfined\n")[1].split("\n## ")[0]
+    cells = [row.split("|")[2] for row in table.splitlines() if row.startswith("|")]
+    patterns = " ".join(re.findall(r"`([^`]+)`", " ".join(cells)))
+    command = ["bash", "-c", f"cat {patterns}"]
+    text = subprocess.run(command, cwd=REPOSITORY / "src", capture_output=True, check=True).stdout
+    stated = int(re.search(r"About ([\d,]+) lines", table)[1].replace(",", ""))
+    assert stated == pytest.approx(text.count(b"\n"), rel=0.03) and text.count(b"\n") < 12000

@@ -1,0 +1,104 @@
+/* The role "settings-edit". */
+#include "agents/entry.h"
+#include "agents/install.h"
+
+/* The containers around the groups, by level. */
+static int find_nest(const struct agent *client, const struct jsonc *document, struct jsonc_span nest[LEVELS],
+                     struct error *error) {
+    nest[LEVEL_ROOT] = jsonc_root(document);
+    nest[LEVEL_SECTION] = jsonc_member(document, nest[LEVEL_ROOT], entry_section(client));
+    nest[LEVEL_LIST] = jsonc_member(document, nest[LEVEL_SECTION], client->event);
+    if (nest[LEVEL_SECTION].value && !json_is_object(nest[LEVEL_SECTION].value))
+        return refuse(error, "its \"%s\" is not an object", entry_section(client));
+    if (nest[LEVEL_LIST].value && !json_is_array(nest[LEVEL_LIST].value))
+        return refuse(error, "its \"%s\" is not an array", client->event);
+    return 0;
+}
+
+/* Removes our handlers, and returns their number. The last group that is ours alone is replaced by `*group`
+ * instead, unless that is NULL, which it then becomes. It goes from the end, so that a removal moves nothing
+ * that is still to come. */
+static int sweep(const struct agent *client, struct jsonc *document, json_t **group, bool fold,
+                 struct error *error) {
+    struct jsonc_span nest[LEVELS];
+    int found = 0;
+    TRY(find_nest(client, document, nest, error));
+    AUTO_JSON json_t *groups = json_incref(nest[LEVEL_LIST].value);
+    for (size_t i = json_array_size(groups); i--;) {
+        const json_t *original = json_object_get(json_array_get(groups, i), "hooks");
+        for (size_t j = json_array_size(original); j--;) {
+            AUTO_FREE char *program = entry_program(client, json_array_get(original, j));
+            if (!program)
+                continue;
+            struct jsonc_span ours = jsonc_element(document, nest[LEVEL_LIST], i);
+            struct jsonc_span handlers = jsonc_member(document, ours, "hooks");
+            if (json_array_size(handlers.value) > 1)
+                TRY(jsonc_remove(document, jsonc_element(document, handlers, j), fold, error));
+            else if (!*group)
+                TRY(jsonc_remove(document, ours, fold, error));
+            else if (!json_equal(ours.value, *group))
+                TRY(jsonc_replace(document, ours, TAKE(*group), error));
+            else
+                *group = NULL;
+            TRY(find_nest(client, document, nest, error));
+            found++;
+        }
+    }
+    return found;
+}
+
+int install_add(const struct agent *client, struct jsonc *document, json_t *group,
+                struct footprint *footprint, struct error *error) {
+    struct jsonc_span nest[LEVELS];
+    int found = sweep(client, document, &group, false, error);
+    if (found < 0 || !group)
+        return found;
+    bool had_root = document->root;
+    TRY(had_root ? 0 : jsonc_add_root(document, error));
+    TRY(find_nest(client, document, nest, error));
+    AUTO_JSON json_t *whole = entry_settings(client, group);
+    if (!whole)
+        return out_of_memory(error);
+    const json_t *section = json_object_get(whole, entry_section(client));
+    const json_t *values[] = {group, json_object_get(section, client->event), section};
+    const char *keys[] = {NULL, client->event, entry_section(client)};
+    unsigned level = LEVEL_LIST;
+    while (!nest[level].value)
+        level++;
+    *footprint = (struct footprint){.containers = had_root ? level : LEVELS};
+    /* It is appended, since Codex records its trust in each hook by that hook's index. */
+    TRY(jsonc_append(document, nest[level], keys[level], values[level], &footprint->unfolded, error));
+    return found;
+}
+
+int install_remove(const struct agent *client, struct jsonc *document, const struct footprint *footprint,
+                   struct error *error) {
+    struct jsonc_span nest[LEVELS];
+    int found = sweep(client, document, &(json_t *){0}, footprint->unfolded, error);
+    for (unsigned level = 0; found > 0 && level < MIN(footprint->containers, LEVELS); level++) {
+        TRY(find_nest(client, document, nest, error));
+        if (!jsonc_is_bare(document, nest[level]))
+            break;
+        TRY(level == LEVEL_ROOT ? jsonc_remove_root(document, error)
+                                : jsonc_remove(document, nest[level], footprint->unfolded, error));
+    }
+    return found;
+}
+
+int install_main(struct helper_job *job, struct error *error) {
+    AUTO(jsonc_free) struct jsonc document = {0};
+    AUTO_FREE char *name = read_string(&job->input), *wanted = read_string(&job->input);
+    struct footprint footprint;
+    const struct agent *client;
+    install_code(&(struct codec){.in = &job->input}, &footprint, &document.text);
+    TRY(reader_finish(&job->input) ?: agent_find(name, &client, error) ?: jsonc_parse(&document, error));
+    AUTO_JSON json_t *group = json_loads(wanted, 0, NULL);
+    if (*wanted && !group)
+        return out_of_memory(error);
+    int found = group ? install_add(client, &document, group, &footprint, error)
+                      : install_remove(client, &document, &footprint, error);
+    TRY(found);
+    buffer_put_u8(&job->answer, found > 0);
+    install_code(&(struct codec){&job->answer}, &footprint, &document.text);
+    return 0;
+}
