@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "helper/roles.h"
 #include "sandbox/run.h"
 
 struct stopwatch {
@@ -48,6 +49,7 @@ static int measure(char *text, struct error *error) {
 
 int main(int count, char **words) {
     struct error error = {"usage: gate-driver SHELL-TEXT"};
+    helper_run_if_asked(words);
     if (count == 2 && measure(words[1], &error) >= 0)
         return EXIT_SUCCESS;
     BEST_EFFORT(fprintf(stderr, "%s\n", error.text));
