@@ -29,11 +29,14 @@ static int open_static_program(void) {
     return fd_take(&fd);
 }
 
-/* This executable has the same code as a role. That serves the back ends that need libraries, a sanitized
- * build, which cannot link statically, and a host that forbids executing a memfd. */
+void jail_exec_static(char **argv) {
+    AUTO_CLOSE int program = open_static_program();
+    if (program >= 0)
+        fexecve(program, argv, (char *[]){NULL});
+}
+
 int jail_load(struct jail *jail, const struct backend *backend, struct error *error) {
     struct helper_request request = {backend->role, .timeout = BUILD_TIMEOUT, .own_session = true};
-    request.open_program = streq(backend->role, JAIL_ROLE) ? open_static_program : NULL;
     *jail = (struct jail){.link = -1, .report = -1, .proc = -1, .is_started = true};
     return helper_spawn(&jail->starter, &request, error);
 }

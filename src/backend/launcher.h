@@ -15,6 +15,10 @@ struct jail {
     bool is_started;
 };
 
+/* Replaces the jail's helper with the static program. It returns in a sanitized build, which cannot link
+ * statically, and on a host that forbids executing a memfd. This executable then runs the same code. */
+void jail_exec_static(char **argv);
+
 /* Executes the program, which then waits for its plan. jail_end() is due whatever the result. */
 int jail_load(struct jail *jail, const struct backend *backend, struct error *error);
 /* Gives the plan its sockets to the supervisor, sends it, and returns while the jail is being built. */

@@ -77,7 +77,6 @@ static int start(struct helper *helper, const struct helper_request *request) {
                         .environment = request->environment ?: (char *[]){variable, NULL},
                         .in = theirs,
                         .err = their_errors,
-                        .open_program = request->open_program,
                         .own_session = request->own_session});
     TRY(pid);
     *helper = (struct helper){pid, fd_take(&ours), fd_take(&errors), request->role, request->timeout};

@@ -25,7 +25,6 @@ struct helper_request {
     int64_t timeout;           /* for helper_finish(), without the time spent in `receive`; 0 for none */
     char *const *environment;  /* NULL for none but LD_LIBRARY_PATH */
     bool own_session;          /* it outlasts a Ctrl-C for as long as the caller does */
-    int (*open_program)(void); /* as in base/spawn.h; may be NULL */
 };
 
 /* A zeroed one is not running. */

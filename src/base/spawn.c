@@ -35,14 +35,11 @@ static int execute(const struct spawn *request, pid_t parent) {
     TRY(sys(prctl(PR_SET_PDEATHSIG, SIGKILL)));
     if (getppid() != parent)
         return -ESRCH;
-    int program = request->open_program ? request->open_program() : -1;
     /* main() ignores these two, and execve() would pass that on. */
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
     TRY(sys(sigprocmask(SIG_SETMASK, &none, NULL)));
     char *const *environment = request->environment ?: (char *[]){NULL};
-    if (program >= 0)
-        fexecve(program, request->argv, environment);
     return sys(execve(request->path ?: *request->argv, request->argv, environment));
 }
 
@@ -50,12 +47,6 @@ static int execute(const struct spawn *request, pid_t parent) {
 pid_t process_spawn(const struct spawn *request) {
     volatile int failure = 0;
     pid_t parent = getpid();
-    if (request->open_program) {
-        pid_t child = sys(fork());
-        if (child == 0)
-            _exit(-execute(request, parent));
-        return child;
-    }
     // NOLINTBEGIN(clang-analyzer-unix.Vfork,clang-analyzer-security.insecureAPI.vfork)
     pid_t pid = vfork();
     if (pid == 0) {

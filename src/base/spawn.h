@@ -18,9 +18,6 @@ struct spawn {
     /* Runs in the child of vfork(), which shares our memory: it may make system calls, but not allocate. */
     int (*before_exec)(const void *context);
     const void *context;
-    /* Runs in the child, and gives a program to try before `path`. The caller does not wait for that, so a
-     * failure to execute either shows only as an errno in the exit status. */
-    int (*open_program)(void);
 };
 
 /* Returns the pid, or the errno of the step that failed, execve() included. */
