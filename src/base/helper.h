@@ -22,9 +22,9 @@ struct helper_request {
     const struct buffer *input; /* or NULL */
     const int *fds;             /* they stay the caller's too; a negative one arrives as it is */
     size_t fd_count;
-    int64_t timeout;           /* for helper_finish(), without the time spent in `receive`; 0 for none */
-    char *const *environment;  /* NULL for none but LD_LIBRARY_PATH */
-    bool own_session;          /* it outlasts a Ctrl-C for as long as the caller does */
+    int64_t timeout;          /* for helper_finish(), without the time spent in `receive`; 0 for none */
+    char *const *environment; /* NULL for none but LD_LIBRARY_PATH */
+    bool own_session;         /* it outlasts a Ctrl-C for as long as the caller does */
 };
 
 /* A zeroed one is not running. */

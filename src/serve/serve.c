@@ -441,13 +441,13 @@ static const struct rpc_method methods[] = {
 static void relieved(void *owner) {
     const struct server *server = owner;
     FOR_JOBS(struct job, job, &server->io.rpc)
-    job_pace(job);
+        job_pace(job);
 }
 
 static void close_all(struct server *server) {
     const struct rpc *rpc = &server->io.rpc;
     FOR_JOBS(struct job, job, rpc)
-    job_cancel(job, RPC_CANCELLED);
+        job_cancel(job, RPC_CANCELLED);
     for (struct session *session = server->sessions; session; session = session->next)
         if (session->id)
             close_unasked(server, session);

@@ -177,7 +177,7 @@ void session_end(struct mcp_session *session) {
     struct client_call discarding = {0};
     const struct rpc *rpc = &session->io.rpc;
     FOR_JOBS(struct task, task, rpc)
-    task_cancel(task);
+        task_cancel(task);
     do
         session_advance(session);
     while (rpc->calls && stdio_server_linger(&session->io));
