@@ -77,7 +77,8 @@ static int start(struct helper *helper, const struct helper_request *request) {
                         .environment = request->environment ?: (char *[]){variable, NULL},
                         .in = theirs,
                         .err = their_errors,
-                        .own_session = request->own_session});
+                        .own_session = request->own_session,
+                        .keeps_signal_mask = request->keeps_signal_mask});
     TRY(pid);
     *helper = (struct helper){pid, fd_take(&ours), fd_take(&errors), request->role, request->timeout};
     return 0;

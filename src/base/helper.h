@@ -1,5 +1,6 @@
-/* The one way to start a process of ours. A helper is this executable, started afresh by execve(), so it has
- * none of the caller's memory. The table in helper/roles.c says what each role runs, and how it is confined.
+/* Starts a process of ours; docs/architecture.md names the few that are forks instead. A helper is this
+ * executable, started afresh by execve(), so it has none of the caller's memory. The table in helper/roles.c
+ * says what each role runs, and how it is confined.
  *
  * Its standard input is a socket, on which it gets the request and sends its answer. A failure comes back as
  * the errno in its exit status and a message on its standard error. */
@@ -25,6 +26,7 @@ struct helper_request {
     int64_t timeout;          /* for helper_finish(), without the time spent in `receive`; 0 for none */
     char *const *environment; /* NULL for none but LD_LIBRARY_PATH */
     bool own_session;         /* it outlasts a Ctrl-C for as long as the caller does */
+    bool keeps_signal_mask;   /* as in base/spawn.h */
 };
 
 /* A zeroed one is not running. */

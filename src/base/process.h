@@ -6,8 +6,8 @@
 #include "base/macros.h"
 
 /* Forks a child that dies with its parent and holds only the listed descriptors; its standard streams are
- * /dev/null. Returns 0 in the child. It has all of the caller's memory, so this is only for where
- * base/helper.h cannot execute specjail, as inside a jail or a guest. */
+ * /dev/null. Returns 0 in the child. It has all of the caller's memory, so this is only for a child that
+ * reads nothing hostile, or a caller that has nothing of the supervisor's, as inside a jail or a guest. */
 pid_t helper_fork(const int *keep, size_t count);
 
 /* As fork(), with these CLONE_ flags. The C library is not told of the child. */

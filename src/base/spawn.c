@@ -38,7 +38,8 @@ static int execute(const struct spawn *request, pid_t parent) {
     /* main() ignores these two, and execve() would pass that on. */
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
-    TRY(sys(sigprocmask(SIG_SETMASK, &none, NULL)));
+    if (!request->keeps_signal_mask)
+        TRY(sys(sigprocmask(SIG_SETMASK, &none, NULL)));
     char *const *environment = request->environment ?: (char *[]){NULL};
     return sys(execve(request->path ?: *request->argv, request->argv, environment));
 }

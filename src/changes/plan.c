@@ -408,6 +408,9 @@ static int plan_entry(struct planner *planner, uint32_t index) {
         return 0;
     bool adjust = is_undo ? wanted->action == ACTION_ADJUST : needs_only_adjusting(entry);
     entry->action = inside ? ACTION_INSIDE : adjust ? ACTION_ADJUST : ACTION_SWAP;
+    /* The gate passes over such an entry, so the scan's word is not enough. */
+    if (!is_undo && is_swapped(entry) && entry->flags & SAME_CONTENT && !host_has(planner, index, AFTER))
+        entry->flags &= ~SAME_CONTENT;
     if (entry->action == ACTION_ADJUST && !is_undo && portable_mode(now.mode) == entry->after.mode)
         entry->after.mode = now.mode;
     if (!is_undo)

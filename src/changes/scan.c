@@ -138,8 +138,19 @@ static int receive(void *context, const char *data, size_t size) {
     return answer->size > MAX_ANSWER ? -EFBIG : buffer_status(answer);
 }
 
+/* A lookup by path would miss an entry that is out of order. */
+static bool is_sorted(const struct manifest *manifest) {
+    FOR_EACH(entry, manifest) {
+        const struct entry *next = manifest->items + entry->end;
+        if (entry->parent != NO_ENTRY && entry->end < manifest->items[entry->parent].end &&
+            strcmp(entry->name, next->name) >= 0)
+            return false;
+    }
+    return true;
+}
+
 /* The helper may have been taken over. It can then claim any change in the roots, as the command could have
- * made it, and no more. */
+ * made it, but none elsewhere or under a mask. */
 static int take_answer(struct reader in, const struct scan_inputs *inputs, struct manifest *manifest) {
     const struct root *root = inputs->roots->items, *end = root + inputs->roots->count;
     TRY(manifest_decode(&in, manifest));
@@ -153,11 +164,12 @@ static int take_answer(struct reader in, const struct scan_inputs *inputs, struc
         if (root == end || !streq(manifest->items[index].name, root++->path))
             return -EBADMSG;
     FOR_EACH(path, inputs->masked) {
-        uint32_t index = manifest_find(manifest, *path, NULL);
-        if (index != NO_ENTRY && manifest->items[index].parent != NO_ENTRY)
+        uint32_t nearest, index = manifest_find(manifest, *path, &nearest);
+        if (nearest != NO_ENTRY && manifest->items[nearest].parent != NO_ENTRY &&
+            (index != NO_ENTRY || S_ISLNK(manifest->items[nearest].after.mode)))
             return -EBADMSG;
     }
-    return root == end ? reader_finish(&in) : -EBADMSG;
+    return root == end && is_sorted(manifest) ? reader_finish(&in) : -EBADMSG;
 }
 
 static int ask_helper(struct manifest *manifest, const struct scan_inputs *inputs, int64_t started,
@@ -170,11 +182,11 @@ static int ask_helper(struct manifest *manifest, const struct scan_inputs *input
     if (inputs->file_events)
         request.file_events = *inputs->file_events;
     scan_request_code(&codec, &request);
-    /* A run that a Ctrl-C has stopped may still be kept. */
-    TRY(helper_start(
-        &helper,
-        &(struct helper_request){"scan", &input, codec.fds.items, codec.fds.count, .own_session = true},
-        error));
+    /* A run that a signal has stopped may still be kept. */
+    TRY(helper_start(&helper,
+                     &(struct helper_request){"scan", &input, codec.fds.items, codec.fds.count,
+                                              .own_session = true, .keeps_signal_mask = true},
+                     error));
     TRY(helper_finish(&helper, receive, &answer, error));
     CHECK(take_answer(reader_of(answer.data, answer.size), inputs, manifest), error,
           "cannot read the answer of the scan helper");

@@ -12,7 +12,8 @@ enum helper_confinement {
     /* The same, and it can read below the directories that it was handed, whatever the files' modes. */
     CONFINE_READ,
     /* The same, and it can also change what is below those directories. Landlock does not govern
-     * chmod(), utimensat() and setxattr(), so those work on the user's other files too. */
+     * chmod(), chown(), utimensat() and setxattr(), so those work on the user's other files too, and under
+     * root on every file. */
     CONFINE_WRITE,
     /* The same, but it can change only what is below the first. */
     CONFINE_WRITE_FIRST,

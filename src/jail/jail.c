@@ -107,6 +107,7 @@ static int confine(struct jailed *jailed, const struct kernel_starter *starter, 
     CHECK(close_all_but(plan, &jailed->kept), error, "cannot close descriptors");
     CHECK(probes_open(probes), error, "cannot open the sandbox's /proc");
     fd_set_limit(plan->descriptors);
+    /* Another kernel's starter must still mount, so it confines itself later: see bridge_confine(). */
     if (starter)
         return 0;
 

@@ -32,7 +32,8 @@ struct watchdog {
     } cpu;
     struct {
         uint64_t measured;
-        uint64_t system_used; /* by the whole file system, at the last measurement */
+        uint64_t system_used;          /* by the whole file system, at the last measurement */
+        uint64_t system_used_at_start; /* of the one under way */
         int64_t started, due;
         struct helper helper;
         struct watch answer;
@@ -58,10 +59,6 @@ static uint64_t system_used(const struct watchdog *watchdog) {
     return used;
 }
 
-static uint64_t stored_bytes(const int stores[2]) {
-    return scratch_usage(stores[0]) + (stores[1] >= 0 ? tree_usage(stores[1]) : 0);
-}
-
 static void exceeded(struct watchdog *watchdog, enum resource resource) {
     watchdog->options.exceeded(watchdog->options.owner, resource);
 }
@@ -79,7 +76,8 @@ int disk_usage_prepare(struct helper_job *job, struct error *error) {
 
 /* A helper does the walk: it may be long, and must get into directories whatever their modes. */
 int disk_usage_main(struct helper_job *job, struct error *error) {
-    buffer_put_u64(&job->answer, stored_bytes(job->fds.items + 2));
+    const int *stores = job->fds.items + 2;
+    buffer_put_u64(&job->answer, scratch_usage(stores[0]) + (stores[1] >= 0 ? tree_usage(stores[1]) : 0));
     return 0;
 }
 
@@ -90,7 +88,7 @@ static void start_measuring(struct watchdog *watchdog) {
     struct error ignored;
     if (watchdog->disk.helper.pid)
         return;
-    watchdog->disk.system_used = system_used(watchdog);
+    watchdog->disk.system_used_at_start = system_used(watchdog);
     watchdog->disk.started = clock_now();
     bool runs = helper_start(&watchdog->disk.helper, &request, &ignored) == 0;
     watchdog->disk.answer.fd = watchdog->disk.helper.socket;
@@ -104,6 +102,13 @@ static void stop_measuring(struct watchdog *watchdog) {
     watchdog->disk.answer.deadline = 0;
 }
 
+/* As if all that the file system has gained since the last measurement were the sandbox's. */
+static uint64_t estimate_disk(struct watchdog *watchdog) {
+    uint64_t used = system_used(watchdog);
+    watchdog->disk.system_used = MIN(watchdog->disk.system_used, used);
+    return watchdog->disk.measured + used - watchdog->disk.system_used;
+}
+
 static void measured(void *owner) {
     struct watchdog *watchdog = owner;
     AUTO(buffer_free) struct buffer answer = {0};
@@ -113,22 +118,15 @@ static void measured(void *owner) {
     struct reader in = reader_of(answer.data, answer.size);
     uint64_t nameless = read_u64(&in), total = nameless + read_u64(&in);
     /* A helper that was killed, or could not start, must not lift the limit. */
-    if (reader_finish(&in) < 0)
-        total =
-            proc_usage_nameless(&watchdog->options.probes, false) + stored_bytes(watchdog->options.stores);
+    bool has_failed = reader_finish(&in) < 0;
+    watchdog->disk.measured =
+        has_failed ? estimate_disk(watchdog) : total - MIN(total, *watchdog->options.free_bytes);
+    watchdog->disk.system_used = has_failed ? system_used(watchdog) : watchdog->disk.system_used_at_start;
     int64_t now = clock_now();
-    watchdog->disk.measured = total - MIN(total, *watchdog->options.free_bytes);
     watchdog->disk.due = now + MAX(SECOND, 50 * (now - watchdog->disk.started));
     stop_measuring(watchdog);
     if (watchdog->disk.measured > watchdog->options.limits->disk)
         exceeded(watchdog, RESOURCE_DISK);
-}
-
-/* As if all that the file system has gained since the last measurement were the sandbox's. */
-static uint64_t estimate_disk(struct watchdog *watchdog) {
-    uint64_t used = system_used(watchdog);
-    watchdog->disk.system_used = MIN(watchdog->disk.system_used, used);
-    return watchdog->disk.measured + used - watchdog->disk.system_used;
 }
 
 /* Each of these returns how long it can wait for the next look. */

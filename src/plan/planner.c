@@ -163,6 +163,8 @@ static void plan_landlock(const struct view *view, bool in_group, struct confine
         if (entry->root && entry->root->mode == WORKSPACE_DIRECT)
             confinement->writes_through = true;
     }
+    /* Init finds a caller's paths with openat2(), which the filter against setuid files denies to it too. */
+    confinement->watches_files &= !confinement->writes_through;
     /* The runs of a group may connect to each other's sockets in the directories that they share. */
     FOR_EACH(entry, view)
         if (in_group && view_is_shared(entry) && !holds_host_sockets(view, entry->path))

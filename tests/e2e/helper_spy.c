@@ -1,7 +1,7 @@
 /* Preloaded into specjail by test_helpers.py. In each helper that confines itself, it then tries what a
  * parser that has been taken over would, and appends the outcome to SPY_LOG. With SPY_NO_CONFINEMENT it drops
  * the Landlock ruleset and the seccomp filter, as the control. The role that SPY_KILL names dies once it is
- * confined. */
+ * confined, and the one that SPY_TERMINATE names gets SIGTERM as it starts. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -24,6 +24,8 @@ static __attribute__((constructor)) void start(int count, char **argv) {
     role = count == 3 && strcmp(argv[1], "helper") == 0 ? argv[2] : NULL;
     if (role)
         log_fd = open(getenv("SPY_LOG"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (role && strcmp(role, getenv("SPY_TERMINATE") ?: "") == 0)
+        kill(getpid(), SIGTERM);
 }
 
 /* A helper gets no environment, so the spy passes itself on. */

@@ -138,6 +138,24 @@ def test_nothing_is_committed_if_a_parser_crashes(box, library, role):
     assert (f"the {role} helper died" in done.stderr) == crashed
 
 
+def test_the_disk_limit_holds_if_its_helper_crashes(box, library):
+    """All that the file system has gained then counts, so the margins allow for other tests."""
+    spy_on(box, library)
+    box.env["SPY_KILL"] = "disk-usage"
+    command = "for i in $(seq 40); do head -c 3M /dev/zero > /tmp/$i; done"
+    assert box.run(command, "--disk", "4M")["outcome"] == "limit"
+    assert box.run(command, "--disk", "4G").status == 0
+
+
+@pytest.mark.parametrize("flags", [["--keep"], []], ids=["kept", "control"])
+def test_a_signal_to_the_scan_does_not_lose_a_run_that_is_to_be_kept(box, library, flags):
+    spy_on(box, library)
+    box.env["SPY_TERMINATE"] = "scan"
+    report = box.run("echo new > file", *flags)
+    assert (report.status, report["disposition"]) == ((0, "kept") if flags else (125, "discarded"))
+    assert len(report["changes"]) == len(flags)
+
+
 def test_a_plain_run_starts_no_parser(box, library):
     reached = spy_on(box, library)
     assert box.output("echo hello") == "hello\n"

@@ -224,13 +224,6 @@ def test_disk_names_the_limit_for_a_file_that_is_too_large(box):
     box.output(["truncate", "-s", "2M", "sparse"], "--disk", "4M")
 
 
-def test_disk_is_checked_at_the_end_even_if_no_helper_can_start(box):
-    no_helpers = "strace", "-qq", "-o", "/dev/null", "-e", "trace=vfork", "-e", "inject=vfork:error=EAGAIN"
-    command = "head -c 3M /dev/zero > /tmp/a; cp /tmp/a /tmp/b"
-    assert_over_limit(box.run(command, "--disk", "4M", under=no_helpers), "--disk")
-    box.output(command, "--disk", "32M", under=no_helpers)
-
-
 def test_disk_does_not_count_deleted_files_in_memory(box, hog):
     assert box.output("./hog deleted-shm 3 4 1.3", "--disk", "4M") == "taken\n"
 

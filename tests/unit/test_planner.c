@@ -366,7 +366,7 @@ TEST(direct_and_copy_mode) {
     expect_at(WORKSPACE, PLAN_BIND);
     expect_at(WORKSPACE "/.git", PLAN_PIN);
     expect_at(WORKSPACE "/.git/hooks", PLAN_RO_PIN);
-    assert_true(rig.plan.confinement.writes_through);
+    assert_true(rig.plan.confinement.writes_through && !rig.plan.confinement.watches_files);
     rig.root.mode = WORKSPACE_COPY;
     PLAN();
     /* A copy that is missing must not be made empty: all of the workspace would seem deleted. */
