@@ -152,7 +152,7 @@ def test_a_signal_to_the_scan_does_not_lose_a_run_that_is_to_be_kept(box, librar
     spy_on(box, library)
     box.env["SPY_TERMINATE"] = "scan"
     report = box.run("echo new > file", *flags)
-    assert (report.status, report["disposition"]) == ((0, "kept") if flags else (125, "discarded"))
+    assert (report.status, report["disposition"]) == ((0, "kept") if flags else (125, "rolled_back"))
     assert len(report["changes"]) == len(flags)
 
 
