@@ -147,14 +147,15 @@ static int settle(const struct shell_call *shell, struct buffer *out, struct err
                             .command = hook->no_rewrite ? NULL : command, .approves = hook->auto_approve};
     if (hook->no_rewrite && !streq(command, hook->call->text)) {
         answer.kind = ANSWER_DENY;
-        answer.reason = reason = xasprintf(
+        reason = xasprintf(
             "specjail: commands run in a sandbox here. Send exactly this line in its place:\n%s", command);
     } else if (shell->judgement.questions.count) {
         CHECK(memory_put(hook->state, MEMORY_TICKET, &shell->wrapped.ticket, binding, strlen(binding)), error,
               "cannot write to %s", hook->state->path);
         answer.kind = ANSWER_ASK;
-        answer.reason = reason = xasprintf("specjail: %s", buffer_text(&shell->reason));
+        reason = xasprintf("specjail: %s", buffer_text(&shell->reason));
     }
+    answer.reason = reason;
     return reply(hook, &answer, out, error);
 }
 

@@ -63,7 +63,7 @@ int install_add(const struct agent *client, struct jsonc *document, json_t *grou
     const json_t *values[] = {group, json_object_get(section, client->event), section};
     const char *keys[] = {NULL, client->event, entry_section(client)};
     unsigned level = LEVEL_LIST;
-    while (!nest[level].value)
+    while (level < LEVELS - 1 && !nest[level].value)
         level++;
     *footprint = (struct footprint){.containers = had_root ? level : LEVELS};
     /* It is appended, since Codex records its trust in each hook by that hook's index. */

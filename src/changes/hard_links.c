@@ -210,9 +210,9 @@ static void find_lost_writes(struct linker *linker, uint32_t root) {
         const struct version *old = &manifest->items[origin].before;
         struct link_set *set = find_link_set(linker, old->inode);
         uint32_t at = manifest_find(manifest, event->path, NULL);
-        /* The call failed. */
-        if (at != NO_ENTRY && link_set_of_copy(linker, at) == set &&
-            manifest->items[at].after.inode == event->inode)
+        bool has_failed = at != NO_ENTRY && link_set_of_copy(linker, at) == set &&
+                          manifest->items[at].after.inode == event->inode;
+        if (!set || has_failed)
             continue;
         set->mode = event->mode;
         set->lost_write |= event->flags & FILE_WRITER || event->size != old->size ||

@@ -18,6 +18,7 @@ static int find_root(const struct manifest *manifest, const char *given, struct 
 static int view_paths(struct changes *changes, const struct strings *operands, struct error *error) {
     const struct manifest *manifest = &changes->manifest;
     AUTO(strings_free) struct strings paths = {0};
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a manifest has at least its workspace
     AUTO_FREE bool *chosen = xcalloc(manifest->count, sizeof *chosen);
     struct patch_scope scope = {.chosen = chosen};
     for (size_t i = 1; i < operands->count; i++) {

@@ -16,7 +16,7 @@ struct scanner {
 
 static void scanner_free(struct scanner *scanner) {
     if (scanner->file)
-        fclose(scanner->file);
+        BEST_EFFORT(fclose(scanner->file));
     buffer_free(&scanner->line);
 }
 

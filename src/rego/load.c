@@ -87,7 +87,8 @@ static term member(struct loader *loader, term object, const char *name) {
 static term list(struct loader *loader, term object, const char *name) {
     static const struct collection empty = {{.type = REGO_ARRAY}};
     term value = member(loader, expect(loader, object, REGO_OBJECT, name), name);
-    return rego_type_of(value) > REGO_NULL && expect(loader, value, REGO_ARRAY, name) ? value : &empty.head;
+    return value && rego_type_of(value) > REGO_NULL && expect(loader, value, REGO_ARRAY, name) ? value
+                                                                                               : &empty.head;
 }
 
 static uint32_t natural(struct loader *loader, term value, const char *name) {

@@ -133,7 +133,7 @@ static void put_name(struct buffer *out, const char *name) {
 }
 
 static const char *read_name(struct reader *in) {
-    return read_bytes(in, strnlen(in->data, in->left) + 1) ?: "";
+    return read_bytes(in, strnlen(in->data ?: "", in->left) + 1) ?: "";
 }
 
 /* Saving */

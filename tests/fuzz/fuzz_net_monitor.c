@@ -1,5 +1,7 @@
 /* Plays a gateway that has been taken over. The dialler and the link are this file's, by the linker's --wrap,
  * so nothing is sent, and each dial is checked against the policy. */
+#include <stdio.h>
+
 #include "base/fd.h"
 #include "fuzz.h"
 #include "net/monitor.h"
@@ -71,7 +73,7 @@ static void set_field(struct net_request *request, struct reader *in) {
         request->dialled =
             (struct endpoint){addresses[value % COUNT(addresses)], kind & 4 ? HOST_PORT : TLS_PORT};
     else if (kind % 4 == 1)
-        strcpy(request->name.text, names[value % COUNT(names)]);
+        snprintf(request->name.text, sizeof request->name.text, "%s", names[value % COUNT(names)]);
     else if (kind % 4 == 2)
         request->detail = value;
     else if (value && value <= in->left)
