@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SPECJAIL, Box, remove_tree, snapshot
+from harness import PATIENCE, SPECJAIL, Box, remove_tree, snapshot
 
 # Root's jail is built differently, so a test with this mark runs once as each.
 as_both = pytest.mark.parametrize("starter", ["user", pytest.param("root", marks=pytest.mark.root)])
@@ -61,7 +61,8 @@ def compare(box, script, *flags, check=":", ignore=(), status=0, roots=(), under
             "check": prepare(box, check, under, **options),
         }
 
-    report = box.run(bash(script), "--commit=always", *flags, under=under, **options)
+    patience = PATIENCE * (5 if box.sandbox == "microvm" else 1)  # which may be emulated
+    report = box.run(bash(script), "--commit=always", *flags, under=under, timeout=patience, **options)
     assert report.status == status, [report.get(key) for key in ("error", "events", "stderr")]
     jailed = outcome(report.status, report["stdout"])
     for root, copy in zip(roots, saved, strict=True):

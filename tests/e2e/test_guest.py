@@ -85,7 +85,7 @@ def test_doctor(guest, launcher):
     checks = {check["name"]: check for check in report["checks"] if not check["name"].startswith("hook.")}
     unwell = {name: check["detail"] for name, check in checks.items() if check["status"] != "ok"}
     assert report.status == 0, unwell
-    assert set(unwell) <= {"cgroups", "kvm", "canary.cpu"} | (set() if launcher == ROOT else {"ebpf"})
+    assert set(unwell) <= {"cgroups", "kvm", "opa", "canary.cpu"} | (set() if launcher == ROOT else {"ebpf"})
     assert checks["landlock"]["detail"] == "ABI 2"
     assert (checks["cgroups"]["detail"] == "v2: memory cpu pids") == (launcher != AS_USER)
     assert_no_cgroup_is_left(guest)

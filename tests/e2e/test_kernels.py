@@ -28,7 +28,7 @@ CORE = {
         "the_mechanism_outlasts_a_fork_a_rebuild_and_the_parent",
     ],
     "commit": ["further_roots_land_and_are_undone_together"],
-    "conflicts": ["a_deletion_that_looks_like_an_addition"],
+    "conflicts": ["a_file_that_the_host_removes_does_not_come_back[rm file-sed]"],
     "undo": ["untracked_files_come_back"],
     "overlay_gaps": ["renaming_a_directory[nested]", "hard_links[move-the-directory-and-write]"],
     "net_refusals": ["a_port_is_allowed_for_its_own_name_only"],
