@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/xattr.h>
 
+#include "base/overlay.h"
 #include "base/tree.h"
 #include "changes/scan.h"
 #include "sandbox/archive.h"
@@ -369,7 +370,7 @@ static int create(const struct archiver *loader, int directory, const struct ite
     /* A device is a whiteout. Landlock may deny mknod() of one, but lets a rename leave one behind. */
     if (S_ISCHR(facts->mode))
         return write_new_file(directory, item->name, "", 0)
-                   ?: sys(renameat2(directory, item->name, store, "whiteout", RENAME_WHITEOUT));
+                   ?: overlay_rename(directory, item->name, store, "whiteout", RENAME_WHITEOUT);
     if (!S_ISREG(facts->mode))
         return sys(mknodat(directory, item->name, (facts->mode & S_IFMT) | 0600, 0));
     AUTO_CLOSE int blob = open_regular(store, blob_file(facts->blob).text);

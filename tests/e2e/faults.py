@@ -45,13 +45,17 @@ class Step:
 
 
 def steps_in(log):
-    """The calls from the taking of the locks on, but for those that only talk to the user."""
+    """The calls from the taking of the locks on, but for messages to the user and looks at /proc."""
     seen, steps = Counter(), []
     for line in log.read_text(errors="replace").splitlines():
         name = re.match(r"\w*", line)[0]
         seen[name] += 1
         is_on_files = WRITES.fullmatch(name) or READS.fullmatch(name)
-        if (steps or '"locks"' in line) and is_on_files and not re.match(r"write\([12]\b", line):
+        if (
+            (steps or '"locks"' in line)
+            and is_on_files
+            and not re.match(r"write\([12]\b|\w+\(\d+</proc>", line)
+        ):
             steps.append(Step(name, seen[name], line))
     return steps
 

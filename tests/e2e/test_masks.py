@@ -211,6 +211,11 @@ def test_own_directories_are_masked_under_read_and_write(box, own, mode):
         # The kernel takes no upper layer from inside the lower one.
         box.env["SPECJAIL_SCRATCH_DIR"] = box.top / "scratch"
         own.remove(box.scratch)
+    if mode and box.sandbox == "microvm":
+        # The tests share a guest through a link, and specjail follows none that lies in a root.
+        box.env["XDG_CACHE_HOME"] = box.top / "cache"
+        shutil.copytree(box.home / ".cache/specjail", box.top / "cache/specjail", symlinks=True)
+        own.remove(box.home / ".cache/specjail")
     tries = contents(own) + [f"write('{directory}/new')" for directory in own]
     seen = attempt(box, tries, *flags, "--workspace-mode", mode or "auto")
     assert seen == [[]] * len(own) + ["EROFS"] * len(own)
