@@ -265,7 +265,8 @@ def test_a_command_cannot_take_inits_place_as_listener(box):
 @pytest.mark.parametrize(
     "call, failure, named",
     [
-        ("clone", "EPERM", "cannot start the jail"),
+        ("vfork", "EPERM", "cannot start the jail"),
+        ("clone", "EPERM", "cannot create user namespaces"),
         ("unshare", "ENOSPC", "network namespace"),
         ("mount_setattr", "ENOSYS", "cannot"),
         ("pivot_root", "EINVAL", "root directory"),
