@@ -32,6 +32,8 @@ c_link_args = ['-L$libraries', '-Wl,-rpath-link,$libraries']
 TEXT
 [ -f build-aarch64/build.ninja ] ||
     meson setup build-aarch64 --cross-file .tools/arm64/cross.ini -Dwerror=true -Ddebug=false -Ddrivers=true -Dunit_tests=true -Debpf=enabled
+# The program that writes these cannot remove them under QEMU, which lacks openat2.
+rm -rf build-aarch64/man/man?
 ninja -C build-aarch64 -k 0
 # QEMU 7.2's user mode has no openat2, makes vfork() a fork, and cannot execute a helper.
 meson test -C build-aarch64 --list | grep -vx -e tree -e seeds_files -e spawn -e git_index |
