@@ -86,10 +86,34 @@ if not sanitized
     install: not get_option('wheel'),
   )
 endif
-init_source = custom_target(output: 'init_image.S', command: [files('tools/embed-init.sh'), init], capture: true)
-init_image = static_library('init_image', init_source)
 
-core_dependency = declare_dependency(link_with: [core, default_plan, init_image], include_directories: include, dependencies: [jansson, libgit2, dl])
+# The credential proxy is an executable of its own, so that no other process loads these libraries.
+proxy_libraries = [
+  dependency('openssl', version: '>=3'),
+  dependency('zlib'),
+  compiler.find_library('http_parser', has_headers: 'http_parser.h', static: get_option('wheel')),
+  jansson,
+  dl,
+]
+proxy_core = static_library('proxy', proxy_sources, include_directories: include, dependencies: headers + proxy_libraries)
+proxy_dependency = declare_dependency(link_with: proxy_core, dependencies: proxy_libraries)
+proxy = executable(
+  'specjail-proxy',
+  'src/proxy/main.c',
+  include_directories: include,
+  link_with: [proxy_core, core],
+  dependencies: proxy_libraries,
+  link_args: ['-Wl,--gc-sections'] + (sanitized ? [] : ['-s']),
+)
+
+embed = files('tools/embed-program.sh')
+images = static_library(
+  'images',
+  custom_target(output: 'init_image.S', command: [embed, 'init_image', init], capture: true),
+  custom_target(output: 'proxy_image.S', command: [embed, 'proxy_image', proxy], capture: true),
+)
+
+core_dependency = declare_dependency(link_with: [core, default_plan, images], include_directories: include, dependencies: [jansson, libgit2, dl])
 
 specjail = executable('specjail', cli_sources, dependencies: core_dependency, install: true)
 if get_option('wheel')

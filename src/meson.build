@@ -20,6 +20,7 @@ foreach directory : [
   'plan',
   'policy',
   'proto',
+  'proxy',
   'rego',
   'sandbox',
   'scratch',

@@ -13,7 +13,8 @@ flock 9
 
 # The C library comes with the cross compiler. Of those that specjail loads as it runs, headers are enough.
 packages=(libjansson-dev libjansson4 libcmocka-dev libcmocka0 libgit2-dev libc-ares-dev libyaml-dev libmd-dev
-    libpcre2-dev libfuse3-dev libarchive-dev libbpf-dev libyaml-0-2 libmd0 libpcre2-8-0 libc-ares2)
+    libpcre2-dev libfuse3-dev libarchive-dev libbpf-dev libyaml-0-2 libmd0 libpcre2-8-0 libc-ares2
+    libssl-dev libssl3 libhttp-parser-dev libhttp-parser2.9 zlib1g-dev zlib1g)
 work=$(mktemp -d "$PWD/work.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 cd "$work"

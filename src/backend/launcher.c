@@ -2,21 +2,18 @@
 
 #include <ctype.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
 #include "backend/init_image.h"
 #include "base/cursor.h"
 #include "base/fd.h"
+#include "base/memory_file.h"
 #include "base/process.h"
 #include "jail/lend.h"
 
 #define BUILD_TIMEOUT (60 * SECOND)
 #define EXIT_PATIENCE (100 * MILLISECOND)
-#ifndef MFD_EXEC
-#define MFD_EXEC 0x10U
-#endif
 
 /* A command can execute /proc/self/exe while that is still init's, and so reach the file. It must not be able
  * to change it then (CVE-2019-5736): the file is root's, or else a sealed copy. The first page has the
@@ -39,14 +36,7 @@ static int open_installed_program(const struct identity *identity) {
 
 /* This costs about a tenth of a start. */
 static int open_sealed_program(const struct identity *identity) {
-    const unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
-    AUTO_CLOSE int fd = init_image_size ? sys(memfd_create("specjail-init", flags | MFD_EXEC)) : -ENOENT;
-    if (fd == -EINVAL) /* before Linux 6.3 */
-        fd = sys(memfd_create("specjail-init", flags));
-    TRY(fd);
-    TRY(write_all(fd, init_image, init_image_size));
-    TRY(sys(fcntl(fd, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)));
-    return fd_take(&fd);
+    return init_image_size ? memory_program("specjail-init", init_image, init_image_size) : -ENOENT;
 }
 
 /* A sanitized build cannot link statically, and a host may forbid executing a memfd. This executable then

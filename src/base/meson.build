@@ -18,6 +18,7 @@ core_sources += files(
   'library.c',
   'list.c',
   'loop.c',
+  'memory_file.c',
   'overlay.c',
   'path.c',
   'private.c',

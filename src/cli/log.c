@@ -32,6 +32,21 @@ static void add_changes(struct buffer *out, const json_t *changes, size_t most, 
         add_safe_line(out, "    ... and %zu more", total - shown);
 }
 
+static void add_requests(struct buffer *out, const json_t *record, size_t most) {
+    const json_t *requests = json_object_get(record, "requests");
+    size_t shown = MIN(json_array_size(requests), most);
+    size_t total =
+        json_array_size(requests) + json_integer_value(json_object_get(record, "requests_omitted"));
+    for (size_t i = 0; i < shown; i++) {
+        const json_t *row = json_array_get(requests, i);
+        json_int_t status = json_integer_value(json_object_get(row, "status"));
+        add_safe_line(out, "    %s %s%s: %s", json_get_text(row, "method"), json_get_text(row, "host"),
+                      json_get_text(row, "path"), status ? short_format("%lld", status).text : "no response");
+    }
+    if (total > shown)
+        add_safe_line(out, "    ... and %zu more request%s", total - shown, plural(total - shown));
+}
+
 static void add_details(struct buffer *out, const json_t *record, size_t most) {
     const json_t *item;
     size_t i;
@@ -46,6 +61,7 @@ static void add_details(struct buffer *out, const json_t *record, size_t most) {
     json_array_foreach(json_object_get(record, "events"), i, item)
         add_safe_line(out, "    %s: %s", json_get_text(item, "kind"), json_get_text(item, "detail"));
     json_array_foreach(json_object_get(record, "connections"), i, item) log_add_connection(out, item);
+    add_requests(out, record, most);
     json_array_foreach(json_object_get(record, "unmask"), i, item)
         add_safe_line(out, "    unmasked %s", json_string_value(item) ?: "");
 }

@@ -211,6 +211,7 @@ static void conclude(struct job *job) {
         hints_explain(sandbox, &job->argv, job->argv.items[0], strlen(job->argv.items[0]));
     if (job->request->peer && !job->is_unread)
         outside_tell(sandbox);
+    request_log_take(&sandbox->requests, &result->proxied);
     result_conclude(result, sandbox);
     if (sandbox->fault)
         return;

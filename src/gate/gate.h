@@ -9,10 +9,15 @@
 /* The package under which a user's source gets its entry points. opa refuses one that names no rule. */
 #define GATE_PACKAGE "specjail_gate"
 
+enum {
+    JUDGES_CHANGES = 1,
+    JUDGES_REQUESTS = 2
+};
+
 struct gate_source {
     char *name;
     struct buffer plan; /* as opa wrote it; only a confined helper parses it */
-    bool judges_changes;
+    uint8_t judges;
 };
 
 /* The user's sources. A zeroed one, or NULL, stands for the built-in policy alone. */
@@ -49,7 +54,7 @@ int gate_ask_plan(const struct rego_plan *plan, const char *source, const struct
                   struct rego_arena *arena, const struct rego_value *input);
 
 /* The helper that loads and evaluates one of the user's sources. Its input is the plan, the rules as strings,
- * and the value to judge, which is left out without rules. Its answer is one byte, which says whether the
- * plan judges changes. Then comes each message: the index of its rule, whether it is a failure, its text,
+ * and the value to judge, which is left out without rules. Its answer is one byte, the
+ * source's `judges`. Then comes each message: the index of its rule, whether it is a failure, its text,
  * whether it has a path, and that path. */
 helper_function user_rego_prepare, user_rego_main;

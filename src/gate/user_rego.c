@@ -38,11 +38,13 @@ int user_rego_main(struct helper_job *job, struct error *error) {
     const char *text = read_bytes(in, size);
     read_strings(in, &rules);
     TRY(in->failed ? -EBADMSG : rego_plan_parse(text, size, &plan, error));
+    uint8_t judges = (defines(plan, "changes", "deny") ? JUDGES_CHANGES : 0) |
+                     (defines(plan, "request", "deny") ? JUDGES_REQUESTS : 0);
     if (!defines(plan, "command", "deny") && !defines(plan, "command", "ask") &&
-        !defines(plan, "command", "sandbox") && !defines(plan, "changes", "deny"))
+        !defines(plan, "command", "sandbox") && !judges)
         return refuse(error, "it has no rule that the gate asks for: deny, ask or sandbox in package "
-                             "specjail.command, or deny in package specjail.changes");
-    buffer_put_u8(&job->answer, defines(plan, "changes", "deny"));
+                             "specjail.command, or deny in package specjail.changes or specjail.request");
+    buffer_put_u8(&job->answer, judges);
     const struct rego_value *input = rules.count ? rego_decode(&arena, in) : NULL;
     for (struct writer writer = {&job->answer}; writer.index < rules.count; writer.index++)
         TRY(gate_ask_plan(plan, "", &(struct gate_question){rules.items[writer.index], put_answer, &writer},

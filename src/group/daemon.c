@@ -12,6 +12,7 @@
 #include "group/publisher.h"
 #include "group/wire.h"
 #include "net/bpf/ebpf.h"
+#include "net/credential_wire.h"
 #include "net/ports.h"
 
 #define MAX_RUNS 256
@@ -38,6 +39,7 @@ struct group_run {
     struct group_store *store; /* NULL until it has joined */
     struct network_policy rules;
     int proc, init;
+    int notes; /* for the credential proxy; negative if it has no rule for that */
     struct {
         struct buffer *items;
         size_t count;
@@ -156,6 +158,31 @@ static void tell(void *owner, bool is_refusal, const char *detail, const char *h
         store_release(TAKE(daemon->store));
 }
 
+/* A request must be in some run's log, so one of unknown origin goes to any that is under way. */
+static int find_notes(void *owner) {
+    struct group_daemon *daemon = owner;
+    int any = -ESRCH;
+    size_t count = 0;
+    FOR_TABLE(run, daemon->runs)
+        if (run->phase != RUN_OVER && run->notes >= 0) {
+            any = run->notes;
+            count++;
+        }
+    FOR_TABLE(run, daemon->runs)
+        if (count > 1 && run->phase != RUN_OVER && run->notes >= 0 &&
+            blame_holds(run->proc, &daemon->network.monitor.client))
+            return run->notes;
+    return any;
+}
+
+/* The proxy has the latest rules, so a run that has others for a host must not reach it. */
+static bool is_granted(const struct group_run *run, const struct dial_step *step) {
+    const struct destination *asked = &step->request->destination;
+    return dial_step_is_allowed(step, &run->rules) &&
+           credentials_agree(&run->rules.credentials, &run->daemon->rules.credentials, asked->name,
+                             asked->port);
+}
+
 /* A run that began before a grant does not gain by it. While there is such a run, a socket must be found in a
  * run that has the grant, and in none that lacks it. */
 static bool forbids(void *owner, const struct dial_step *step) {
@@ -164,14 +191,14 @@ static bool forbids(void *owner, const struct dial_step *step) {
     if (!dial_step_is_allowed(step, &daemon->rules))
         return false; /* it rests on no grant */
     FOR_TABLE(run, daemon->runs) {
-        if (run->phase == RUN_OVER || dial_step_is_allowed(step, &run->rules))
+        if (run->phase == RUN_OVER || is_granted(run, step))
             continue;
         if (blame_holds(run->proc, &step->request->client))
             return true;
         is_in_doubt = true;
     }
     FOR_TABLE(run, daemon->runs)
-        if (is_in_doubt && run->phase != RUN_OVER && dial_step_is_allowed(step, &run->rules))
+        if (is_in_doubt && run->phase != RUN_OVER && is_granted(run, step))
             is_in_doubt = !blame_holds(run->proc, &step->request->client);
     return is_in_doubt;
 }
@@ -205,8 +232,7 @@ static void drop_rules(struct group_daemon *daemon) {
 static int follow_rules(struct group_daemon *daemon, struct buffer *encoded, int64_t time,
                         struct error *error) {
     const struct buffer *now = &daemon->encoded_rules;
-    bool differs = now->size != encoded->size || memcmp(now->data, encoded->data, now->size) != 0;
-    bool is_due = !now->size || (differs && time > daemon->rules_time);
+    bool is_due = !now->size || (!buffer_equals(now, encoded) && time > daemon->rules_time);
     daemon->rules_time = MAX(daemon->rules_time, time);
     if (is_due) {
         drop_rules(daemon);
@@ -215,6 +241,9 @@ static int follow_rules(struct group_daemon *daemon, struct buffer *encoded, int
             drop_rules(daemon);
             return result;
         }
+        /* With any rule, this run will replace it. */
+        if (!daemon->rules.credentials.count)
+            credential_proxy_stop(&daemon->network.monitor.proxy);
         daemon->encoded_rules = *encoded;
         *encoded = (struct buffer){0};
     }
@@ -299,6 +328,34 @@ static void watch_owner(struct group_daemon *daemon, pid_t pid) {
     daemon->owner = (struct watch){fd, fd < 0 ? 0 : POLLIN, .ready = owner_ended, .owner = daemon};
 }
 
+/* The proxy is replaced only for a run that has the group's latest rules. In a plain group, it also stays
+ * while another run depends on its secrets. */
+static int check_proxy_may_change(const struct group_run *run, struct error *error) {
+    const struct group_daemon *daemon = run->daemon;
+    AUTO(buffer_free) struct buffer rules = {0};
+    if (daemon->config.follows)
+        return group_rules_encode(&run->rules, &rules) == 0 && buffer_equals(&rules, &daemon->encoded_rules)
+                   ? 0
+                   : refuse(error, "the conversation's rules have just changed; start this call again");
+    FOR_TABLE(other, daemon->runs)
+        if (other != run && other->phase != RUN_OVER && other->notes >= 0)
+            return refuse(error, "--group: a run is under way whose secrets have other values, or that has "
+                                 "other Rego for requests");
+    return 0;
+}
+
+static void serve_proxy(struct group_run *run, struct group_packet *packet) {
+    struct credential_proxy *proxy = &run->daemon->network.monitor.proxy;
+    uint64_t fingerprint = read_u64(&packet->payload);
+    AUTO_CLOSE int setup = fds_shift(&packet->fds), reply = fds_shift(&packet->fds);
+    struct error error;
+    fd_close(&run->notes);
+    run->notes = fds_shift(&packet->fds);
+    if ((proxy->fingerprint != fingerprint && check_proxy_may_change(run, &error) < 0) ||
+        credential_proxy_ask(proxy, setup, fingerprint, reply, &error) < 0)
+        proxy_send_failure(reply, error.text);
+}
+
 static void hear(struct group_run *run, struct group_packet *packet) {
     if (packet->type == GROUP_RESET) {
         reset(run);
@@ -309,6 +366,8 @@ static void hear(struct group_run *run, struct group_packet *packet) {
         fd_close(&run->init);
         run->proc = fds_shift(&packet->fds);
         run->init = fds_shift(&packet->fds);
+    } else if (packet->type == GROUP_PROXY) {
+        serve_proxy(run, packet);
     } else if (packet->type == GROUP_ANSWER) {
         bool allows = read_u8(&packet->payload);
         AUTO_FREE char *destination = read_string(&packet->payload);
@@ -324,6 +383,7 @@ static void drop_run(struct group_run *run) {
     fd_close(&run->watch.fd);
     fd_close(&run->proc);
     fd_close(&run->init);
+    fd_close(&run->notes);
     FOR_EACH(packet, &run->outbox)
         buffer_free(packet);
     free(run->outbox.items);
@@ -363,7 +423,7 @@ static int take_policy(struct group_run *run, struct group_packet *packet, struc
     int64_t time = (int64_t)read_u64(&packet->payload);
     code_forwards(&(struct codec){.in = &packet->payload}, &run->rules.forwards);
     AUTO_CLOSE int file = fds_shift(&packet->fds);
-    CHECK(reader_finish(&packet->payload) ?: group_file_read(file, &rules), error,
+    CHECK(reader_finish(&packet->payload) ?: memory_file_read(file, &rules, GROUP_MAX_FILE), error,
           "cannot read the run's policy");
     TRY(group_rules_decode(&rules, &run->rules, error));
     TRY(follow_rules(daemon, &rules, time, error));
@@ -470,7 +530,8 @@ static void accept_run(struct group_daemon *daemon, const struct error *failure)
         *run = (struct group_run){daemon,
                                   {fd_take(&socket), POLLIN, .ready = newcomer_ready, .owner = run},
                                   .proc = -1,
-                                  .init = -1};
+                                  .init = -1,
+                                  .notes = -1};
         loop_add(&daemon->loop, &run->watch);
     }
 }
@@ -499,7 +560,8 @@ static int set_up(struct group_daemon *daemon, struct error *error) {
     loop_add(&daemon->loop, &daemon->signals);
     loop_add(&daemon->loop, &daemon->listener);
     TRY(group_create(&daemon->own, error));
-    TRY(network_open(network, &daemon->loop, &daemon->rules, (struct net_listener){tell, daemon}, error));
+    TRY(network_open(network, &daemon->loop, &daemon->rules, (struct net_listener){tell, daemon, find_notes},
+                     error));
     publisher_init(&daemon->publisher, network, &daemon->rules.published);
     TRY(group_make_network(&daemon->fds, &daemon->own.identity, network->handover[1], error));
     return network_begin(network, error);
@@ -565,7 +627,7 @@ int group_daemon_start(const struct group_address *place, const struct group_con
     struct group_address address = *place;
     struct group_config fixed = *config;
     buffer_put_strings(&lines, &config->lines);
-    AUTO_CLOSE int file = group_file_make(&lines);
+    AUTO_CLOSE int file = memory_file("config", &lines);
     TRY(file);
     code_start(&codec, &address, &fixed, &file);
     /* The environment names the scratch base and any upstream proxy. */

@@ -48,6 +48,10 @@ static int list_options(struct strings *lines, const struct group_config_inputs 
     list_paths(lines, "--mask", &in->policy->mask, in->places->home);
     list_paths(lines, "--unmask", &in->policy->unmask, in->places->home);
     TRY(network_list_rules(network, lines));
+    FOR_EACH(rule, &network->credentials)
+        strings_take(lines, credential_rule_text(rule));
+    if (network->credentials.count && network->credentials.other_tokens)
+        strings_add(lines, "--other-tokens allow");
     FOR_EACH(range, &network->opened)
         strings_addf(lines, "--allow-private %s", format_range(*range).text);
     FOR_EACH(port, &network->host_ports)
@@ -120,7 +124,7 @@ static int start_daemon(struct group_address place, const struct group_config *c
 static int ask_to_join(int daemon, const struct policy *policy, uint64_t hash) {
     AUTO(buffer_free) struct buffer rules = {0}, payload = {0};
     struct forwards forwards = policy->network.forwards;
-    AUTO_CLOSE int file = group_rules_encode(&policy->network, &rules) ?: group_file_make(&rules);
+    AUTO_CLOSE int file = group_rules_encode(&policy->network, &rules) ?: memory_file("rules", &rules);
     TRY(file);
     buffer_put_u64(&payload, hash);
     buffer_put_u64(&payload, policy->group_follows);
@@ -162,7 +166,7 @@ static int check_config(int file, const char *group, const struct strings *ours,
     AUTO(strings_free) struct strings its = {0};
     AUTO(buffer_free) struct buffer bytes = {0};
     AUTO(buffer_free) struct buffer differences = {0};
-    CHECK(group_file_read(file, &bytes), error, "cannot read the group's configuration");
+    CHECK(memory_file_read(file, &bytes, GROUP_MAX_FILE), error, "cannot read the group's configuration");
     struct reader in = reader_of(bytes.data, bytes.size);
     read_strings(&in, &its);
     CHECK(reader_finish(&in), error, "cannot read the group's configuration");
@@ -280,6 +284,13 @@ int member_begin(struct member *member, struct loop *loop, struct net_monitor *m
     member->monitor = monitor;
     loop_add(loop, &member->daemon);
     return group_send(member->daemon.fd, GROUP_BEGIN, &idle, &(struct fds){(int[]){proc, init}, 2});
+}
+
+int member_ask_proxy(struct member *member, int setup, uint64_t fingerprint, int reply, int notes) {
+    AUTO(buffer_free) struct buffer payload = {0};
+    buffer_put_u64(&payload, fingerprint);
+    return group_send(member->daemon.fd, GROUP_PROXY, &payload,
+                      &(struct fds){(int[]){setup, reply, notes}, 3});
 }
 
 void member_answer(struct member *member, const char *destination, bool allows) {

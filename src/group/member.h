@@ -38,6 +38,8 @@ int member_join(struct member *member, const struct group_config_inputs *inputs,
 /* Before the first command. The group's events and traffic go to the network monitor from here on. `proc` is
  * the jail's /proc and `init` the supervisor's end of its link; both stay the caller's. */
 int member_begin(struct member *member, struct loop *loop, struct net_monitor *monitor, int proc, int init);
+/* As credential_proxy_ask(), for the group's. The notes on this sandbox's connections then go to `notes`. */
+int member_ask_proxy(struct member *member, int setup, uint64_t fingerprint, int reply, int notes);
 /* As net_monitor_answer(), for the group's. */
 void member_answer(struct member *member, const char *destination, bool allows);
 /* No later run gets this one's home and /tmp. */

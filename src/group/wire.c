@@ -1,12 +1,8 @@
 #include "group/wire.h"
 
-#include <sys/mman.h>
-
 #include "base/fd.h"
 #include "plan/jail_plan.h"
 #include "scratch/scratch.h"
-
-#define MAX_FILE (64 * MIB)
 
 int group_send(int socket, enum group_message type, const struct buffer *payload, const struct fds *fds) {
     AUTO(buffer_free) struct buffer packet = {0};
@@ -43,18 +39,6 @@ int group_connect(int directory) {
     return fd_take(&fd);
 }
 
-int group_file_make(const struct buffer *bytes) {
-    AUTO_CLOSE int file = sys(memfd_create("config", MFD_CLOEXEC));
-    TRY(file);
-    TRY(buffer_status(bytes) ?: write_all(file, bytes->data, bytes->size));
-    return fd_take(&file);
-}
-
-/* It is opened anew, since all who were sent it share one offset. */
-int group_file_read(int file, struct buffer *bytes) {
-    return read_file(AT_FDCWD, fd_path(file).text, bytes, MAX_FILE);
-}
-
 void code_forwards(struct codec *codec, struct forwards *forwards) {
     CODE_EACH(codec, forward, forwards)
         CODE_BYTES(codec, *forward);
@@ -68,6 +52,7 @@ static void code_rules(struct codec *codec, struct network_policy *policy, struc
     CODE(codec, policy->on_refusal);
     CODE(codec, policy->ebpf);
     CODE(codec, policy->proxy_names);
+    code_credential_rules(codec, &policy->credentials);
 }
 
 int group_rules_encode(const struct network_policy *policy, struct buffer *bytes) {

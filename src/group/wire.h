@@ -3,11 +3,14 @@
 #pragma once
 
 #include "base/codec.h"
+#include "base/memory_file.h"
 #include "policy/network.h"
 
 /* Part of the name of the group's directory, so builds that differ in this never meet. */
-#define GROUP_VERSION "2"
+#define GROUP_VERSION "3"
 #define GROUP_MAX_MESSAGE (8 * KIB)
+/* What would not fit in a packet comes in a file. */
+#define GROUP_MAX_FILE (64 * MIB)
 
 enum group_message {
     /* Daemon to member. */
@@ -22,8 +25,9 @@ enum group_message {
     GROUP_RESET,  /* no later run gets this one's home and /tmp */
     GROUP_SETTLE, /* its processes have gone: asks for the last events, the tallies and GROUP_SETTLED */
     GROUP_ANSWER, /* u8 whether the held connections are allowed, their destination */
-    GROUP_JOIN, /* u64 hash of its configuration, u64 the policy's `group_follows`, forwards; a file of rules
-                 */
+    GROUP_JOIN,  /* u64 hash of its configuration, u64 the policy's `group_follows`, forwards; a file of rules
+                  */
+    GROUP_PROXY, /* u64 fingerprint; the two descriptors of credential_proxy_ask(), and the run's for notes */
     /* From one that does not join, and the answer. */
     GROUP_ASK,   /* u8 enum port_request, a workspace or "", forwards */
     GROUP_PORTS, /* struct port_row, any number of times */
@@ -54,9 +58,6 @@ void group_packet_free(struct group_packet *packet);
 
 /* To the daemon that listens in that directory. */
 int group_connect(int directory);
-/* Returns a memfd that holds the bytes, for what would not fit in a packet. */
-int group_file_make(const struct buffer *bytes);
-int group_file_read(int file, struct buffer *bytes);
 
 void code_forwards(struct codec *codec, struct forwards *forwards);
 /* All of a network policy but its published ports. */

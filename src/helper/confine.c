@@ -74,8 +74,8 @@ int helper_confine(enum helper_confinement confinement, bool obeys_modes, const 
     CHECK(sys(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)), error, "cannot set no_new_privs");
     TRY(restrict_files(confinement, handed, error));
     CHECK(keep_capabilities(capabilities_for(confinement)), error, "cannot drop capabilities");
-    if (confinement == CONFINE_SOCKETS)
-        filter_compile_gateway(&filter);
+    if (confinement == CONFINE_SOCKETS || confinement == CONFINE_TLS)
+        filter_compile_gateway(&filter, confinement == CONFINE_TLS);
     else
         CHECK(filter_compile(&filter, writes(confinement) ? FILTER_FILE_SERVER : FILTER_INSPECTOR, false,
                              getuid()),

@@ -21,6 +21,8 @@ enum helper_confinement {
     CONFINE_WRITE_FIRST,
     /* It moves bytes between the sockets that it is sent. It can open, bind and connect nothing. */
     CONFINE_SOCKETS,
+    /* The same, with the calls that OpenSSL needs, and without UDP. */
+    CONFINE_TLS,
     /* It has the user's rights, and must parse nothing that a sandbox or a workspace has written. */
     UNCONFINED,
 };

@@ -1,4 +1,5 @@
 core_sources += files(
   'confine.c',
   'roles.c',
+  'run.c',
 )

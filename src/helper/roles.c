@@ -1,9 +1,5 @@
 #include "helper/roles.h"
 
-#include <signal.h>
-#include <stdio.h>
-#include <sys/prctl.h>
-
 #include "agents/checkup.h"
 #include "agents/install.h"
 #include "agents/settings_variables.h"
@@ -11,9 +7,6 @@
 #include "backend/microvm/microvm.h"
 #include "backend/microvm/saved.h"
 #include "base/dispose.h"
-#include "base/fd.h"
-#include "base/helper.h"
-#include "base/process.h"
 #include "changes/git_index.h"
 #include "changes/git_locks.h"
 #include "changes/git_objects.h"
@@ -35,7 +28,7 @@
 #include "gate/leaks.h"
 #include "group/daemon.h"
 #include "group/namespaces.h"
-#include "helper/confine.h"
+#include "helper/run.h"
 #include "host/wildcards.h"
 #include "init/init.h"
 #include "jail/jail.h"
@@ -55,16 +48,8 @@
 #include "sandbox/placeholders.h"
 #include "sandbox/refresh_copy.h"
 
-static const struct role {
-    const char *name;
-    helper_function *function;
-    enum helper_confinement confinement;
-    /* Runs before the confinement, to load libraries for example. It must parse nothing hostile. */
-    helper_function *prepare;
-    /* It outlives its caller, whose call returns before the function runs. It has no socket to answer on. */
-    bool is_daemon;
-    bool obeys_modes; /* as in helper/confine.h */
-} roles[] = {
+/* The credential proxy is an executable of its own, and has its roles in proxy/main.c. */
+static const struct role roles[] = {
     {"gateway", gateway_main, CONFINE_SOCKETS, gateway_prepare},
     {"git-index", git_index_main, CONFINE_COMPUTE},
     {"git-skip", git_skip_main, CONFINE_COMPUTE, git_hashes_prepare},
@@ -132,43 +117,6 @@ static const struct role {
     {"unmount", unmount_main, UNCONFINED, limit_lifetime, .is_daemon = true},
 };
 
-/* The child of a fork has no parent-death signal, and the caller waits only for its parent. */
-static int daemonize(void) {
-    TRY(sys(setsid()));
-    pid_t pid = sys(fork());
-    if (pid > 0)
-        _exit(EXIT_SUCCESS);
-    return pid < 0 ? pid : detach_streams();
-}
-
-static int run(const struct role *role, struct error *error) {
-    struct buffer storage = {0};
-    struct helper_job job;
-    char name[16];
-    snprintf(name, sizeof name, "specjail-%s", role->name);
-    prctl(PR_SET_NAME, name);
-    CHECK(helper_accept(&job, &storage), error, "the %s helper cannot read its request", role->name);
-    if (role->is_daemon)
-        CHECK(daemonize(), error, "the %s helper cannot detach itself", role->name);
-    if (role->prepare)
-        TRY(role->prepare(&job, error));
-    TRY(helper_confine(role->confinement, role->obeys_modes, &job.fds, error));
-    TRY(role->function(&job, error));
-    CHECK(buffer_status(&job.answer), error, "the %s helper cannot answer", role->name);
-    return write_all(job.socket, job.answer.data, job.answer.size);
-}
-
 void helper_run_if_asked(char **argv) {
-    struct error error = {""};
-    if (!argv[0] || !argv[1] || !streq(argv[1], HELPER_COMMAND) || !argv[2])
-        return;
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    FOR_TABLE(role, roles)
-        if (streq(role->name, argv[2])) {
-            int result = run(role, &error);
-            if (result < 0)
-                write_all(STDERR_FILENO, error.text, strlen(error.text));
-            _exit(-MIN(result, 0));
-        }
+    helper_run_role(roles, COUNT(roles), argv);
 }

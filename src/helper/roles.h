@@ -1,5 +1,4 @@
-/* What a helper does first: it looks its role up, confines itself as that says, and runs the role's function.
- * base/helper.h is the caller's side. */
+/* The table of this executable's helpers: what each role runs, and how it is confined. */
 #pragma once
 
 /* If `argv` is that of a helper, this does not return. Every program that may start one calls it first. */

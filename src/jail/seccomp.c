@@ -236,7 +236,8 @@ static label unless_fast_open(struct filter *filter, unsigned flags_at, label al
     return load_argument(filter, flags_at);
 }
 
-void filter_compile_gateway(struct filter *filter) {
+void filter_compile_gateway(struct filter *filter, bool uses_tls) {
+    static const short of_openssl[] = {SYS_getrandom, SYS_getpid, SYS_futex};
     static const uint32_t controls[] = {F_GETFL, F_SETPIPE_SZ};
     filter->length = 0;
     label allow = answer(filter, SECCOMP_RET_ALLOW), denied = answer(filter, SECCOMP_RET_ERRNO | EPERM);
@@ -253,8 +254,8 @@ void filter_compile_gateway(struct filter *filter) {
     const short *calls = syscalls_of_gateway(&count);
     FOR_TABLE(call, narrowed)
         next = branch(filter, BPF_JEQ, call->first, call->target, next);
-    for (size_t i = 0; i < count; i++)
-        next = branch(filter, BPF_JEQ, calls[i], allow, next);
+    for (size_t i = 0; i < count + (uses_tls ? COUNT(of_openssl) : 0); i++)
+        next = branch(filter, BPF_JEQ, i < count ? calls[i] : of_openssl[i - count], allow, next);
     branch(filter, BPF_JEQ, NATIVE_ARCH, load(filter, offsetof(struct seccomp_data, nr)), denied);
     load(filter, offsetof(struct seccomp_data, arch));
 }

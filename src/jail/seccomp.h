@@ -44,7 +44,7 @@ void filter_compile_modes(struct filter *filter, mode_t forbidden);
 /* One that shows the tracer each statx() and fstatat() with AT_NO_AUTOMOUNT. */
 void filter_compile_automount(struct filter *filter);
 
-void filter_compile_gateway(struct filter *filter);
+void filter_compile_gateway(struct filter *filter, bool uses_tls);
 
 /* Both need no_new_privs. The second returns the descriptor that receives the notifications. */
 int filter_load(const struct filter *filter);

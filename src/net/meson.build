@@ -1,5 +1,7 @@
 core_sources += files(
   'connections.c',
+  'credential_proxy.c',
+  'credential_wire.c',
   'dialler.c',
   'dns.c',
   'gateway.c',
@@ -9,6 +11,7 @@ core_sources += files(
   'network.c',
   'ports.c',
   'proxy.c',
+  'request_log.c',
   'resolver.c',
   'routes.c',
   'socket_helper.c',

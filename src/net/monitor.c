@@ -142,12 +142,27 @@ static int answer(struct connection_state *connection, enum net_message type) {
     return net_send(connection->monitor->link, type, connection - connection->monitor->connections, NULL);
 }
 
+/* The gateway then carries the connection to the credential proxy, which has the server's socket. */
+static void intercept(struct net_monitor *monitor, struct dial_result *result) {
+    const struct destination *reached = &result->destination;
+    if (result->socket < 0 ||
+        !credentials_intercept(&monitor->policy->credentials, reached->name, reached->port))
+        return;
+    AUTO_CLOSE int server = result->socket;
+    result->socket = credential_proxy_relay(&monitor->proxy, reached->name, reached->port,
+                                            monitor->listener.find_notes(monitor->listener.owner), server);
+    if (result->socket < 0)
+        snprintf(result->failure, sizeof result->failure, "the credential proxy cannot take it: %s",
+                 strerror(-result->socket));
+}
+
 static void dialled(void *owner, struct dial_result *result) {
     struct connection_state *connection = owner;
     struct net_monitor *monitor = connection->monitor;
     const struct destination *reached = &result->destination;
     char note[sizeof result->failure + 32];
     monitor->client = connection->client;
+    intercept(monitor, result);
     snprintf(note, sizeof note, " is allowed, but failed: %s", result->failure);
     if (result->ruling != RULING_ALLOWED)
         report_ruling(monitor, reached, result->ruling, "");
@@ -247,6 +262,10 @@ static int answer_hello(struct connection_state *connection, enum greeting greet
     else if (destination->name && !streq(sni, destination->name))
         report(connection->monitor, true, destination, note,
                "the SNI must be the name that was looked up; no flag allows another");
+    else if (!destination->name &&
+             credentials_intercept(&connection->monitor->policy->credentials, sni, destination->port))
+        report(connection->monitor, true, destination, note,
+               "that host has a secret or a request rule, so it must be reached by its name");
     else if (may_ask(connection, ruling) && hold(connection))
         return 0;
     else if (ruling != RULING_ALLOWED)
@@ -320,6 +339,7 @@ void net_monitor_stop(struct net_monitor *monitor) {
             loop_remove(monitor->loop, &monitor->connections[id].patience);
     }
     free(TAKE(monitor->connections));
+    credential_proxy_free(&monitor->proxy);
 }
 
 void net_monitor_free(struct net_monitor *monitor) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "net/credential_proxy.h"
 #include "net/dialler.h"
 #include "net/messages.h"
 
@@ -27,6 +28,8 @@ struct net_listener {
      * connection that waits for net_monitor_answer(), which has one. */
     void (*event)(void *owner, bool is_refusal, const char *detail, const char *hint);
     void *owner;
+    /* The socket for the credential proxy's notes on the monitor's `client`. It stays the listener's. */
+    int (*find_notes)(void *owner);
 };
 
 struct net_monitor {
@@ -39,6 +42,7 @@ struct net_monitor {
     struct connection_state *connections; /* by id, once the first is asked about */
     struct client_socket client;          /* while the listener is told of an event */
     struct loop *loop;
+    struct credential_proxy proxy;
 };
 
 /* A negative result means that the gateway has broken the rules of messages.h. */

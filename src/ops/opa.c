@@ -17,12 +17,13 @@ static const char entry_points[] = "package " GATE_PACKAGE "\n"
                                    "command.deny := data.specjail.command.deny\n"
                                    "command.ask := data.specjail.command.ask\n"
                                    "command.sandbox := data.specjail.command.sandbox\n"
-                                   "changes.deny := data.specjail.changes.deny\n";
+                                   "changes.deny := data.specjail.changes.deny\n"
+                                   "request.deny := data.specjail.request.deny\n";
 
 static const char script[] =
     "\"$0\" build -t plan -o /tmp/bundle -e " GATE_PACKAGE "/command/deny -e " GATE_PACKAGE
-    "/command/ask -e " GATE_PACKAGE "/command/sandbox -e " GATE_PACKAGE "/changes/deny " SOURCE_FILE
-    " entry.rego >&2 && tar -xPzOf /tmp/bundle /plan.json";
+    "/command/ask -e " GATE_PACKAGE "/command/sandbox -e " GATE_PACKAGE "/changes/deny -e " GATE_PACKAGE
+    "/request/deny " SOURCE_FILE " entry.rego >&2 && tar -xPzOf /tmp/bundle /plan.json";
 
 /* The workspace is a temporary directory. */
 static void remove_workspace(struct policy *policy) {
@@ -117,7 +118,9 @@ int opa_load(const struct places *places, const struct strings *roots, const cha
     AUTO_CLOSE int cache = place_open_cache(places, CACHE, roots, &(struct error){0});
     size_t plan_at = source->size + 1;
     char key[24];
-    snprintf(key, sizeof key, "%016" PRIx64, hash_bytes(HASH_START, buffer_text(source), source->size));
+    /* A plan that was made with fewer entry points would leave rules out. */
+    snprintf(key, sizeof key, "%016" PRIx64,
+             hash_bytes(hash_text(entry_points), buffer_text(source), source->size));
     if (cache >= 0 && read_file(cache, key, &entry, plan_at + REGO_MAX_PLAN_SIZE) == 0 &&
         entry.size > plan_at && memcmp(entry.data, buffer_text(source), plan_at) == 0 &&
         gate_add(gate, name, entry.data + plan_at, entry.size - plan_at, error) == 0)

@@ -297,6 +297,9 @@ static int hide_matches(struct masker *masker, const char *given) {
 }
 
 static int hide_asked(struct masker *masker) {
+    FOR_EACH(rule, &masker->inputs->policy->network.credentials)
+        if (rule->source == SECRET_FROM_FILE)
+            TRY(hide_named(masker, rule->detail, rule->detail));
     FOR_EACH(given, &masker->inputs->policy->mask) {
         if (has_wildcard(*given))
             TRY(hide_matches(masker, *given));

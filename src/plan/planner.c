@@ -60,8 +60,9 @@ static void plan_entry(const struct planner_inputs *inputs, const struct view_en
         mount->kind = root->mode == WORKSPACE_COPY ? PLAN_STORED : PLAN_BIND;
     /* The host's view shows each path where the host has it. */
     if (mount->kind <= PLAN_BIND)
-        mount->source =
-            (struct plan_source){xstrdup(entry->path), root ? root->fd : -1, root ? root->tree : -1};
+        mount->source = (struct plan_source){
+            xstrdup(entry->kind == VIEW_RO_BIND && *entry->text ? entry->text : entry->path),
+            root ? root->fd : -1, root ? root->tree : -1};
     switch (entry->kind) {
     case VIEW_THROWAWAY:
         if (*entry->text) {

@@ -11,7 +11,7 @@
 
 enum view_kind {
     /* These show the host's files. */
-    VIEW_RO_BIND,    /* read-only, with the mounts below it */
+    VIEW_RO_BIND,    /* read-only, with the mounts below it; if it has `text`, it shows that path instead */
     VIEW_RO_OVERLAY, /* read-only through an overlay, behind which sockets and FIFOs lead nowhere */
     VIEW_THROWAWAY,  /* copy-on-write; its changes are stored and dropped with the home's */
     VIEW_ROOT,       /* a directory of the transaction */
@@ -48,6 +48,16 @@ struct view {
     char *pnpm_store;          /* see plan/pnpm.h; or NULL */
 };
 
+/* Files of specjail's own making, which are shown read-only. A file takes the place of one of the host's, and
+ * is left out where the view does not have that. */
+struct view_supplies {
+    struct view_supplied {
+        char *source, *target;
+        bool is_directory;
+    } * items;
+    size_t count;
+};
+
 /* What a plan is made from. */
 struct view_inputs {
     const struct policy *policy;
@@ -61,6 +71,7 @@ struct view_inputs {
     const struct placeholder_files *secrets; /* or NULL */
     bool masks_secrets; /* their files get masks in every root, as where no placeholder file can be put */
     bool scratch_holds_layers;
+    const struct view_supplies *supplied; /* or NULL */
     /* view_plan() fills these in: the homes and XDG directories that it could list, with their names. */
     struct {
         const char *path;

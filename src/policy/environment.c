@@ -170,6 +170,16 @@ void environment_set(struct strings *environment, const char *name, const char *
     strings_take(environment, setting);
 }
 
+void environment_add_git_setting(struct strings *environment, const char *setting) {
+    AUTO(buffer_free) struct buffer all = {0};
+    const char *given = environment_get(environment->items, "GIT_CONFIG_PARAMETERS") ?: "";
+    buffer_addf(&all, "%s%s'", given, *given ? " " : "");
+    for (; *setting; setting++)
+        buffer_addf(&all, *setting == '\'' ? "'\\%c'" : "%c", *setting);
+    buffer_add_text(&all, "'");
+    environment_set(environment, "GIT_CONFIG_PARAMETERS", xcheck(all.failed ? NULL : all.data));
+}
+
 static void pass_matches(struct strings *environment, const char *pattern) {
     for (char **setting = environ; *setting; setting++) {
         AUTO_FREE char *name = xstrndup(*setting, strcspn(*setting, "="));

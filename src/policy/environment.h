@@ -11,6 +11,8 @@ const char *environment_get(char *const *environment, const char *name);
 /* Adds the settings of GIT_CONFIG_COUNT and the variables that it counts. */
 struct gitconfig;
 void environment_git_settings(char *const *environment, struct gitconfig *config);
+/* Takes KEY=VALUE. This is how `git -c` tells its children, and it comes after every other source. */
+void environment_add_git_setting(struct strings *environment, const char *setting);
 /* Sets one variable, replacing any earlier value. */
 void environment_set(struct strings *environment, const char *name, const char *value);
 /* Applies NAME=VALUE, or passes on our own NAME, or all of ours that match a glob. */

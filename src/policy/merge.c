@@ -155,6 +155,12 @@ static int apply(struct merger *merger, struct statement *statement, struct erro
     if (result < 0)
         return statement_source(statement) == SOURCE_GRANT ? pass_over_grant(&sources->skipped, setting)
                                                            : result;
+    if (statement->file && statement->file->source == SOURCE_WORKSPACE &&
+        setting->add_rule == credentials_add_secret && secret_has_source(statement->text))
+        return refuse(error,
+                      "%s: a workspace's file cannot name the file or command of a secret; put that into "
+                      "your own policy file",
+                      statement_origin(statement).text);
     AUTO_FREE char *value = statement_value(statement, sources);
     if ((result = setting_apply(setting, value, statement->named, merger->policy, error)) < 0) {
         error_prefix(error, "%s", statement_origin(statement).text);
@@ -200,6 +206,12 @@ static bool is_due(const struct statement *statement, const struct policy_target
            (chosen && statement->file == chosen->file && streq(statement->target, chosen->name));
 }
 
+int policy_finish(struct policy *policy, struct error *error) {
+    if (!policy->workspace && policy->sources.workspace)
+        policy->workspace = xstrdup(policy->sources.workspace);
+    return network_prepare_asking(&policy->network, error);
+}
+
 int policy_merge(struct policy *policy, struct error *error) {
     struct merger merger = {policy};
     struct policy_sources *sources = &policy->sources;
@@ -214,7 +226,5 @@ int policy_merge(struct policy *policy, struct error *error) {
     if (policy->network.proxy_names && policy->network.denied.count)
         return refuse(error,
                       "egressDeny cannot be enforced with --proxy-names, since the addresses go unjudged");
-    if (!policy->workspace && sources->workspace)
-        policy->workspace = xstrdup(sources->workspace);
-    return network_prepare_asking(&policy->network, error);
+    return policy_finish(policy, error);
 }

@@ -23,3 +23,5 @@ struct origin statement_origin(const struct statement *statement);
 /* If `result` is a failure and a file gave `key` this value, puts that file and line before the message. */
 int policy_blame(const struct policy *policy, const char *key, const char *value, int result,
                  struct error *error);
+/* The last step of that, and the only one for a policy that has no file: adds what follows from the rest. */
+int policy_finish(struct policy *policy, struct error *error);

@@ -2,6 +2,7 @@ core_sources += files(
   'address.c',
   'cilium_export.c',
   'cilium_import.c',
+  'credentials.c',
   'document.c',
   'environment.c',
   'file.c',

@@ -239,5 +239,6 @@ void network_policy_free(struct network_policy *policy) {
     free(policy->published.items);
     free(policy->host_ports.items);
     free(policy->forwards.items);
+    credential_rules_free(&policy->credentials);
     *policy = (struct network_policy){0};
 }

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "policy/address.h"
+#include "policy/credentials.h"
 #include "policy/hostname.h"
 
 #define TLS_PORT 443
@@ -69,6 +70,7 @@ struct network_policy {
         EBPF_OFF
     } ebpf;
     bool proxy_names; /* an upstream proxy gets names, and resolves them itself */
+    struct credential_rules credentials;
 };
 
 extern const char *const on_refusal_names[];

@@ -315,12 +315,7 @@ static int resolve(struct policy *policy, struct resolver resolver) {
         if (statement->setting->kind == SETTING_CILIUM && statement->file->is_trusted &&
             statement->named->is_named)
             TRY(sources_parse_file(sources, statement->named, resolver.error));
-    if (sources->files.count)
-        return policy_merge(policy, resolver.error);
-    /* So that it is not searched for twice. */
-    if (!policy->workspace && sources->workspace)
-        policy->workspace = xstrdup(sources->workspace);
-    return network_prepare_asking(&policy->network, resolver.error);
+    return (sources->files.count ? policy_merge : policy_finish)(policy, resolver.error);
 }
 
 int policy_resolve(struct policy *policy, const struct places *places, int state, struct error *error) {

@@ -73,6 +73,8 @@ static const struct setting table[] = {
     {"network.cidrs", "allow-cidr", "CIDR[:PORT]", SETTING_RULES, AT(network), "allow TLS to these addresses as such",
      .add_rule = network_add_cidr, .bypasses = DESTINATIONS},
     {"network.cilium", NULL, "FILE", SETTING_CILIUM, AT(network), "a CiliumNetworkPolicy", .bypasses = DESTINATIONS},
+    {"network.requests", "allow-request", "RULE", SETTING_RULES, AT(network),
+     "as 'GET HOST/a/*'; that host then takes no other", .add_rule = credentials_add_request, .bypasses = DESTINATIONS},
     {"network.private", "allow-private", "CIDR", SETTING_RULES, AT(network),
      "open a range that is not public to what is allowed", .add_rule = network_add_private},
     {"network.publish", "publish", "[HOST:]PORT", SETTING_RULES, AT(network),
@@ -86,6 +88,11 @@ static const struct setting table[] = {
      "the kernel's socket filter: auto (default), require or off", "102", ebpf_mode_names},
     {"network.proxy_names", "proxy-names", NULL, SETTING_SWITCH, AT(network.proxy_names),
      "give the host's proxy names, whose addresses then go unjudged", "01", .bypasses = "network.private "},
+
+    {"credentials.secrets", "secret", "NAME@HOST,...", SETTING_RULES, AT(network),
+     "a placeholder inside, and its value for those hosts", .add_rule = credentials_add_secret, .bypasses = DESTINATIONS},
+    {"credentials.other_tokens", "other-tokens", "ACTION", SETTING_CHOICE, AT(network.credentials.other_tokens),
+     "sent to a secret's host: refuse (default), or allow", "01", WORDS("refuse", "allow")},
 };
 // clang-format on
 

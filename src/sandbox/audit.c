@@ -130,9 +130,15 @@ int audit_command(const struct run *run, const struct result *result, const char
     TRY(set_events(fields, run, result) ?: set_grants(fields, run, result));
     if (run->sandbox.network.monitor.traffic.count)
         TRY(json_set(fields, "connections", traffic_json(&run->sandbox.network.monitor.traffic)));
+    TRY(result->proxied && json_object_update(fields, result->proxied) < 0 ? -ENOMEM : 0);
     if (run->request.conversation)
         BEST_EFFORT(timeline_record_call(run->request.state, run->group.scratch.id, fields));
     return append(run->request.state, action, run->group.scratch.id, fields);
+}
+
+int audit_requests(const struct sandbox *sandbox, json_t *fields) {
+    return json_set_text(fields, "workspace", sandbox->in.layout->roots.items[0])
+               ?: append(sandbox->in.state, "requests", sandbox->in.group->scratch.id, fields);
 }
 
 int audit_unmask(const struct run *run, struct error *error) {

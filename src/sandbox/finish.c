@@ -32,7 +32,7 @@ static int add_policy_files(const struct run *run, json_t *description) {
     AUTO_FREE char *here = getcwd(NULL, 0);
     bool judges = false;
     for (size_t i = 0; run->request.gate && i < run->request.gate->count; i++)
-        judges |= run->request.gate->items[i].judges_changes;
+        judges |= run->request.gate->items[i].judges & JUDGES_CHANGES;
     FOR_EACH(given, &run->request.policy->sources.given)
         if (judges)
             strings_take(&paths, **given == '/' || !here ? xstrdup(*given) : path_join(here, *given));

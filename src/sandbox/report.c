@@ -106,6 +106,7 @@ static int set_fields(json_t *report, const struct run *run, const struct result
     if (*result->kept)
         TRY(json_set_text(report, "kept", result->kept));
     TRY(json_set(report, "connections", traffic_json(&run->sandbox.network.monitor.traffic)));
+    TRY(result->proxied && json_object_update(report, result->proxied) < 0 ? -ENOMEM : 0);
     TRY(json_set(report, "events", events_json(&result->events)));
     if (run->backend.facts)
         TRY(json_set(report, "backend", json_incref(run->backend.facts)));

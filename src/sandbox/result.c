@@ -53,6 +53,7 @@ void result_fail(struct result *result, const struct error *error) {
 void result_free(struct result *result) {
     judgement_free(&result->judgement);
     events_free(&result->events);
+    json_decref(TAKE(result->proxied));
     capture_free(&result->out);
     capture_free(&result->err);
 }

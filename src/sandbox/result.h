@@ -37,6 +37,7 @@ struct result {
     enum outcome outcome;
     struct error error; /* with OUTCOME_ERROR or `commit_failed`, or if the program could not be executed */
     struct events events;
+    json_t *proxied; /* what request_log_take() has added to; or NULL */
     struct capture out, err;
     int64_t wall;
 

@@ -12,6 +12,7 @@
 #include "policy/once.h"
 #include "sandbox/abandoned.h"
 #include "sandbox/audit.h"
+#include "sandbox/credentials.h"
 #include "sandbox/hints.h"
 #include "sandbox/outside.h"
 #include "sandbox/project_secrets.h"
@@ -31,6 +32,7 @@ int run_prepare(struct run *run, const struct run_request *request, struct error
                    .judgement.sandbox = request->policy->sandbox, .out.limit = RUN_MAX_OUTPUT,
                    .err.limit = request->reports_output ? RUN_MAX_OUTPUT : RUN_HINT_OUTPUT},
     };
+    TRY(credentials_check_command(request->policy, request->argv, error));
     TRY(layout_find(request->policy, request->places, &run->layout, error));
     return request->state->path ? recover(request->state, &run->layout.roots, &run->commit.notes, error) : 0;
 }
@@ -58,7 +60,8 @@ struct effects_inputs run_effects(const struct run *run) {
 
 static int check_gate_can_hold(const struct run_request *request, struct error *error) {
     for (size_t i = 0; request->gate && i < request->gate->count; i++)
-        if (request->gate->items[i].judges_changes && request->policy->workspace_mode == WORKSPACE_DIRECT)
+        if (request->gate->items[i].judges & JUDGES_CHANGES &&
+            request->policy->workspace_mode == WORKSPACE_DIRECT)
             return refuse(error,
                           "--workspace-mode direct: %s could not hold changes that are written through",
                           request->gate->items[i].name);
@@ -90,7 +93,9 @@ struct sandbox_inputs run_sandbox_inputs(struct run *run) {
                                    request->is_open,
                                    .follows_host = request->is_open || request->is_background || may_linger,
                                    .passes_output = request->passes_output && !request->is_open,
-                                   .argv = request->argv};
+                                   .argv = request->argv,
+                                   .gate = request->gate,
+                                   .state = request->state};
 }
 
 int run_open(struct run *run, struct error *error) {
@@ -209,6 +214,7 @@ int run_take_overlay(struct run *run) {
 
 void run_conclude_command(struct run *run) {
     run->result.ending = run->command.ending;
+    request_log_take(&run->sandbox.requests, &run->result.proxied);
     explain_failure(run);
     if (!run->command.interrupted)
         outside_tell(&run->sandbox);

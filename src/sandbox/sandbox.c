@@ -112,6 +112,10 @@ void sandbox_on_network(void *owner, bool is_refusal, const char *detail, const 
         sandbox_violate(sandbox, detail);
 }
 
+int sandbox_find_notes(void *owner) {
+    return ((struct sandbox *)owner)->requests.theirs;
+}
+
 static void check_network(struct sandbox *sandbox) {
     int status = network_status(&sandbox->network) ?: sandbox->member.failure;
     if (status == 0 || sandbox->fault)
@@ -235,6 +239,7 @@ void sandbox_settle(struct sandbox *sandbox) {
     network_finish(&sandbox->network, !sandbox->fault);
     ebpf_finish(&sandbox->ebpf);
     member_settle(&sandbox->member);
+    request_log_finish(&sandbox->requests);
     check_network(sandbox);
 }
 

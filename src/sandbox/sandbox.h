@@ -9,7 +9,9 @@
 #include "group/member.h"
 #include "limits/watchdog.h"
 #include "net/bpf/ebpf.h"
+#include "net/credential_wire.h"
 #include "net/network.h"
+#include "net/request_log.h"
 #include "sandbox/events.h"
 #include "sandbox/exec.h"
 #include "sandbox/questions.h"
@@ -42,6 +44,8 @@ struct sandbox_inputs {
     bool follows_host;  /* it is open, or its one command may run for long: see sandbox_step_following() */
     bool passes_output; /* its one command's output goes to ours */
     const struct strings *argv; /* of that command */
+    const struct gate *gate;    /* or NULL */
+    const struct state *state;
 };
 
 struct sandbox {
@@ -55,6 +59,9 @@ struct sandbox {
     struct member member;
     struct jail jail;
     struct network network;
+    struct proxy_supply supply; /* these three are sandbox/credentials.h's */
+    struct view_supplies supplied;
+    struct request_log requests;
     struct ebpf ebpf;
     struct link *link;
     struct watchdog *watchdog;
@@ -127,6 +134,7 @@ int sandbox_on_frame(void *owner, struct frame *frame);
 void sandbox_on_limit(void *owner, enum resource resource);
 void sandbox_on_throttle(void *owner, bool stopped);
 void sandbox_on_network(void *owner, bool is_refusal, const char *detail, const char *hint);
+int sandbox_find_notes(void *owner);
 
 /* For sandbox/frames.c. */
 void sandbox_fault(struct sandbox *sandbox, enum outcome outcome);

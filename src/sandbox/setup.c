@@ -8,6 +8,7 @@
 #include "group/namespaces.h"
 #include "net/ports.h"
 #include "sandbox/config_copies.h"
+#include "sandbox/credentials.h"
 #include "sandbox/lasting.h"
 #include "sandbox/output_file.h"
 #include "sandbox/project_secrets.h"
@@ -39,6 +40,7 @@ static struct planner_inputs planner_inputs(struct sandbox *sandbox, const struc
                  .own = own,
                  .read_only = &sandbox->frozen,
                  .secrets = &sandbox->placeholder_files,
+                 .supplied = &sandbox->supplied,
                  .scratch_holds_layers = holds_layers},
         .storage = in->group,
         .scratch_holds_layers = holds_layers,
@@ -81,6 +83,7 @@ static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reason
     if (sandbox_is_direct(sandbox))
         TRY(find_frozen(sandbox, error));
     TRY(secret_search(in->layout, in->state_path, in->follows_host, &sandbox->placeholder_files, error));
+    TRY(credentials_open(sandbox, error));
     sandbox->output_path = in->passes_output ? output_file_path() : NULL;
     if (output_file_needs_mask(sandbox, sandbox->output_path, in->argv))
         own[own_paths.count++] = sandbox->output_path;
@@ -175,7 +178,7 @@ static int build(struct sandbox *sandbox, struct copy_reasons *reasons, struct e
     AUTO(host_facts_free) struct host_facts host = {0};
     struct probes probes;
     TRY(network_open(&sandbox->network, sandbox->in.loop, &sandbox->in.policy->network,
-                     (struct net_listener){sandbox_on_network, sandbox}, error));
+                     (struct net_listener){sandbox_on_network, sandbox, sandbox_find_notes}, error));
     if (!member_fds(&sandbox->member))
         TRY(ports_publish_all(&sandbox->network, &sandbox->in.policy->network.forwards, error));
     TRY(start_jail(sandbox, reasons, &host, error));
@@ -213,6 +216,7 @@ static void dismantle(struct sandbox *sandbox) {
     link_free(TAKE(sandbox->link));
     watchdog_free(TAKE(sandbox->watchdog));
     network_close(&sandbox->network);
+    credentials_close(sandbox);
     view_free(&sandbox->view);
     placeholder_files_free(&sandbox->placeholder_files);
     roots_free(&sandbox->roots);

@@ -5,14 +5,8 @@
 #include "plan/git_signing.h"
 #include "plan/writable.h"
 #include "policy/environment.h"
+#include "sandbox/credentials.h"
 #include "sandbox/registries.h"
-
-/* This is how `git -c` tells its children, and it comes after every other source of settings. */
-static void override_git_signer(struct strings *environment) {
-    const char *given = environment_get(environment->items, "GIT_CONFIG_PARAMETERS") ?: "";
-    AUTO_FREE char *all = xasprintf("%s%s'gpg.ssh.program=" GIT_SIGNER "'", given, *given ? " " : "");
-    environment_set(environment, "GIT_CONFIG_PARAMETERS", all);
-}
 
 void make_environment(struct sandbox *sandbox, const struct host_facts *host) {
     const struct sandbox_inputs *in = &sandbox->in;
@@ -51,5 +45,6 @@ void make_environment(struct sandbox *sandbox, const struct host_facts *host) {
     registries_inherit(&in->policy->network, &sandbox->environment, &sandbox->events);
     registries_shorten_retries(&in->policy->network, &sandbox->environment);
     if (view_find(view, GIT_SIGNER))
-        override_git_signer(&sandbox->environment);
+        environment_add_git_setting(&sandbox->environment, "gpg.ssh.program=" GIT_SIGNER);
+    credentials_set_variables(sandbox, &sandbox->environment);
 }

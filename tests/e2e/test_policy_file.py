@@ -196,6 +196,8 @@ def test_the_shipped_schema_is_the_current_one(box):
 
 # A value of each form that an option's help names.
 EXAMPLES = {
+    "RULE": "GET a.test/b/*",
+    "NAME@HOST,...": "A@a.test",
     "TIME": "90ms",
     "SIZE": "64M",
     "N": 3,

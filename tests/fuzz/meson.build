@@ -7,6 +7,7 @@ targets = {
   'git': [],
   'hello': [],
   'hook': [],
+  'http': ['-Wl,--wrap=socket_send'],
   'journal': ['-Wl,--wrap=read_file'],
   'lines': [],
   'patch': ['-Wl,--wrap=file_access_open,--wrap=file_writes_add'],
@@ -25,9 +26,9 @@ replay = static_library('replay', 'replay.c', dependencies: core_dependency)
 foreach name, link_args : targets
   source = 'fuzz_@0@.c'.format(name)
   if '-fsanitize=fuzzer-no-link' in get_option('c_args')
-    executable('fuzz_' + name, source, dependencies: [core_dependency, fuse], link_args: link_args + ['-fsanitize=fuzzer'])
+    executable('fuzz_' + name, source, dependencies: [proxy_dependency, core_dependency, fuse], link_args: link_args + ['-fsanitize=fuzzer'])
   else
-    program = executable('replay_' + name, source, link_whole: replay, dependencies: [core_dependency, fuse], link_args: link_args)
+    program = executable('replay_' + name, source, link_whole: replay, dependencies: [proxy_dependency, core_dependency, fuse], link_args: link_args)
     test('seeds_' + name, program, args: [files('seeds.txt'), name], timeout: 180)
   endif
 endforeach

@@ -311,7 +311,7 @@ TEST(the_gateway_can_only_use_the_sockets_that_it_is_given) {
         {SYS_io_uring_setup},
         {SYS_read | (int)X32_BIT}};
     struct filter filter;
-    filter_compile_gateway(&filter);
+    filter_compile_gateway(&filter, false);
     FOR_TABLE(row, allowed) {
         struct seccomp_data call = *row;
         expect(run(&filter, &call) == FAILS(EPERM), "call %d of another architecture", call.nr);

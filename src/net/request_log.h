@@ -1,0 +1,33 @@
+/* A sandbox's record of what the credential proxy has done for it, made from the proxy's notes. */
+#pragma once
+
+#include "net/monitor.h"
+
+/* Further requests are only counted. */
+#define REQUEST_LOG_MAX 2000
+
+/* A zeroed one has no proxy. */
+struct request_log {
+    struct watch watch;
+    int theirs; /* the end that goes to the proxy with each connection */
+    struct loop *loop;
+    struct net_listener listener;
+    struct {
+        struct logged_request {
+            uint64_t id;
+            char *method, *host, *path;
+            uint32_t status; /* 0 until there is a response */
+        } * items;
+        size_t count;
+    } requests;
+    uint64_t omitted;
+};
+
+/* `log` must stay where it is. */
+int request_log_open(struct request_log *log, struct loop *loop, struct net_listener listener);
+/* Takes in the last notes. The proxy can send no more of them, and so no more requests. */
+void request_log_finish(struct request_log *log);
+/* Moves the requests so far to `*fields`, which it makes if need be. Those are members of a report, and of a
+ * record in the audit log. */
+void request_log_take(struct request_log *log, json_t **fields);
+void request_log_free(struct request_log *log);

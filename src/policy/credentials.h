@@ -1,0 +1,62 @@
+/* The rules that the credential proxy enforces: which secret is good for which host, and which requests a
+ * host takes. None holds a secret's value. Each rule also allows its host. */
+#pragma once
+
+#include "base/codec.h"
+#include "base/error.h"
+
+#define CREDENTIALS_MAX_RULES 1000
+#define REQUEST_GLOB_MAX 1024
+
+struct network_policy;
+
+enum credential_kind {
+    CREDENTIAL_SECRET,  /* `name` is the variable, and `detail` the file or command, if any */
+    CREDENTIAL_REQUEST, /* `name` is "*" or methods parted by commas, and `detail` the glob of the path */
+};
+
+enum secret_source {
+    SECRET_FROM_VARIABLE, /* the host's, or one in the project's settings */
+    SECRET_FROM_FILE,
+    SECRET_FROM_COMMAND,
+};
+
+/* An option that names several hosts makes a rule for each. */
+struct credential_rule {
+    enum credential_kind kind;
+    char *host; /* a pattern */
+    uint16_t port;
+    char *name, *detail;
+    enum secret_source source;
+};
+
+struct credential_rules {
+    struct credential_rule *items;
+    size_t count;
+    enum {
+        OTHER_TOKENS_REFUSE,
+        OTHER_TOKENS_ALLOW
+    } other_tokens;
+};
+
+/* Each takes what its flag takes. */
+int credentials_add_secret(struct network_policy *policy, const char *text, struct error *error);
+int credentials_add_request(struct network_policy *policy, const char *text, struct error *error);
+/* Copies the rule, and allows its host. `host` is as the user wrote it, and may end in a port. */
+int credentials_add(struct network_policy *policy, struct credential_rule rule, struct error *error);
+/* Whether the text of a --secret names a file or a command. */
+bool secret_has_source(const char *text);
+
+bool credential_rule_covers(const struct credential_rule *rule, const char *name, uint16_t port);
+/* Whether the proxy ends TLS for that destination. */
+bool credentials_intercept(const struct credential_rules *rules, const char *name, uint16_t port);
+/* Whether two policies say the same about that destination. */
+bool credentials_agree(const struct credential_rules *a, const struct credential_rules *b, const char *name,
+                       uint16_t port);
+/* The part of a host's pattern that every name matching it ends in. */
+const char *pattern_domain(const char *pattern);
+/* As the option that makes it, in a new string. */
+char *credential_rule_text(const struct credential_rule *rule);
+
+void code_credential_rules(struct codec *codec, struct credential_rules *rules);
+void credential_rules_free(struct credential_rules *rules);

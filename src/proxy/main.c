@@ -1,0 +1,117 @@
+/* The proxy's executable. specjail carries it, and starts it as a helper. */
+#include <openssl/err.h>
+#include <sys/prctl.h>
+
+#include "base/fd.h"
+#include "base/memory_file.h"
+#include "gate/gate.h"
+#include "helper/run.h"
+#include "proxy/authority.h"
+#include "proxy/host.h"
+#include "proxy/rego.h"
+#include "proxy/relay.h"
+#include "proxy/secrets.h"
+#include "proxy/tls.h"
+#include "proxy/trust.h"
+
+#define MAX_SETUP (256 * MIB)
+
+static struct proxy proxy;
+/* Why it cannot serve. It stays to tell each sandbox that asks. */
+static struct error failure;
+static int supply_file;
+
+static int read_setup(int file, struct error *error) {
+    AUTO(buffer_free) struct buffer bytes = {0};
+    CHECK(memory_file_read(file, &bytes, MAX_SETUP), error, "the credential proxy cannot read its rules");
+    struct reader in = reader_of(bytes.data, bytes.size);
+    code_proxy_setup(&(struct codec){.in = &in}, &proxy.setup);
+    explicit_bzero(bytes.data, bytes.size);
+    CHECK(reader_finish(&in), error, "the credential proxy cannot read its rules");
+    return 0;
+}
+
+static int read_sources(int key_file, struct error *error) {
+    TRY(secrets_read_sources(&proxy, error));
+    if (!(proxy.authority = authority_new(&proxy.setup.rules, key_file)))
+        return refuse(error, "OpenSSL cannot make a certificate authority: %s",
+                      ERR_reason_error_string(ERR_get_error()) ?: "it does not say why");
+    return trust_prepare(&proxy, error);
+}
+
+static int proxy_prepare(struct helper_job *job, struct error *error) {
+    proxy.orders.fd = fds_shift(&job->fds);
+    AUTO_CLOSE int setup = fds_shift(&job->fds), key_file = fds_shift(&job->fds);
+    TRY(read_setup(setup, error));
+    CHECK(supply_file = memory_file("supply", &(struct buffer){0}), error,
+          "the credential proxy has no memory");
+    /* Before the user's environment could name another configuration, or a provider in the workspace. */
+    OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL);
+    TRY(rego_start(&proxy, error));
+    host_use_environment(&proxy);
+    if (read_sources(key_file, &failure) == 0)
+        *failure.text = '\0';
+    host_forget_environment(&proxy);
+    fd_set_limit(FD_LIMIT_MOST);
+    /* A source could ask at the terminal. From here on, Ctrl-C is for the command alone. */
+    setsid();
+    /* No core dump, and no other process of the user's can read our memory. */
+    CHECK(sys(prctl(PR_SET_DUMPABLE, 0)), error, "the credential proxy cannot hide its memory");
+    return 0;
+}
+
+static int write_supply(struct error *error) {
+    AUTO(buffer_free) struct buffer bytes = {0};
+    TRY(secrets_bind_project(&proxy, error));
+    code_proxy_supply(&(struct codec){&bytes}, &proxy.supply);
+    proxy_supply_free(&proxy.supply);
+    CHECK(buffer_status(&bytes) ?: write_all(supply_file, bytes.data, bytes.size), error,
+          "the credential proxy cannot answer");
+    return 0;
+}
+
+static void send_supply(int reply) {
+    if (*failure.text) {
+        scrub_whole(&proxy.needles, &(struct buffer){failure.text, strlen(failure.text)});
+        proxy_send_failure(reply, failure.text);
+        return;
+    }
+    socket_send(reply, &(uint8_t){NOTE_SUPPLY}, 1, &(struct fds){&supply_file, 1});
+    /* The sandbox is being built meanwhile. */
+    if (!proxy.for_clients && !tls_prepare(&proxy))
+        _exit(ENOMEM);
+}
+
+static void take_order(void *owner) {
+    AUTO(fds_close) struct fds fds = {0};
+    struct proxy_order order;
+    int size = socket_receive(proxy.orders.fd, &order, sizeof order, &fds);
+    if (size == 0)
+        _exit(EXIT_SUCCESS);
+    if (size == sizeof order && order.type == ORDER_SUPPLY && fds.count == 1)
+        send_supply(fds.items[0]);
+    if (size == sizeof order && order.type == ORDER_RELAY && fds.count == 3 && proxy.for_clients) {
+        struct origin origin = {&proxy, order.name, order.port, fds_shift(&fds)};
+        int client = fds_shift(&fds);
+        relay_start(&origin, client, fds_shift(&fds));
+    }
+}
+
+static int proxy_main(struct helper_job *job, struct error *error) {
+    if (*failure.text || write_supply(&failure) < 0)
+        proxy_retire(&proxy);
+    proxy.orders = (struct watch){proxy.orders.fd, POLLIN, .ready = take_order};
+    loop_add(&proxy.loop, &proxy.orders);
+    for (;;)
+        TRY(loop_step(&proxy.loop));
+}
+
+static const struct role roles[] = {
+    {PROXY_ROLE, proxy_main, CONFINE_TLS, proxy_prepare},
+    {REGO_ROLE, request_rego_main, CONFINE_COMPUTE, user_rego_prepare},
+};
+
+int main(int argc, char **argv) {
+    helper_run_role(roles, COUNT(roles), argv);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,20 @@
+# main.c apart, so that the tests can link the rest.
+proxy_sources = files(
+  'authenticate.c',
+  'authority.c',
+  'exchange.c',
+  'host.c',
+  'http.c',
+  'notes.c',
+  'path.c',
+  'rego.c',
+  'relay.c',
+  'request.c',
+  'response.c',
+  'scrub.c',
+  'secrets.c',
+  'stream.c',
+  'tls.c',
+  'trust.c',
+  'websocket.c',
+)
