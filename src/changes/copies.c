@@ -18,8 +18,7 @@ static bool is_same(const struct planned_tree *planned, uint32_t index, int root
     return S_ISREG(copy->mode) && (uint64_t)status.st_size == copy->size &&
            (!(copy->mode & 0111) || status.st_mode & S_IXUSR) &&
            changes_read(planned->changes, index, AFTER, &ours, MAX_FILE) == 0 &&
-           read_all(fd, &theirs, MAX_FILE) == 0 && ours.size == theirs.size &&
-           memcmp(buffer_text(&ours), buffer_text(&theirs), ours.size) == 0;
+           read_all(fd, &theirs, MAX_FILE) == 0 && buffer_equals(&ours, &theirs);
 }
 
 /* From further down, a relative link that leaves `base` would lead to files that a run can write. */

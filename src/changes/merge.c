@@ -161,8 +161,7 @@ static void rewrite(struct entry *entry, const struct version *host, const struc
 static void take(struct merges *merges, struct manifest *plan, uint32_t index, struct merged *merged) {
     struct entry *wanted = &merges->manifest->items[index], *entry = &plan->items[index];
     const struct buffer *host = &merged->texts[MERGE_HOST];
-    if (merged->mode == portable_mode(entry->before.mode) && host->size == merged->text.size &&
-        memcmp(host->data, merged->text.data, host->size) == 0) {
+    if (merged->mode == portable_mode(entry->before.mode) && buffer_equals(host, &merged->text)) {
         entry->action = ACTION_SKIP;
         return;
     }

@@ -2,22 +2,8 @@
 
 #include "changes/timeline_standing.h"
 
-#define NOT_FOUND SIZE_MAX
-
 static bool is_reversal(const struct timeline_entry *entry) {
     return entry->kind == TIMELINE_UNDO || entry->kind == TIMELINE_REDO || entry->kind == TIMELINE_REWIND;
-}
-
-static int by_time(const void *time, const void *entry) {
-    return COMPARE(*(const int64_t *)time, ((const struct timeline_entry *)entry)->time);
-}
-
-/* Among the first `count` entries, which are nearly always in the order of their times. */
-static size_t find_time(const struct timeline *timeline, size_t count, int64_t time) {
-    const struct timeline_entry *found = bsearch(&time, timeline->items, count, sizeof *found, by_time);
-    while (!found && count--)
-        found = timeline->items[count].time == time ? &timeline->items[count] : NULL;
-    return found ? (size_t)(found - timeline->items) : NOT_FOUND;
 }
 
 /* For each entry: the reversal that has reverted it, and is not reverted itself; or 0. */
@@ -25,11 +11,10 @@ static size_t *find_reverters(const struct timeline *timeline) {
     size_t *reverters = xcalloc(timeline->count + 1, sizeof *reverters);
     for (size_t i = timeline->count; i--;)
         FOR_EACH(time, &timeline->items[i].reverts) {
-            size_t target = reverters[i] ? NOT_FOUND : find_time(timeline, i, *time);
-            if (target == NOT_FOUND ||
-                (timeline_is_of_paths(&timeline->items[i]) && is_reversal(&timeline->items[target])))
-                continue;
-            reverters[target] = reverters[target] ?: i;
+            const struct timeline_entry *target = reverters[i] ? NULL : timeline_at(timeline, *time);
+            if (target && !(timeline_is_of_paths(&timeline->items[i]) && is_reversal(target)) &&
+                !reverters[target - timeline->items])
+                reverters[target - timeline->items] = i;
         }
     return reverters;
 }
@@ -37,8 +22,8 @@ static size_t *find_reverters(const struct timeline *timeline) {
 static size_t count_chosen_targets(const struct timeline *timeline, size_t index, const bool *chosen) {
     size_t count = 0;
     FOR_EACH(time, &timeline->items[index].reverts) {
-        size_t target = find_time(timeline, index, *time);
-        count += target != NOT_FOUND && chosen[target];
+        const struct timeline_entry *target = timeline_at(timeline, *time);
+        count += target && chosen[target - timeline->items];
     }
     return count;
 }
