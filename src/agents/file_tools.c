@@ -160,12 +160,13 @@ static int judge_write(struct inquiry *inquiry) {
 }
 
 static void propose(struct proposal *proposal, const json_t *edit) {
-    static const char *const keys[][2] = {
-        {"old_string", "new_string"}, {"oldString", "newString"}, {"TargetContent", "ReplacementContent"}};
-    proposal->kind = PROPOSAL_TEXTS;
-    FOR_TABLE(pair, keys)
-        if (json_object_get(edit, (*pair)[0]))
-            proposal_add(proposal, json_get_text(edit, (*pair)[0]), json_get_text(edit, (*pair)[1]));
+    static const char *const keys[] = {"old_string",    "new_string",         "oldString", "newString",
+                                       "TargetContent", "ReplacementContent", "cell_id",   "new_source",
+                                       "edit_mode",     "cell_type"};
+    proposal->kind = json_object_get(edit, "notebook_path") ? PROPOSAL_CELL : PROPOSAL_TEXTS;
+    for (const char *const *pair = keys; pair < keys + COUNT(keys); pair += 2)
+        if (json_object_get(edit, pair[0]) || json_object_get(edit, pair[1]))
+            proposal_add(proposal, json_get_text(edit, pair[0]), json_get_text(edit, pair[1]));
 }
 
 /* Of a list of edits all strings count, since the clients name its members in several ways. */
@@ -455,8 +456,7 @@ static int judge(const struct file_call *call, const struct tool *tool, struct e
         TRY(check_shape(&inquiry));
         TRY(tool->judge == judge_fetch ? 0 : file_access_open(&access, call, reason));
     }
-    TRY(tool->judge(&inquiry));
-    return file_writes_judge(&access);
+    return tool->judge(&inquiry) ?: file_writes_judge(&access);
 }
 
 int file_tools_judge(const struct file_call *call, struct error *reason) {

@@ -6,6 +6,8 @@ core_sources += files(
   'commit.c',
   'commit_locks.c',
   'copies.c',
+  'edit_match.c',
+  'edit_match_notebook.c',
   'fill.c',
   'found.c',
   'git_blob.c',

@@ -37,8 +37,10 @@ void proposal_code(struct codec *codec, struct proposal *proposal) {
     }
 }
 
-void proposal_copy(const struct proposal *from, struct proposal *to) {
-    *to = (struct proposal){from->kind};
+void proposal_join(struct proposal *to, const struct proposal *from) {
+    if (from->kind == PROPOSAL_WHOLE || from->kind == PROPOSAL_DELETE)
+        proposal_free(to);
+    to->kind = to->kind && to->kind != from->kind ? PROPOSAL_UNKNOWN : from->kind;
     FOR_EACH(item, from)
         proposal_add(to, buffer_text(&item->old), buffer_text(&item->fresh));
 }

@@ -5,12 +5,14 @@
 
 enum proposal_kind {
     PROPOSAL_NONE,    /* it is no edit of a file */
-    PROPOSAL_UNKNOWN, /* the call does not tell */
+    PROPOSAL_UNKNOWN, /* several kinds, one after the other */
     PROPOSAL_WHOLE,   /* the new texts are the file */
     PROPOSAL_TEXTS,   /* each old text is replaced, wherever it stands */
     PROPOSAL_LINES,   /* the old lines are replaced once each, in order */
     PROPOSAL_MOVED,   /* the same, in the file that the call has deleted just before */
     PROPOSAL_DELETE,
+    PROPOSAL_CELL, /* of a notebook: one pair has its ID and its source, and another may have a mode and a
+                      type */
 };
 
 struct proposal {
@@ -27,7 +29,8 @@ void proposal_add_line(struct proposal *proposal, const char *line, bool is_old,
 /* Starts a replacement that lies after this line, or with "" anywhere further on. */
 void proposal_skip_past(struct proposal *proposal, const char *line);
 void proposal_code(struct codec *codec, struct proposal *proposal);
-void proposal_copy(const struct proposal *from, struct proposal *to);
+/* Adds what a call goes on to do to the same file. `to` may be zeroed. */
+void proposal_join(struct proposal *to, const struct proposal *from);
 void proposal_free(struct proposal *proposal);
 
 /* Fills the empty `result`. False if the proposal does not fit `base` exactly, or does not tell. */

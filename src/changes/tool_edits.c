@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "changes/edit_match.h"
 #include "changes/patch.h"
 #include "changes/timeline_record.h"
 #include "policy/secret_signs.h"
@@ -70,14 +71,14 @@ void tool_edit_add(struct tool_edit *edit, const struct strings *paths, const st
         AUTO_FREE char *path = deletes ? path_join(place.path, name) : TAKE(place.path);
         struct tool_file *file = find_file(edit, path);
         if (file && file < edit->items + earlier)
-            file->proposal.kind = PROPOSAL_UNKNOWN;
+            proposal_join(&file->proposal, proposal);
         if (file)
             continue;
         file = LIST_ADD(edit);
         *file = (struct tool_file){.secret_kind =
                                        secret_file_named(name) ?: secret_file_named(path_last_name(path))};
         file->path = TAKE(path);
-        proposal_copy(proposal, &file->proposal);
+        proposal_join(&file->proposal, proposal);
     }
 }
 
@@ -252,10 +253,19 @@ static const struct tool_file *base_of(const struct tool_edit *edit, const struc
     return file;
 }
 
+/* The host no longer has that version, so an undo must find no file with its inode and time. */
+static void take_own(struct tool_file *after, struct buffer *own) {
+    after->version = (struct version){after->version.mode, after->version.uid, after->version.gid,
+                                      after->version.links, own->size};
+    buffer_free(&after->contents);
+    after->contents = *own;
+    *own = (struct buffer){0};
+}
+
 /* Whether the tool has changed the file. `after` then has what it left, without what others did meanwhile. */
 static bool find_edit(struct open_call *call, struct tool_file *file, bool has_succeeded,
                       struct tool_file *after) {
-    AUTO(buffer_free) struct buffer proposed = {0};
+    AUTO(buffer_free) struct buffer proposed = {0}, own = {0};
     const struct tool_file *base = base_of(&call->edit, file);
     if (look(after, file->path, &(uint64_t){PATCH_MAX_FILE}) < 0)
         return false;
@@ -264,25 +274,24 @@ static bool find_edit(struct open_call *call, struct tool_file *file, bool has_s
         (file->has_contents && after->has_contents ? buffer_equals(&file->contents, &after->contents)
                                                    : looks_untouched(file)))
         return has_succeeded && S_ISREG(after->version.mode) && !looks_untouched(file);
-    bool is_known = S_ISREG(after->version.mode) && after->has_contents && base->has_contents &&
-                    proposal_apply(&file->proposal, &base->contents, &proposed);
-    if (file->proposal.kind == PROPOSAL_DELETE ? !after->version.mode
-                                               : is_known && buffer_equals(&proposed, &after->contents))
+    if (file->proposal.kind == PROPOSAL_DELETE && !after->version.mode)
         return true;
-    if (is_known && proposal_same_text(&proposed, &after->contents) &&
-        (has_succeeded || !proposal_same_text(&proposed, &file->contents)))
+    bool is_written = file->proposal.kind != PROPOSAL_DELETE && S_ISREG(after->version.mode);
+    bool is_read = is_written && after->has_contents && base->has_contents;
+    if (is_read && proposal_apply(&file->proposal, &base->contents, &proposed) &&
+        (buffer_equals(&proposed, &after->contents) ||
+         (proposal_same_text(&proposed, &after->contents) &&
+          (has_succeeded || !proposal_same_text(&proposed, &file->contents)))))
         return true;
-    if (is_known && proposal_shows_in(&after->contents, &file->contents, &proposed)) {
-        /* The host no longer has that version, so an undo must find no file with its inode and time. */
-        after->version = (struct version){after->version.mode, after->version.uid, after->version.gid,
-                                          after->version.links, proposed.size};
-        buffer_free(&after->contents);
-        after->contents = proposed;
-        proposed = (struct buffer){0};
+    struct edit_match match = {file->proposal, base->contents, after->contents, has_succeeded};
+    if (is_read && edit_match_find(&match, &own)) {
+        if (!proposal_same_text(&own, &after->contents))
+            take_own(after, &own);
         return true;
     }
     call->is_changed = file->is_in_doubt = true;
-    return has_succeeded && file->proposal.kind != PROPOSAL_DELETE && S_ISREG(after->version.mode);
+    /* A file that is too large to be read is only named, and no undo touches it. */
+    return has_succeeded && is_written && !is_read;
 }
 
 /* Parallel calls have all saved the same old file, and all found the same directories missing. */

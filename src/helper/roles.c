@@ -14,6 +14,7 @@
 #include "base/fd.h"
 #include "base/helper.h"
 #include "base/process.h"
+#include "changes/edit_match.h"
 #include "changes/git_index.h"
 #include "changes/git_locks.h"
 #include "changes/git_objects.h"
@@ -77,7 +78,7 @@ static const struct role {
     {"redact", redact_main, CONFINE_COMPUTE},
     {"git-paths", named_paths_main, CONFINE_COMPUTE},
     {"held-places", suggest_places_main, CONFINE_COMPUTE},
-    {"hide-secrets", hide_secrets_main, CONFINE_COMPUTE},
+    {"match-edit", edit_match_main, CONFINE_COMPUTE, libgit2_load},
     {"merge", merge_main, CONFINE_COMPUTE, libgit2_load},
     /* It is handed "/". */
     {"wildcards", wildcards_main, CONFINE_LIST, .obeys_modes = true},

@@ -207,22 +207,122 @@ def test_prune_forgets_what_a_rejected_call_has_saved(box):
     assert (len(stored(box, "dummy-a")), len(stored(box, "dummy-b"))) == (0, 1)
 
 
-def test_a_notebook_needs_the_second_hook(box):
-    path, agent = box.write("n.ipynb", '{"cells": []}\n'), Tools(box)
-    call = agent.begin("NotebookEdit", {"notebook_path": str(path), "new_source": "1"})
-    box.write(path, '{"cells": ["1"]}\n')
-    assert entries(box) == []
-    agent.done(call)
-    assert rewind(box) == "" and box.read(path) == '{"cells": []}\n'
-
-
-def test_a_secret_that_a_tool_writes_is_not_shown(box):
-    agent = Tools(box, "claude", "--allow-change", "*")
-    for name in "notes", ".env":
-        call = agent.write(name, "DB_PASSWORD=dummy-4f9a8b7c6d\n")
-        box.write(name, "DB_PASSWORD=dummy-4f9a8b7c6d\n")
+def record(box, agent, call, has_second_hook):
+    if has_second_hook:
         agent.done(call)
-    assert ["dummy-4f9a" in diff(box, entry["id"]) for entry in edits(box)] == [True, False]
+    (entry,) = edits(box)
+    return changed_lines(box, entry)
+
+
+CURLY = OLD.replace("line 3", "  say(\u201cit\u201d)\n  go")
+# The file, the call's old and new text, and what the client makes of those.
+LOOSE = {
+    "indent": (CURLY, 'say("it")\ngo', 'say("so")\nstop', CURLY.replace("it", "so").replace("go", "stop")),
+    "crlf": (OLD.replace("\n", "\r\n"), "line 3\nline 4", "third\nline 4", NEW.replace("\n", "\r\n")),
+}
+
+
+@pytest.mark.parametrize("has_second_hook", [True, False])
+@pytest.mark.parametrize("case", LOOSE)
+def test_a_loose_match_is_told_from_the_users_edit(box, case, has_second_hook):
+    before, old, new, after = LOOSE[case]
+    path, agent = box.workspace / "a", Tools(box, "opencode")
+    path.write_bytes(before.encode())
+    call = agent.edit("a", old, new)
+    path.write_bytes(after.replace("line 15", "mine").encode())
+    lines = record(box, agent, call, has_second_hook)
+    assert len(lines) == {"indent": 4, "crlf": 2}[case] and "mine" not in str(lines)
+    assert box.cli("undo").returncode == 121 and box.cli("undo", "--merge").returncode == 0
+    assert path.read_bytes() == before.replace("line 15", "mine").encode()
+
+
+@pytest.mark.parametrize(
+    ("old", "after", "expected"),
+    [
+        ("line 3", OLD.replace("line 3", "corrected") + USERS, ["-line 3", "+corrected"]),
+        ("line three", NEW + USERS, ["-line 3", "+third"]),
+        ("line 3", OLD.replace("line 3", "third, by hand"), ["-line 3", "+third"]),
+        ("line  3", OLD.replace("line 3\n", "third\n" + USERS), ["-line 3", "+third"]),
+    ],
+)
+def test_the_second_hook_claims_only_the_lines_that_the_call_names(box, old, after, expected):
+    box.write("a", OLD)
+    agent = Tools(box, "gemini")
+    call = agent.edit("a", old)
+    box.write("a", after)
+    assert record(box, agent, call, True) == expected
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        ("b('x');\na();\n", ["-old", "+b('x');", "+a();"]),
+        ('a()\nmine\nb("x")\n', ["-old", "+a()", '+b("x")']),
+        ('old\na()\nb("x")\n', ["+a()", '+b("x")']),
+    ],
+    ids=["formatted", "edited", "appended"],
+)
+def test_a_whole_file_that_differs_from_the_calls_text(box, after, expected):
+    box.write("a", "old\n")
+    agent = Tools(box)
+    call = agent.write("a", 'a()\nb("x")\n')
+    box.write("a", after)
+    assert record(box, agent, call, True) == expected
+
+
+def test_a_patch_that_names_a_file_twice(box):
+    box.write("a", OLD)
+    first, second = ["-line 3", "+third"], ["-line 8", "+eighth"]
+    update = "*** Update File: a", "@@"
+    agent = Tools(box, "codex")
+    call = agent.begin("apply_patch", {"command": patch(*update, *first, *update, *second)})
+    box.write("a", NEW.replace("line 8", "eighth") + USERS)
+    assert record(box, agent, call, False) == first + second
+
+
+def notebook(*sources, edited=None):
+    """In Jupyter's layout, but for the cell that a tool has `edited`."""
+    cells = []
+    for source in sources:
+        cell = {"cell_type": "code", "execution_count": 1, "id": source[0], "metadata": {}, "outputs": []}
+        cells.append(cell | ({"execution_count": None} if source == edited else {}))
+        cells[-1]["source"] = source if source == edited else [source]
+    return json.dumps({"cells": cells, "metadata": {"scale": 1.0}, "nbformat": 4}, indent=1)
+
+
+CELL_CALLS = {
+    "replace": ({"cell_id": "a"}, ["a new", "b", "c"]),
+    "by place": ({"cell_id": "cell-0", "edit_mode": "replace"}, ["a new", "b", "c"]),
+    "insert": ({"cell_id": "a", "edit_mode": "insert", "cell_type": "code"}, ["a", "x new", "b", "c"]),
+    "delete": ({"cell_id": "a", "edit_mode": "delete"}, ["b", "c"]),
+}
+
+
+@pytest.mark.parametrize(
+    ("last", "has_second_hook"),
+    [("c", False), ("c mine", True), pytest.param("c mine", False, marks=pytest.mark.full)],
+)
+@pytest.mark.parametrize("mode", CELL_CALLS)
+def test_a_notebooks_cell_is_the_tools_and_the_others_are_the_users(box, mode, last, has_second_hook):
+    (arguments, sources), agent = CELL_CALLS[mode], Tools(box)
+    path, new = box.write("n.ipynb", notebook("a", "b", "c")), next((s for s in sources if "new" in s), "")
+    call = agent.begin("NotebookEdit", {"notebook_path": str(path), "new_source": new, **arguments})
+    box.write(path, notebook(*sources[:-1], last, edited=new))
+    lines = str(record(box, agent, call, has_second_hook))
+    assert new in lines and "mine" not in lines
+    if last == "c":
+        assert box.cli("undo").returncode == 0 and box.read(path) == notebook("a", "b", "c")
+    else:
+        assert box.cli("undo").returncode == 121 and "mine" in box.read(path)
+
+
+@pytest.mark.parametrize("mode", CELL_CALLS)
+def test_a_notebook_that_the_user_edits_after_a_rejected_call_is_theirs(box, mode):
+    path = box.write("n.ipynb", notebook("a", "b", "c"))
+    arguments = {"notebook_path": str(path), "new_source": "a new", **CELL_CALLS[mode][0]}
+    Tools(box).begin("NotebookEdit", arguments)
+    box.write(path, notebook("a mine", "b", "c"))
+    assert entries(box) == []
 
 
 def test_denials_are_entries(box):
