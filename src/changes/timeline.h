@@ -30,7 +30,7 @@ struct timeline_entry {
     int exit_code;
     uint32_t changes, added, removed; /* the last two are lines, outside git's own files and build output */
     bool continues;                   /* a later sync: to a user it is part of the first entry of its ID */
-    bool is_pruned;                   /* only its time, kind and ID are left */
+    bool is_pruned;                   /* only its time, kind, ID and `reverts` are left */
     bool follows_damage;              /* not stored: the record before it cannot be read */
     struct timeline_times reverts;    /* for an undo, redo or rewind: the `time` of each such entry */
     /* "" or a JSON object with the audit log's `outcome`, `disposition`, `events` and `connections`. */

@@ -7,6 +7,7 @@
 #include "changes/timeline_compose.h"
 #include "changes/timeline_files.h"
 #include "changes/timeline_packs.h"
+#include "changes/timeline_standing.h"
 #include "policy/units.h"
 
 static int by_text(const void *a, const void *b) {
@@ -80,6 +81,34 @@ static bool look_into(const struct timeline *timeline, size_t step, const struct
     return has;
 }
 
+/* A rewind and what it reverted expire together, or one of them would have a hole. */
+static void add_rewound(const struct timeline *timeline, const char **group_of, struct strings *recent) {
+    AUTO(strings_free) struct strings more = {0};
+    for (size_t i = 0; i < timeline->count; i++)
+        FOR_EACH(time, &timeline->items[i].reverts) {
+            const struct timeline_entry *target = timeline_at(timeline, *time);
+            const char *other = target ? group_of[target - timeline->items] : NULL;
+            if (other && pruned_has(recent, group_of[i]) != pruned_has(recent, other))
+                strings_add(&more, pruned_has(recent, other) ? group_of[i] : other);
+        }
+    FOR_EACH(group, &more)
+        strings_add(recent, *group);
+    strings_sort(recent);
+}
+
+/* A rewind has the files of what it reverted, and is of no use once all that has gone. */
+static bool reverts_only_gone(const struct timeline *timeline, const struct timeline_entry *entry,
+                              const bool *goes) {
+    bool any_goes = false;
+    FOR_EACH(time, &entry->reverts) {
+        const struct timeline_entry *target = timeline_at(timeline, *time);
+        if (target && !target->is_pruned && !goes[target - timeline->items])
+            return false;
+        any_goes |= target && goes[target - timeline->items];
+    }
+    return any_goes;
+}
+
 static void choose(const struct timeline *timeline, const struct prune_filter *filter, bool *goes) {
     AUTO(strings_free) struct strings recent = {0}, groups = {0}, digests = {0}, ids = {0};
     AUTO_FREE const char **group_of = find_groups(timeline);
@@ -90,6 +119,7 @@ static void choose(const struct timeline *timeline, const struct prune_filter *f
             look_into(timeline, i, filter->paths, NULL, &digests);
     }
     strings_sort(&recent);
+    add_rewound(timeline, group_of, &recent);
     strings_sort(&digests);
     for (size_t i = 0; i < timeline->count; i++) {
         const struct timeline_entry *entry = &timeline->items[i];
@@ -105,15 +135,18 @@ static void choose(const struct timeline *timeline, const struct prune_filter *f
     strings_sort(&ids);
     /* The undo of an entry has the same files. */
     for (size_t i = 0; i < timeline->count; i++)
-        goes[i] = !timeline->items[i].is_pruned && pruned_has(&ids, timeline->items[i].id);
+        goes[i] = !timeline->items[i].is_pruned && (pruned_has(&ids, timeline->items[i].id) ||
+                                                    reverts_only_gone(timeline, &timeline->items[i], goes));
 }
 
-/* What goes from between others leaves a mark, so that nobody takes the rest of a range for all of it. */
+/* What goes from between others leaves a mark, so that nobody takes the rest of a range for all of it, nor
+ * what a rewind has reverted for still in effect. */
 static int rewrite_log(int directory, const struct timeline *timeline, const bool *goes) {
     AUTO(buffer_free) struct buffer log = {0};
     for (size_t i = 0; i < timeline->count; i++) {
         const struct timeline_entry *entry = &timeline->items[i];
         struct timeline_entry mark = {entry->time, entry->kind, entry->id, .is_pruned = true};
+        mark.reverts = timeline_is_of_paths(entry) ? mark.reverts : entry->reverts;
         if (entry->follows_damage && log.size)
             buffer_put_u8(&log, 0);
         if (!goes[i] && !entry->is_pruned)

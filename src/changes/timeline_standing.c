@@ -102,7 +102,7 @@ static const struct timeline_entry *last_without_record(const struct timeline *t
                                                   : NULL;
         if (undone)
             was_undone[undone - timeline->items] = true;
-        if (!stands[i] || (id && !streq(entry->id, id)))
+        if (!stands[i] || (id ? !streq(entry->id, id) : entry->is_pruned))
             continue;
         bool counts = entry->kind == TIMELINE_EDIT ? entry->changes || id
                                                    : was_undone[i] && !rewind_named(timeline, entry->id);

@@ -79,6 +79,9 @@ int prune_main(struct invocation *invocation, struct error *error) {
     struct prune_filter filter = {
         arguments->older_than ? now - (int64_t)MIN(arguments->older_than, (uint64_t)now - 1) : 0,
         conversation, paths.count ? &paths : NULL, arguments->dry_run};
+    /* An open call has copies of files too. The filter has no paths in this case. */
+    if (!paths.count && !filter.before && !conversation)
+        strings_add(&paths, workspace ?: "/");
     if (!arguments->dry_run)
         tool_edits_forget(&invocation->state, &paths);
     return retention_forget(&invocation->state, workspace, &filter, &forgotten, error)

@@ -16,6 +16,7 @@ from harness import Box, remove_tree
 from hooked import Agent
 from test_history import REWIND, diff, drive, entries, history, stored, tree
 from test_retention import DAY_NS, fill, records, said_by_commit
+from test_tool_edits import Tools
 from trees import describe
 
 SECRET = "dummy-4f9a1c7e2b8d6f3a"
@@ -118,14 +119,15 @@ def test_nor_is_one_that_a_run_was_allowed_to_see(box):
 
 def backdate(box, *days):
     """Gives each entry of the history, in order, an age in days. Its files and its undo record get it too."""
-    log, out, now, times = (history(box) / "log").read_bytes(), b"", time.time_ns(), []
+    log, out, now, times = (history(box) / "log").read_bytes(), b"", time.time_ns(), {}
     while log:
         (size,) = struct.unpack_from("<I", log, 4)
         body, log = log[16 : 16 + size], log[16 + size :]
         (was,) = struct.unpack_from("<q", body)
-        times.append(was)
-        then = now - days[len(times) - 1] * DAY_NS + len(times)
-        body, checksum = struct.pack("<q", then) + body[8:], 0xCBF29CE484222325
+        then = times[was] = now - days[len(times)] * DAY_NS + len(times)
+        for old, new in times.items():
+            body = body.replace(struct.pack("<q", old), struct.pack("<q", new))
+        checksum = 0xCBF29CE484222325
         for byte in body:
             checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
         out += b"\xffsj1" + struct.pack("<IQ", size, checksum) + body
@@ -171,6 +173,39 @@ def test_a_recent_undo_of_an_old_call_is_not_pruned_by_age(box):
     assert "dropped 0 entries" in box.cli("prune", "--older-than", "48h").stdout
     succeed(box, "redo")
     assert box.read("a") == "mine\n"
+
+
+def test_a_rewind_and_its_conversation_go_together(box):
+    agent = Agent(box)
+    agent.call("printf dummy-%s private > a")
+    succeed(box, "undo", "--conversation")
+    backdate(box, 3, 3, 0)
+    assert "dropped 0 entries" in box.cli("prune", "--older-than", "48h").stdout
+    agent.call("true")
+    backdate(box, 3, 3, 3, 0)
+    assert "dropped 0 entries" in box.cli("prune", "--older-than", "48h").stdout
+    assert stored(box, "dummy-private")
+    succeed(box, "prune", "--conversation", "latest")
+    assert (entries(box), stored(box, "dummy-private")) == ([], [])
+
+
+@pytest.mark.parametrize("words", [["--all"], ["-w", "."]])
+def test_pruning_all_takes_what_a_rejected_call_has_saved(box, words):
+    box.write("a", "dummy-private\n")
+    Tools(box).write("a", "never written")
+    assert stored(box, "dummy-private")
+    succeed(box, "prune", *words)
+    assert not stored(box, "dummy-private")
+
+
+def test_what_a_pruned_rewind_reverted_stays_undone(box):
+    Agent(box, session="two").call("echo 1 > a")
+    first = entries(box)[0]["id"]
+    commit(box, "echo 2 > key")
+    succeed(box, "undo", "--to", first)
+    assert diff(box, "--conversation") == ""
+    succeed(box, "prune", "key")
+    assert diff(box, "--conversation") == ""
 
 
 def test_a_sandbox_that_still_syncs_keeps_its_record(box, opened):
