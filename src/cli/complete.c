@@ -7,8 +7,10 @@
 #include "agents/clients.h"
 #include "changes/history.h"
 #include "changes/kept.h"
+#include "changes/timeline_steps.h"
 #include "cli/live.h"
 #include "cli/output.h"
+#include "policy/layout.h"
 #include "policy/presets.h"
 
 struct completion {
@@ -64,18 +66,6 @@ static void offer_paths(struct completion *completion, const char *name) {
         completion->kind = "files";
 }
 
-static void offer_values(struct completion *completion, const struct option *option) {
-    for (const char *const *choice = option->choices; choice && *choice; choice++)
-        offer(completion, *choice, "");
-    offer_paths(completion, option->value);
-    if (!after_prefix(option->value, "PRESET"))
-        return;
-    const char *comma = strrchr(completion->stem, ',');
-    completion->stem = comma ? comma + 1 : completion->stem;
-    for (size_t i = 0; preset_name(i); i++)
-        offer(completion, preset_name(i), "");
-}
-
 /* The runs on which a commit, an undo or a redo can work. */
 static void offer_stored(struct completion *completion, enum journal_kind kind) {
     bool kept = kind == JOURNAL_COMMIT;
@@ -93,6 +83,25 @@ static void offer_stored(struct completion *completion, enum journal_kind kind) 
               : kind == JOURNAL_UNDO ? "committed"
                                      : "undone");
     }
+}
+
+/* A file tool's edit has no undo record, so only the workspace's history knows it. */
+static void offer_edits(struct completion *completion, bool with_undone) {
+    AUTO(places_free) struct places places = {0};
+    AUTO(state_close) struct state state = {0};
+    AUTO(layout_free) struct layout layout = {0};
+    AUTO(timeline_free) struct timeline timeline = {0};
+    AUTO(timeline_steps_free) struct timeline_steps steps = {0};
+    struct error ignored;
+    if (places_find(&places, &ignored) < 0 || state_open(&state, &places, &ignored) < 0 ||
+        layout_find(&(struct policy){0}, &places, &layout, &ignored) < 0 ||
+        timeline_read(&state, layout.roots.items[0], &timeline, &ignored) < 0)
+        return;
+    timeline_steps_make(&timeline, NULL, &steps);
+    FOR_EACH(step, &steps)
+        if (step->first->kind == TIMELINE_EDIT && step->changes &&
+            (with_undone || !step->is_undone || step->is_undone_in_part))
+            offer(completion, step->first->id, step->first->command);
 }
 
 /* The open sandboxes, or with `id` the checkpoints of one. */
@@ -113,12 +122,28 @@ static void offer_open(struct completion *completion, const char *id) {
 static void offer_ids(struct completion *completion, enum command command) {
     if (command_in(command, FOR(CMD_DIFF, CMD_COMMIT, CMD_DISCARD, CMD_LOG, CMD_REVIEW)))
         offer_stored(completion, JOURNAL_COMMIT);
-    if (command_in(command, FOR(CMD_UNDO, CMD_LOG)))
+    if (command_in(command, FOR(CMD_UNDO, CMD_LOG, CMD_DIFF))) {
         offer_stored(completion, JOURNAL_UNDO);
+        offer_edits(completion, command != CMD_UNDO);
+    }
     if (command == CMD_REDO)
         offer_stored(completion, JOURNAL_REDO);
     if (!command_in(command, FOR(CMD_UNDO, CMD_REDO, CMD_REVIEW, CMD_STOP)))
         offer_open(completion, NULL);
+}
+
+static void offer_values(struct completion *completion, const struct option *option) {
+    for (const char *const *choice = option->choices; choice && *choice; choice++)
+        offer(completion, *choice, "");
+    offer_paths(completion, option->value);
+    if (streq(option->name, "to"))
+        offer_ids(completion, CMD_UNDO);
+    if (!after_prefix(option->value, "PRESET"))
+        return;
+    const char *comma = strrchr(completion->stem, ',');
+    completion->stem = comma ? comma + 1 : completion->stem;
+    for (size_t i = 0; preset_name(i); i++)
+        offer(completion, preset_name(i), "");
 }
 
 /* Where the usage names that operand, before its first option. The last name stands for all further ones. */

@@ -8,6 +8,7 @@ import pytest
 from daemons import opened_fixture  # noqa: F401
 from harness import REPOSITORY, SPECJAIL
 from terminal import Terminal
+from test_history import drive
 
 SCRIPTS = REPOSITORY / "completions"
 # In each shell, Ctrl-T writes the line to the file $LINE, clears it, and says so.
@@ -123,12 +124,13 @@ def test_ids_suit_the_subcommand(box, opened):
     kept = box.run("touch a", "--keep")["id"]
     committed = box.run("touch b", "--commit")["id"]
     sandbox = opened().id
-    for name in "diff", "commit", "discard":
+    for name in "commit", "discard":
         assert offers(box, name, "") == [kept, sandbox]
     for name in "exec", "checkpoint", "rollback", "fork":
         assert offers(box, name, "") == [sandbox]
-    assert offers(box, "undo", "") == [committed]
-    assert offers(box, "log", "") == [kept, committed, sandbox]
+    drive(box, "edit", "1edit00000", box.workspace / "c", "text", "0")
+    assert offers(box, "undo", "") == offers(box, "undo", "--to", "") == [committed, "1edit00000"]
+    assert offers(box, "log", "") == offers(box, "diff", "") == [kept, committed, "1edit00000", sandbox]
     assert offers(box, "discard", kept, sandbox[:-1]) == [sandbox]
     assert offers(box, "commit", "--force", kept, "") == "files"
     assert offers(box, "exec", sandbox, "--cwd", "") == "directories"
