@@ -118,12 +118,34 @@ static void show_own(struct changes *changes, struct replay *replay) {
     *own = (struct buffer){0};
 }
 
+/* The edit has gone along with the file, and no version under the new name is without it. */
+static int name_moved(const struct timeline *timeline, const bool *chosen, const struct timeline_gap *gap,
+                      const struct manifest *net, struct strings *mixed, struct error *error) {
+    AUTO_FREE char *path = xstrdup(gap->path);
+    for (size_t entry = gap->entry; entry < timeline->count; entry++) {
+        AUTO(changes_free) struct changes step = {0};
+        TRY(chosen[entry] ? timeline_load(timeline, entry, &step, error) : 0);
+        uint32_t index = manifest_find(&step.manifest, path, NULL);
+        const struct entry *old = index == NO_ENTRY ? NULL : &step.manifest.items[index];
+        if (old && old->before.mode && (old->before.same_as || old->peer != NO_ENTRY)) {
+            free(path);
+            path = manifest_full_path(&step.manifest, old->before.same_as ?: old->peer);
+        }
+    }
+    uint32_t index =
+        streq(path, gap->path) || strstr(path, "/.git/") ? NO_ENTRY : manifest_find(net, path, NULL);
+    if (index != NO_ENTRY && S_ISREG(net->items[index].after.mode))
+        strings_take(mixed, manifest_shown_path(net, index));
+    return 0;
+}
+
 int timeline_keep_own(const struct timeline *timeline, const bool *chosen, const struct timeline_gaps *gaps,
                       struct changes *changes, struct strings *mixed, struct error *error) {
     AUTO(replays_free) struct replays replays = {0};
     /* A path's gaps are next to each other. What has gone in the end, or is git's, shows nobody's lines. */
     FOR_EACH(gap, gaps) {
         uint32_t index = manifest_find(&changes->manifest, gap->path, NULL);
+        TRY(gap->was_moved ? name_moved(timeline, chosen, gap, &changes->manifest, mixed, error) : 0);
         if (index != NO_ENTRY && S_ISREG(changes->manifest.items[index].after.mode) &&
             !strstr(gap->path, "/.git/") &&
             (!replays.count || replays.items[replays.count - 1].index != index))

@@ -151,6 +151,15 @@ def test_an_edit_that_cannot_be_taken_out_is_named(box):
     assert box.cli("diff", "--conversation", "--", "b").stderr == ""
 
 
+def test_so_is_one_that_a_rename_has_carried_along(box):
+    agent = Agent(box)
+    agent.call("seq 9 > a")
+    box.bare("echo user >> a")
+    agent.call("mv a b")
+    agent.call("mv b c")
+    assert json.loads(diff(box, "--conversation", "--json"))["mixed"] == ["c"]
+
+
 def test_a_rewind_of_two_conversations_counts_for_each_alone(box):
     one, two = Agent(box), Agent(box, session="two")
     for agent, name in (one, "stays"), (one, "goes"), (two, "other"):
