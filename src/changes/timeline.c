@@ -242,9 +242,11 @@ static int choose(const struct timeline *timeline, bool by_id, const char *start
         found = name;
         chosen[i] = true;
     }
-    return found ? first
-                 : refuse(error, "the history of %s has no %s '%s'; it may have expired or been pruned",
-                          timeline->workspace, what, start);
+    if (found)
+        return first;
+    error_set(error, 0, "the history of %s has no %s '%s'; it may have expired or been pruned",
+              timeline->workspace, what, start);
+    return -ENOENT;
 }
 
 int timeline_choose_id(const struct timeline *timeline, const char *id, bool *chosen, struct error *error) {

@@ -64,7 +64,7 @@ void timeline_free(struct timeline *timeline);
 
 /* These two take a whole name or the start of just one, and set `chosen`, which has a place for each entry.
  * The first chooses all syncs and parts of a run, but not their undos. For the second, NULL stands for the
- * latest conversation. They return the index of the first that they chose. */
+ * latest conversation. They return the index of the first that they chose, or -ENOENT. */
 int timeline_choose_id(const struct timeline *timeline, const char *id, bool *chosen, struct error *error);
 int timeline_choose_conversation(const struct timeline *timeline, const char *conversation, bool *chosen,
                                  struct error *error);

@@ -73,7 +73,7 @@ static int open_stored(struct invocation *invocation, const char *id, struct sub
             error,
             "no kept run has the ID '%s', nor has the history; 'specjail list' and 'specjail log' show them",
             id);
-    if (result < 0 && id)
+    if (result < 0 && id && !view.timeline.workspace)
         error_prefix(error, "no kept run has the ID '%s'", id);
     TRY(result);
     subject->name = xstrdup(id ? view.first->id : view.first->conversation);

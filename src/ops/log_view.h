@@ -24,7 +24,7 @@ struct log_view {
     struct timeline_steps steps;
 };
 
-/* -ENOENT if there is no workspace, and no history has the ID. */
+/* -ENOENT if the history does not have the ID or the conversation. */
 int log_view_open(struct log_view *view, const struct log_query *query, struct error *error);
 void log_view_free(struct log_view *view);
 /* Keeps the `last` steps, or all for 0, that changed something at or below one of the canonical `paths`, if

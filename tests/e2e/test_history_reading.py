@@ -185,7 +185,8 @@ def test_bad_input(box, verb):
     Agent(box).call("echo 1 > a")
     for name in "1edit00001", "1edit00002":
         drive(box, "edit", name, box.workspace / "b", name, "0")
-    assert "is ambiguous" in refusal(box, verb, "1edit")
+    assert refusal(box, verb, "1edit").startswith("specjail: the ID '1edit' is ambiguous")
+    assert refusal(box, verb, "9zzz").count("9zzz") == 1
     assert "'9999999999'" in refusal(box, verb, "9999999999")
     assert "no conversation 'zz'" in refusal(box, verb, "--conversation", "zz")
     box.write("zz")
