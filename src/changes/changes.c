@@ -96,14 +96,14 @@ int changes_read(struct changes *changes, uint32_t index, enum side side, struct
     }
     if (version->size > limit)
         return -EFBIG;
+    if (side == AFTER && is_restored(&changes->manifest.items[index]))
+        return add_text(into, &changes->manifest.items[index].texts->restored);
     if (changes->stored && !(changes->manifest.items[index].flags & MERGED))
         return read_from_history(changes, index, side, into);
     if (changes->proposed && side == AFTER) {
         buffer_add_text(into, changes->proposed[index] ?: "");
         return changes->proposed[index] ? buffer_status(into) : -ENODATA;
     }
-    if (side == AFTER && is_restored(&changes->manifest.items[index]))
-        return add_text(into, &changes->manifest.items[index].texts->restored);
     AUTO_CLOSE int fd = changes_open(changes, index, side);
     return fd < 0 ? fd : read_all(fd, into, limit);
 }

@@ -92,9 +92,8 @@ int found_attach_bases(struct manifest *manifest, const struct file_events *file
         if (!entry || entry->found_digest != digest_of(event) || strlen(event->other) != event->size ||
             entry->flags & HAS_BASE || !entry_seen_before(manifest, entry, entry->before.changed))
             continue;
-        entry->flags |= HAS_TEXTS | HAS_BASE;
-        entry->texts = entry->texts ?: xcalloc(1, sizeof *entry->texts);
-        buffer_put_u32(&entry->texts->base, portable_mode(event->mode));
+        entry->flags |= HAS_BASE;
+        buffer_put_u32(&entry_texts_of(entry)->base, portable_mode(event->mode));
         buffer_add_text(&entry->texts->base, event->other);
         TRY(buffer_status(&entry->texts->base));
     }

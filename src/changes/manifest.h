@@ -43,6 +43,8 @@ enum {
     UNRESTORED = 32768,      /* landing it would leave a placeholder for a secret */
     HAS_BASE = 65536,        /* changes/found.h has given `texts` a base */
     MERGED = 131072,         /* only in a commit: `before` is the host's now, and `texts` has what lands */
+    AS_WRITTEN = 262144, /* in a plan: the run or tool wrote the new version, and no secret was put back */
+    INEXACT = 524288,    /* not stored: with its secrets hidden, its patch would not give the real file */
 };
 
 #define NO_OFFSET UINT64_MAX
@@ -97,6 +99,12 @@ struct entry {
     struct version before, after;
     struct entry_texts *texts; /* or NULL, as always in a plan */
 };
+
+/* Gives it empty ones if it has none. */
+static inline struct entry_texts *entry_texts_of(struct entry *entry) {
+    entry->flags |= HAS_TEXTS;
+    return entry->texts = entry->texts ?: xcalloc(1, sizeof *entry->texts);
+}
 
 /* Whether a plan takes the host's version away, or puts another in its place. */
 static inline bool is_swapped(const struct entry *entry) {

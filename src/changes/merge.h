@@ -53,7 +53,8 @@ static inline bool is_binary(const struct buffer *text) {
     return memchr(buffer_text(text), '\0', text->size);
 }
 
-/* merge.c. Merges texts that have no secrets, and are only to be shown. False if that cannot be done. */
+/* merge.c. Merges texts that are only to be shown, once their secrets are hidden. False if that cannot be
+ * done. */
 bool merge_shown(const struct buffer texts[MERGE_SIDES], struct buffer *text);
 
 helper_function merge_main;

@@ -86,7 +86,6 @@ core_sources += files(
   'timeline_packs.c',
   'timeline_prune.c',
   'timeline_record.c',
-  'timeline_secrets.c',
   'timeline_standing.c',
   'timeline_steps.c',
   'timeline_turn.c',

@@ -196,6 +196,18 @@ static bool is_wanted(const struct writer *writer, uint32_t index, bool in_git) 
            (writer->scope->choice == PATCH_ALL || writer->tracking[index] != IGNORED);
 }
 
+/* git apply passes over such lines, where it would fail on a placeholder or write one into the file. */
+static void comment_out(struct buffer *out) {
+    AUTO(buffer_free) struct buffer section = *out;
+    *out = (struct buffer){0};
+    buffer_add_text(out, "# specjail: secrets are hidden in this change, so git apply leaves it out\n");
+    for (size_t at = 0; at < section.size; at++) {
+        buffer_add_text(out, !at || section.data[at - 1] == '\n' ? "# " : "");
+        buffer_put_u8(out, section.data[at]);
+    }
+    out->failed |= section.failed;
+}
+
 static int add_entry(struct writer *writer, uint32_t index, bool in_git) {
     const struct manifest *manifest = &writer->changes->manifest;
     const struct entry *entry = &manifest->items[index];
@@ -207,10 +219,14 @@ static int add_entry(struct writer *writer, uint32_t index, bool in_git) {
         is_wanted(writer, entry->peer, false))
         return is_now_blob ? add_file(writer, entry->peer, index) : 0;
     if (was_blob && same_type(&entry->before, &entry->after))
-        return add_file(writer, index, index);
-    if (was_blob)
-        TRY(add_file(writer, index, NO_ENTRY));
-    return is_now_blob ? add_file(writer, NO_ENTRY, index) : 0;
+        TRY(add_file(writer, index, index));
+    else
+        TRY((was_blob ? add_file(writer, index, NO_ENTRY) : 0)
+                ?: is_now_blob ? add_file(writer, NO_ENTRY, index)
+                               : 0);
+    if (entry->flags & INEXACT)
+        comment_out(&writer->out);
+    return 0;
 }
 
 /* For a walk through the entries in order. */

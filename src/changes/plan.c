@@ -499,7 +499,11 @@ int plan_make(const struct plan_inputs *inputs, struct manifest *plan, struct co
         inputs, wanted, plan, conflicts, moved, to_timespec(clock_read(CLOCK_REALTIME)), NO_ENTRY};
     manifest_copy(wanted, plan);
     FOR_EACH(entry, plan) {
+        const struct entry *source = &wanted->items[entry - plan->items];
         entry->action = ACTION_SKIP;
+        entry->flags &= ~AS_WRITTEN;
+        if (!is_restored(source) && source->peer == NO_ENTRY && !source->after.same_as)
+            entry->flags |= AS_WRITTEN;
         /* For a commit, moves_plan() decides which of the run's renames can be made on the host. */
         if (!inputs->is_undo)
             entry->before.same_as = entry->after.same_as = 0;

@@ -58,11 +58,6 @@ static int read_side(const struct restorer *restorer, const struct entry *entry,
                                                   : -ENOENT;
 }
 
-static struct entry_texts *texts_of(struct entry *entry) {
-    entry->flags |= HAS_TEXTS;
-    return entry->texts = entry->texts ?: xcalloc(1, sizeof *entry->texts);
-}
-
 static void set_text(struct buffer *text, const struct buffer *contents) {
     buffer_add(text, buffer_text(contents), contents->size);
 }
@@ -72,7 +67,7 @@ static int set_restored(const struct restorer *restorer, struct entry *entry, co
     AUTO(buffer_free) struct buffer before = {0};
     bool is_same =
         read_side(restorer, entry, BEFORE, &before, restored->size) == 0 && buffer_equals(&before, restored);
-    set_text(&texts_of(entry)->restored, restored);
+    set_text(&entry_texts_of(entry)->restored, restored);
     entry->after.size = restored->size;
     entry->after.links = 1;
     entry->flags = (entry->flags & ~SAME_CONTENT) | (is_same ? SAME_CONTENT : 0);
@@ -199,7 +194,7 @@ static int restore_values(const struct restorer *restorer, struct entry *entry, 
         if (hidden)
             hidden->is_placed = true;
     }
-    set_text(&texts_of(entry)->shown[AFTER], target->text);
+    set_text(&entry_texts_of(entry)->shown[AFTER], target->text);
     return buffer_status(&entry->texts->shown[AFTER]) ?: set_restored(restorer, entry, &restored);
 }
 
@@ -259,7 +254,7 @@ static int restore_index(const struct restorer *restorer, struct entry *entry,
 static int restore_own(const struct restorer *restorer, struct entry *entry, struct placeholder_file *own) {
     AUTO(buffer_free) struct buffer now = {0};
     if (own->values.count && read_side(restorer, entry, BEFORE, &now, SECRET_FILE_MAX) != -ENOENT) {
-        set_text(&texts_of(entry)->shown[BEFORE], &own->shown);
+        set_text(&entry_texts_of(entry)->shown[BEFORE], &own->shown);
         TRY(buffer_status(&entry->texts->shown[BEFORE]));
     }
     if (!entry_seen_before(&restorer->changes->manifest, entry, entry->before.changed))
@@ -342,12 +337,12 @@ static int hide_new_secrets(const struct restorer *restorer, struct entry *entry
         return 0;
     if (read_side(restorer, entry, BEFORE, &now, SECRET_FILE_MAX) < 0 || is_wide_text(&now) ||
         secret_spans_find(kind, &now, &spans) < 0) {
-        buffer_add_text(&texts_of(entry)->shown[BEFORE], "(this cannot be searched for secrets)\n");
+        buffer_add_text(&entry_texts_of(entry)->shown[BEFORE], "(this cannot be searched for secrets)\n");
         return buffer_status(&entry->texts->shown[BEFORE]);
     }
     if (!spans.count)
         return 0;
-    struct buffer *shown = &texts_of(entry)->shown[BEFORE];
+    struct buffer *shown = &entry_texts_of(entry)->shown[BEFORE];
     FOR_EACH(span, &spans) {
         buffer_add(shown, now.data + done, span->start - done);
         buffer_add_text(shown, "XXXXXXXXXXXX");

@@ -320,6 +320,11 @@ int timeline_gap_open(const struct changes *changes, const struct timeline_gap *
     return check_digest(&edit, 0, side, &(struct error){0}) < 0 ? -EBADMSG : changes_open(&edit, 0, side);
 }
 
+void timeline_show_nothing(struct buffer *shown, enum side side) {
+    buffer_addf(shown, "[specjail: the %s contents may hold secrets, and are not shown]\n",
+                side == BEFORE ? "old" : "new");
+}
+
 /* Once a run has seen placeholders at a path, a version that no run has seen there is not shown at all. */
 static int mask(struct composer *composer, uint32_t index, enum side side) {
     struct entry *entry = &composer->result->manifest.items[index];
@@ -328,15 +333,12 @@ static int mask(struct composer *composer, uint32_t index, enum side side) {
     if (!is_known &&
         !pruned_has(&composer->masks, timeline_mask_name(composer->ends[index][side]->path).text))
         return 0;
-    entry->flags |= HAS_TEXTS;
-    entry->texts = entry->texts ?: xcalloc(1, sizeof *entry->texts);
-    struct buffer *shown = &entry->texts->shown[side];
+    struct buffer *shown = &entry_texts_of(entry)->shown[side];
     if (is_known)
         TRY(read_file(composer->result->store, short_format(TIMELINE_MASKS "/%s", digest).text, shown,
                       PATCH_MAX_FILE));
     if (!shown->size)
-        buffer_addf(shown, "[specjail: the %s contents may hold secrets, and are not shown]\n",
-                    side == BEFORE ? "old" : "new");
+        timeline_show_nothing(shown, side);
     return buffer_status(shown);
 }
 
@@ -426,14 +428,4 @@ int timeline_compose(const struct timeline *timeline, const bool *chosen, struct
     if (root_fds_open_host(&changes->host, &changes->manifest, &unsaid) < 0)
         root_fds_close(&changes->host);
     return 0;
-}
-
-int timeline_open(const struct state *state, const char *id, struct changes *changes,
-                  struct timeline_gaps *gaps, struct error *error) {
-    AUTO(timeline_free) struct timeline timeline = {0};
-    TRY(timeline_read_by_id(state, id, &timeline, error));
-    AUTO_FREE bool *chosen = xcalloc(timeline.count, sizeof *chosen);
-    TRY(timeline_choose_id(&timeline, id, chosen, error));
-    int result = timeline_compose(&timeline, chosen, changes, gaps, error);
-    return result == -ENOENT ? -EBADMSG : result;
 }

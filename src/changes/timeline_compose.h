@@ -27,13 +27,13 @@ int timeline_gap_open(const struct changes *changes, const struct timeline_gap *
 /* The net change of the chosen entries: each path goes from what the first found to what the last left. At a
  * gap that includes somebody else's edit, so the path has the flag EXCHANGED. `gaps` may be NULL. It refuses
  * entries that are pruned or damaged, and checks every stored version that it names against its digest.
- * changes_read_shown() gives no secret that a run saw a placeholder for. The host's roots are open if they
- * are all still there. A version that was not kept gives -ENOENT. */
+ * changes_read_shown() gives no secret that a run saw a placeholder for, and ops/log_secrets.h hides the
+ * others. The host's roots are open if they are all still there. A version that was not kept gives -ENOENT.
+ */
 int timeline_compose(const struct timeline *timeline, const bool *chosen, struct changes *changes,
                      struct timeline_gaps *gaps, struct error *error);
-/* Both steps, for a whole ID of any workspace. -ENOENT if no history has it. */
-int timeline_open(const struct state *state, const char *id, struct changes *changes,
-                  struct timeline_gaps *gaps, struct error *error);
+/* Adds the line that stands for a version of which nothing can be shown. */
+void timeline_show_nothing(struct buffer *shown, enum side side);
 
 /* Makes a composition into the changes that revert it, for commit() with a new ID, `reverts` and `gaps`. A
  * gap, or an edit since, is then a conflict. git's objects stay. So does each file whose old contents were

@@ -1,6 +1,7 @@
 #include "changes/timeline_own.h"
 
 #include "changes/merge.h"
+#include "policy/secret_files.h"
 
 /* Between two gaps the entries took a file from MERGE_BASE to MERGE_RUN. MERGE_HOST is what those before the
  * gap would have left on their own. */
@@ -46,10 +47,13 @@ static void end_stretch(struct replay *replay) {
 
 static void read_version(struct replay *replay, struct changes *step, uint32_t index, enum side side) {
     enum merge_side into = side == BEFORE ? MERGE_BASE : MERGE_RUN;
-    replay->modes[into] = version_on(&step->manifest.items[index], side)->mode;
+    const struct entry *entry = &step->manifest.items[index];
+    replay->modes[into] = version_on(entry, side)->mode;
     buffer_truncate(&replay->texts[into], 0);
+    /* Only a file's name could tell where the secrets are in the merged text. */
+    replay->has_failed |= entry->texts && secret_file_named(entry->name) <= SECRET_FILE_TEMPLATE;
     if (S_ISREG(replay->modes[into]))
-        replay->has_failed |= changes_read_shown(step, index, side, &replay->texts[into], MERGE_MAX_FILE) < 0;
+        replay->has_failed |= changes_read(step, index, side, &replay->texts[into], MERGE_MAX_FILE) < 0;
 }
 
 static bool is_gap(const struct timeline_gaps *gaps, const char *path, size_t entry) {
@@ -68,7 +72,7 @@ static int replay_entry(const struct timeline *timeline, size_t entry, const str
         uint32_t index = manifest_find(&listed.manifest, replay->path, NULL);
         if (replay->has_failed || index == NO_ENTRY || listed.manifest.items[index].action == ACTION_SKIP)
             continue;
-        /* Only a composition has the placeholders. */
+        /* Only a composition has checked the contents, and has the masks. */
         if (!one) {
             one = xcalloc(timeline->count, sizeof *one);
             one[entry] = true;
@@ -102,19 +106,17 @@ static void show_own(struct changes *changes, struct replay *replay) {
     struct buffer *own = &replay->texts[MERGE_HOST];
     AUTO(buffer_free) struct buffer before = {0};
     bool is_same = S_ISREG(entry->before.mode) &&
-                   changes_read_shown(changes, replay->index, BEFORE, &before, MERGE_MAX_FILE) == 0 &&
+                   changes_read(changes, replay->index, BEFORE, &before, MERGE_MAX_FILE) == 0 &&
                    buffer_equals(&before, own);
     if (entry->peer != NO_ENTRY)
         changes->manifest.items[entry->peer].peer = NO_ENTRY;
     entry->peer = NO_ENTRY;
-    entry->flags = (entry->flags & ~SAME_CONTENT) | HAS_TEXTS | (is_same ? SAME_CONTENT : 0);
+    entry->flags = (entry->flags & ~SAME_CONTENT) | (is_same ? SAME_CONTENT : 0);
     entry->after.mode = replay->modes[MERGE_HOST];
     entry->after.size = own->size;
     /* An empty text is read from the store, where any part of no length will do. */
     changes->stored[replay->index][AFTER].offset = 0;
-    entry->texts = entry->texts ?: xcalloc(1, sizeof *entry->texts);
-    buffer_free(&entry->texts->shown[AFTER]);
-    entry->texts->shown[AFTER] = *own;
+    entry_texts_of(entry)->restored = *own;
     *own = (struct buffer){0};
 }
 

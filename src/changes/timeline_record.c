@@ -15,7 +15,6 @@
 #include "changes/saved_files.h"
 #include "changes/timeline_files.h"
 #include "changes/timeline_packs.h"
-#include "changes/timeline_secrets.h"
 #include "changes/trim.h"
 
 #define NOTE "entry"
@@ -122,23 +121,6 @@ static bool has_object(int directory, const char *path, const struct buffer *con
     return read_file(directory, path, &found, contents->size) == 0 && buffer_equals(&found, contents);
 }
 
-/* Whether a version may be stored: it has no secret, or it has a mask. Where a path has one, that will do. */
-static bool is_safe_to_show(struct recorder *recorder, uint32_t index, const struct buffer *contents) {
-    AUTO(buffer_free) struct buffer shown = {0};
-    const struct manifest *manifest = &recorder->changes.manifest;
-    struct digest digest;
-    if (!timeline_may_have_secrets(&manifest->items[index], contents))
-        return true;
-    AUTO_FREE char *path = manifest_full_path(manifest, index);
-    AUTO_CLOSE int masks = open_beneath(recorder->directory, TIMELINE_MASKS, O_RDONLY | O_DIRECTORY);
-    if (masks < 0 || digest_bytes(contents, &digest, &(struct error){0}) < 0)
-        return false;
-    return faccessat(masks, digest.hex, F_OK, 0) == 0 ||
-           faccessat(masks, timeline_mask_name(path).text, F_OK, 0) == 0 ||
-           !timeline_hide_secrets(&manifest->items[index], contents, &shown) ||
-           replace_file(masks, digest.hex, &shown) == 0;
-}
-
 /* `file` has those contents, or is negative. What cannot be stored is a version that was not kept. */
 static void store(struct recorder *recorder, uint32_t index, enum side side, const struct buffer *contents,
                   int file) {
@@ -210,8 +192,7 @@ static bool take_version(struct recorder *recorder, struct saved_files *saved, u
     if (!is_append &&
         ((uint64_t)status.st_size != version->size || !same_time(status.st_mtim, expected->modified)))
         return false;
-    if (is_safe_to_show(recorder, index, contents))
-        store(recorder, index, side, contents, is_append ? -1 : file);
+    store(recorder, index, side, contents, is_append ? -1 : file);
     return true;
 }
 
@@ -354,16 +335,16 @@ static int record_placed(struct recorder *recorder, const struct state *state, c
         struct entry *entry = &manifest->items[one->index];
         entry->before = version_copy(&one->edit->versions[BEFORE]);
         entry->after = version_copy(&one->edit->versions[AFTER]);
+        entry->flags |= AS_WRITTEN;
     }
     FOR_ROOTS(root, manifest)
         manifest->items[root].flags |= root ? PARTIAL : 0;
     TRY(recorder_open(recorder, state, workspace));
     for (struct placed_edit *one = placed; one < placed + count; one++) {
         const struct timeline_edit *edit = one->edit;
+        if (edit->hides_contents)
+            TRY(save_mask(recorder->directory, edit->path, NULL, NULL));
         for (enum side side = BEFORE; side <= AFTER; side++) {
-            if (edit->shown[side])
-                TRY(save_mask(recorder->directory, edit->path,
-                              edit->shown[side]->size ? edit->contents[side] : NULL, edit->shown[side]));
             if (edit->contents[side] && edit->contents[side]->size == edit->versions[side].size &&
                 S_ISREG(edit->versions[side].mode) && edit->contents[side]->size <= recorder->room)
                 store(recorder, one->index, side, edit->contents[side], -1);

@@ -27,8 +27,8 @@ struct timeline_edit {
     /* By side. A mode of 0 if there was no file. Contents are a regular file's bytes, or NULL if unknown. */
     struct version versions[2];
     const struct buffer *contents[2];
-    const struct buffer *shown[2]; /* or NULL: the same without its secrets; empty to show none of it */
-    unsigned new_directories;      /* how many of those above it the tool has made */
+    bool hides_contents;      /* it may have secrets, although its name does not say so */
+    unsigned new_directories; /* how many of those above it the tool has made */
 };
 
 /* Records what has already happened on the host. `entry` needs an ID. It gets its kind, time and counts here.

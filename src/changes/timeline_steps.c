@@ -124,12 +124,11 @@ void timeline_steps_free(struct timeline_steps *steps) {
     *steps = (struct timeline_steps){0};
 }
 
-int timeline_step_open(const struct timeline *timeline, const struct timeline_step *step,
-                       struct changes *changes, struct timeline_gaps *gaps, struct error *error) {
-    AUTO_FREE bool *chosen = xcalloc(timeline->count + 1, sizeof *chosen);
+bool *timeline_step_choose(const struct timeline *timeline, const struct timeline_step *step) {
+    bool *chosen = xcalloc(timeline->count + 1, sizeof *chosen);
     FOR_EACH(index, &step->entries)
         chosen[*index] = true;
-    return timeline_compose(timeline, chosen, changes, gaps, error);
+    return chosen;
 }
 
 struct short_text timeline_step_status(const struct timeline_step *step) {

@@ -32,9 +32,8 @@ struct timeline_steps {
  * entry are steps too. */
 void timeline_steps_make(const struct timeline *timeline, const bool *chosen, struct timeline_steps *steps);
 void timeline_steps_free(struct timeline_steps *steps);
-/* As timeline_compose(). */
-int timeline_step_open(const struct timeline *timeline, const struct timeline_step *step,
-                       struct changes *changes, struct timeline_gaps *gaps, struct error *error);
+/* A new array that chooses its entries, for timeline_compose(). */
+bool *timeline_step_choose(const struct timeline *timeline, const struct timeline_step *step);
 
 /* Such as "ok", "exit 3", "timeout", "held" or "exit 1, conflict". */
 struct short_text timeline_step_status(const struct timeline_step *step);

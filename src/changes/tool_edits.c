@@ -315,23 +315,18 @@ static void pass_on(struct open_calls *calls, struct open_call *call, const stru
     }
 }
 
-/* No run has made placeholders for these versions, so one with a sign of a secret is not shown at all. */
 static struct timeline_edit describe(const struct tool_file *before, const struct tool_file *after) {
-    static const struct buffer nothing;
     const struct tool_file *sides[] = {before, after};
     struct timeline_edit made = {before->path, .new_directories = before->new_directories};
     for (enum side side = BEFORE; side <= AFTER; side++) {
         made.versions[side] = sides[side]->version;
         made.contents[side] = sides[side]->has_contents ? &sides[side]->contents : NULL;
-        if (before->secret_kind && may_have_secrets(before->secret_kind, &sides[side]->contents))
-            made.shown[side] = &nothing;
+        made.hides_contents |= before->secret_kind > secret_file_named(path_last_name(before->path)) &&
+                               may_have_secrets(before->secret_kind, &sides[side]->contents);
     }
     /* No tool changes a mode, so that was the user. */
     if (S_ISREG(before->version.mode) && S_ISREG(after->version.mode))
         made.versions[BEFORE].mode = after->version.mode;
-    for (enum side side = BEFORE; side <= AFTER; side++)
-        if (made.shown[!side] && !made.shown[side] && sides[side]->contents.size)
-            made.shown[side] = made.contents[side];
     return made;
 }
 

@@ -29,7 +29,7 @@ struct subject {
     struct changes changes;
     char *name; /* a run's ID, or a conversation's */
     bool *chosen;
-    struct strings mixed, unstored;
+    struct strings mixed, unstored, hidden;
 };
 
 static void subject_free(struct subject *subject) {
@@ -38,6 +38,7 @@ static void subject_free(struct subject *subject) {
     free(subject->chosen);
     strings_free(&subject->mixed);
     strings_free(&subject->unstored);
+    strings_free(&subject->hidden);
 }
 
 static int choose_paths(struct subject *subject, const struct arguments *arguments, struct patch_scope *scope,
@@ -97,10 +98,26 @@ static void keep_in_scope(const struct subject *subject, const struct patch_scop
             strings_add(paths, *path);
 }
 
-/* One file without contents would make git refuse a whole conversation's patch. */
+/* One file without contents would make git refuse the whole patch. */
 static void drop_unstored(struct subject *subject, const struct patch_scope *scope) {
-    log_drop_unstored(&subject->changes, &subject->unstored);
+    if (subject->changes.stored)
+        log_drop_unstored(&subject->changes, &subject->unstored);
     keep_in_scope(subject, scope, &subject->unstored);
+}
+
+/* The files that the patch has only as comments. A rename shows no contents, if both of its names are in. */
+static void find_hidden(struct subject *subject, const struct patch_scope *scope) {
+    const struct manifest *manifest = &subject->changes.manifest;
+    FOR_EACH(entry, manifest) {
+        bool is_renamed = entry->peer != NO_ENTRY && scope->choice == PATCH_ALL &&
+                          (!scope->chosen || scope->chosen[entry->peer]);
+        if ((entry->flags & (INEXACT | LANDED)) != INEXACT || is_renamed)
+            continue;
+        AUTO_FREE char *path = manifest_full_path(manifest, entry - manifest->items);
+        if (scope->chosen || !strstr(path, "/.git/"))
+            strings_take(&subject->hidden, manifest_shown_path(manifest, entry - manifest->items));
+    }
+    keep_in_scope(subject, scope, &subject->hidden);
 }
 
 static int show_json(const struct arguments *arguments, struct subject *subject,
@@ -113,21 +130,24 @@ static int show_json(const struct arguments *arguments, struct subject *subject,
         log_list_changes(changes, true), "mixed", json_texts(&subject->mixed));
     if (arguments->stat)
         return print_json(object, error);
-    if (arguments->conversation)
-        drop_unstored(subject, scope);
+    drop_unstored(subject, scope);
     int lacks = patch_write(changes, scope, TIMEOUT, receive_into_buffer, &patch, error);
     TRY(lacks);
+    find_hidden(subject, scope);
     int result = json_set_bytes(object, "patch", buffer_text(&patch), patch.size)
-                     ?: json_set(object, "truncated", json_boolean(lacks || subject->unstored.count));
+                     ?: json_set(object, "hidden", json_texts(&subject->hidden))
+ ?: json_set(object, "truncated", json_boolean(lacks || subject->unstored.count || subject->hidden.count));
     return print_json(result < 0 ? NULL : object, error);
 }
 
 static int show_patch(const struct arguments *arguments, struct subject *subject,
                       const struct patch_scope *scope, struct error *error) {
     const struct manifest *manifest = &subject->changes.manifest;
-    if (arguments->conversation)
-        drop_unstored(subject, scope);
+    drop_unstored(subject, scope);
     TRY(view_patch(STDOUT_FILENO, &subject->changes, scope, error));
+    find_hidden(subject, scope);
+    FOR_EACH(path, &subject->hidden)
+        say("git apply leaves out %s: secrets are hidden in that change", *path);
     if (subject->unstored.count)
         say("the patch leaves out %zu file%s whose contents the history does not keep, such as %s",
             subject->unstored.count, plural(subject->unstored.count), subject->unstored.items[0]);

@@ -148,7 +148,8 @@ static int add_diff(struct buffer *out, const struct timeline *timeline, const s
     AUTO(changes_free) struct changes changes = {0};
     AUTO(timeline_gaps_free) struct timeline_gaps gaps = {0};
     AUTO(redacted_diff_free) struct redacted_diff diff = {0};
-    TRY(timeline_step_open(timeline, step, &changes, &gaps, error)
+    AUTO_FREE bool *chosen = timeline_step_choose(timeline, step);
+    TRY(timeline_compose(timeline, chosen, &changes, &gaps, error)
             ?: redacted_diff_make(&changes, home, &diff, error));
     if (gaps.count)
         add_note(

@@ -9,6 +9,7 @@
 #include "cli/rewind.h"
 #include "cli/summary.h"
 #include "cli/viewer.h"
+#include "ops/log_secrets.h"
 #include "sandbox/result.h"
 
 #define MAX_IDLE_SHOWN 5
@@ -86,7 +87,10 @@ static int show_changes(const struct browser *browser, const struct timeline_ste
     const struct places *places = &browser->invocation->places;
     AUTO(changes_free) struct changes changes = {0};
     AUTO(timeline_gaps_free) struct timeline_gaps gaps = {0};
-    TRY(timeline_step_open(&browser->view.timeline, step, &changes, &gaps, error));
+    const struct timeline *timeline = &browser->view.timeline;
+    AUTO_FREE bool *entries = timeline_step_choose(timeline, step);
+    TRY(timeline_compose(timeline, entries, &changes, &gaps, error)
+            ?: log_hide_secrets(timeline, entries, &changes, false, error));
     FOR_EACH(gap, &gaps)
         say("%s was also changed by something else during this step", gap->path);
     CHECK(summary_write(STDERR_FILENO, &changes, places, SUMMARY_SHORT), error, "cannot write the summary");

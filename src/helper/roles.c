@@ -30,7 +30,6 @@
 #include "changes/scan.h"
 #include "changes/suggest_places.h"
 #include "changes/survey.h"
-#include "changes/timeline_secrets.h"
 #include "changes/trim.h"
 #include "gate/gate.h"
 #include "gate/leaks.h"

@@ -7,6 +7,7 @@
 #include "changes/line_counts.h"
 #include "changes/merge.h"
 #include "changes/timeline_own.h"
+#include "ops/log_secrets.h"
 #include "sandbox/report.h"
 
 /* Leaves the others no name by which they could be chosen, or appear in a message. */
@@ -97,7 +98,8 @@ int log_view_changes(struct log_view *view, bool is_net, struct changes *changes
     if (is_net)
         timeline_choose_standing(&view->timeline, view->chosen);
     int result = timeline_compose(&view->timeline, view->chosen, changes, &gaps, error)
-                     ?: timeline_keep_own(&view->timeline, view->chosen, &gaps, changes, mixed, error);
+                     ?: timeline_keep_own(&view->timeline, view->chosen, &gaps, changes, mixed, error)
+ ?: log_hide_secrets(&view->timeline, view->chosen, changes, true, error);
     return result == -ENOENT ? -EBADMSG : result;
 }
 

@@ -5,6 +5,7 @@ core_sources += files(
   'captured.c',
   'doctor.c',
   'flags.c',
+  'log_secrets.c',
   'log_view.c',
   'opa.c',
   'race.c',

@@ -11,6 +11,7 @@ from daemons import opened_fixture  # noqa: F401
 from gate import OPA, PRIVATE_KEY, with_rego
 from hooked import Agent
 from test_group import end_daemons  # noqa: F401
+from test_tool_edits import NEW, OLD, USERS, Tools
 
 EVERYTHING = {"secret", "workspace", "write", "socket", "signal"}
 
@@ -78,9 +79,11 @@ def merge_with_a_base_from_git(box):
     assert box.cli("commit", "--merge", run.finish()["id"]).returncode == 0
 
 
-def commit_an_unseen_secret(box):
-    run = box.run("echo TOKEN=dummy > .env", "--commit")["id"]
-    assert "TOKEN=XXX" in box.cli("diff", run).stdout
+def edit_beside_a_tool(box):
+    box.write("a", OLD)
+    Tools(box).edit("a")
+    box.write("a", NEW + USERS)
+    assert "+1" in box.cli("log", "--conversation").stdout
 
 
 def hold_many_paths(box):
@@ -210,7 +213,7 @@ PARSERS = [
     ("git-blob", edit_tracked_settings, set()),
     ("merge", merge_with_a_base_from_git, set()),
     ("merge-base", merge_with_a_base_from_git, set()),
-    ("hide-secrets", commit_an_unseen_secret, set()),
+    ("match-edit", edit_beside_a_tool, set()),
     ("held-places", hold_many_paths, set()),
     ("git-skip", mask_a_tracked_file, set()),
     ("placeholders", hide_a_token, set()),

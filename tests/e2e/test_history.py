@@ -111,8 +111,8 @@ def test_secrets_stay_placeholders(box):
     assert "+DEBUG=1" in diff(box, run) and "API_TOKEN=" in diff(box, run) and secret not in diff(box, run)
     assert drive(box, "rewind", run, REWIND) == "" and box.read(".env") == f"API_TOKEN={secret}\n"
     assert "-DEBUG=1" in diff(box, REWIND) and secret not in diff(box, REWIND)
-    drive(box, "edit", "1edit00000", box.workspace / ".env", f"API_TOKEN={secret}2\n", "0")
-    assert "not shown" in diff(box, "1edit00000") and secret not in diff(box, "1edit00000")
+    drive(box, "edit", "1edit00000", box.workspace / ".env", f"API_TOKEN={secret}\nB=2\n", "0")
+    assert "+B=2" in diff(box, "1edit00000") and secret not in diff(box, "1edit00000")
 
 
 STEPS = [

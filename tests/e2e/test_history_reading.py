@@ -176,6 +176,8 @@ def test_build_output_does_not_spoil_the_patch(box):
     Agent(box).call("mkdir node_modules; for n in $(seq 70); do echo $n > node_modules/$n; done; echo 1 > a")
     done = box.cli("diff", "--conversation")
     assert (done.returncode, changed_lines(done.stdout)) == (0, ["+1"]) and "Binary" not in done.stdout
+    one = box.cli("diff", *ids(box))
+    assert (one.returncode, one.stdout, one.stderr) == (0, done.stdout, done.stderr)
     assert "leaves out 70 files" in done.stderr and "70 ignored" in diff(box, "--conversation", "--stat")
 
 

@@ -122,13 +122,12 @@ def test_it_has_no_secret(box):
     shown, patches = page(box), ""
     for run in re.findall(r"<code>(\w+)</code></header>", shown.source):
         patches += box.cli("diff", run).stdout
-    for secret in TOKEN, body, "dummy-password", "dummy-42":
+    for secret in TOKEN, body, "dummy-password", "dummy-42", "dummy-new":
         assert secret in patches and secret not in shown.text
-    assert "dummy-new" in box.read("sub/.env") and "dummy-new" not in shown.text + patches
     assert "dummy-from-the-host" not in shown.text and "ignored added Not shown" in shown.text
     lines = {row[-1] for row in shown.rows}
     assert {"DEBUG=1", "token = '[secret]'", "url = 'db://me:[secret]@db.test'"} <= lines
-    assert "PASSWORD=XXXXXXXXXXXX" in lines
+    assert "PASSWORD=[secret]" in lines
 
 
 def test_nothing_is_shown_from_outside_or_without_the_ignore_rules(box):
