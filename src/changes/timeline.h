@@ -30,7 +30,7 @@ struct timeline_entry {
     int exit_code;
     uint32_t changes, added, removed; /* the last two are lines, outside git's own files and build output */
     bool continues;                   /* a later sync: to a user it is part of the first entry of its ID */
-    bool is_pruned;                   /* only its time, kind and ID are left */
+    bool is_pruned;                   /* only its time, kind, ID and `reverts` are left */
     bool follows_damage;              /* not stored: the record before it cannot be read */
     struct timeline_times reverts;    /* for an undo, redo or rewind: the `time` of each such entry */
     /* "" or a JSON object with the audit log's `outcome`, `disposition`, `events` and `connections`. */
@@ -64,7 +64,7 @@ void timeline_free(struct timeline *timeline);
 
 /* These two take a whole name or the start of just one, and set `chosen`, which has a place for each entry.
  * The first chooses all syncs and parts of a run, but not their undos. For the second, NULL stands for the
- * latest conversation. They return the index of the first that they chose. */
+ * latest conversation. They return the index of the first that they chose, or -ENOENT. */
 int timeline_choose_id(const struct timeline *timeline, const char *id, bool *chosen, struct error *error);
 int timeline_choose_conversation(const struct timeline *timeline, const char *conversation, bool *chosen,
                                  struct error *error);

@@ -7,6 +7,7 @@
 #include "backend/microvm/microvm.h"
 #include "backend/microvm/saved.h"
 #include "base/dispose.h"
+#include "changes/edit_match.h"
 #include "changes/git_index.h"
 #include "changes/git_locks.h"
 #include "changes/git_objects.h"
@@ -22,7 +23,6 @@
 #include "changes/scan.h"
 #include "changes/suggest_places.h"
 #include "changes/survey.h"
-#include "changes/timeline_secrets.h"
 #include "changes/trim.h"
 #include "gate/gate.h"
 #include "gate/leaks.h"
@@ -62,7 +62,7 @@ static const struct role roles[] = {
     {"redact", redact_main, CONFINE_COMPUTE},
     {"git-paths", named_paths_main, CONFINE_COMPUTE},
     {"held-places", suggest_places_main, CONFINE_COMPUTE},
-    {"hide-secrets", hide_secrets_main, CONFINE_COMPUTE},
+    {"match-edit", edit_match_main, CONFINE_COMPUTE, libgit2_load},
     {"merge", merge_main, CONFINE_COMPUTE, libgit2_load},
     /* It is handed "/". */
     {"wildcards", wildcards_main, CONFINE_LIST, .obeys_modes = true},

@@ -151,6 +151,15 @@ def test_an_edit_that_cannot_be_taken_out_is_named(box):
     assert box.cli("diff", "--conversation", "--", "b").stderr == ""
 
 
+def test_so_is_one_that_a_rename_has_carried_along(box):
+    agent = Agent(box)
+    agent.call("seq 9 > a")
+    box.bare("echo user >> a")
+    agent.call("mv a b")
+    agent.call("mv b c")
+    assert json.loads(diff(box, "--conversation", "--json"))["mixed"] == ["c"]
+
+
 def test_a_rewind_of_two_conversations_counts_for_each_alone(box):
     one, two = Agent(box), Agent(box, session="two")
     for agent, name in (one, "stays"), (one, "goes"), (two, "other"):
@@ -167,6 +176,8 @@ def test_build_output_does_not_spoil_the_patch(box):
     Agent(box).call("mkdir node_modules; for n in $(seq 70); do echo $n > node_modules/$n; done; echo 1 > a")
     done = box.cli("diff", "--conversation")
     assert (done.returncode, changed_lines(done.stdout)) == (0, ["+1"]) and "Binary" not in done.stdout
+    one = box.cli("diff", *ids(box))
+    assert (one.returncode, one.stdout, one.stderr) == (0, done.stdout, done.stderr)
     assert "leaves out 70 files" in done.stderr and "70 ignored" in diff(box, "--conversation", "--stat")
 
 
@@ -176,7 +187,8 @@ def test_bad_input(box, verb):
     Agent(box).call("echo 1 > a")
     for name in "1edit00001", "1edit00002":
         drive(box, "edit", name, box.workspace / "b", name, "0")
-    assert "is ambiguous" in refusal(box, verb, "1edit")
+    assert refusal(box, verb, "1edit").startswith("specjail: the ID '1edit' is ambiguous")
+    assert refusal(box, verb, "9zzz").count("9zzz") == 1
     assert "'9999999999'" in refusal(box, verb, "9999999999")
     assert "no conversation 'zz'" in refusal(box, verb, "--conversation", "zz")
     box.write("zz")
