@@ -95,7 +95,22 @@ proxy_libraries = [
   jansson,
   dl,
 ]
-proxy_core = static_library('proxy', proxy_sources, include_directories: include, dependencies: headers + proxy_libraries)
+# A sandbox runs this in the place of ssh and gpg, whatever libraries it has.
+git_client = executable(
+  'specjail-git',
+  'src/proxy/git_client.c',
+  include_directories: include,
+  link_args: ['-static', '-s', '-Wl,--gc-sections'] + (sanitized ? ['-fno-sanitize=all'] : []),
+  pie: false,
+  override_options: ['b_sanitize=none'],
+  c_args: sanitized ? ['-fno-sanitize=all'] : [],
+)
+git_client_image = custom_target(
+  output: 'git_client_image.S',
+  command: [files('tools/embed-program.sh'), 'git_client_image', git_client],
+  capture: true,
+)
+proxy_core = static_library('proxy', proxy_sources, git_client_image, include_directories: include, dependencies: headers + proxy_libraries)
 proxy_dependency = declare_dependency(link_with: proxy_core, dependencies: proxy_libraries)
 proxy = executable(
   'specjail-proxy',

@@ -13,7 +13,7 @@ PACKAGING_PACKAGES=(dpkg-dev python3-mesonpy python3-pip)
 TEST_PACKAGES=(
     libcmocka-dev python3-pytest python3-pytest-xdist python3-hypothesis python3-yaml python3-jsonschema python3-markdown-it
     ca-certificates curl git gdb iproute2 less nodejs:node openssl procps strace vim zsh fish man-db
-    attr cmake g++ libnss-extrausers npm:npm openssh-client sqlite3 runsc qemu-system-x86
+    attr cmake g++ libnss-extrausers npm:npm openssh-client openssh-server gnupg sqlite3 runsc qemu-system-x86
 )
 FULL_TEST_PACKAGES=(
     busybox-static e2fsprogs systemd dbus-user-session

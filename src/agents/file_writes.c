@@ -1,6 +1,7 @@
 /* Judging what a tool is about to write as a commit of it would be judged. */
 #include "agents/file_access.h"
 #include "base/text.h"
+#include "changes/git_new_remotes.h"
 #include "gate/effects.h"
 #include "policy/secrets.h"
 
@@ -137,6 +138,10 @@ static int consult(struct file_access *access, struct changes *changes, bool wit
             texts[manifest_find(&changes->manifest, write->path, NULL)] = write->text;
     changes->proposed = texts;
     int result = effects_judge(&inputs, changes, &changes->manifest, &held, access->reason);
+    AUTO_CLOSE int state =
+        call->state_path ? open_at(AT_FDCWD, call->state_path, O_PATH | O_DIRECTORY) : -ENOENT;
+    if (result >= 0 && !held.total && !with_parts && state >= 0)
+        result = git_record_new_remotes(state, changes, access->reason);
     changes->proposed = NULL;
     return result < 0 ? result : held.total ? refuse_held(&held, access->reason) : 0;
 }

@@ -8,6 +8,7 @@
 #include "changes/appends.h"
 #include "changes/git_dirs.h"
 #include "changes/git_index.h"
+#include "changes/git_new_remotes.h"
 #include "changes/history.h"
 #include "changes/history_join.h"
 #include "changes/in_use.h"
@@ -259,6 +260,8 @@ static int attempt(struct committer *committer, bool is_last, struct error *erro
         return 0;
     if (committer->kind != JOURNAL_COMMIT)
         TRY(part_record(committer, error));
+    else if (!request->reverts)
+        TRY(git_record_new_remotes(request->state->fd, committer->changes, error));
     int landed = 0, concluded = 0;
     struct landing_job job = {
         request->state,      &journal,      committer->changes, &request->progress, committer->only_in_roots,

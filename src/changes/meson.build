@@ -15,6 +15,7 @@ core_sources += files(
   'git_entries.c',
   'git_index.c',
   'git_locks.c',
+  'git_new_remotes.c',
   'git_objects.c',
   'git_rules.c',
   'git_skip.c',

@@ -33,7 +33,8 @@ struct timeline_entry {
     bool is_pruned;                   /* only its time, kind, ID and `reverts` are left */
     bool follows_damage;              /* not stored: the record before it cannot be read */
     struct timeline_times reverts;    /* for an undo, redo or rewind: the `time` of each such entry */
-    /* "" or a JSON object with the audit log's `outcome`, `disposition`, `events` and `connections`. */
+    /* "" or a JSON object with the audit log's `outcome`, `disposition`, `events`, `connections` and
+     * `pushes`. */
     char *details;
 };
 

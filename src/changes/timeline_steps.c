@@ -163,8 +163,8 @@ json_t *timeline_step_connections(const struct timeline_step *step) {
 
 const char *timeline_event_label(const struct timeline_step *step, const json_t *event) {
     const char *kind = json_get_text(event, "kind"), *fate = json_get_text(step->details, "disposition");
-    if (streq(kind, "limit"))
-        return "limit";
+    if (streq(kind, "limit") || streq(kind, "push"))
+        return streq(kind, "push") ? "push" : "limit";
     if (streq(kind, "network") || streq(kind, "syscall") || json_is_true(json_object_get(event, "fatal")))
         return "refused";
     if (streq(kind, "gate") && !after_prefix(json_get_text(event, "detail"), "approved: "))

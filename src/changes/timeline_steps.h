@@ -42,7 +42,7 @@ const char *timeline_step_tool(const struct timeline_step *step);
 /* Arrays as in a report, or NULL. Their texts may hold anything. */
 json_t *timeline_step_events(const struct timeline_step *step);
 json_t *timeline_step_connections(const struct timeline_step *step);
-/* What one of its events is to a person: "refused", "held", "conflict", "limit" or "note". */
+/* What one of its events is to a person: "refused", "held", "conflict", "limit", "push" or "note". */
 const char *timeline_event_label(const struct timeline_step *step, const json_t *event);
 /* A call that changed nothing, and was refused nothing. */
 bool timeline_step_is_idle(const struct timeline_step *step);

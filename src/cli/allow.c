@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "group/ports.h"
 #include "net/ports.h"
+#include "policy/git_grants.h"
 #include "policy/grants.h"
 #include "policy/once.h"
 #include "policy/resolve.h"
@@ -30,10 +31,33 @@ static char *lasting_path(const char *text) {
     return path;
 }
 
-static int collect_flags(const struct policy *policy, struct grants *asked, struct error *error) {
+/* A remote is granted as the URLs that it has now. One that it is pushed to need not be the one for a fetch.
+ */
+static int pin_remote(const struct statement *statement, const char *workspace, int state,
+                      struct grants *asked, struct error *error) {
+    AUTO(strings_free) struct strings urls = {0}, fetched = {0};
+    const char *use = statement->setting->key + strlen("git.");
+    AUTO_FREE char *name = xstrndup(statement->text, strcspn(statement->text, "#"));
+    TRY(git_grant_pin(workspace, state, use, statement->text, &urls, error));
+    BEST_EFFORT(git_grant_pin(workspace, state, "fetch", name, &fetched, error));
+    bool is_covered = !fetched.count;
+    FOR_EACH(url, &urls) {
+        const char *rest = is_covered ? NULL : after_prefix(*url, fetched.items[0]);
+        is_covered |= rest && (!*rest || *rest == '#');
+        TRY(grants_add(asked, statement->setting, *url, error));
+    }
+    return is_covered ? 0 : grants_add(asked, setting_find("git.fetch"), fetched.items[0], error);
+}
+
+static int collect_flags(const struct policy *policy, const char *workspace, int state, struct grants *asked,
+                         struct error *error) {
     FOR_EACH(statement, &policy->sources.statements) {
         if (streq(statement->setting->key, "workspace.path"))
             continue;
+        if (setting_is_within(statement->setting, "git") && setting_gathers(statement->setting)) {
+            TRY(pin_remote(statement, workspace, state, asked, error));
+            continue;
+        }
         AUTO_FREE char *value =
             statement->setting->is_path ? lasting_path(statement->text) : xstrdup(statement->text);
         CHECK(value ? 0 : last_error(), error, "cannot find the current directory");
@@ -125,12 +149,12 @@ int allow_main(struct invocation *invocation, struct error *error) {
     if (is_in_sandbox())
         return refuse(error,
                       "'allow' does nothing inside a sandbox; the user must run it in another terminal");
-    TRY(collect_flags(&arguments->policy, &asked, error));
-    if (arguments->all ? !arguments->revoke || asked.count : arguments->revoke && !asked.count)
-        return refuse(error, "--revoke takes either the flags that were granted, or --all");
     TRY(places_find(&invocation->places, error)
             ?: state_open(&invocation->state, &invocation->places, error));
     TRY(policy_find_workspace(arguments->policy.workspace, &invocation->places, &workspace, error));
+    TRY(collect_flags(&arguments->policy, workspace, invocation->state.fd, &asked, error));
+    if (arguments->all ? !arguments->revoke || asked.count : arguments->revoke && !asked.count)
+        return refuse(error, "--revoke takes either the flags that were granted, or --all");
     bool changes = asked.count || arguments->all;
     AUTO_CLOSE int section = changes
                                  ? state_section(&invocation->state, GRANTS_SECTION)

@@ -98,12 +98,13 @@ static void serve_leftovers(struct background *background, const struct invocati
     hook_detach(result_status(&run->result));
     changes_free(&run->changes);
     events_free(&run->result.events);
+    json_object_del(run->result.proxied, "pushes");
     run->result.disposition = DISPOSITION_DISCARDED;
     background_serve(background);
     run_conclude(run);
     finish_run(run, finish_decide(run), &(struct progress){0});
     finish_in_part(run);
-    if (run->result.disposition != DISPOSITION_COMMITTED)
+    if (run->result.disposition != DISPOSITION_COMMITTED || json_object_get(run->result.proxied, "pushes"))
         write_audit(run, invocation);
 }
 

@@ -9,6 +9,7 @@
 #include "helper/roles.h"
 #include "ops/doctor.h"
 #include "ops/resilience.h"
+#include "policy/git_grants.h"
 #include "policy/resolve.h"
 
 static const struct subcommand {
@@ -245,7 +246,8 @@ int invocation_resolve(struct invocation *invocation, struct error *error) {
     /* `mcp` and `batch` leave this to the `open` of each sandbox. */
     if (command_in(invocation->command, FOR(CMD_RUN, CMD_OPEN, CMD_RACE, CMD_LEARN, CMD_RESILIENCE)) ||
         (invocation->command == CMD_CHECK && !arguments->connect))
-        TRY(untrusted_check(&arguments->policy, &invocation->places, false, error));
+        TRY(untrusted_check(&arguments->policy, &invocation->places, false, error)
+                ?: git_grants_check_flags(&arguments->policy, error));
     policy_explain_omissions(&arguments->policy, &notes);
     say_all(&notes);
     return 0;

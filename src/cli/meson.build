@@ -42,6 +42,7 @@ cli_sources = files(
   'summary.c',
   'sync.c',
   'undo.c',
+  'undo_pushes.c',
   'viewer.c',
 )
 cli_sources += custom_target(

@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/rewind.h"
 #include "cli/summary.h"
+#include "cli/undo_pushes.h"
 #include "policy/layout.h"
 #include "policy/resolve.h"
 #include "sandbox/audit.h"
@@ -133,6 +134,11 @@ static int rewind_chosen(struct undo *undo, bool only_plans, struct error *error
     return code;
 }
 
+static json_t *find_pushes(const struct undo *undo) {
+    return undo_find_pushes(&undo->timeline, &undo->reverts, undo->id,
+                            undo->invocation->arguments.conversation);
+}
+
 static int print_result(const struct undo *undo, const char *disposition, struct error *error) {
     const struct commit_result *result = &undo->result;
     AUTO_JSON json_t *object = commit_result_to_json(result, disposition);
@@ -140,6 +146,9 @@ static int print_result(const struct undo *undo, const char *disposition, struct
               ?: objections_to_json(object, "overwritten", &result->overwritten, "reason")
               ?: json_object_set_new(object, "dry_run", json_boolean(undo->invocation->arguments.dry_run))
               ?: json_object_set_new(object, "not_restored", json_array()), error, "cannot list the changes");
+    AUTO_JSON json_t *pushes = find_pushes(undo);
+    if (json_array_size(pushes))
+        json_object_set(object, "pushes", pushes);
     FOR_EACH(path, &undo->lacking) {
         json_t *item = json_object();
         CHECK(json_append(json_object_get(object, "not_restored"), item)
@@ -211,6 +220,9 @@ static int conclude(const struct undo *undo, int code, struct error *error) {
     const struct commit_result *result = &undo->result;
     bool done = result->landing == LANDING_DONE;
     const char *word = !done ? "conflict" : undo->verb == JOURNAL_UNDO ? "reverted" : "committed";
+    AUTO_JSON json_t *pushes =
+        undo->verb == JOURNAL_UNDO && !invocation->arguments.json ? find_pushes(undo) : NULL;
+    undo_say_pushes(pushes);
     say_all(&result->notes);
     TRY(code);
     int logged = invocation->arguments.dry_run || !*result->id

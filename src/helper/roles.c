@@ -38,6 +38,7 @@
 #include "ops/doctor.h"
 #include "policy/document.h"
 #include "policy/file.h"
+#include "policy/git_remotes.h"
 #include "policy/redact_confined.h"
 #include "sandbox/abandoned.h"
 #include "sandbox/archive.h"
@@ -60,6 +61,7 @@ static const struct role roles[] = {
     {"settings-edit", install_main, CONFINE_COMPUTE},
     {"settings-env", settings_variables_main, CONFINE_COMPUTE},
     {"redact", redact_main, CONFINE_COMPUTE},
+    {"git-remotes", git_remotes_main, CONFINE_COMPUTE},
     {"git-paths", named_paths_main, CONFINE_COMPUTE},
     {"held-places", suggest_places_main, CONFINE_COMPUTE},
     {"match-edit", edit_match_main, CONFINE_COMPUTE, libgit2_load},

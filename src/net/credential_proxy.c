@@ -59,6 +59,6 @@ int credential_proxy_relay(struct credential_proxy *proxy, const char *name, uin
     snprintf(order.name.text, sizeof order.name.text, "%s", name);
     TRY(notes);
     TRY(socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, &theirs));
-    TRY(send_order(proxy, &order, &(struct fds){(int[]){notes, theirs, server}, 3}));
+    TRY(send_order(proxy, &order, &(struct fds){(int[]){notes, theirs, server}, 2 + (server >= 0)}));
     return fd_take(&ours);
 }

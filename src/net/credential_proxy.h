@@ -18,7 +18,8 @@ struct credential_proxy {
  * another `fingerprint`, or has seen a secret rejected. `setup` is a file; both stay the caller's. */
 int credential_proxy_ask(struct credential_proxy *proxy, int setup, uint64_t fingerprint, int reply,
                          struct error *error);
-/* Gives it a connection to that destination. Returns the socket that the gateway is to use instead. */
+/* Gives it a connection to that destination. Returns the socket that the gateway is to use instead.
+ * GIT_SERVICE_HOST has no `server`. */
 int credential_proxy_relay(struct credential_proxy *proxy, const char *name, uint16_t port, int notes,
                            int server);
 void credential_proxy_stop(struct credential_proxy *proxy);

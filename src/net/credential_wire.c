@@ -3,6 +3,7 @@
 void code_proxy_setup(struct codec *codec, struct proxy_setup *setup) {
     code_credential_rules(codec, &setup->rules);
     code_text(codec, &setup->home);
+    code_text(codec, &setup->git_directory);
     code_strings(codec, &setup->roots);
     CODE_EACH(codec, file, &setup->project) {
         code_text(codec, &file->path);

@@ -20,6 +20,7 @@ struct rego_file {
 struct proxy_setup {
     struct credential_rules rules;
     char *home;
+    char *git_directory;              /* the workspace's, for the user's includeIf */
     struct strings roots;             /* of the transaction: no source may lie there */
     struct placeholder_files project; /* only `path`, `kind`, `shown` and `values` */
     struct {
@@ -52,7 +53,7 @@ void proxy_supply_free(struct proxy_supply *supply);
 struct proxy_order {
     enum {
         ORDER_SUPPLY, /* a socket, for one NOTE_SUPPLY or NOTE_FAILED */
-        ORDER_RELAY,  /* the socket for this connection's notes, the command's side, and the server's */
+        ORDER_RELAY, /* the socket for this connection's notes, the command's side, and the server's if any */
     } type;
     uint16_t port;
     struct hostname name;
@@ -66,6 +67,7 @@ enum proxy_note {
     NOTE_EVENT,   /* u8 whether it is a refusal, detail, hint or "" */
     NOTE_REQUEST, /* u64 id, method, host, path */
     NOTE_STATUS,  /* u64 id, u32 status */
+    NOTE_PUSH,    /* u64 id, u8 status, URL, ref, old ID, new ID. It comes again with the server's answer. */
 };
 
 void proxy_send_failure(int reply, const char *why);

@@ -236,7 +236,8 @@ static void resolved(void *owner, const struct resolution *resolution) {
 static void begin(struct dial *dial) {
     const struct dialler *dialler = dial->dialler;
     const struct destination *destination = &dial->request.destination;
-    if ((dial->result.is_vetoed = is_vetoed(dial, (struct dial_step){DIAL_BEGIN}))) {
+    if ((dial->result.is_vetoed = is_vetoed(dial, (struct dial_step){DIAL_BEGIN})) ||
+        streq(destination->name ?: "", GIT_SERVICE_HOST)) {
         finish(dial);
     } else if (dial->request.is_host_port) {
         dial->result.has_address = true;

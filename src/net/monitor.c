@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "net/git_wire.h"
 #include "net/listen_sockets.h"
 #include "net/routes.h"
 #include "net/sockets.h"
@@ -111,6 +112,10 @@ static int answer_name(struct net_monitor *monitor, uint32_t id, const struct ne
 
 /* With the name that the address stands in for, if it does. */
 static struct destination identify(const struct net_monitor *monitor, struct endpoint dialled) {
+    static const uint8_t git_service[] = {GIT_SERVICE_ADDRESS};
+    if (range_holds(STAND_IN_RANGE, dialled.address) &&
+        memcmp(dialled.address.bytes + 12, git_service, 4) == 0)
+        return (struct destination){GIT_SERVICE_HOST, dialled.address, dialled.port};
     size_t index = (size_t)(dialled.address.bytes[14] << 8 | dialled.address.bytes[15]) - FIRST_STAND_IN;
     bool has_name = range_holds(STAND_IN_RANGE, dialled.address) && index < monitor->names.count;
     return (struct destination){has_name ? monitor->names.items[index] : NULL, dialled.address, dialled.port};
@@ -145,7 +150,8 @@ static int answer(struct connection_state *connection, enum net_message type) {
 /* The gateway then carries the connection to the credential proxy, which has the server's socket. */
 static void intercept(struct net_monitor *monitor, struct dial_result *result) {
     const struct destination *reached = &result->destination;
-    if (result->socket < 0 ||
+    bool is_git_service = !result->is_vetoed && streq(reached->name ?: "", GIT_SERVICE_HOST);
+    if ((result->socket < 0 && !is_git_service) ||
         !credentials_intercept(&monitor->policy->credentials, reached->name, reached->port))
         return;
     AUTO_CLOSE int server = result->socket;
@@ -243,6 +249,9 @@ static int answer_connection(struct connection_state *connection, const struct n
         return ports_hold(&monitor->policy->host_ports, destination->port) ? dial(connection, true, NULL)
                                                                            : answer(connection, NET_REFUSE);
     enum ruling ruling = judge(monitor, destination, NULL);
+    /* The proxy itself serves that, and not by TLS. */
+    if (ruling == RULING_ALLOWED && streq(destination->name ?: "", GIT_SERVICE_HOST))
+        return dial(connection, false, NULL);
     bool goes_on = ruling == RULING_ALLOWED || may_ask(connection, ruling);
     if (!goes_on)
         report_ruling(monitor, destination, ruling, "");

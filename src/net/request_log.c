@@ -32,6 +32,38 @@ static void take_status(struct request_log *log, struct reader *note) {
         log->requests.items[left - 1].status = read_u32(note);
 }
 
+static void take_push(struct request_log *log, struct reader *note) {
+    static const char *const statuses[] = {"unknown", "accepted", "rejected"};
+    struct short_text id = short_format("%ju", (uintmax_t)read_u64(note));
+    uint8_t status = read_u8(note);
+    AUTO_FREE char *url = read_string(note), *ref = read_string(note), *old = read_string(note),
+                   *new = read_string(note);
+    log->pushes = log->pushes ?: xcheck(json_object());
+    if (reader_finish(note) < 0 || status >= COUNT(statuses) ||
+        (json_object_size(log->pushes) == REQUEST_LOG_MAX && !json_object_get(log->pushes, id.text)))
+        log->pushes_omitted += !status;
+    else
+        json_set(log->pushes, id.text,
+                 xcheck(json_pack("{s:o, s:o, s:o, s:o, s:s}", "url", json_text(url), "ref", json_text(ref),
+                                  "old", json_text(old), "new", json_text(new), "status", statuses[status])));
+}
+
+static void move_pushes(struct request_log *log, json_t **fields) {
+    AUTO_JSON json_t *pushes = TAKE(log->pushes);
+    const char *id;
+    json_t *push;
+    if (!pushes)
+        return;
+    *fields = *fields ?: xcheck(json_pack("{s:[]}", "requests"));
+    if (!json_object_get(*fields, "pushes"))
+        json_set(*fields, "pushes", xcheck(json_array()));
+    json_object_foreach(pushes, id, push) json_array_append(json_object_get(*fields, "pushes"), push);
+    log->pushes_omitted += json_integer_value(json_object_get(*fields, "pushes_omitted"));
+    if (log->pushes_omitted)
+        json_set(*fields, "pushes_omitted", xcheck(json_integer((json_int_t)log->pushes_omitted)));
+    log->pushes_omitted = 0;
+}
+
 static bool take_note(struct request_log *log) {
     char packet[PROXY_MAX_PACKET];
     ssize_t size = recv(log->watch.fd, packet, sizeof packet, 0);
@@ -43,6 +75,8 @@ static bool take_note(struct request_log *log) {
         take_request(log, &note);
     else if (type == NOTE_STATUS)
         take_status(log, &note);
+    else if (type == NOTE_PUSH)
+        take_push(log, &note);
     return size > 0;
 }
 
@@ -80,6 +114,7 @@ static void forget(struct request_log *log) {
 void request_log_take(struct request_log *log, json_t **fields) {
     for (int i = 0; log->watch.events && i < REQUEST_LOG_MAX && take_note(log); i++)
         continue;
+    move_pushes(log, fields);
     if (!log->requests.count)
         return;
     *fields = *fields ?: xcheck(json_pack("{s:[]}", "requests"));
@@ -101,6 +136,7 @@ void request_log_free(struct request_log *log) {
     loop_remove(log->loop, &log->watch);
     fd_close(&log->watch.fd);
     fd_close(&log->theirs);
+    json_decref(log->pushes);
     forget(log);
     *log = (struct request_log){0};
 }

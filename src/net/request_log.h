@@ -21,13 +21,15 @@ struct request_log {
         size_t count;
     } requests;
     uint64_t omitted;
+    json_t *pushes; /* as in a report, by their ids; or NULL */
+    uint64_t pushes_omitted;
 };
 
 /* `log` must stay where it is. */
 int request_log_open(struct request_log *log, struct loop *loop, struct net_listener listener);
 /* Takes in the last notes. The proxy can send no more of them, and so no more requests. */
 void request_log_finish(struct request_log *log);
-/* Moves the requests so far to `*fields`, which it makes if need be. Those are members of a report, and of a
- * record in the audit log. */
+/* Moves the requests and pushes so far to `*fields`, which it makes if need be. Those are members of a
+ * report, and of a record in the audit log. */
 void request_log_take(struct request_log *log, json_t **fields);
 void request_log_free(struct request_log *log);

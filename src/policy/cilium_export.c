@@ -36,6 +36,8 @@ static void add_lookups(struct buffer *out, const struct network_policy *policy)
                          "          rules:\n"
                          "            dns:\n");
     FOR_EACH(rule, &policy->hosts) {
+        if (streq(rule->pattern, GIT_SERVICE_HOST))
+            continue;
         buffer_addf(&entry, "              - %s: \"%s\"\n", selector_for(rule->pattern), rule->pattern);
         add_once(out, &written, &entry);
     }
@@ -98,7 +100,8 @@ int cilium_export(const struct network_policy *policy, const char *name, struct 
     if (policy->hosts.count)
         add_lookups(out, policy);
     FOR_EACH(rule, &policy->hosts)
-        add_host_rule(out, &allowed, rule);
+        if (!streq(rule->pattern, GIT_SERVICE_HOST))
+            add_host_rule(out, &allowed, rule);
     FOR_EACH(rule, &policy->direct)
         add_range_rule(out, &allowed, rule);
     /* An empty rule allows nothing, and turns Cilium's default from allowing to denying. */

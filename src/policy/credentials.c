@@ -150,6 +150,12 @@ bool credentials_intercept(const struct credential_rules *rules, const char *nam
 char *credential_rule_text(const struct credential_rule *rule) {
     struct short_text port =
         rule->port == TLS_PORT ? (struct short_text){""} : short_format(":%u", rule->port);
+    if (rule->kind == CREDENTIAL_GIT_SIGN)
+        return xstrdup("--git-sign");
+    if (credential_rule_is_git(rule))
+        return xasprintf("--git-%s %s%s%s%s", rule->kind == CREDENTIAL_GIT_PUSH ? "push" : "fetch",
+                         rule->name, *rule->detail ? "#" : "", rule->detail,
+                         rule->is_alone ? " (alone on its host)" : "");
     if (rule->kind == CREDENTIAL_REQUEST)
         return xasprintf("--allow-request %s %s%s%s", rule->name, rule->host, port.text, rule->detail);
     return xasprintf("--secret %s@%s%s%s%s%s", rule->name, rule->host, port.text, rule->source ? FROM : "",
@@ -183,6 +189,7 @@ void code_credential_rules(struct codec *codec, struct credential_rules *rules) 
         code_text(codec, &rule->name);
         code_text(codec, &rule->detail);
         CODE(codec, rule->source);
+        CODE(codec, rule->is_alone);
     }
     CODE(codec, rules->other_tokens);
 }

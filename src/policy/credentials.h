@@ -7,11 +7,16 @@
 
 #define CREDENTIALS_MAX_RULES 1000
 #define REQUEST_GLOB_MAX 1024
+/* The host of the rules for SSH and signing. It is the proxy itself, and is never looked up or dialled. */
+#define GIT_SERVICE_HOST "git.specjail.invalid"
 
 struct network_policy;
 
 enum credential_kind {
-    CREDENTIAL_SECRET,  /* `name` is the variable, and `detail` the file or command, if any */
+    CREDENTIAL_SECRET,    /* `name` is the variable, and `detail` the file or command, if any */
+    CREDENTIAL_GIT_FETCH, /* `name` is the repository's URL */
+    CREDENTIAL_GIT_PUSH,  /* likewise, and `detail` is the glob of the branches, if any */
+    CREDENTIAL_GIT_SIGN,
     CREDENTIAL_REQUEST, /* `name` is "*" or methods parted by commas, and `detail` the glob of the path */
 };
 
@@ -28,7 +33,12 @@ struct credential_rule {
     uint16_t port;
     char *name, *detail;
     enum secret_source source;
+    bool is_alone; /* of a git grant: nothing else allows its host */
 };
+
+static inline bool credential_rule_is_git(const struct credential_rule *rule) {
+    return rule->kind >= CREDENTIAL_GIT_FETCH && rule->kind <= CREDENTIAL_GIT_SIGN;
+}
 
 struct credential_rules {
     struct credential_rule *items;

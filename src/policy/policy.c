@@ -50,6 +50,8 @@ void policy_reset(struct policy *policy) {
     strings_free(&policy->unmask);
     strings_free(&policy->environment);
     strings_free(&policy->allow_change);
+    strings_free(&policy->git.fetch);
+    strings_free(&policy->git.push);
     network_policy_free(&policy->network);
     free(policy->rego.items);
     *policy = (struct policy){.sources = policy->sources};

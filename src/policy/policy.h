@@ -95,6 +95,11 @@ struct policy {
         BACKGROUND_DIRECT
     } background_mode; /* of a hooked agent's background calls */
     struct network_policy network;
+    struct {
+        struct strings fetch,
+            push; /* as the user gave them; policy_finish() makes rules of `network` of them */
+        bool sign;
+    } git;
     enum {
         COMMIT_NEVER,
         COMMIT_ON_SUCCESS,

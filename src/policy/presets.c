@@ -47,7 +47,7 @@ const char *plain_port_hint(uint16_t port) {
     FOR_TABLE(other, others)
         if (port == *other)
             return "only TLS passes, and the protocol of that port does not start with it";
-    return port == SSH_PORT             ? "only TLS passes, and no flag allows SSH; give git an https:// URL"
+    return port == SSH_PORT ? "only TLS passes, and no flag allows SSH, but git can fetch and push by a grant"
            : port == 80 || port == 9418 ? "only TLS passes; use an https:// URL"
                                         : NULL;
 }

@@ -302,6 +302,7 @@ static int load_host_files(struct resolver *resolver) {
 
 static int resolve(struct policy *policy, struct resolver resolver) {
     struct policy_sources *sources = &policy->sources;
+    sources->state = resolver.state;
     TRY(load_host_files(&resolver));
     TRY(grants_load(sources, resolver.state, resolver.error));
     if (resolver.trusts)

@@ -1,5 +1,7 @@
 #include "policy/settings.h"
 
+#include "policy/git_grants.h"
+
 #define AT(member) offsetof(struct policy, member)
 #define DESTINATIONS "network.presets network.hosts network.cidrs network.cilium "
 
@@ -88,6 +90,13 @@ static const struct setting table[] = {
      "the kernel's socket filter: auto (default), require or off", "102", ebpf_mode_names},
     {"network.proxy_names", "proxy-names", NULL, SETTING_SWITCH, AT(network.proxy_names),
      "give the host's proxy names, whose addresses then go unjudged", "01", .bypasses = "network.private "},
+
+    {"git.fetch", "git-fetch", "REMOTE|URL", SETTING_LIST, AT(git.fetch), "fetch with your login, which stays outside",
+     .check = git_check_fetch, .bypasses = DESTINATIONS},
+    {"git.push", "git-push", "REMOTE|URL", SETTING_LIST, AT(git.push), "push too: not the default branch, or else add #GLOB",
+     .check = git_check_push, .bypasses = DESTINATIONS},
+    {"git.sign", "git-sign", NULL, SETTING_SWITCH, AT(git.sign), "sign your commits and tags with your key, outside", "01",
+     .bypasses = DESTINATIONS},
 
     {"credentials.secrets", "secret", "NAME@HOST,...", SETTING_RULES, AT(network),
      "a placeholder inside, and its value for those hosts", .add_rule = credentials_add_secret, .bypasses = DESTINATIONS},

@@ -72,6 +72,7 @@ struct policy_sources {
     } targets;
     struct strings locks; /* keys and sections */
     char *workspace;      /* what relative paths in files start from */
+    int state;            /* that directory, borrowed; not positive if there is none */
     const struct policy_target *chosen;
     const char *distrust;   /* why the workspace's file is not trusted, and what to do */
     struct strings stores;  /* git object stores outside the workspace that the user trusts it with */

@@ -1,6 +1,7 @@
 #include "proxy/exchange.h"
 
 #include "base/text.h"
+#include "proxy/git_http.h"
 
 /* Of a compressed body, for one step. */
 #define COMPRESSED_PIECE (2 * KIB)
@@ -45,6 +46,13 @@ static void answer(struct exchange *exchange, unsigned status, const char *text)
                 method && streq(method, "HEAD") ? "" : buffer_text(&body));
     if (exchange->id)
         note_status(&exchange->origin, exchange->id, status);
+    exchange->state = EXCHANGE_ENDED;
+}
+
+static void send_reply(struct exchange *exchange) {
+    const struct request *request = &exchange->request;
+    buffer_add(&exchange->to_client, request->reply.data, request->reply.size);
+    note_status(&exchange->origin, exchange->id, request->reply_status);
     exchange->state = EXCHANGE_ENDED;
 }
 
@@ -121,6 +129,12 @@ static void begin_request(struct exchange *exchange) {
 static void inspect(struct exchange *exchange, struct reader piece, bool is_whole) {
     struct request *request = &exchange->request;
     struct buffer *start = &exchange->inspected;
+    /* git would take the rest of a body that was answered early for another request. */
+    if (request->reply.size) {
+        if (is_whole)
+            send_reply(exchange);
+        return;
+    }
     buffer_add(start, piece.data, piece.left);
     enum inspection result =
         start->failed ? INSPECTION_NEEDS_MORE : request->inspect(request, start, is_whole);
@@ -131,8 +145,10 @@ static void inspect(struct exchange *exchange, struct reader piece, bool is_whol
     if (result == INSPECTION_PASSED) {
         send_head(exchange);
         send_body(exchange, reader_of(start->data, start->size));
-    } else {
+    } else if (!request->reply.size) {
         refuse_request(exchange);
+    } else if (is_whole) {
+        send_reply(exchange);
     }
     buffer_free(start);
 }
@@ -225,6 +241,11 @@ static void end_response(struct exchange *exchange) {
 }
 
 static void take_response_event(struct exchange *exchange, enum http_event event) {
+    if (exchange->request.git && git_http_hear(&exchange->request, &exchange->responses, event)) {
+        if (exchange->request.reply.size)
+            send_reply(exchange);
+        return;
+    }
     if (event == HTTP_HEAD_READ)
         begin_response(exchange);
     else if (event == HTTP_BODY_READ && response_add(&exchange->response, exchange->responses.body) < 0)

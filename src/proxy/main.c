@@ -7,6 +7,9 @@
 #include "gate/gate.h"
 #include "helper/run.h"
 #include "proxy/authority.h"
+#include "proxy/git.h"
+#include "proxy/git_runner.h"
+#include "proxy/git_session.h"
 #include "proxy/host.h"
 #include "proxy/rego.h"
 #include "proxy/relay.h"
@@ -33,6 +36,7 @@ static int read_setup(int file, struct error *error) {
 
 static int read_sources(int key_file, struct error *error) {
     TRY(secrets_read_sources(&proxy, error));
+    TRY(git_prepare(&proxy, error));
     if (!(proxy.authority = authority_new(&proxy.setup.rules, key_file)))
         return refuse(error, "OpenSSL cannot make a certificate authority: %s",
                       ERR_reason_error_string(ERR_get_error()) ?: "it does not say why");
@@ -95,6 +99,10 @@ static void take_order(void *owner) {
         int client = fds_shift(&fds);
         relay_start(&origin, client, fds_shift(&fds));
     }
+    if (size == sizeof order && order.type == ORDER_RELAY && fds.count == 2 && !*failure.text) {
+        struct origin origin = {&proxy, order.name, order.port, fds_shift(&fds)};
+        git_session_start(&origin, fds_shift(&fds));
+    }
 }
 
 static int proxy_main(struct helper_job *job, struct error *error) {
@@ -108,6 +116,7 @@ static int proxy_main(struct helper_job *job, struct error *error) {
 
 static const struct role roles[] = {
     {PROXY_ROLE, proxy_main, CONFINE_TLS, proxy_prepare},
+    {GIT_RUNNER_ROLE, git_runner_main, UNCONFINED},
     {REGO_ROLE, request_rego_main, CONFINE_COMPUTE, user_rego_prepare},
 };
 

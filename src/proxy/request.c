@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "policy/network.h"
+#include "proxy/git_http.h"
 #include "proxy/rego.h"
 
 bool request_refuse(struct request *request, const char *hint, const char *format, ...) {
@@ -24,6 +25,8 @@ void request_free(struct request *request) {
     free(request->path);
     buffer_free(&request->reason);
     buffer_free(&request->hint);
+    buffer_free(&request->reply);
+    git_http_free(request->git);
     *request = (struct request){0};
 }
 
@@ -34,7 +37,8 @@ static bool is_request_rule(const struct credential_rule *rule, const struct ori
 /* Whether anything decides by the method or the path. */
 static bool is_judged(const struct origin *origin) {
     FOR_EACH(rule, &origin->proxy->setup.rules)
-        if (rule->kind != CREDENTIAL_SECRET && credential_rule_covers(rule, origin->host.text, origin->port))
+        if (rule->kind != CREDENTIAL_SECRET && !credential_rule_is_git(rule) &&
+            credential_rule_covers(rule, origin->host.text, origin->port))
             return true;
     return origin->proxy->judges.count;
 }
@@ -113,6 +117,9 @@ bool request_judge(struct request *request) {
     request->wants_websocket = streq(head->method, "GET") && http_lists(head, "Upgrade", "websocket") &&
                                http_lists(head, "Connection", "upgrade") && !head->is_chunked &&
                                !head->length;
-    return check_form(request) && check_rules(request) && rego_judge(request) &&
-           request_authenticate(request);
+    if (!check_form(request) || !git_http_judge(request))
+        return false;
+    if (request->git)
+        return rego_judge(request) && git_http_authenticate(request);
+    return check_rules(request) && rego_judge(request) && request_authenticate(request);
 }

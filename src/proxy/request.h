@@ -25,6 +25,10 @@ struct request {
     bool has_secret; /* one has been put in */
     /* Unless NULL, nothing is sent until this has passed the start of the body. */
     enum inspection (*inspect)(struct request *request, const struct buffer *start, bool is_whole);
+    struct git_request *git; /* NULL unless a git grant allows it */
+    /* Unless empty, a whole response that the command gets in the place of the server's or of a 403. */
+    struct buffer reply;
+    unsigned reply_status;
     /* Of a refusal. */
     struct buffer reason, hint;
 };

@@ -48,7 +48,7 @@ static int bind_rule(struct proxy *proxy, const struct credential_rule *rule, ch
 }
 
 /* A word of the command that names a file in the workspace would let a sandbox choose what runs outside. */
-static int check_command(const struct proxy *proxy, const char *command, struct error *error) {
+int secrets_check_command(const struct proxy *proxy, const char *command, struct error *error) {
     AUTO_FREE char *copy = xstrdup(command);
     for (char *rest = copy, *word; (word = strsep(&rest, " \t\n'\";|&()<>=`"));) {
         const char *in_home = after_prefix(word, "$HOME/") ?: after_prefix(word, "${HOME}/");
@@ -66,7 +66,7 @@ static int read_source(const struct proxy *proxy, const struct credential_rule *
     if (rule->source == SECRET_FROM_FILE)
         TRY(host_read_file(proxy, rule->detail, &bytes, MIB, error));
     else
-        TRY(check_command(proxy, rule->detail, error)
+        TRY(secrets_check_command(proxy, rule->detail, error)
                 ?: host_run(proxy, (char *[]){"/bin/sh", "-c", rule->detail, NULL}, NULL, &bytes, error));
     CHECK(encoding_decode(&bytes, value), error, "cannot read its value as text");
     while (value->size && isspace((unsigned char)value->data[value->size - 1]))

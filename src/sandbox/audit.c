@@ -7,6 +7,7 @@
 #include "changes/kept.h"
 #include "changes/timeline_record.h"
 #include "sandbox/command_secrets.h"
+#include "sandbox/pushes.h"
 #include "sandbox/report.h"
 
 #define CURRENT "audit.jsonl"
@@ -131,14 +132,18 @@ int audit_command(const struct run *run, const struct result *result, const char
     if (run->sandbox.network.monitor.traffic.count)
         TRY(json_set(fields, "connections", traffic_json(&run->sandbox.network.monitor.traffic)));
     TRY(result->proxied && json_object_update(fields, result->proxied) < 0 ? -ENOMEM : 0);
-    if (run->request.conversation)
+    if (run->request.conversation || json_object_get(fields, "pushes"))
         BEST_EFFORT(timeline_record_call(run->request.state, run->group.scratch.id, fields));
     return append(run->request.state, action, run->group.scratch.id, fields);
 }
 
 int audit_requests(const struct sandbox *sandbox, json_t *fields) {
-    return json_set_text(fields, "workspace", sandbox->in.layout->roots.items[0])
-               ?: append(sandbox->in.state, "requests", sandbox->in.group->scratch.id, fields);
+    AUTO(events_free) struct events events = {0};
+    pushes_add_events(fields, &events);
+    TRY(json_set_text(fields, "workspace", sandbox->in.layout->roots.items[0]));
+    if (events.count && json_set(fields, "events", events_json(&events)) == 0)
+        BEST_EFFORT(timeline_record_call(sandbox->in.state, sandbox->in.group->scratch.id, fields));
+    return append(sandbox->in.state, "requests", sandbox->in.group->scratch.id, fields);
 }
 
 int audit_unmask(const struct run *run, struct error *error) {

@@ -5,6 +5,7 @@
 #include "base/tree.h"
 #include "gate/gate.h"
 #include "policy/environment.h"
+#include "policy/git_remotes.h"
 #include "sandbox/audit.h"
 
 /* A name in the scratch directory. */
@@ -59,8 +60,9 @@ static bool may_be_bound(const struct placeholder_file *file, const struct crede
 static int write_setup(const struct sandbox *sandbox, uint64_t *fingerprint) {
     const struct sandbox_inputs *in = &sandbox->in;
     AUTO(buffer_free) struct buffer bytes = {0};
-    struct proxy_setup setup = {in->policy->network.credentials, in->places->home, in->layout->roots,
-                                .environment = {environ}};
+    AUTO_FREE char *git_directory = git_remotes_directory(in->layout->roots.items[0]);
+    struct proxy_setup setup = {in->policy->network.credentials, in->places->home, git_directory,
+                                in->layout->roots, .environment = {environ}};
     while (environ[setup.environment.count])
         setup.environment.count++;
     FOR_EACH(file, &sandbox->placeholder_files)

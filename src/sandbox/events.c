@@ -5,7 +5,7 @@
 
 #include "policy/units.h"
 
-static const char *const kind_names[] = {"syscall", "network", "filesystem", "limit", "gate"};
+static const char *const kind_names[] = {"syscall", "network", "filesystem", "limit", "gate", "push"};
 
 struct event *events_add(struct events *events, enum event_kind kind, bool fatal, const char *hint,
                          const char *format, ...) {

@@ -10,7 +10,8 @@ enum event_kind {
     EVENT_NETWORK,
     EVENT_FILESYSTEM,
     EVENT_LIMIT,
-    EVENT_GATE
+    EVENT_GATE,
+    EVENT_PUSH
 };
 
 struct event {

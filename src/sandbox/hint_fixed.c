@@ -15,8 +15,7 @@ static const struct {
                             "add --workspace-mode copy"},
     [CAUSE_SIGNING] =
         {EVENT_FILESYSTEM, HINT_CANNOT_SIGN ", since your keys stay outside the sandbox",
-         "this version has no --git-sign yet: sign outside the sandbox or, if unsigned will do, "
-         "give git --no-gpg-sign (for a tag, --no-sign)"},
+         "if unsigned will do, give git --no-gpg-sign (for a tag, --no-sign); or else add --git-sign"},
     [CAUSE_DOCKER] = {EVENT_FILESYSTEM, "Docker's socket stays outside, since it gives control of the host",
                       "no option lets a sandbox reach it; run Docker outside"},
     [CAUSE_SUDO] = {EVENT_SYSCALL, "sudo cannot work in the sandbox", "leave it out"},
@@ -46,6 +45,9 @@ bool hints_explain_fixed(struct sandbox *sandbox, enum cause_kind kind) {
     if ((kind == CAUSE_TERMINAL && !has_terminal()) || (kind == CAUSE_DOCKER && !has_docker(sandbox)) ||
         (kind == CAUSE_UNLISTED_CALL && sandbox->in.policy->syscalls != SYSCALLS_STRICT))
         return false;
+    /* The proxy has said why. */
+    if (kind == CAUSE_SIGNING && sandbox->in.policy->git.sign)
+        return true;
     events_add(&sandbox->events, explanations[kind].kind, false, explanations[kind].hint, "%s",
                explanations[kind].detail);
     return true;

@@ -41,13 +41,17 @@ struct explainer {
 };
 
 /* The supervisor ends this process once it has the explanation. */
-static void suggest(const struct explainer *explainer, enum cause_kind kind, unsigned clues, const char *text,
-                    size_t size) {
+void hint_suggest(int out, enum cause_kind kind, unsigned clues, const char *text, size_t size) {
     struct cause cause = {kind, clues};
     if (size < sizeof cause.text) {
         memcpy(cause.text, text, size);
-        write_all(explainer->out, &cause, sizeof cause);
+        write_all(out, &cause, sizeof cause);
     }
+}
+
+static void suggest(const struct explainer *explainer, enum cause_kind kind, unsigned clues, const char *text,
+                    size_t size) {
+    hint_suggest(explainer->out, kind, clues, text, size);
 }
 
 #define SAYS(text, ...) says(text, (const char *const[]){__VA_ARGS__, NULL})
@@ -309,6 +313,7 @@ int hint_output_main(struct helper_job *job, struct error *error) {
     explainer.was_refused =
         SAYS(all, "refused", "t connect", "to connect", "no response", "Connection reset");
     bool is_silent = !all[strspn(all, " \n")];
+    hint_find_git_login(explainer.out, all, &explainer.argv);
     find_names_after(&explainer, all, "Could not resolve hostname ", CAUSE_SSH);
     find_names_after(&explainer, all, "http://", CAUSE_PLAIN_HTTP);
     FOR_EACH(word, &explainer.argv)

@@ -37,6 +37,8 @@ enum cause_kind {
     CAUSE_DOCKER,
     CAUSE_HOST_PORT,
     CAUSE_SSH,
+    CAUSE_GIT_URL,  /* of a repository that wants a login; CLUE_WRITES for a push */
+    CAUSE_GIT_HOST, /* likewise, where only its host is known; "" for any over SSH */
     CAUSE_PLAIN_HTTP,
     CAUSE_COUNT
 };
@@ -48,6 +50,9 @@ struct cause {
 };
 
 helper_function hint_output_main;
+/* For its parts. `out` is its socket. */
+void hint_suggest(int out, enum cause_kind kind, unsigned clues, const char *text, size_t size);
+void hint_find_git_login(int out, const char *output, const struct strings *argv);
 
 #define HINT_LOOPBACKS "localhost", "127.0.0.1", "0.0.0.0", "::1"
 

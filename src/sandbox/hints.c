@@ -12,6 +12,7 @@
 #define MAX_OUTPUT (16 * KIB)
 #define MAX_SEARCHES 4 /* through a directory */
 #define MAX_PORTS 16
+#define MAX_REMOTES 16
 
 const char *hint_for_refusal(const struct refusal *refusal) {
     const char *program = path_last_name(refusal->program), *call = refusal->call;
@@ -71,7 +72,7 @@ bool hints_is_wide(const struct sandbox *sandbox, const char *directory) {
 struct judge {
     struct sandbox *sandbox;
     struct buffer heard;
-    unsigned budget, searches, ports;
+    unsigned budget, searches, ports, remotes;
 };
 
 static bool explain_foreign(struct judge *judge, const struct resolved *place, unsigned clues) {
@@ -118,6 +119,8 @@ static bool explain(struct judge *judge, const struct cause *cause) {
         return explain_variable(sandbox, cause->text);
     if (cause->kind == CAUSE_HOST_PORT)
         return judge->ports++ < MAX_PORTS && hints_explain_port(sandbox, cause->text);
+    if (cause->kind == CAUSE_GIT_URL || cause->kind == CAUSE_GIT_HOST)
+        return judge->remotes++ < MAX_REMOTES && hints_explain_git(sandbox, cause);
     if (cause->kind == CAUSE_SSH || cause->kind == CAUSE_PLAIN_HTTP)
         return hints_explain_protocol(sandbox, cause->text, cause->kind == CAUSE_SSH);
     return hints_explain_fixed(sandbox, cause->kind);

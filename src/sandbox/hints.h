@@ -31,6 +31,8 @@ void hints_review_refusals(struct sandbox *sandbox, const struct strings *argv);
 bool hints_is_browsers_own(const char *name);
 /* A lookup has no port. Mends the hint for a name that was meant for SSH or plain HTTP. */
 bool hints_explain_protocol(struct sandbox *sandbox, const char *name, bool is_ssh);
+/* For CAUSE_GIT_URL and CAUSE_GIT_HOST. */
+bool hints_explain_git(struct sandbox *sandbox, const struct cause *cause);
 /* Adds an event if the host listens on that port of its loopback. */
 bool hints_explain_port(struct sandbox *sandbox, const char *number);
 /* Adds the event for a cause that has no text, if it holds. */

@@ -1,6 +1,7 @@
 #include "sandbox/result.h"
 
 #include "sandbox/hints.h"
+#include "sandbox/pushes.h"
 #include "sandbox/view_warnings.h"
 
 const char *const disposition_names[] = {"discarded", "committed", "kept", "rolled_back", "conflict", "held"};
@@ -32,6 +33,8 @@ void result_conclude(struct result *result, struct sandbox *sandbox) {
     if (!sandbox->execs)
         questions_end(sandbox);
     hints_review_refusals(sandbox, result->argv);
+    /* First, so that no flood of other events leaves them out. */
+    pushes_add_events(result->proxied, &result->events);
     events_add_all(&result->events, &sandbox->events);
     warn_skipped_symlinks(sandbox, &result->events);
     if (!sandbox->fault)

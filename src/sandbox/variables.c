@@ -44,7 +44,8 @@ void make_environment(struct sandbox *sandbox, const struct host_facts *host) {
         environment_apply(&sandbox->environment, *setting);
     registries_inherit(&in->policy->network, &sandbox->environment, &sandbox->events);
     registries_shorten_retries(&in->policy->network, &sandbox->environment);
+    credentials_set_variables(sandbox, &sandbox->environment);
+    /* Last, since it runs the program that was set before it. */
     if (view_find(view, GIT_SIGNER))
         environment_add_git_setting(&sandbox->environment, "gpg.ssh.program=" GIT_SIGNER);
-    credentials_set_variables(sandbox, &sandbox->environment);
 }

@@ -197,6 +197,7 @@ def test_the_shipped_schema_is_the_current_one(box):
 # A value of each form that an option's help names.
 EXAMPLES = {
     "RULE": "GET a.test/b/*",
+    "REMOTE|URL": "https://a.test/b.git",
     "NAME@HOST,...": "A@a.test",
     "TIME": "90ms",
     "SIZE": "64M",

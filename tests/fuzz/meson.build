@@ -5,6 +5,7 @@ targets = {
   'files': [],
   'frames': [],
   'git': [],
+  'git_grants': [],
   'hello': [],
   'hook': [],
   'http': ['-Wl,--wrap=socket_send'],
