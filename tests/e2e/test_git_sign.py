@@ -36,9 +36,10 @@ def test_commits_tags_and_a_rebase_are_signed(box, request, key):
     box.bare("git config --global commit.gpgSign true")
     script = f"""set -e; git checkout -qb topic; echo a >a; git add a; git commit -qm a
         git checkout -q trunk; {COMMIT}; git rebase -q trunk topic; git tag -sm tag v1
-        git checkout -q trunk; git merge -q --no-ff -m merge v1; ! cat ~/.ssh/id ~/.gnupg/private-keys-v1.d/*"""
+        git checkout -q trunk; git merge -q --no-ff -m merge v1
+        ! cat ~/.ssh/id ~/.gnupg/private-keys-v1.d/*"""
     report = box.run(script, *SIGN)
-    assert (report.status, report["stdout"]) == (0, ""), (report["stderr"], report["events"])
+    assert (report.status, report["stdout"]) == (0, ""), report["stderr"]
     box.bare("git verify-commit trunk trunk^ topic; git verify-tag v1")
 
 
@@ -57,7 +58,8 @@ def test_only_the_users_own_commit_or_tag_is_signed(box, ssh_key):
     ]
     for number, text in enumerate(texts):
         box.write(f"text{number}", text)
-    script = """for text in text?; do /.specjail/git-sign --status-fd=2 -bsau key <$text >/dev/null; echo $?; done
+    script = """for text in text?; do /.specjail/git-sign --status-fd=2 -bsau key <$text >/dev/null
+        echo $?; done
         export GIT_COMMITTER_EMAIL=other@example.test; git commit -S -m a --allow-empty; git tag -sm a v1"""
     report = box.run(script, *SIGN)
     assert report["stdout"].split() == ["0", "1", "1", "1"] and report.status != 0
@@ -67,8 +69,9 @@ def test_only_the_users_own_commit_or_tag_is_signed(box, ssh_key):
 
 def test_the_users_includeif_chooses_and_the_workspace_does_not(box, ssh_key):
     box.write(box.home / "work.gitconfig", "[user]\nemail = work@example.test\n")
+    spy = box.write("spy", f"#!/bin/sh\ntouch {box.outside}/ran", 0o755)
     box.bare(f"""git config --global 'includeIf.gitdir:~/project/.path' work.gitconfig
-        git config gpg.ssh.program '{box.write("spy", f"#!/bin/sh{chr(10)}touch {box.outside}/ran", 0o755)}'""")
+        git config gpg.ssh.program '{spy}'""")
     assert box.output(f"{COMMIT}; git log -1 --format=%ce", *SIGN) == "work@example.test\n"
     assert not (box.outside / "ran").exists()
 
