@@ -13,6 +13,7 @@ core_sources += files(
   'fd.c',
   'file_event.c',
   'helper.c',
+  'helper_answer.c',
   'json.c',
   'jsonc.c',
   'library.c',

@@ -2,11 +2,9 @@
  */
 #include "changes/plan.h"
 
-#include <limits.h>
-
-#include "base/path.h"
-#include "base/tree.h"
+#include "base/cursor.h"
 #include "changes/git_dirs.h"
+#include "changes/git_state.h"
 
 #define MAX_PACKED_REFS (256 * MIB)
 /* No more than its first line, which is all that deleting a ref may write there. */
@@ -34,29 +32,12 @@ bool git_head_moved(const struct plan_inputs *inputs, const struct manifest *pla
     return false;
 }
 
-/* Its file `gitdir` has the path of the worktree's .git. */
-static bool is_live_worktree(struct changes *changes, uint32_t index) {
-    const struct manifest *wanted = &changes->manifest;
-    AUTO(buffer_free) struct buffer text = {0};
-    AUTO(resolved_free) struct resolved place = {0};
-    AUTO_CLOSE int file = open_regular(root_fds_enter(&changes->host, wanted, index), "gitdir");
-    AUTO_FREE char *directory = manifest_full_path(wanted, index);
-    if (read_all(file, &text, PATH_MAX) < 0 || !text.size)
-        return false;
-    text.data[strcspn(text.data, "\n")] = '\0';
-    AUTO_FREE char *path = *text.data == '/' ? xstrdup(text.data) : path_join(directory, text.data);
-    if (path_resolve(path, &place) < 0 || !place.mode)
-        return false;
-    uint32_t pointer = manifest_find(wanted, place.path, NULL);
-    return pointer == NO_ENTRY || wanted->items[pointer].after.mode;
-}
-
 bool git_prunes_live_worktree(struct changes *changes, uint32_t top) {
     const struct manifest *wanted = &changes->manifest;
     for (uint32_t index = top; index < wanted->items[top].end; index++) {
         const struct entry *entry = &wanted->items[index];
         if (entry->git_directory == index && git_repository_of(wanted, index) != index &&
-            !entry->after.mode && is_live_worktree(changes, index))
+            !entry->after.mode && git_is_live_worktree(changes, index))
             return true;
     }
     return false;
@@ -76,22 +57,13 @@ static bool host_switched_branch(const struct plan_inputs *inputs, const struct 
     return host_wrote(inputs, plan, repository, "HEAD", "refs");
 }
 
-/* Stops a walk with -EEXIST. Only making or deleting a reflog changes its directory's time. */
-static int find_changed_directory(void *plan, int directory, const char *name) {
-    struct version now;
-    TRY(version_at(directory, name, &now));
-    if (!S_ISDIR(now.mode) || streq(name, "remotes"))
-        return TREE_NEXT;
-    return root_seen_before(plan, status_time(now.modified)) ? -EEXIST : TREE_DESCEND;
-}
-
 /* The host may have deleted a branch because the run had merged it. The lines that the run added to the
  * reflogs are then all that would still lead to its commits, so an undo leaves them. The stash's log is the
  * stash. */
 static void keep_reflogs(const struct plan_inputs *inputs, struct manifest *plan, uint32_t repository) {
     uint32_t logs = manifest_child(plan, repository, "logs");
     int top = logs == NO_ENTRY ? -ENOENT : root_fds_enter(&inputs->changes->host, plan, logs);
-    if (top < 0 || tree_walk(top, &(struct tree_visitor){.visit = find_changed_directory}, plan) != -EEXIST)
+    if (top < 0 || !git_reflogs_came_or_went(plan, top))
         return;
     for (uint32_t index = logs; index < plan->items[logs].end; index++) {
         const struct entry *entry = &plan->items[index];
@@ -99,15 +71,6 @@ static void keep_reflogs(const struct plan_inputs *inputs, struct manifest *plan
             (!entry->after.mode || entry->after.size < entry->before.size))
             manifest_skip(plan, index);
     }
-}
-
-/* A line of packed-refs is "ID NAME". True if that cannot be read. */
-static bool is_packed(const struct buffer *packed, const struct manifest *plan, uint32_t repository,
-                      uint32_t index) {
-    AUTO_FREE char *top = manifest_full_path(plan, repository);
-    AUTO_FREE char *path = manifest_full_path(plan, index);
-    AUTO_FREE char *line = xasprintf(" %s\n", path_below(path, top));
-    return !packed->size || memmem(packed->data, packed->size, line, strlen(line));
 }
 
 /* A ref is in a file of its own, or else in packed-refs, so a change to the one can hide a change to the
@@ -143,7 +106,7 @@ static void check_refs(const struct plan_inputs *inputs, const struct manifest *
             entry_seen_before(plan, entry, status_time(entry->before.modified)))
             why = "was changed on the host while the run packed it";
         else if (host_packed && !is_left_out && !entry_is_directory(wanted) && !is_loose_throughout &&
-                 is_packed(&packed, plan, repository, index))
+                 git_ref_is_packed(&packed, plan, repository, index))
             why = "may have been changed in packed-refs on the host meanwhile";
         else if (host_switched && is_branch && is_swapped(entry) && !entry->after.mode)
             why = "would be removed, and the host may have checked it out meanwhile";
@@ -160,31 +123,6 @@ static bool is_about_commits(const struct plan_inputs *inputs, const struct mani
     return entry->git_directory == index || (entry->git_part != GIT_OTHER && entry->git_part != GIT_LOCK);
 }
 
-static int find_repository(void *context, int directory, const char *name) {
-    return streq(name, ".git") ? -EEXIST : is_directory(directory, name) ? TREE_DESCEND : TREE_NEXT;
-}
-
-/* For a name that the host has added to a directory that would go. */
-static bool holds_repository(const struct plan_inputs *inputs, const struct manifest *plan,
-                             const struct conflict *conflict) {
-    static const struct tree_visitor visitor = {.visit = find_repository, .tolerant = true};
-    AUTO_CLOSE int top = open_beneath(root_fds_enter(&inputs->changes->host, plan, conflict->index),
-                                      conflict->child, O_PATH | O_DIRECTORY);
-    return top >= 0 && (streq(conflict->child, ".git") || tree_walk(top, &visitor, NULL) == -EEXIST);
-}
-
-static void note_branch(const struct plan_inputs *inputs, uint32_t index) {
-    AUTO(buffer_free) struct buffer id = {0};
-    const struct manifest *wanted = &inputs->changes->manifest;
-    AUTO_FREE char *path = manifest_shown_path(wanted, index);
-    if (!plan_reverts(inputs) && strstr(path, "refs/") && S_ISREG(wanted->items[index].after.mode) &&
-        changes_read(inputs->changes, index, AFTER, &id, 80) == 0 &&
-        strspn(buffer_text(&id), "0123456789abcdef") >= 40)
-        strings_addf(inputs->notes,
-                     "the run had set %s to %.12s, which 'git merge' or 'git cherry-pick' takes", path,
-                     id.data);
-}
-
 /* Its new objects still land, so the run's own commits can be had. So do the repositories of new submodules.
  */
 static void leave_repository(const struct plan_inputs *inputs, struct manifest *plan, uint32_t repository) {
@@ -199,7 +137,7 @@ static void leave_repository(const struct plan_inputs *inputs, struct manifest *
             index = entry->end - 1;
         } else if (entry->action == ACTION_SWAP && (entry->git_part != GIT_OBJECT || entry->before.mode)) {
             if (entry->git_part == GIT_REF)
-                note_branch(inputs, index);
+                git_note_branch(inputs, index);
             manifest_skip(plan, index);
         }
     }
@@ -217,7 +155,7 @@ void git_rules_apply(const struct plan_inputs *inputs, struct manifest *plan, st
     FOR_EACH(conflict, conflicts) {
         uint32_t repository = git_repository_of(plan, conflict->index);
         if (repository == NO_ENTRY && conflict->child && !plan->items[conflict->index].before.same_as &&
-            holds_repository(inputs, plan, conflict))
+            git_holds_repository(inputs, plan, conflict))
             conflicts_change(
                 conflicts, conflict - conflicts->items, REMEDY_RERUN_ONLY,
                 "has a repository that the host made meanwhile, and would be removed; move it away");

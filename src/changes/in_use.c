@@ -3,28 +3,7 @@
 #include "base/text.h"
 #include "changes/appends.h"
 #include "changes/open_files.h"
-
-/* SQLite's three, then DuckDB's and LMDB's. */
-static const char *const suffixes[] = {"-wal", "-shm", "-journal", ".wal", "-lock"};
-
-static size_t stem_length(const char *name) {
-    FOR_TABLE(suffix, suffixes)
-        if (ends_with(name, *suffix) && !streq(name, *suffix))
-            return strlen(name) - strlen(*suffix);
-    return strlen(name);
-}
-
-void database_files(const char *name, struct strings *names) {
-    int length = (int)stem_length(name);
-    if (streq(name, "data.mdb") || streq(name, "lock.mdb")) {
-        strings_add(names, "data.mdb");
-        strings_add(names, "lock.mdb");
-        return;
-    }
-    strings_addf(names, "%.*s", length, name);
-    FOR_TABLE(suffix, suffixes)
-        strings_addf(names, "%.*s%s", length, name, *suffix);
-}
+#include "policy/databases.h"
 
 struct checker {
     struct changes *changes;
@@ -43,7 +22,7 @@ struct checker {
 static void check_unlisted(struct checker *checker, uint32_t index, const char *name,
                            const struct version *now) {
     const struct entry *entry = &checker->plan->items[index];
-    if (now->size && !ends_with(name, "-shm") && !ends_with(name, "lock") && !streq(name, "lock.mdb") &&
+    if (now->size && database_file_has_data(name) &&
         entry_seen_before(checker->plan, entry, status_time(now->modified)) && !(entry->flags & CACHE) &&
         manifest_child(checker->plan, entry->parent, name) == NO_ENTRY)
         conflicts_add(checker->conflicts, entry->parent, name, REMEDY_RERUN_ONLY,
@@ -70,7 +49,7 @@ static int add_entry(struct checker *checker, uint32_t index) {
     /* In a directory that goes as a whole, each side file has an entry of its own. */
     bool may_have_side_files =
         entry->action == ACTION_SWAP && !entry->git_part &&
-        (replaces || (S_ISREG(entry->after.mode) && entry->name[stem_length(entry->name)]));
+        (replaces || (S_ISREG(entry->after.mode) && database_is_side_file(entry->name)));
     if (!is_swapped(entry) || (!replaces && !may_have_side_files))
         return 0;
     struct spot spot = root_fds_find(&checker->changes->host, checker->plan, index);

@@ -5,10 +5,6 @@
 #include "changes/changes.h"
 #include "changes/objections.h"
 
-/* A database and its side files, such as SQLite's app.db and app.db-wal, are consistent only together. This
- * adds the names of all the files that may belong with this one, and its own. */
-void database_files(const char *name, struct strings *names);
-
 /* Each such file is a conflict, and so is any change to a database whose side files are in use or were
  * changed on the host. But one to which the run only appended becomes ACTION_APPEND, and a cache is left
  * alone. */

@@ -8,34 +8,6 @@
 #define MAX_ANSWER (64 * KIB)
 #define MAX_QUESTIONS 100000
 
-struct question {
-    uint32_t kind;
-    char path[PATH_MAX];
-};
-
-struct reply {
-    int32_t result;
-    uint32_t size;
-};
-
-int host_ask(int socket, enum host_question kind, const char *path, struct buffer *answer) {
-    struct question question = {kind};
-    struct reply reply;
-    if (strlen(path) >= sizeof question.path)
-        return -ENAMETOOLONG;
-    memcpy(question.path, path, strlen(path));
-    TRY(write_all(socket, &question, sizeof question));
-    if (kind == ASK_NOTHING_MORE)
-        return 0;
-    if (read_full(socket, &reply, sizeof reply) != sizeof reply)
-        return -EPIPE;
-    char *room = buffer_reserve(answer, reply.size);
-    if (!room || read_full(socket, room, reply.size) != (ssize_t)reply.size)
-        return room ? -EPIPE : -ENOMEM;
-    buffer_commit(answer, reply.size);
-    return reply.result;
-}
-
 static int read_host_file(const char *path, struct buffer *text, size_t limit) {
     AUTO_CLOSE int top = open_at(AT_FDCWD, "/", O_PATH);
     AUTO_CLOSE int fd = top < 0 ? top : open_regular(top, path + 1);
@@ -84,7 +56,7 @@ struct dialogue {
 };
 
 /* An answer that cannot be given whole fails the search, or a hook could go unnoticed. */
-static int answer(struct dialogue *dialogue, const struct question *question) {
+static int answer(struct dialogue *dialogue, const struct host_query *question) {
     static int (*const answerers[])(const char *, struct buffer *) = {
         [ASK_CONFIG] = answer_config, [ASK_POINTER] = answer_pointer, [ASK_LINKS] = answer_links};
     AUTO(buffer_free) struct buffer text = {0};
@@ -94,7 +66,7 @@ static int answer(struct dialogue *dialogue, const struct question *question) {
     manifest_find(dialogue->plan, question->path, &in_roots);
     if (in_roots != NO_ENTRY)
         return -EBADMSG;
-    struct reply reply = {answerers[question->kind](question->path, &text)};
+    struct host_reply reply = {answerers[question->kind](question->path, &text)};
     reply.size = text.size;
     if (reply.result == -ENOMEM || text.failed)
         return -ENOMEM;
@@ -108,7 +80,7 @@ static int answer(struct dialogue *dialogue, const struct question *question) {
 
 static int receive(void *context, const char *data, size_t size) {
     struct dialogue *dialogue = context;
-    struct question question;
+    struct host_query question;
     TRY(receive_into_buffer(dialogue->heard, data, size));
     while (!dialogue->is_over && dialogue->heard->size >= sizeof question) {
         memcpy(&question, dialogue->heard->data, sizeof question);

@@ -15,6 +15,16 @@ enum host_question {
     ASK_LINKS,        /* the names of the symbolic links in a directory, each followed by a NUL */
 };
 
+struct host_query {
+    uint32_t kind;
+    char path[PATH_MAX];
+};
+
+struct host_reply {
+    int32_t result;
+    uint32_t size;
+};
+
 /* In the inspector. `path` is canonical. */
 int host_ask(int socket, enum host_question question, const char *path, struct buffer *answer);
 

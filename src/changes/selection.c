@@ -1,7 +1,7 @@
 #include "changes/selection.h"
 
 #include "changes/git_dirs.h"
-#include "changes/in_use.h"
+#include "policy/databases.h"
 
 static void choose_entry(const struct manifest *manifest, uint8_t *chosen, uint32_t index) {
     memset(chosen + index, CHOSEN, manifest->items[index].end - index);

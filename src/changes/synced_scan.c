@@ -1,8 +1,8 @@
 /* What a sync has put on the host is not an edit of the host's. Part of the role "scan". */
 #include "base/path.h"
 #include "changes/appends.h"
-#include "changes/in_use.h"
 #include "changes/synced.h"
+#include "policy/databases.h"
 
 struct explainer {
     const struct manifest *synced;

@@ -1,7 +1,8 @@
 #include "changes/withheld.h"
 
 #include "base/path.h"
-#include "changes/in_use.h"
+#include "changes/changes.h"
+#include "policy/databases.h"
 
 uint32_t objection_entry(const struct manifest *manifest, const struct objection *objection) {
     AUTO_FREE char *path = *objection->path == '/' ? xstrdup(objection->path)

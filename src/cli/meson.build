@@ -22,6 +22,7 @@ cli_sources = files(
   'operands.c',
   'options.c',
   'output.c',
+  'pager.c',
   'policy.c',
   'policy_check.c',
   'policy_learn.c',

@@ -1,16 +1,11 @@
 #include "cli/viewer.h"
 
-#include <signal.h>
-
 #include "base/clock.h"
-#include "base/process.h"
-#include "base/spawn.h"
 #include "base/text.h"
 #include "cli/output.h"
+#include "cli/pager.h"
 
 #define TIMEOUT (600 * SECOND)
-/* The user's own PATH may lead into the workspace. */
-#define PAGER_PATH "/usr/local/bin:/usr/bin:/bin"
 
 struct viewer {
     int fd;
@@ -46,48 +41,17 @@ static int receive(void *context, const char *data, size_t size) {
     return viewer->write_error = show(viewer, data, size);
 }
 
-/* Returns its pid, and replaces `*fd` by its input; or returns 0 if there is none. */
-static pid_t start_pager(int *fd) {
-    const char *pager = getenv("PAGER") ?: access("/usr/bin/less", X_OK) == 0 ? "less" : "";
-    int ends[2];
-    if (!*pager || pipe2(ends, O_CLOEXEC) < 0)
-        return 0;
-    AUTO(strings_free) struct strings environment = {0};
-    for (char **variable = environ; *variable; variable++)
-        if (!after_prefix(*variable, "PATH="))
-            strings_add(&environment, *variable);
-    strings_add(&environment, "PATH=" PAGER_PATH);
-    if (!getenv("LESS"))
-        strings_add(&environment, "LESS=FRX");
-    pid_t pid = process_spawn(&(struct spawn){"/bin/sh", (char *[]){"sh", "-c", (char *)pager, NULL},
-                                              environment.items, ends[0], *fd, STDERR_FILENO});
-    close(ends[0]);
-    if (pid < 0)
-        close(ends[1]);
-    else
-        *fd = ends[1];
-    return MAX(pid, 0);
-}
-
 int view_patch(int fd, struct changes *changes, const struct patch_scope *scope, struct error *error) {
-    struct viewer viewer = {fd, isatty(fd) ? palette_for(fd) : NULL};
-    pid_t pager = viewer.palette ? start_pager(&viewer.fd) : 0;
-    /* Ctrl-C is for the pager. */
-    sighandler_t before = pager ? signal(SIGINT, SIG_IGN) : NULL;
+    struct pager pager = isatty(fd) ? pager_start(fd) : (struct pager){.input = fd};
+    struct viewer viewer = {pager.input, isatty(fd) ? palette_for(fd) : NULL};
     int result = patch_write(changes, scope, TIMEOUT, receive, &viewer, error);
     buffer_free(&viewer.partial);
-    if (pager) {
-        close(viewer.fd);
-        process_wait(pager);
-        /* Ignoring it once more drops one that was blocked meanwhile. */
-        signal(SIGINT, SIG_IGN);
-        signal(SIGINT, before);
-    }
+    pager_finish(&pager);
     if (result > 0)
         return refuse(
             error, "the patch lacks the contents of files that are damaged, unreadable or larger than %d MiB",
             (int)(PATCH_MAX_FILE / MIB));
-    if (pager && result == -EPIPE)
+    if (pager.pid && result == -EPIPE)
         return 0;
     CHECK(viewer.write_error, error, "cannot write the patch");
     TRY(result);

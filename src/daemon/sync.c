@@ -1,9 +1,9 @@
 #include "daemon/sync.h"
 
-#include "changes/in_use.h"
 #include "changes/recovery.h"
 #include "changes/synced.h"
 #include "daemon/daemon.h"
+#include "policy/databases.h"
 #include "sandbox/freeze.h"
 
 /* Completes or reverts a sync whose worker has died, and notes what has come of it. */

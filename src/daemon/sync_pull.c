@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <sys/fsuid.h>
 
-#include "changes/in_use.h"
 #include "changes/open_files.h"
 #include "changes/synced.h"
 #include "daemon/sync.h"
+#include "policy/databases.h"
 #include "policy/secret_files.h"
 
 #define INCOMING ".specjail-incoming"

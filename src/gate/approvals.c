@@ -1,38 +1,11 @@
 #include "gate/approvals.h"
 
-#include <fnmatch.h>
-
 #include "base/digest.h"
 
 #define SECTION "approved-v1"
 #define MAX_FILE (8 * MIB)
 #define MAX_RECORDS 2000 /* of one commit */
 #define LIFETIME_SECONDS (INT64_C(365) * 24 * 3600)
-
-bool change_is_allowed(const struct manifest *plan, uint32_t index, const struct strings *allowed) {
-    if (!allowed->count)
-        return false;
-    AUTO_FREE char *full = manifest_full_path(plan, index);
-    FOR_EACH(given, allowed) {
-        const char *glob = after_prefix(*given, "./") ?: *given;
-        const char *path =
-            *glob == '/' || plan->items[index].root ? full : path_below(full, plan->items[0].name);
-        AUTO_FREE char *bare = xstrndup(glob, strlen(glob) - (*glob && glob[strlen(glob) - 1] == '/'));
-        if (path && (streq(bare, *path ? path : ".") || fnmatch(bare, path, FNM_LEADING_DIR) == 0 ||
-                     fnmatch(after_prefix(bare, "**/") ?: bare, path, FNM_LEADING_DIR) == 0))
-            return true;
-    }
-    return false;
-}
-
-/* Whether what the file does follows from its own bytes. A link, or a setting that names further files, could
- * come back after a run has put something else at the other end. */
-static bool speaks_for_itself(enum protection kind, const char *text, size_t size) {
-    if (kind == PROTECTED_GIT_CONFIG)
-        return strlen(text) == size && !strcasestr(text, "hookspath") && !strcasestr(text, "include") &&
-               !strcasestr(text, "worktree");
-    return kind <= PROTECTED_GIT_HOOK || kind >= PROTECTED_POLICY;
-}
 
 /* These also hold restrictions, such as specjail's own hook, which an older version would take away. */
 static bool restricts(enum protection kind) {
@@ -51,7 +24,8 @@ static bool name_record(const struct planned_tree *planned, uint32_t index, enum
     return S_ISREG(mode) &&
            (side == AFTER ? changes_read(planned->changes, index, AFTER, &text, MAX_FILE)
                           : host_read(planned, index, &text, MAX_FILE)) == 0 &&
-           !text.failed && (side == BEFORE || speaks_for_itself(kind, text.data + head, text.size - head)) &&
+           !text.failed &&
+           (side == BEFORE || change_speaks_for_itself(kind, text.data + head, text.size - head)) &&
            digest_bytes(&text, name, &(struct error){0}) == 0;
 }
 

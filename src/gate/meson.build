@@ -1,4 +1,5 @@
 core_sources += files(
+  'allowances.c',
   'approvals.c',
   'call.c',
   'call_words.c',

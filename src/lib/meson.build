@@ -21,6 +21,7 @@ library_sources = files(
   '../proto/channel.c',
   '../proto/channel_receive.c',
   '../proto/frame.c',
+  '../proto/frame_replies.c',
   '../proto/link.c',
   '../proto/link_receive.c',
   'handle.c',

@@ -1,5 +1,6 @@
 core_sources += files(
   'cgroup.c',
+  'probes.c',
   'proc_usage.c',
   'scope.c',
   'watchdog.c',

@@ -11,6 +11,7 @@ core_sources += files(
   'network.c',
   'ports.c',
   'proxy.c',
+  'proxy_settings.c',
   'request_log.c',
   'resolver.c',
   'routes.c',

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
-#include "base/text.h"
+#include "policy/databases.h"
 #include "policy/git_layout.h"
 #include "policy/merge.h"
 
@@ -121,26 +121,14 @@ static int add_part(struct layout *layout, const struct policy *policy, const ch
     return 0;
 }
 
-/* A database is whole only with its side files, as in changes/in_use.c. Those that exist come along, and so
- * do those that SQLite or DuckDB may make. */
-static int add_side_files(struct layout *layout, const struct policy *policy, const char *given,
-                          const char *path, struct error *error) {
-    static const char *const suffixes[] = {"-wal", "-shm", "-journal", ".wal", "-lock"};
-    char head[16] = "";
-    AUTO_CLOSE int file = open_canonical(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    bool is_read = file >= 0 && read(file, head, sizeof head) == sizeof head;
-    bool is_duckdb = is_read ? memcmp(head + 8, "DUCK", 4) == 0 : ends_with(path, ".duckdb");
-    bool is_sqlite =
-        is_read ? memcmp(head, "SQLite format 3", sizeof head) == 0
-                : ends_with(path, ".db") || ends_with(path, ".sqlite") || ends_with(path, ".sqlite3");
-    FOR_TABLE(suffix, suffixes) {
-        AUTO(resolved_free) struct resolved side = {xasprintf("%s%s", path, *suffix)};
-        struct stat status = {0};
-        bool is_expected = **suffix == '.' ? is_duckdb : is_sqlite && !streq(*suffix, "-lock");
-        if (lstat(side.path, &status) < 0 ? !is_expected : S_ISDIR(status.st_mode))
-            continue;
-        side.mode = status.st_mode;
-        TRY(add_part(layout, policy, side.path, &side, error));
+static int add_side_files(struct layout *layout, const struct policy *policy, const char *path,
+                          struct error *error) {
+    AUTO(strings_free) struct strings sides = {0};
+    database_find_side_files(path, &sides);
+    FOR_EACH(side, &sides) {
+        struct stat status;
+        struct resolved place = {*side, .mode = lstat(*side, &status) == 0 ? status.st_mode : 0};
+        TRY(add_part(layout, policy, *side, &place, error));
     }
     return 0;
 }
@@ -149,7 +137,7 @@ static int add_file(struct layout *layout, const struct policy *policy, const ch
                     const struct resolved *part, struct error *error) {
     size_t count = layout->roots.count;
     TRY(add_part(layout, policy, given, part, error));
-    return layout->roots.count > count ? add_side_files(layout, policy, given, part->path, error) : 0;
+    return layout->roots.count > count ? add_side_files(layout, policy, part->path, error) : 0;
 }
 
 /* In two rounds: the directories that exist, and then the rest. */

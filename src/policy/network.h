@@ -88,6 +88,9 @@ struct range_rule *network_allow_range(struct network_policy *policy, struct ran
                                        struct error *error);
 struct range_rule *network_deny_range(struct network_policy *policy, struct range range, uint16_t port,
                                       struct error *error);
+int network_open_range(struct network_policy *policy, struct range range, struct error *error);
+int network_publish(struct network_policy *policy, struct forward forward, struct error *error);
+int network_allow_host_port(struct network_policy *policy, uint16_t port, struct error *error);
 /* Adds a line for each rule of `hosts`, `direct` and `denied`, such as "--allow-cidr 10.0.0.0/8:443 except
  * 10.1.0.0/16 for *.example.com". Builds that share a group compare these lines. */
 int network_list_rules(const struct network_policy *policy, struct strings *lines);
