@@ -1,5 +1,5 @@
 /* From a policy file's text to a flat list of entries. docs/policy.md describes the format. This is all that
- * the confined `yaml` helper does; policy/sources.c takes the list, and does not trust it. */
+ * the confined `yaml` helper does; policy/source_entries.c takes the list, and does not trust it. */
 #pragma once
 
 #include "policy/sources.h"
