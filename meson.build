@@ -115,7 +115,10 @@ images = static_library(
 
 core_dependency = declare_dependency(link_with: [core, default_plan, images], include_directories: include, dependencies: [jansson, libgit2, dl])
 
-specjail = executable('specjail', cli_sources, dependencies: core_dependency, install: true)
+# Every start and every helper loads this executable. Packed relocations need glibc 2.36, which a wheel cannot count on.
+has_relr = not get_option('wheel') and compiler.get_define('DT_RELR', prefix: '#include <elf.h>') != ''
+load_less = ['-Wl,--gc-sections'] + compiler.get_supported_link_arguments(has_relr ? ['-Wl,-z,pack-relative-relocs'] : [])
+specjail = executable('specjail', cli_sources, dependencies: core_dependency, link_args: load_less, install: true)
 if get_option('wheel')
   subdir('python')
   subdir_done()

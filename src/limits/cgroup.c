@@ -62,10 +62,19 @@ const char *cgroup_top_v2(void) {
     return NULL;
 }
 
+struct memberships {
+    char text[4096];
+};
+
+static struct memberships read_memberships(void) {
+    struct memberships table = {""};
+    read_small(AT_FDCWD, "/proc/self/cgroup", table.text, sizeof table.text);
+    return table;
+}
+
 /* The directory of this process's cgroup for a v1 controller, or for v2 with NULL. */
-static char *own_directory(const char *controller) {
-    char table[4096], *rest = table;
-    read_small(AT_FDCWD, "/proc/self/cgroup", table, sizeof table);
+static char *directory_in(struct memberships table, const char *controller) {
+    char *rest = table.text;
     for (char *line; (line = strsep(&rest, "\n"));) {
         strsep(&line, ":");
         const char *names = strsep(&line, ":");
@@ -76,8 +85,12 @@ static char *own_directory(const char *controller) {
     return NULL;
 }
 
+static char *own_directory(void) {
+    return directory_in(read_memberships(), NULL);
+}
+
 char *cgroup_own_v2(void) {
-    return cgroup_top_v2() ? own_directory(NULL) : NULL;
+    return cgroup_top_v2() ? own_directory() : NULL;
 }
 
 const char *cgroup_path_v2(const struct cgroup *cgroup) {
@@ -119,10 +132,11 @@ static int set_limit(const char *path, int version, enum resource resource, cons
 /* `parent` is of version 2. With NULL, each resource is limited below our own cgroup of version 1. */
 static void add_limits(struct cgroup *cgroup, const char *parent, const struct limits *limits,
                        const struct scratch *scratch) {
+    struct memberships table = parent ? (struct memberships){""} : read_memberships();
     for (enum resource resource = 0; resource < CGROUP_RESOURCES; resource++) {
         if (resource == RESOURCE_CPU && !limits->millicpus)
             continue;
-        AUTO_FREE char *above = parent ? xstrdup(parent) : own_directory(controllers[resource]);
+        AUTO_FREE char *above = parent ? xstrdup(parent) : directory_in(table, controllers[resource]);
         AUTO_FREE char *path = above ? xasprintf("%s/" NAME_PREFIX "%s", above, scratch->id) : NULL;
         if (!path || access(above, W_OK) < 0 || scratch_note_cgroup(scratch, path) < 0)
             continue;
@@ -219,7 +233,7 @@ static bool has_controllers_on(const char *base) {
  * move into a leaf. */
 static bool hands_controllers_down(struct cgroup *cgroup, const char *base, const struct scratch *scratch) {
     if (has_controllers_on(base)) {
-        AUTO_FREE char *own = own_directory(NULL);
+        AUTO_FREE char *own = own_directory();
         if (own && is_leaf(own) && scratch_note_cgroup(scratch, own) == 0)
             cgroup->leaf = TAKE(own);
         return true;
@@ -241,7 +255,7 @@ static bool hands_controllers_down(struct cgroup *cgroup, const char *base, cons
 
 /* Below this process's cgroup, or beside the leaf that it was born in. */
 static bool create_here(struct cgroup *cgroup, const struct limits *limits, const struct scratch *scratch) {
-    AUTO_FREE char *base = own_directory(NULL);
+    AUTO_FREE char *base = own_directory();
     if (base && is_leaf(base))
         path_to_parent(base);
     if (!base || access(base, W_OK) < 0)

@@ -21,6 +21,8 @@ char *passwd_home(uid_t uid) {
         return NULL;
     char line[4096], *home = NULL;
     struct passwd entry, *found;
+    /* fgetpwent_r() asks for the offset at each line, which is a system call until stdio has set one. */
+    BEST_EFFORT(fseek(file, 0, SEEK_SET));
     while (!home && fgetpwent_r(file, &entry, line, sizeof line, &found) == 0)
         if (entry.pw_uid == uid && entry.pw_dir && *entry.pw_dir == '/')
             home = xstrdup(entry.pw_dir);

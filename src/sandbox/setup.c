@@ -132,6 +132,9 @@ static bool needs_copy(const struct sandbox *sandbox, struct copy_reasons *reaso
 
 static int prepare_commands(struct sandbox *sandbox, const struct host_facts *host, struct error *error) {
     make_environment(sandbox, host);
+    /* The audit record needs both, and each reads a file on its first use. */
+    tzset();
+    json_object_seed(0);
     sandbox->found_abandoned = scratch_sweep(&sandbox->in.group->scratch, cgroup_remove_stale);
     /* git replaces its index by rename, so this stays the one from before the run. */
     if (sandbox->in.may_commit)
