@@ -15,10 +15,12 @@ import subprocess
 import pytest
 
 from api import TOKEN, Api, response
+from harness import REPOSITORY
 from internet import OPEN, V4
 
 LOGIN = "Basic " + base64.b64encode(f"me:{TOKEN}".encode()).decode()
-SSHD = "/usr/sbin/sshd"
+UNPACKED = REPOSITORY / ".tools/sshd/usr"
+SSHD = shutil.which("sshd", path=f"{UNPACKED}/sbin:/usr/sbin:/usr/bin")
 
 
 class Forge:
@@ -95,8 +97,8 @@ class Forge:
         )
 
     def _start_sshd(self):
-        if not shutil.which(SSHD):
-            pytest.skip("openssh-server is not installed")
+        if not SSHD:
+            pytest.skip("tools/sshd.sh could not fetch sshd, and none is installed")
         box, keys = self.box, self.box.home / ".ssh"
         box.bare(
             f"mkdir -m 700 {keys}; for key in id host; do ssh-keygen -qt ed25519 -N '' -f {keys}/$key; done"
@@ -116,6 +118,9 @@ class Forge:
             PermitUserRC no
             AcceptEnv GIT_PROTOCOL
             SetEnv HOME={box.outside}"""
+        # From OpenSSH 9.8 on, it has parts.
+        for part in UNPACKED.glob("lib/openssh/sshd-*"):
+            server += f"\nSshd{part.name.removeprefix('sshd-')}Path {part}"
         # ssh finds ~ in the password database, whatever HOME is.
         self.configure("core.sshCommand", f"ssh -F {box.write(keys / 'config', client, 0o600)}")
         argv = [*self.internet.under, SSHD, "-ief", box.write(box.outside / "sshd_config", server)]

@@ -37,7 +37,8 @@ def flags_of(hint):
 
 @pytest.mark.contract
 def test_fetch_and_push_work_and_the_login_stays_outside(box, forge):
-    script = f"""set -e; git fetch -q; git -c protocol.version=0 clone -q {forge.url.removesuffix(".git")} /tmp/c
+    script = f"""set -e; git fetch -q
+        git -c protocol.version=0 clone -q {forge.url.removesuffix(".git")} /tmp/c
         head -c 3000000 /dev/urandom >large; git add large; {WORK} {TOPIC}; {TOPIC}; git fetch -q
         git clone -qb topic {forge.url} /tmp/d; cmp large /tmp/d/large
         git rev-parse HEAD; git remote get-url origin; env; cat ~/.git-credentials ~/.ssh/id || true"""
@@ -92,7 +93,8 @@ def test_what_could_hide_a_ref_is_refused(box, https):
     line = f"{'0' * 40} {commit} refs/heads/a/../trunk"
     post = "curl -so /dev/null -w '%{http_code} ' https://git.test/app.git/git-receive-pack"
     script = f"""{TOPIC} -o merge_request.create; {post} -d '{len(line) + 4:04x}{line}0000'
-        {post} -d 000dpush-cert0000; {post} -d 0000 -H 'Content-Encoding: gzip'; {post} -d 0000more; {post} -d 00"""
+        {post} -d 000dpush-cert0000; {post} -d 0000 -H 'Content-Encoding: gzip'
+        {post} -d 0000more; {post} -d 00"""
     report = https.run(script, *PUSH)
     assert report["stdout"] == "403 " * 5 and "a push option" in report["stderr"]
     assert not any(line.startswith("POST") for line in https.api.lines)
