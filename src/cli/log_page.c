@@ -270,7 +270,7 @@ static void end_list(struct buffer *out, size_t count) {
 static void add_all_refusals(struct buffer *out, const struct timeline_steps *steps) {
     const json_t *event;
     size_t i, count = 0;
-    buffer_add_text(out, "<h2>Refusals, holds and pushes</h2>\n<ul id=\"refusals\">\n");
+    buffer_add_text(out, "<h2>Pushes, refusals and holds</h2>\n<ul id=\"refusals\">\n");
     FOR_EACH(step, steps)
         json_array_foreach(timeline_step_events(step), i, event) {
             const char *label = timeline_event_label(step, event);

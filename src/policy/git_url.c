@@ -15,7 +15,7 @@ void git_url_drop_login(char *text) {
     char *login = (char *)after_prefix(text, "https://");
     char *sign = login ? memrchr(login, '@', strcspn(login, "/")) : NULL;
     if (sign && (sign - login > MAX_HTTPS_USER || login + strspn(login, NAME_LETTERS) != sign))
-        memmove(login, sign + 1, strlen(sign));
+        memmove(login, sign + 1, strlen(sign + 1) + 1);
 }
 
 size_t git_path_stem(const char *path) {

@@ -34,6 +34,9 @@ static void suggest_urls(int out, const char *text, const char *host, bool is_ss
         if (git_url_parse(word, &url, &(struct error){0}) < 0 || url.is_ssh != is_ssh ||
             (*host && !streq(url.host, host)))
             continue;
+        /* Without a known host, a refspec such as HEAD:main would pass for one. */
+        if (!*host && !*url.user && !strstr(word, "://") && !has_word(text, "clone"))
+            continue;
         hint_suggest(out, CAUSE_GIT_URL, clues, word, strlen(word) - ends_with(word, "/"));
         count++;
     }

@@ -10,6 +10,7 @@ from forge import LOGIN, Forge
 from harness import SPECJAIL, Report
 from internet import OPEN
 from test_conversation import Conversation
+from test_policy_sources import system_file
 
 PUSH = ("--git-push", "origin")
 FETCH = ("--git-fetch", "origin")
@@ -113,6 +114,21 @@ def test_the_rest_of_the_host_never_gets_the_login(https):
     report = https.run(script, *FETCH, "--allow-host", "git.test")
     assert (report.status, report["stdout"]) == (0, "anonymous")
     assert https.run(TOPIC, *PUSH, "--allow-request", "GET git.test/page").status == 0
+
+
+def test_without_a_stored_login_a_secret_serves(box, https):
+    (box.home / ".git-credentials").unlink()
+    script = "git push -q https://me:$API_TOKEN@git.test/app.git HEAD:refs/heads/topic"
+    flags = (*PUSH, "--secret", "API_TOKEN@git.test", "--allow-request", "GET git.test/page")
+    assert https.run(script, *flags, env={"API_TOKEN": TOKEN}).status == 0
+    assert "refs/heads/topic" in https.refs()
+
+
+@pytest.mark.parametrize("flag", ["--git-fetch=h:a", "--git-push=h:a", "--git-sign"])
+def test_the_networks_lock_covers_it(box, flag):
+    for locked, status in ("env", 0), ("network.hosts", 125):
+        done = box.call(*system_file(box, f"locked: {locked}"), SPECJAIL, "policy", "show", flag)
+        assert done.returncode == status and ("is locked" in done.stderr) == bool(status)
 
 
 def test_a_public_repository_needs_no_login_and_a_missing_one_is_explained(box, https):
