@@ -4,6 +4,7 @@ void code_proxy_setup(struct codec *codec, struct proxy_setup *setup) {
     code_credential_rules(codec, &setup->rules);
     code_text(codec, &setup->home);
     code_strings(codec, &setup->roots);
+    code_strings(codec, &setup->own);
     CODE_EACH(codec, file, &setup->project) {
         code_text(codec, &file->path);
         CODE(codec, file->kind);
@@ -29,6 +30,11 @@ void code_proxy_supply(struct codec *codec, struct proxy_supply *supply) {
         CODE(codec, file->is_program);
         code_buffer(codec, &file->bytes);
     }
+    CODE_EACH(codec, login, &supply->logins) {
+        code_text(codec, &login->path);
+        code_text(codec, &login->text);
+        CODE(codec, login->drafts_beside);
+    }
 }
 
 void proxy_supply_free(struct proxy_supply *supply) {
@@ -40,6 +46,11 @@ void proxy_supply_free(struct proxy_supply *supply) {
         buffer_free(&file->bytes);
     }
     free(supply->files.items);
+    FOR_EACH(login, &supply->logins) {
+        free(login->path);
+        free(login->text);
+    }
+    free(supply->logins.items);
     *supply = (struct proxy_supply){0};
 }
 

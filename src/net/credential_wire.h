@@ -21,6 +21,7 @@ struct proxy_setup {
     struct credential_rules rules;
     char *home;
     struct strings roots;             /* of the transaction: no source may lie there */
+    struct strings own;               /* specjail's directories, which no sandbox sees */
     struct placeholder_files project; /* only `path`, `kind`, `shown` and `values` */
     struct {
         struct rego_file *items;
@@ -42,6 +43,16 @@ struct proxy_supply {
         } * items;
         size_t count;
     } files;
+    struct {
+        struct supplied_login {
+            char *path; /* canonical */
+            char *text; /* with placeholders */
+            /* None of `own` is on its mount, so a new version is written in its directory before the rename.
+             */
+            bool drafts_beside;
+        } * items;
+        size_t count;
+    } logins;
 };
 
 void code_proxy_setup(struct codec *codec, struct proxy_setup *setup);

@@ -300,6 +300,8 @@ static int hide_asked(struct masker *masker) {
     FOR_EACH(rule, &masker->inputs->policy->network.credentials)
         if (rule->source == SECRET_FROM_FILE)
             TRY(hide_named(masker, rule->detail, rule->detail));
+    FOR_EACH(path, &masker->inputs->policy->network.credentials.login_paths)
+        TRY(hide_credential(masker, *path) ?: hide_named(masker, *path, *path));
     FOR_EACH(given, &masker->inputs->policy->mask) {
         if (has_wildcard(*given))
             TRY(hide_matches(masker, *given));

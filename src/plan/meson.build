@@ -5,6 +5,7 @@ core_sources += files(
   'git_signing.c',
   'hard_links.c',
   'jail_plan.c',
+  'login_copies.c',
   'masks.c',
   'planner.c',
   'pnpm.c',

@@ -2,6 +2,7 @@
 
 #include "plan/etc.h"
 #include "plan/expose.h"
+#include "plan/login_copies.h"
 #include "plan/masks.h"
 #include "plan/writable.h"
 
@@ -165,8 +166,10 @@ static int plan(struct view *view, const struct view_inputs *inputs, struct erro
     writable_masks(view);
     CHECK(etc_plan(view, inputs), error, "cannot plan the sandbox's /etc");
     FOR_EACH(file, inputs->supplied ?: &(const struct view_supplies){0})
-        if (file->is_directory ||
-            (view_shows_host(view, file->target) && !path_below_any(file->target, &inputs->layout->roots)))
+        if (file->login)
+            TRY(login_copy_plan(view, inputs, file, error));
+        else if (file->is_directory || (view_shows_host(view, file->target) &&
+                                        !path_below_any(file->target, &inputs->layout->roots)))
             view_put(view, VIEW_RO_BIND, file->target, file->is_directory, file->source);
     /* Nothing is ever made inside what the host provides, where it exists already. */
     for (size_t i = view->count; i--;)

@@ -54,6 +54,10 @@ struct view_supplies {
     struct view_supplied {
         char *source, *target;
         bool is_directory;
+        /* Unless NULL, the text of a login's copy, which is writable. `source` is then a name in the scratch.
+         */
+        const char *login;
+        bool drafts_beside; /* as in net/credential_wire.h */
     } * items;
     size_t count;
 };
@@ -71,6 +75,7 @@ struct view_inputs {
     const struct placeholder_files *secrets; /* or NULL */
     bool masks_secrets; /* their files get masks in every root, as where no placeholder file can be put */
     bool scratch_holds_layers;
+    bool home_lasts;
     const struct view_supplies *supplied; /* or NULL */
     /* view_plan() fills these in: the homes and XDG directories that it could list, with their names. */
     struct {

@@ -152,6 +152,8 @@ char *credential_rule_text(const struct credential_rule *rule) {
         rule->port == TLS_PORT ? (struct short_text){""} : short_format(":%u", rule->port);
     if (rule->kind == CREDENTIAL_REQUEST)
         return xasprintf("--allow-request %s %s%s%s", rule->name, rule->host, port.text, rule->detail);
+    if (rule->kind == CREDENTIAL_LOGIN_FILE || rule->kind == CREDENTIAL_REFRESH)
+        return xasprintf("--login-file %s%s", rule->name, rule->detail);
     return xasprintf("--secret %s@%s%s%s%s%s", rule->name, rule->host, port.text, rule->source ? FROM : "",
                      rule->source ? source_words[rule->source] : "", rule->detail);
 }
@@ -194,5 +196,6 @@ void credential_rules_free(struct credential_rules *rules) {
         free(rule->detail);
     }
     free(rules->items);
+    strings_free(&rules->login_paths);
     *rules = (struct credential_rules){0};
 }

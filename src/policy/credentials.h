@@ -13,6 +13,9 @@ struct network_policy;
 enum credential_kind {
     CREDENTIAL_SECRET,  /* `name` is the variable, and `detail` the file or command, if any */
     CREDENTIAL_REQUEST, /* `name` is "*" or methods parted by commas, and `detail` the glob of the path */
+    /* `name` is the file, and `detail` the rest of a rule of policy/login_files.h. */
+    CREDENTIAL_LOGIN_FILE, /* the host gets its tokens */
+    CREDENTIAL_REFRESH,    /* the host refreshes them */
 };
 
 enum secret_source {
@@ -37,6 +40,7 @@ struct credential_rules {
         OTHER_TOKENS_REFUSE,
         OTHER_TOKENS_ALLOW
     } other_tokens;
+    struct strings login_paths; /* of each --login-file, also of one that is absent */
 };
 
 /* Each takes what its flag takes. */

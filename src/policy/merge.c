@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/scratch_base.h"
+#include "policy/login_files.h"
 #include "policy/places.h"
 
 /* Of each setting, the last statement of some kind; NULL stands for the built-in value. */
@@ -160,6 +161,10 @@ static int apply(struct merger *merger, struct statement *statement, struct erro
         return refuse(error,
                       "%s: a workspace's file cannot name the file or command of a secret; put that into "
                       "your own policy file",
+                      statement_origin(statement).text);
+    if (statement->file && statement->file->source == SOURCE_WORKSPACE &&
+        setting->add_rule == login_files_add)
+        return refuse(error, "%s: a workspace's file cannot name a login; put that into your own policy file",
                       statement_origin(statement).text);
     AUTO_FREE char *value = statement_value(statement, sources);
     if ((result = setting_apply(setting, value, statement->named, merger->policy, error)) < 0) {

@@ -12,6 +12,7 @@ core_sources += files(
   'grants.c',
   'hostname.c',
   'layout.c',
+  'login_files.c',
   'merge.c',
   'named_paths.c',
   'network.c',

@@ -1,5 +1,7 @@
 #include "policy/settings.h"
 
+#include "policy/login_files.h"
+
 #define AT(member) offsetof(struct policy, member)
 #define DESTINATIONS "network.presets network.hosts network.cidrs network.cilium "
 
@@ -93,6 +95,8 @@ static const struct setting table[] = {
      "a placeholder inside, and its value for those hosts", .add_rule = credentials_add_secret, .bypasses = DESTINATIONS},
     {"credentials.other_tokens", "other-tokens", "ACTION", SETTING_CHOICE, AT(network.credentials.other_tokens),
      "sent to a secret's host: refuse (default), or allow", "01", WORDS("refuse", "allow")},
+    {"credentials.files", "login-file", "FILE@HOST,...", SETTING_RULES, AT(network),
+     "a login in a JSON file; the command sees placeholders", .add_rule = login_files_add, .bypasses = DESTINATIONS},
 };
 // clang-format on
 

@@ -8,10 +8,13 @@
 #include "helper/run.h"
 #include "proxy/authority.h"
 #include "proxy/host.h"
+#include "proxy/login_files.h"
 #include "proxy/rego.h"
 #include "proxy/relay.h"
 #include "proxy/secrets.h"
 #include "proxy/tls.h"
+#include "proxy/token_relay.h"
+#include "proxy/token_store.h"
 #include "proxy/trust.h"
 
 #define MAX_SETUP (256 * MIB)
@@ -36,7 +39,8 @@ static int read_sources(int key_file, struct error *error) {
     if (!(proxy.authority = authority_new(&proxy.setup.rules, key_file)))
         return refuse(error, "OpenSSL cannot make a certificate authority: %s",
                       ERR_reason_error_string(ERR_get_error()) ?: "it does not say why");
-    return trust_prepare(&proxy, error);
+    TRY(trust_prepare(&proxy, error));
+    return login_files_open(&proxy, error);
 }
 
 static int proxy_prepare(struct helper_job *job, struct error *error) {
@@ -93,7 +97,7 @@ static void take_order(void *owner) {
     if (size == sizeof order && order.type == ORDER_RELAY && fds.count == 3 && proxy.for_clients) {
         struct origin origin = {&proxy, order.name, order.port, fds_shift(&fds)};
         int client = fds_shift(&fds);
-        relay_start(&origin, client, fds_shift(&fds));
+        (login_files_refresh_at(&origin) ? token_relay_start : relay_start)(&origin, client, fds_shift(&fds));
     }
 }
 
@@ -109,6 +113,8 @@ static int proxy_main(struct helper_job *job, struct error *error) {
 static const struct role roles[] = {
     {PROXY_ROLE, proxy_main, CONFINE_TLS, proxy_prepare},
     {REGO_ROLE, request_rego_main, CONFINE_COMPUTE, user_rego_prepare},
+    {TOKEN_STORE_ROLE, token_store_main, UNCONFINED, token_helper_prepare},
+    {TOKEN_REQUEST_ROLE, token_request_main, CONFINE_TLS, token_helper_prepare},
 };
 
 int main(int argc, char **argv) {

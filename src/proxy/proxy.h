@@ -33,6 +33,7 @@ struct proxy {
         struct helper *items; /* one for each of `setup.rego` */
         size_t count;
     } judges;
+    struct login_files *login_files; /* NULL unless a rule names one */
     struct loop loop;
     struct watch orders;
     uint64_t last_request; /* its id */

@@ -4,35 +4,11 @@
 
 #include "base/fd.h"
 #include "gate/gate.h"
+#include "proxy/message.h"
 
 /* Every connection waits meanwhile. */
 #define TIMEOUT (10 * SECOND)
 #define MAX_MESSAGE MIB
-
-/* Both ways, a message is its size and its bytes. */
-static int send_message(int socket, const struct buffer *message) {
-    AUTO(buffer_free) struct buffer bytes = {0};
-    buffer_put_u32(&bytes, message->size);
-    buffer_add(&bytes, buffer_text(message), message->size);
-    return buffer_status(message) ?: buffer_status(&bytes) ?: write_all(socket, bytes.data, bytes.size);
-}
-
-static int receive_bytes(int socket, struct buffer *bytes, size_t size, int64_t deadline) {
-    for (char *room; bytes->size < size && (room = buffer_reserve(bytes, size - bytes->size));) {
-        TRY(deadline ? fd_wait_readable(socket, deadline) : 0);
-        int got = sys(read(socket, room, size - bytes->size));
-        TRY(got ? got : -EPIPE);
-        buffer_commit(bytes, got);
-    }
-    return buffer_status(bytes);
-}
-
-static int receive_message(int socket, struct buffer *message, int64_t deadline) {
-    AUTO(buffer_free) struct buffer header = {0};
-    TRY(receive_bytes(socket, &header, sizeof(uint32_t), deadline));
-    uint32_t size = read_u32(&(struct reader){header.data, header.size});
-    return size > MAX_MESSAGE ? -EFBIG : receive_bytes(socket, message, size, deadline);
-}
 
 static int take_denial(void *context, const struct gate_answer *answer) {
     struct buffer *denials = context;
@@ -52,12 +28,12 @@ int request_rego_main(struct helper_job *job, struct error *error) {
     for (;;) {
         AUTO(rego_arena_free) struct rego_arena arena = {0};
         AUTO(buffer_free) struct buffer question = {0}, denials = {0};
-        TRY(receive_message(job->socket, &question, 0));
+        TRY(message_receive(job->socket, &question, MAX_MESSAGE, 0));
         const struct rego_value *input = rego_decode(&arena, &(struct reader){question.data, question.size});
         TRY(input ? gate_ask_plan(plan, "", &(struct gate_question){"request/deny", take_denial, &denials},
                                   &arena, input)
                   : -EBADMSG);
-        TRY(send_message(job->socket, &denials));
+        TRY(message_send(job->socket, &denials));
     }
 }
 
@@ -111,8 +87,8 @@ bool rego_judge(struct request *request) {
     FOR_EACH(judge, &proxy->judges) {
         AUTO(buffer_free) struct buffer denials = {0};
         const char *source = proxy->setup.rego.items[judge - proxy->judges.items].name;
-        int result = send_message(judge->socket, &question)
-                         ?: receive_message(judge->socket, &denials, clock_now() + TIMEOUT);
+        int result = message_send(judge->socket, &question)
+                         ?: message_receive(judge->socket, &denials, MAX_MESSAGE, clock_now() + TIMEOUT);
         /* A late answer must not be taken for the next request's. */
         if (result < 0) {
             fd_close(&judge->socket);

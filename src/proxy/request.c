@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "policy/network.h"
+#include "proxy/login_files.h"
 #include "proxy/rego.h"
 
 bool request_refuse(struct request *request, const char *hint, const char *format, ...) {
@@ -113,6 +114,6 @@ bool request_judge(struct request *request) {
     request->wants_websocket = streq(head->method, "GET") && http_lists(head, "Upgrade", "websocket") &&
                                http_lists(head, "Connection", "upgrade") && !head->is_chunked &&
                                !head->length;
-    return check_form(request) && check_rules(request) && rego_judge(request) &&
+    return check_form(request) && check_rules(request) && rego_judge(request) && login_files_judge(request) &&
            request_authenticate(request);
 }

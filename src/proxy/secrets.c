@@ -10,7 +10,7 @@ bool binding_covers(const struct binding *binding, const struct origin *origin) 
     return binding->port == origin->port && pattern_matches(binding->host, origin->host.text);
 }
 
-static int check_value(const char *value, struct error *error) {
+int secret_check_value(const char *value, struct error *error) {
     for (const char *at = value; *at; at++)
         if (iscntrl((unsigned char)*at))
             return refuse(
@@ -22,7 +22,7 @@ static int check_value(const char *value, struct error *error) {
 
 int secrets_bind(struct proxy *proxy, struct binding wanted, const struct binding **made,
                  struct error *error) {
-    TRY(check_value(wanted.value, error));
+    TRY(secret_check_value(wanted.value, error));
     AUTO_FREE char *chosen = placeholder_make(wanted.value, hash_text(wanted.name));
     /* A short value gets a longer one, and the end of that tells it from the others. */
     const char *placeholder = wanted.placeholder ?: chosen + strlen(chosen) - strlen(wanted.value);

@@ -61,6 +61,8 @@ static int write_setup(const struct sandbox *sandbox, uint64_t *fingerprint) {
     AUTO(buffer_free) struct buffer bytes = {0};
     struct proxy_setup setup = {in->policy->network.credentials, in->places->home, in->layout->roots,
                                 .environment = {environ}};
+    setup.own = (struct strings){(char *[]){in->group->scratch.base_path, (char *)in->state_path},
+                                 in->state_path ? 2 : 1};
     while (environ[setup.environment.count])
         setup.environment.count++;
     FOR_EACH(file, &sandbox->placeholder_files)
@@ -133,14 +135,27 @@ static int write_files(struct sandbox *sandbox) {
     return 0;
 }
 
+static int write_logins(struct sandbox *sandbox) {
+    const struct sandbox_group *group = sandbox->in.group;
+    FOR_EACH(login, &sandbox->supply.logins) {
+        char *name = xasprintf(SUPPLIED "/login-%td", login - sandbox->supply.logins.items);
+        *LIST_ADD(&sandbox->supplied) =
+            (struct view_supplied){name, xstrdup(login->path), false, login->text, login->drafts_beside};
+        TRY(write_new_file(group->scratch.fd, name, login->text, strlen(login->text)));
+        AUTO_CLOSE int file = open_regular(group->scratch.fd, name);
+        TRY(file < 0 ? file : identity_give(&group->identity, file));
+    }
+    return 0;
+}
+
 int credentials_open(struct sandbox *sandbox, struct error *error) {
     AUTO_CLOSE int reply = -EBADF;
     if (!sandbox->in.policy->network.credentials.count)
         return 0;
     TRY(ask(sandbox, &reply, error));
     TRY(receive_supply(sandbox, reply, error));
-    CHECK(write_files(sandbox), error, "cannot write the credential proxy's files in %s",
-          sandbox->in.group->scratch.path);
+    CHECK(write_files(sandbox) ?: write_logins(sandbox), error,
+          "cannot write the credential proxy's files in %s", sandbox->in.group->scratch.path);
     return 0;
 }
 

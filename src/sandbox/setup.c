@@ -41,6 +41,7 @@ static struct planner_inputs planner_inputs(struct sandbox *sandbox, const struc
                  .read_only = &sandbox->frozen,
                  .secrets = &sandbox->placeholder_files,
                  .supplied = &sandbox->supplied,
+                 .home_lasts = member_fds(&sandbox->member) || in->group->cache_path,
                  .scratch_holds_layers = holds_layers},
         .storage = in->group,
         .scratch_holds_layers = holds_layers,
