@@ -48,6 +48,23 @@ static void leaves(struct file_tracker *tracker, const struct spot *from, const 
     tracker_name(tracker, FILE_EVENT_ARRIVAL, to->directory, to->name);
 }
 
+/* The kernel renames nothing over a mount point. The one writable file that is mounted by itself is the copy
+ * of a login, which programs save in just that way, so it gets the new file's contents. */
+static int save_into_mount(struct file_tracker *tracker, const struct spot *from, const struct spot *to) {
+    struct statx status;
+    if (statx(to->directory, to->name, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &status) < 0 ||
+        !S_ISREG(status.stx_mode) || !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) ||
+        streq(from->name, to->name))
+        return LEFT_TO_KERNEL;
+    AUTO_CLOSE int source = open_regular(from->directory, from->name);
+    AUTO_CLOSE int target =
+        source < 0 ? source : open_at(to->directory, to->name, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK);
+    if (target < 0)
+        return LEFT_TO_KERNEL;
+    tracker_name(tracker, FILE_EVENT_REMOVAL, from->directory, from->name);
+    return copy_contents(source, target) ?: sys(unlinkat(from->directory, from->name, 0));
+}
+
 int rename_names(struct file_tracker *tracker, int from_directory, const char *from_name, int to_directory,
                  const char *to_name, unsigned flags) {
     const struct spot from = {from_directory, from_name}, to = {to_directory, to_name};
@@ -58,6 +75,9 @@ int rename_names(struct file_tracker *tracker, int from_directory, const char *f
     /* mv tries this first. It will fail, so nothing arrives. */
     if (flags & RENAME_NOREPLACE && fstatat(to.directory, to.name, &target, AT_SYMLINK_NOFOLLOW) == 0)
         return LEFT_TO_KERNEL;
+    int saved = flags || tracker->saw_own_rules ? LEFT_TO_KERNEL : save_into_mount(tracker, &from, &to);
+    if (saved != LEFT_TO_KERNEL)
+        return saved;
     /* Renaming one name of a file to another does nothing, but an overlay takes them for two files. */
     bool may_be_same = !S_ISDIR(source.st_mode) && !flags &&
                        fstatat(to.directory, to.name, &target, AT_SYMLINK_NOFOLLOW) == 0 &&

@@ -20,7 +20,7 @@ int login_copy_plan(struct view *view, const struct view_inputs *inputs, const s
                       copy->target, directory,
                       copy->drafts_beside ? "and specjail has no directory on that mount" : "directly");
     const struct view_entry *cover = view_cover(view, directory);
-    /* Only a plain file can be replaced by rename, but that would stay in a home that lasts. */
+    /* A plain file would stay in a home that lasts. */
     if (cover && cover->kind == VIEW_PRIVATE && !inputs->home_lasts)
         view_put(view, VIEW_PLAIN, copy->target, false, copy->login);
     else

@@ -170,6 +170,8 @@ static void plan_landlock(const struct view *view, bool in_group, struct confine
             confinement_allow(confinement, entry->path, ACCESS_READ);
         if (entry->kind == VIEW_THROWAWAY || (entry->root && entry->root->mode != WORKSPACE_DIRECT))
             confinement->watches_files = true;
+        /* A login's copy, over which init carries out a rename. */
+        confinement->watches_files |= entry->kind == VIEW_PRIVATE && !entry->is_directory;
         if (entry->root && entry->root->mode == WORKSPACE_DIRECT)
             confinement->writes_through = true;
     }

@@ -100,7 +100,8 @@ def call(token=None, host="api.test", line="GET /"):
 def refresh(form=False, line="POST /token", **more):
     login = load()
     fields = {"grant_type": "refresh_token", "refresh_token": login["app"]["refreshToken"]} | more
-    body, kind = (urllib.parse.urlencode(fields), "x-www-form-urlencoded") if form else (json.dumps(fields), "json")
+    body = urllib.parse.urlencode(fields) if form else json.dumps(fields)
+    kind = "x-www-form-urlencoded" if form else "json"
     status, text = ask("auth.test", line, body, Content_Type="application/" + kind)
     if status == 200 and "access_token" in text:
         grant = json.loads(text)

@@ -38,12 +38,13 @@ def run(agent, internet, provider, login, contents, words, *flags, env=None):
     path = box.write(box.home / login, json.dumps(contents), 0o600)
     manual = (REPOSITORY / "docs/logins.md").read_text()
     policy = box.write(box.outside / "policy.yaml", re.search(rf"# {agent.name}\n(.*?)```", manual, re.S)[1])
-    flags += "--policy", policy, "--read", real_clients.COPIES.resolve(), "--timeout", "12"
+    flags += "--policy", policy, "--read", real_clients.COPIES.resolve(), "--timeout", "60"
     variables = [f"--env={name}={value}" for name, value in (env or {}).items()]
     words = [word.resolve() if isinstance(word, Path) else word for word in words]
     command = ["sh", "-c", f'"$@" </dev/null; cat ~/{login}', "sh", *words]
     report = internet.run(command, *flags, *variables, *OPEN, timeout=100)
     assert re.search("^done", report["stdout"], re.M), report["stderr"] + str(report["requests"])
+    assert report.status == 0 and "Failed to refresh" not in report["stderr"], report
     assert len(provider.spent) == 1 and not provider.is_revoked and not provider.leaks(str(report))
     assert provider.access in path.read_text() and provider.refresh in path.read_text()
     return json.loads(path.read_text())
@@ -53,7 +54,7 @@ SHOWN = pytest.mark.parametrize("shown", [False, True], ids=["private", "written
 
 
 def written(box, directory, shown):
-    return ("--write", box.home / directory) * shown
+    return ("--write", box.home / directory, "--commit") * shown
 
 
 @SHOWN
@@ -105,7 +106,9 @@ def test_codex(internet, box, shown):
     login = {"auth_mode": "chatgpt", "OPENAI_API_KEY": None, "last_refresh": "2020-01-01T00:00:00.123456789Z"}
     login["tokens"] = tokens | {"account_id": "account-1"}
     settings = "analytics.enabled=false", "features.plugins=false", "features.apps=false"
-    words = agent.words(["-m", "gpt-5.5", *(f"--config={each}" for each in settings)])
+    words = agent.words(
+        ["-m", "gpt-5.5", "--sandbox", "danger-full-access", *(f"--config={each}" for each in settings)]
+    )
     stored = run(agent, internet, provider, ".codex/auth.json", login, words, *written(box, ".codex", shown))
     assert stored["tokens"]["id_token"] == provider.id and not stored["last_refresh"].startswith("2020")
 

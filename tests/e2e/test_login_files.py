@@ -12,7 +12,7 @@ import time
 import pytest
 
 from api import response
-from harness import wait_for
+from harness import SPECJAIL, wait_for
 from internet import OPEN
 from oauth import JSON, LOGIN, RULE, Provider, client, jwt, script
 
@@ -79,10 +79,10 @@ def test_it_works_for_root(internet, provider):
     "flags",
     [
         "--read ~/.app",
-        "--mask ~/.app --read ~",
+        pytest.param("--mask ~/.app --read ~", marks=pytest.mark.full),
         "--write ~/.app --commit",
-        "--write ~/.app --commit --workspace-mode copy",
-        "--cache logins",
+        pytest.param("--write ~/.app --commit --workspace-mode copy", marks=pytest.mark.full),
+        pytest.param("--cache logins", marks=pytest.mark.full),
         "--group logins",
     ],
 )
@@ -92,6 +92,29 @@ def test_the_copy_is_writable_wherever_it_lies_and_never_lasts(internet, box, pr
     assert lines[0] == "401 200 200" and "XXXXXXXX" in lines[1] and not provider.leaks(str(lines))
     assert is_logged_in(provider) and os.listdir(provider.path.parent) == ["auth.json"]
     assert "XXXXXXXX" not in internet.run("cat ~/.app/*", *flags)["stdout"]
+
+
+@pytest.mark.parametrize("flags", ["", "--write ~/.app --commit", "--group logins"])
+def test_the_copy_can_be_saved_by_rename(internet, box, provider, flags):
+    before, flags = provider.path.read_text(), flags.replace("~", str(box.home)).split()
+    text = "cd ~/.app; echo saved >draft; mv draft auth.json; ls; cat auth.json"
+    assert internet.output(text, *LOGIN, *flags).split() == ["auth.json", "saved"]
+    assert provider.path.read_text() == before and os.listdir(provider.path.parent) == ["auth.json"]
+
+
+def test_an_open_sandbox_never_sees_the_file_that_a_refresh_has_made(internet, box, provider):
+    opened = internet.call(SPECJAIL, "open", *LOGIN, *OPEN, "--write", provider.path.parent)
+    assert opened.returncode == 0, opened.stderr
+    name = opened.stdout.strip()
+    try:
+        commands = client(REFRESH), ["sh", "-c", "cat ~/.app/*"], client("print(call())")
+        first, shown, last = (box.cli("exec", name, "--", *command).stdout for command in commands)
+        assert (
+            (first, last) == ("401 200 200\n", "200\n") and "XXXXXXXX" in shown and not provider.leaks(shown)
+        )
+    finally:
+        box.cli("discard", name)
+    assert is_logged_in(provider)
 
 
 def test_a_directory_that_would_show_the_new_file_is_refused(internet, provider):
@@ -173,7 +196,7 @@ def test_it_waits_for_the_clients_own_lock(internet, provider, kind):
     assert process.communicate()[0] == "200 200\n" and provider.spent == [] and not lock.is_dir()
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.full)])
 def test_a_refresh_that_was_sent_outlives_the_supervisor(internet, provider, number):
     process = start(internet, "refresh()", "--login-file", f"{RULE} lockdir held")
     provider.may_answer.clear()
@@ -211,11 +234,13 @@ def test_nothing_else_mints_a_credential_or_logs_the_user_out(internet, provider
     before = provider.path.read_text()
     text = """
 token = load()["app"]["refreshToken"]
+twice = f"grant_type=x&grant_type=refresh_token&refresh_token={token}"
 form = {"Content_Type": "application/x-www-form-urlencoded"}
 print(refresh(line="POST /revoke")[0], refresh(grant_type="authorization_code")[0],
       refresh(refresh_token="a-strangers")[0], refresh(line="POST /token?grant_type=password")[0],
-      ask("auth.test", "POST /token", f"grant_type=refresh_token&refresh_token={token}&grant_type=x", **form)[0],
-      call(line="POST /keys/new"), call(line="POST /Keys/new/"), call(line="POST /keys//new"), call(line="GET /keys"))
+      ask("auth.test", "POST /token", twice, **form)[0],
+      *(call(line="POST " + path) for path in ("/keys/new", "/Keys/new/", "/keys//new")),
+      call(line="GET /keys"))
 os.remove(PATH)
 """
     lines = script(internet, text, "--login-file", f"{RULE} never api.test/keys/new", "--commit")

@@ -20,6 +20,7 @@ targets = {
   'secret_files': [],
   'settings': [],
   'shell': [],
+  'tokens': [],
   'net_monitor': ['-Wl,--wrap=dial_start,--wrap=dial_cancel,--wrap=link_send'],
 }
 replay = static_library('replay', 'replay.c', dependencies: core_dependency)
