@@ -6,6 +6,8 @@
 #include "base/cursor.h"
 #include "base/overlay.h"
 
+#define MAX_SAVED (16 * MIB)
+
 static int try_rename(const struct spot *from, const struct spot *to, unsigned flags) {
     return overlay_rename(from->directory, from->name, to->directory, to->name, flags);
 }
@@ -56,13 +58,16 @@ static int save_into_mount(struct file_tracker *tracker, const struct spot *from
         !S_ISREG(status.stx_mode) || !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) ||
         streq(from->name, to->name))
         return LEFT_TO_KERNEL;
+    AUTO(buffer_free) struct buffer bytes = {0};
     AUTO_CLOSE int source = open_regular(from->directory, from->name);
-    AUTO_CLOSE int target =
-        source < 0 ? source : open_at(to->directory, to->name, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK);
+    if (source < 0 || read_all(source, &bytes, MAX_SAVED) < 0)
+        return LEFT_TO_KERNEL;
+    AUTO_CLOSE int target = open_beneath(to->directory, to->name, O_WRONLY | O_TRUNC | O_NONBLOCK);
     if (target < 0)
         return LEFT_TO_KERNEL;
+    TRY(write_all(target, bytes.data, bytes.size));
     tracker_name(tracker, FILE_EVENT_REMOVAL, from->directory, from->name);
-    return copy_contents(source, target) ?: sys(unlinkat(from->directory, from->name, 0));
+    return sys(syscall(SYS_unlinkat, from->directory, from->name, 0, 0, 0, INIT_CALL_MARK));
 }
 
 int rename_names(struct file_tracker *tracker, int from_directory, const char *from_name, int to_directory,

@@ -101,7 +101,7 @@ static void write_verdicts(struct filter *filter, enum filter_kind kind, bool is
     verdicts[VERDICT_SETRLIMIT] = argument_in(filter, 0, core, COUNT(core), core_limit, allow);
     /* Init is under this filter too, and marks its own calls in the unused sixth argument. */
     verdicts[VERDICT_UNLESS_INIT] = argument_in(filter, 5, init_mark, COUNT(init_mark), allow, notify);
-    branch(filter, BPF_JSET, AT_REMOVEDIR, allow, notify);
+    branch(filter, BPF_JSET, AT_REMOVEDIR, allow, verdicts[VERDICT_UNLESS_INIT]);
     verdicts[VERDICT_UNLINKAT] = load_argument(filter, 2);
     label writes = allow;
     /* Init opens nothing for writing but terminals, with an O_EXCL that means nothing there. */

@@ -215,8 +215,8 @@ void syscalls_judge(enum filter_kind kind, bool watches_files, uint8_t verdicts[
     }
     if (kind == FILTER_DEBUG || kind == FILTER_RUNTIME)
         mark(verdicts, (struct group)GROUP(tracing), VERDICT_ALLOW);
-    /* Init answers these, so it would wait for ever if it made one. It renames and sets times through
-     * base/overlay.h, and must not link, unlink a file or open one to append. */
+    /* Init answers these, so it would wait for ever if it made one. It renames, unlinks and sets times
+     * with the mark of base/overlay.h, and must not link a file or open one to append. */
     if (watches_files) {
         mark(verdicts, (struct group)GROUP(renaming), VERDICT_UNLESS_INIT);
         verdicts[PLAIN_LINK] = VERDICT_NOTIFY;

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/environment.h"
 #include "proxy/message.h"
 #include "proxy/secrets.h"
 #include "proxy/token_body.h"
@@ -121,7 +122,7 @@ static void bind_tokens(struct proxy *proxy, const struct login *login) {
     AUTO(tokens_free) struct tokens tokens = tokens_of(proxy->login_files, login);
     unbind(proxy, login);
     /* This one matches no header. It keeps other tokens from the hosts even once the user has logged out. */
-    bind_hosts(proxy, login, "", "\n");
+    bind_hosts(proxy, login, "", "");
     FOR_EACH(token, &tokens) {
         needles_add(&proxy->needles, token->value + token_secret_start(token->value), token->placeholder);
         if (goes_into_headers(token))
@@ -182,8 +183,10 @@ static void supply(struct proxy *proxy, const struct login *login, bool drafts_b
     AUTO(tokens_free) struct tokens tokens = tokens_of(proxy->login_files, login);
     const char *path = place_of(proxy->login_files, login)->path;
     struct supplied_login *copy = NULL;
+    /* As for the programs themselves, a key that the user gives comes before a stored one. */
+    bool is_given = environment_get(proxy->supply.variables.items, login->terms.variable ?: "=");
     FOR_EACH(token, &tokens)
-        if (login->terms.variable && goes_into_headers(token))
+        if (login->terms.variable && !is_given && goes_into_headers(token))
             strings_addf(&proxy->supply.variables, "%s=%s", login->terms.variable, token->placeholder);
     FOR_EACH(known, &proxy->supply.logins)
         copy = streq(known->path, path) ? known : copy;

@@ -44,7 +44,7 @@ def run(agent, internet, provider, login, contents, words, *flags, env=None):
     command = ["sh", "-c", f'"$@" </dev/null; cat ~/{login}', "sh", *words]
     report = internet.run(command, *flags, *variables, *OPEN, timeout=100)
     assert re.search("^done", report["stdout"], re.M), report["stderr"] + str(report["requests"])
-    assert report.status == 0 and "Failed to refresh" not in report["stderr"], report
+    assert report.status == 0 and "Failed to refresh" not in report["stderr"], report["events"]
     assert len(provider.spent) == 1 and not provider.is_revoked and not provider.leaks(str(report))
     assert provider.access in path.read_text() and provider.refresh in path.read_text()
     return json.loads(path.read_text())
@@ -54,7 +54,7 @@ SHOWN = pytest.mark.parametrize("shown", [False, True], ids=["private", "written
 
 
 def written(box, directory, shown):
-    return ("--write", box.home / directory, "--commit") * shown
+    return ("--write", box.home / directory, "--allow-change", box.home / directory / "**") * shown
 
 
 @SHOWN

@@ -108,12 +108,11 @@ def test_an_open_sandbox_never_sees_the_file_that_a_refresh_has_made(internet, b
     name = opened.stdout.strip()
     try:
         commands = client(REFRESH), ["sh", "-c", "cat ~/.app/*"], client("print(call())")
-        first, shown, last = (box.cli("exec", name, "--", *command).stdout for command in commands)
-        assert (
-            (first, last) == ("401 200 200\n", "200\n") and "XXXXXXXX" in shown and not provider.leaks(shown)
-        )
+        first, shown, last = (internet.call(SPECJAIL, "exec", name, "--", *command) for command in commands)
+        assert (first.stdout, last.stdout) == ("401 200 200\n", "200\n"), (first.stderr, last.stderr)
+        assert "XXXXXXXX" in shown.stdout and not provider.leaks(shown.stdout)
     finally:
-        box.cli("discard", name)
+        internet.call(SPECJAIL, "discard", name)
     assert is_logged_in(provider)
 
 
@@ -151,6 +150,8 @@ def test_a_key_can_be_a_variable_and_a_variable_can_move_the_file(internet, box,
     text = "print('APP_KEY' in os.environ and call(os.environ['APP_KEY']))"
     assert script(internet, text, "--login-file", rule, env={"APP_HOME": moved.parent}) == ["200"]
     assert script(internet, text, "--login-file", rule) == ["False"]
+    env = {"APP_HOME": moved.parent, "APP_KEY": "a-given-key"}
+    assert script(internet, text, "--login-file", rule, "--secret", "APP_KEY@api.test", env=env) == ["401"]
 
 
 def test_a_refresh_by_a_bare_client_is_picked_up_and_no_stale_token_is_spent(internet, provider):

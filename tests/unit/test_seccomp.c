@@ -86,7 +86,7 @@ static uint32_t meaning(enum verdict verdict, bool strict, const __u64 *argument
     case VERDICT_SETRLIMIT:
         return first == RLIMIT_CORE ? notify : ALLOW;
     case VERDICT_UNLINKAT:
-        return arguments[2] & AT_REMOVEDIR ? ALLOW : notify;
+        return arguments[2] & AT_REMOVEDIR || (uint32_t)arguments[5] == INIT_CALL_MARK ? ALLOW : notify;
     case VERDICT_OPEN:
     case VERDICT_OPENAT:
         return (arguments[verdict == VERDICT_OPEN ? 1 : 2] & (O_APPEND | O_TRUNC)) == O_APPEND ? notify
