@@ -199,6 +199,7 @@ EXAMPLES = {
     "RULE": "GET a.test/b/*",
     "NAME@HOST,...": "A@a.test",
     "TIME": "90ms",
+    "FILE@HOST,...": "~/login.json@a.test",
     "SIZE": "64M",
     "N": 3,
     "PORT": 8080,

@@ -308,6 +308,7 @@ locked: [limits.memory, limits.pids, network.hosts, filesystem.mask, syscalls, c
         "--allow-cidr 203.0.113.1",
         "--policy cnp.yaml",
         "--on-refusal ask",
+        "--login-file ~/login.json@b.test",
         "--unmask .env",
         "--commit",
         "--keep",
