@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "policy/network.h"
 #include "proxy/git_http.h"
+#include "proxy/login_files.h"
 #include "proxy/rego.h"
 
 bool request_refuse(struct request *request, const char *hint, const char *format, ...) {
@@ -121,5 +122,6 @@ bool request_judge(struct request *request) {
         return false;
     if (request->git)
         return rego_judge(request) && git_http_authenticate(request);
-    return check_rules(request) && rego_judge(request) && request_authenticate(request);
+    return check_rules(request) && rego_judge(request) && login_files_judge(request) &&
+           request_authenticate(request);
 }

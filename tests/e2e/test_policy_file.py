@@ -200,6 +200,7 @@ EXAMPLES = {
     "REMOTE|URL": "https://a.test/b.git",
     "NAME@HOST,...": "A@a.test",
     "TIME": "90ms",
+    "FILE@HOST,...": "~/login.json@a.test",
     "SIZE": "64M",
     "N": 3,
     "PORT": 8080,
