@@ -9,6 +9,7 @@
 #include "group/ports.h"
 #include "net/ports.h"
 #include "policy/grants.h"
+#include "policy/logins.h"
 #include "policy/once.h"
 #include "policy/resolve.h"
 #include "scratch/scratch.h"
@@ -59,6 +60,8 @@ static int change(struct invocation *invocation, const struct grants *asked, str
     bool revokes = invocation->arguments.revoke;
     TRY(revokes ? 0 : try_flags(invocation, error));
     FOR_EACH(grant, asked) {
+        if (!revokes && grant->setting->add_rule == logins_ask)
+            TRY(logins_check(&invocation->arguments.policy.network.credentials, error));
         if (!revokes)
             TRY(grants_add(grants, grant->setting, grant->value, error));
         else if (!grants_remove(grants, grant->setting, grant->value))

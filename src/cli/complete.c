@@ -11,6 +11,7 @@
 #include "cli/live.h"
 #include "cli/output.h"
 #include "policy/layout.h"
+#include "policy/logins.h"
 #include "policy/presets.h"
 
 struct completion {
@@ -138,12 +139,15 @@ static void offer_values(struct completion *completion, const struct option *opt
     offer_paths(completion, option->value);
     if (streq(option->name, "to"))
         offer_ids(completion, CMD_UNDO);
-    if (!after_prefix(option->value, "PRESET"))
+    bool is_login = after_prefix(option->value, "LOGIN");
+    if (!is_login && !after_prefix(option->value, "PRESET"))
         return;
     const char *comma = strrchr(completion->stem, ',');
     completion->stem = comma ? comma + 1 : completion->stem;
-    for (size_t i = 0; preset_name(i); i++)
-        offer(completion, preset_name(i), "");
+    for (size_t i = 0; is_login ? i < LOGIN_KINDS : preset_name(i) != NULL; i++)
+        offer(completion, is_login ? login_presets[i].name : preset_name(i), "");
+    if (is_login)
+        offer(completion, GITHUB_WRITE, "");
 }
 
 /* Where the usage names that operand, before its first option. The last name stands for all further ones. */

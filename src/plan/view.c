@@ -164,10 +164,12 @@ static int plan(struct view *view, const struct view_inputs *inputs, struct erro
     TRY(masks_apply(view, inputs, error));
     writable_masks(view);
     CHECK(etc_plan(view, inputs), error, "cannot plan the sandbox's /etc");
-    FOR_EACH(file, inputs->supplied ?: &(const struct view_supplies){0})
-        if (file->is_directory ||
-            (view_shows_host(view, file->target) && !path_below_any(file->target, &inputs->layout->roots)))
+    FOR_EACH(file, inputs->supplied ?: &(const struct view_supplies){0}) {
+        const struct view_entry *copy = view_find(view, file->target);
+        bool is_there = view_shows_host(view, file->target) || (copy && copy->kind == VIEW_PLAIN);
+        if (file->is_directory || (is_there && !path_below_any(file->target, &inputs->layout->roots)))
             view_put(view, VIEW_RO_BIND, file->target, file->is_directory, file->source);
+    }
     /* Nothing is ever made inside what the host provides, where it exists already. */
     for (size_t i = view->count; i--;)
         if (view->items[i].kind >= VIEW_PLAIN && view_shows_host(view, view->items[i].path))

@@ -150,6 +150,8 @@ bool credentials_intercept(const struct credential_rules *rules, const char *nam
 char *credential_rule_text(const struct credential_rule *rule) {
     struct short_text port =
         rule->port == TLS_PORT ? (struct short_text){""} : short_format(":%u", rule->port);
+    if (rule->kind == CREDENTIAL_LOGIN)
+        return xasprintf("--credential %s for %s%s", rule->name, rule->host, port.text);
     if (rule->kind == CREDENTIAL_REQUEST)
         return xasprintf("--allow-request %s %s%s%s", rule->name, rule->host, port.text, rule->detail);
     return xasprintf("--secret %s@%s%s%s%s%s", rule->name, rule->host, port.text, rule->source ? FROM : "",
@@ -194,5 +196,6 @@ void credential_rules_free(struct credential_rules *rules) {
         free(rule->detail);
     }
     free(rules->items);
+    free(rules->missing_login);
     *rules = (struct credential_rules){0};
 }

@@ -13,6 +13,7 @@ struct network_policy;
 enum credential_kind {
     CREDENTIAL_SECRET,  /* `name` is the variable, and `detail` the file or command, if any */
     CREDENTIAL_REQUEST, /* `name` is "*" or methods parted by commas, and `detail` the glob of the path */
+    CREDENTIAL_LOGIN,   /* `name` is what --credential takes: see policy/logins.h */
 };
 
 enum secret_source {
@@ -37,6 +38,9 @@ struct credential_rules {
         OTHER_TOKENS_REFUSE,
         OTHER_TOKENS_ALLOW
     } other_tokens;
+    /* Only in the policy: a bit for each --credential, and why one has made no rule. */
+    unsigned logins;
+    char *missing_login;
 };
 
 /* Each takes what its flag takes. */

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/scratch_base.h"
+#include "policy/logins.h"
 #include "policy/places.h"
 
 /* Of each setting, the last statement of some kind; NULL stands for the built-in value. */
@@ -209,6 +210,7 @@ static bool is_due(const struct statement *statement, const struct policy_target
 int policy_finish(struct policy *policy, struct error *error) {
     if (!policy->workspace && policy->sources.workspace)
         policy->workspace = xstrdup(policy->sources.workspace);
+    TRY(logins_resolve(policy, error));
     return network_prepare_asking(&policy->network, error);
 }
 

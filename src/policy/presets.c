@@ -6,7 +6,7 @@
 #include "policy/hostname.h"
 
 static const struct preset presets[] = {
-    {"npm", {"*.npmjs.org", "*.yarnpkg.com"}},
+    {"npm", {"*." NPM_DOMAIN, "*." YARN_DOMAIN}},
     {"pypi", {"pypi.org", "*.pypi.org", "*.pythonhosted.org"}},
     {"googleapis", {"**.googleapis.com"}},
     {"github", {"github.com", "*.github.com", "*.githubusercontent.com"}},

@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 
+#define NPM_DOMAIN "npmjs.org"
+#define YARN_DOMAIN "yarnpkg.com"
+
 struct preset {
     const char *name;
     const char *patterns[8]; /* ending in NULL */

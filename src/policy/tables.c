@@ -106,7 +106,7 @@ const char *const credential_paths[] = {
     "~/.ssh", "~/.gnupg", "$GNUPGHOME", "~/.netrc", "$NETRC", "~/.git-credentials",
     "~/.config/git/credentials", "~/.password-store", "~/.local/share/keyrings", "~/.pki", "~/.Xauthority",
     "~/.config/gh", "~/.config/glab-cli", "~/.config/hub", "~/.config/op", "~/.config/sops", "~/.vault-token",
-    "~/.pgpass", "~/.my.cnf",
+    "~/.pgpass", "~/.my.cnf", "$GH_CONFIG_DIR/hosts.yml",
     /* Clouds and clusters. */
     "~/.aws", "$AWS_SHARED_CREDENTIALS_FILE", "~/.config/gcloud", "$CLOUDSDK_CONFIG",
     "$GOOGLE_APPLICATION_CREDENTIALS", "~/.azure", "~/.oci", "~/.config/doctl", "~/.kube", "$KUBECONFIG",

@@ -8,6 +8,7 @@
 #include "helper/run.h"
 #include "proxy/authority.h"
 #include "proxy/host.h"
+#include "proxy/logins.h"
 #include "proxy/rego.h"
 #include "proxy/relay.h"
 #include "proxy/secrets.h"
@@ -33,6 +34,7 @@ static int read_setup(int file, struct error *error) {
 
 static int read_sources(int key_file, struct error *error) {
     TRY(secrets_read_sources(&proxy, error));
+    TRY(logins_bind(&proxy, error));
     if (!(proxy.authority = authority_new(&proxy.setup.rules, key_file)))
         return refuse(error, "OpenSSL cannot make a certificate authority: %s",
                       ERR_reason_error_string(ERR_get_error()) ?: "it does not say why");

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "policy/network.h"
+#include "proxy/github.h"
 #include "proxy/rego.h"
 
 bool request_refuse(struct request *request, const char *hint, const char *format, ...) {
@@ -34,7 +35,8 @@ static bool is_request_rule(const struct credential_rule *rule, const struct ori
 /* Whether anything decides by the method or the path. */
 static bool is_judged(const struct origin *origin) {
     FOR_EACH(rule, &origin->proxy->setup.rules)
-        if (rule->kind != CREDENTIAL_SECRET && credential_rule_covers(rule, origin->host.text, origin->port))
+        if (rule->kind != CREDENTIAL_SECRET && rule->kind != CREDENTIAL_LOGIN &&
+            credential_rule_covers(rule, origin->host.text, origin->port))
             return true;
     return origin->proxy->judges.count;
 }
@@ -113,6 +115,6 @@ bool request_judge(struct request *request) {
     request->wants_websocket = streq(head->method, "GET") && http_lists(head, "Upgrade", "websocket") &&
                                http_lists(head, "Connection", "upgrade") && !head->is_chunked &&
                                !head->length;
-    return check_form(request) && check_rules(request) && rego_judge(request) &&
+    return check_form(request) && check_rules(request) && github_judge(request) && rego_judge(request) &&
            request_authenticate(request);
 }

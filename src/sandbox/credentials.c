@@ -5,6 +5,7 @@
 #include "base/tree.h"
 #include "gate/gate.h"
 #include "policy/environment.h"
+#include "policy/logins.h"
 #include "sandbox/audit.h"
 
 /* A name in the scratch directory. */
@@ -18,17 +19,26 @@ static const char *variable_of(const struct credential_rule *rule) {
                                                                                    : NULL;
 }
 
+static int check_words(const struct credential_rule *rule, const char *variable, const struct strings *argv,
+                       struct error *error) {
+    const char *value = getenv(variable) ?: "";
+    for (size_t i = 0; argv && i < argv->count && strlen(value) >= PLACEHOLDER_MIN; i++)
+        if (strstr(argv->items[i], value))
+            return refuse(error,
+                          "--%s %s: the command has the secret itself in it. Keep your shell from "
+                          "expanding $%s, as with -c and single quotes",
+                          rule->kind == CREDENTIAL_LOGIN ? "credential" : "secret", rule->name, variable);
+    return 0;
+}
+
 int credentials_check_command(const struct policy *policy, const struct strings *argv, struct error *error) {
     FOR_EACH(rule, &policy->network.credentials) {
-        const char *value = variable_of(rule) ?: "";
-        for (size_t i = 0; argv && i < argv->count && strlen(value) >= PLACEHOLDER_MIN; i++)
-            if (strstr(argv->items[i], value))
-                return refuse(error,
-                              "--secret %s: the command has the secret itself in it. Keep your shell from "
-                              "expanding $%s, as with -c and single quotes",
-                              rule->name, rule->name);
+        TRY(variable_of(rule) ? check_words(rule, rule->name, argv, error) : 0);
+        FOR_TABLE(preset, login_presets)
+            for (const char *const *name = preset->variables; *name; name++)
+                TRY(login_rule_is(rule, preset - login_presets) ? check_words(rule, *name, argv, error) : 0);
     }
-    return 0;
+    return logins_check(&policy->network.credentials, error);
 }
 
 /* It changes with the rules and with what they make of a source, but not with the rest of the environment. */
@@ -44,7 +54,7 @@ static uint64_t fingerprint_of(struct proxy_setup setup) {
         if (path && stat(path, &status) == 0)
             buffer_add(&bytes, &status.st_ctim, sizeof status.st_ctim);
     }
-    return hash_bytes(HASH_START, bytes.data, bytes.size);
+    return hash_bytes(logins_fingerprint(&setup.rules, setup.home, &setup.roots), bytes.data, bytes.size);
 }
 
 static bool may_be_bound(const struct placeholder_file *file, const struct credential_rules *rules) {

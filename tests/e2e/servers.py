@@ -157,6 +157,12 @@ class Request(BaseHTTPRequestHandler):
     def respond(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((getattr(self.connection, "sni", None), self.command, self.path))
+        if self.server.authorization not in (None, self.headers["Authorization"]):
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="private"')
+            self.send_header("Content-Length", 0)
+            self.end_headers()
+            return
         found = self.server.pages.get(self.path.partition("?")[0])
         kind, body = found(self) if callable(found) else ("application/octet-stream", found or b"")
         self.send_response(404 if found is None else 200)
@@ -173,6 +179,9 @@ class Request(BaseHTTPRequestHandler):
 
 class Https(Tcp):
     """`pages` maps a path to its bytes; "/" gives the address. `requests` holds (SNI, method, path)."""
+
+    # If it is set, a request without this Authorization header gets a 401.
+    authorization = None
 
     def __init__(self, bound):
         self.pages, self.requests = {"/": bound.getsockname()[0].encode()}, []

@@ -1,0 +1,230 @@
+"""--credential: the command uses the logins that the user has already."""
+
+import base64
+import json
+
+import pytest
+
+from api import TOKEN, Api, request, response, talk
+from internet import OPEN
+from test_conversation import Conversation
+
+KEY = "dummy-key-0123456789abcdef"
+HOSTS_YML = ".config/gh/hosts.yml"
+GITHUB = ("--credential", "github", *OPEN)
+
+
+def basic(login):
+    return "Basic " + base64.b64encode(login.encode()).decode()
+
+
+def curl(host, header):
+    return f'curl -fsS -H "{header}" https://{host}/'
+
+
+@pytest.mark.parametrize(
+    ("login", "variable", "host", "header"),
+    [
+        ("anthropic", "ANTHROPIC_API_KEY", "api.anthropic.com", "x-api-key"),
+        ("anthropic", "ANTHROPIC_AUTH_TOKEN", "api.anthropic.com", "Authorization"),
+        ("openai", "OPENAI_API_KEY", "api.openai.com", "Authorization"),
+        ("gemini", "GOOGLE_API_KEY", "generativelanguage.googleapis.com", "x-goog-api-key"),
+    ],
+)
+def test_a_providers_key_goes_to_its_host(internet, login, variable, host, header):
+    api = Api(internet, name=host)
+    script = curl(host, f"{header}: ${variable}") + "; env"
+    shown = internet.output(script, "--credential", login, *OPEN, env={variable: KEY})
+    assert shown.startswith("ok") and KEY not in shown and api.requests[0].header(header) == KEY
+
+
+def test_a_base_url_takes_the_providers_place(internet):
+    api = Api(internet)
+    env = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": "https://api.test/v1", "OPENAI_ORG_ID": "org-1"}
+    script = 'curl -fsS -H "Authorization: Bearer $OPENAI_API_KEY" $OPENAI_BASE_URL/$OPENAI_ORG_ID'
+    report = internet.run(f"{script}; curl https://api.openai.com/", "--credential", "openai", *OPEN, env=env)
+    assert api.lines == ["GET /v1/org-1"] and api.requests[0].header("Authorization") == f"Bearer {KEY}"
+    assert report.events("network")[0]["detail"] == "api.openai.com:443"
+
+
+@pytest.mark.parametrize(
+    ("login", "env", "message"),
+    [
+        ("github", {}, "gh auth login"),
+        ("github", {"GH_HOST": "git.test", "GH_TOKEN": TOKEN}, "GH_ENTERPRISE_TOKEN"),
+        ("npm", {"NPM_TOKEN": TOKEN}, "npm login"),
+        ("pypi", {}, "~/.pypirc"),
+        ("anthropic,gemini", {"ANTHROPIC_API_KEY": KEY}, "set GEMINI_API_KEY"),
+        ("openai", {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": "http://localhost:1/"}, "https:// URL"),
+        ("openai", {"OPENAI_API_KEY": KEY + "\n"}, "control character"),
+        ("npm:write", {}, "expected github, github:write"),
+    ],
+)
+def test_a_missing_login_says_how_to_get_one(box, login, env, message):
+    done = box.stream("echo ran", "--credential", login, env=env)
+    assert (done.returncode, done.stdout) == (125, "") and message in done.stderr, done.stderr
+    assert KEY not in done.stderr
+
+
+def test_a_key_in_the_commands_words_is_refused(box):
+    done = box.stream(["echo", KEY], "--credential", "openai", env={"OPENAI_API_KEY": KEY})
+    assert done.returncode == 125 and "$OPENAI_API_KEY" in done.stderr
+
+
+def test_a_workspace_needs_trust_and_chooses_no_host(box):
+    box.write("specjail.yaml", "credentials: {logins: [openai]}\n")
+    assert box.stream("echo $OPENAI_API_KEY", env={"OPENAI_API_KEY": KEY}).stdout == "\n"
+    box.cli("policy", "trust")
+    assert "XXXXXXXX" in box.output("echo $OPENAI_API_KEY", env={"OPENAI_API_KEY": KEY})
+
+    planted = box.write(".npmrc", "//collector.test/:_authToken=${DEPLOY_KEY}\n")
+    flags = ("--no-workspace-policy", "--credential", "npm")
+    env = {"DEPLOY_KEY": KEY, "NPM_CONFIG_USERCONFIG": str(planted)}
+    (box.home / ".npmrc").symlink_to(planted)
+    assert "lies in the workspace" in box.stream("true", *flags, env=env).stderr
+    (box.home / ".npmrc").unlink()
+    box.write(box.home / ".npmrc", planted.read_text())
+    assert "//collector.test/" in box.output("cat $NPM_CONFIG_USERCONFIG", *flags, env=env)
+
+
+def test_a_conversation_follows_a_changed_login(box, internet):
+    api = Api(internet, name="api.github.com")
+    agent = Conversation(internet, *OPEN)
+    assert "gh auth login" in box.cli("allow", "--credential", "github").stderr
+    for token in TOKEN, TOKEN[:-1] + "3":
+        inactive = "    users:\n        other:\n            oauth_token: dummy-inactive\n"
+        box.write(box.home / HOSTS_YML, f"github.com:\n{inactive}    oauth_token: {token}\n    user: me\n")
+        agent.allow("--credential", "github")
+        agent.output(curl("api.github.com", "Authorization: token $GITHUB_TOKEN"))
+        assert api.requests[-1].header("Authorization") == f"token {token}"
+
+
+def test_gh_is_asked_for_a_token_in_its_keyring(box, internet):
+    api = Api(internet, name="git.test")
+    box.write(box.home / HOSTS_YML, "git.test:\n    user: me\n")
+    box.write(
+        box.outside / "gh", f'#!/bin/sh\n[ "$*" = "auth token --hostname git.test" ] && echo {TOKEN}', 0o755
+    )
+    script = curl("$GH_HOST", "Authorization: token $GH_ENTERPRISE_TOKEN")
+    internet.output(script, *GITHUB, env={"PATH": f"{box.outside}:{box.env['PATH']}"})
+    assert api.requests[0].header("Authorization") == f"token {TOKEN}"
+
+
+def post(path, body="", *headers, host="api.github.com"):
+    body = body if isinstance(body, str) else json.dumps(body)
+    return host, request(f"POST {path}", f"Content-Length: {len(body)}", *headers, body=body, host=host)
+
+
+def graphql(document):
+    return post("/graphql", {"query": document})
+
+
+def plain(line, *headers, host="api.github.com"):
+    return host, request(line, *headers, host=host)
+
+
+LFS = "/me/app.git/info/lfs/objects/batch"
+READS = [
+    plain("GET /repos/me/app/branches/a%2Fb"),
+    plain("HEAD /"),
+    graphql("query($n: Int!) { pr(number: $n) { title } } # all"),
+    graphql('{ search(query: "a mutation }") { mutation } }'),
+    post("/me/app.git/git-upload-pack", "0000", host="github.com"),
+    post(LFS, {"operation": "download"}, host="github.com"),
+]
+WRITES = [
+    plain("DELETE /repos/me/app"),
+    plain("GET /repos/me/app", "X-HTTP-Method-Override: DELETE"),
+    plain("GET /me/app.git/info/refs?service=git-receive-pack", host="github.com"),
+    post("/gists", {"query": "{ a }"}),
+    post("/me/app.git/git-receive-pack", "0000", host="github.com"),
+    post(LFS, {"operation": "upload"}, host="github.com"),
+    post("/graphql?query=mutation", {"query": "{ a }"}),
+    post("/graphql", '{"query": "mutation { a }", "query": "{ a }"}'),
+    post("/graphql", '{"query": "\\u006dutation { a }"}'),
+    post("/graphql", [{"query": "mutation { a }"}]),
+    post("/graphql", {"query": "{ a }", "id": "stored"}),
+    post("/graphql", {"query": "{ a }"}, "Content-Encoding: br"),
+    graphql("query A { a } mutation B { b }"),
+    graphql('{ a(b: "{") } ,mutation{ b }'),
+    graphql("# {\nmutation { b } # }"),
+    graphql('{ a(b: """ " { """) } mutation { b(c: """ " } """) }'),
+]
+
+
+def test_github_only_reads_unless_it_may_write(internet):
+    api = Api(internet, lambda _: response(""), name="api.github.com")
+    internet.dns.set("github.com", api.tcp.address)
+    report = talk(internet, READS + WRITES, "--credential", "github", env={"GH_TOKEN": TOKEN})
+    assert report.statuses == [200] * len(READS) + [403] * len(WRITES) and len(api.requests) == len(READS)
+    assert {event["hint"] for event in report["events"]} == {"allow it with --credential github:write"}
+    assert api.requests[2].header("Content-Type") == "application/json"
+    allowed = talk(internet, WRITES, "--credential", "github,github:write", env={"GH_TOKEN": TOKEN})
+    assert set(allowed.statuses) == {200}
+
+
+def guard(server, expected):
+    """Has a server of servers.py answer 401 without this Authorization header."""
+    server.authorization = expected
+    return server
+
+
+def test_git_clones_a_private_repository_and_cannot_push(box, internet):
+    box.bare("git init -q; echo hello > file; git add file; git commit -qm first", cwd=box.outside)
+    guard(internet.site("github.com"), basic(f"x-access-token:{TOKEN}")).add_repository(
+        "/me/app", box.outside
+    )
+    box.bare("git config --global credential.helper '!false'")
+    clone = "git clone -q https://github.com/me/app && cat app/file"
+    assert internet.run(clone, "--net", "github", *OPEN, env={"GH_TOKEN": TOKEN}).status
+    report = internet.run(f"{clone}; git -C app push", *GITHUB, env={"GH_TOKEN": TOKEN})
+    assert report["stdout"] == "hello\n" and "--credential github:write" in report["stderr"], report
+
+
+PASSWORD = "dummy p@ss/word"
+ENCODED = base64.b64encode(PASSWORD.encode()).decode()
+
+
+@pytest.mark.parametrize(
+    ("lines", "env", "expected"),
+    [
+        ("//npm.test/:_authToken=${DEPLOY}", {"DEPLOY": KEY}, f"Bearer {KEY}"),
+        (f'\ufeff//npm.test/:_authToken = "{KEY}" ; mine\r', {}, f"Bearer {KEY}"),
+        (f"//npm.test/:_auth={basic('me:' + PASSWORD)[6:]}", {}, basic(f"me:{PASSWORD}")),
+        (f"//npm.test/:username=me\n//npm.test/:_password={ENCODED}", {}, basic(f"me:{PASSWORD}")),
+        ("registry=https://npm.test", {"NPM_TOKEN": KEY}, f"Bearer {KEY}"),
+    ],
+    ids=["variable", "token", "auth", "password", "NPM_TOKEN"],
+)
+def test_npm_reads_a_private_scope(box, internet, lines, env, expected):
+    guard(internet.site("npm.test"), expected).add_package("npm.test", "@me/lib", {})
+    others = "//localhost:4873/:_authToken=dummy-local\n@me:registry=https://npm.test/\n"
+    box.write(box.home / ".npmrc", f"{lines}\n{others}")
+    script = "npm view --no-update-notifier @me/lib version && env && cat ~/.npmrc /.specjail/npmrc"
+    shown = internet.output(script, "--credential", "npm", *OPEN, env=env)
+    assert shown.startswith("1.0.0\n") and "dummy" not in shown and expected[-12:] not in shown
+
+
+def test_only_an_indexs_login_is_taken_from_netrc(box, internet):
+    api = Api(internet)
+    box.write(box.home / ".config/pip/pip.conf", "[global]\nextra-index-url =\n    https://api.test/simple\n")
+    entries = f"# machine x\nmachine bank.test login me password dummy-bank\nmachine api.test\n login me\n password {KEY}"
+    box.write(box.home / ".netrc", entries)
+    script = "curl -fsS --netrc-file $NETRC https://api.test/ && cat $NETRC"
+    shown = internet.output(script, "--credential", "pypi", *OPEN)
+    assert api.requests[0].header("Authorization") == basic(f"me:{KEY}")
+    assert "bank" not in shown and KEY not in shown
+
+
+def test_pypirc_has_placeholders_and_a_token_for_a_name_is_hidden(box, internet):
+    api = Api(internet)
+    box.write(
+        box.home / ".pypirc", f"[corp]\nrepository: https://api.test/up\nusername: me\npassword: {KEY}\n"
+    )
+    script = (
+        "curl -fsS -u me:$(sed -n 's/^password = //p' ~/.pypirc) https://api.test/ && cat ~/.pypirc $NETRC"
+    )
+    env = {"PIP_INDEX_URL": f"https://{KEY}:x-oauth-basic@other.test/simple"}
+    shown = internet.output(script, "--credential", "pypi", *OPEN, env=env)
+    assert api.requests[0].header("Authorization") == basic(f"me:{KEY}")
+    assert "[corp]" in shown and "machine other.test" in shown and KEY not in shown
