@@ -9,6 +9,7 @@ from pathlib import Path
 from bench import (
     build,
     commit,
+    credentials,
     fleet,
     flow,
     follow,
@@ -45,6 +46,7 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Result]]] = {
     "fork": fork.fork,
     "build": build.build,
     "network": network.network,
+    "credentials": credentials.credentials,
     "gate": gate.gate,
     "hook": hook.hook,
     "open": open_sandboxes.open_many,

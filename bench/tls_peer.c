@@ -1,12 +1,14 @@
-/* A TLS server and its clients, as fast as OpenSSL allows, for network.py. A request is a count, and the
- * answer is that many bytes.
+/* A TLS server and its clients, as fast as OpenSSL allows, for network.py and credentials.py. A request is
+ * `GET /COUNT`, and the answer is that many random bytes. Each head comes in one record.
  *
  *   tls_peer serve PEM     with this certificate and key, until stdin ends
  *   tls_peer fetch BYTES   prints the seconds that the transfer took
  *   tls_peer connect N     prints the mean seconds from a lookup to the first byte, over N connections
+ *   tls_peer ask N         prints the mean seconds of a request, over N on one open connection
  *   tls_peer crowd N       prints how many of N connections worked while all were open */
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <openssl/rand.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -19,6 +21,8 @@
 #define RECORD 16384
 
 static SSL_CTX *context;
+/* Zeros would flatter the proxy's search for secrets. */
+static unsigned char noise[RECORD];
 
 static void require(int condition, const char *what) {
     if (!condition) {
@@ -55,10 +59,16 @@ static void hang_up(SSL *tls) {
 }
 
 static void *answer(void *tls) {
-    static const char zeros[RECORD];
-    for (long left; SSL_accept(tls) > 0 && SSL_read(tls, &left, sizeof left) == sizeof left;)
-        while (left > 0 && SSL_write(tls, zeros, (int)MIN(left, RECORD)) > 0)
+    char data[RECORD] = "";
+    while (SSL_accept(tls) > 0 && SSL_read(tls, data, sizeof data - 1) > 0) {
+        long left = strtol(data + strlen("GET /"), NULL, 10);
+        int head = snprintf(data, sizeof data, "HTTP/1.1 200 OK\r\nContent-Length: %ld\r\n\r\n", left);
+        int first = (int)MIN(left, RECORD - head);
+        memcpy(data + head, noise, first);
+        left = SSL_write(tls, data, head + first) > 0 ? left - first : 0;
+        while (left > 0 && SSL_write(tls, noise, (int)MIN(left, RECORD)) > 0)
             left -= RECORD;
+    }
     hang_up(tls);
     return NULL;
 }
@@ -77,6 +87,7 @@ static void *accept_all(void *listener) {
 
 static void serve(const char *pem) {
     int listener = open_socket(bind);
+    require(RAND_bytes(noise, sizeof noise) > 0, "random bytes");
     require(SSL_CTX_use_certificate_chain_file(context, pem) &&
                 SSL_CTX_use_PrivateKey_file(context, pem, SSL_FILETYPE_PEM),
             pem);
@@ -92,9 +103,17 @@ static SSL *dial(void) {
 }
 
 static int receives(SSL *tls, long left) {
-    char data[RECORD];
-    for (int size = SSL_write(tls, &left, sizeof left); size > 0 && left > 0; left -= MAX(size, 0))
-        size = SSL_read(tls, data, sizeof data);
+    char data[RECORD + 1];
+    int size =
+        snprintf(data, sizeof data, "GET /%ld HTTP/1.1\r\nHost: " NAME "\r\nAuthorization: Bearer %s\r\n\r\n",
+                 left, getenv("BENCH_TOKEN") ?: "none");
+    size = SSL_write(tls, data, size) > 0 ? SSL_read(tls, data, RECORD) : 0;
+    data[MAX(size, 0)] = '\0';
+    const char *end = strstr(data, "\r\n\r\n");
+    if (!end || !strstr(data, " 200 OK"))
+        return 0;
+    for (left -= data + size - (end + 4); size > 0 && left > 0; left -= MAX(size, 0))
+        size = SSL_read(tls, data, RECORD);
     return left == 0;
 }
 
@@ -108,6 +127,15 @@ static double time_connections(long count, long bytes) {
         hang_up(tls);
     }
     return total / (double)count;
+}
+
+static double time_requests(long count) {
+    SSL *tls = dial();
+    require(receives(tls, 1), "the first request");
+    double started = now();
+    for (long i = 0; i < count; i++)
+        require(receives(tls, 1), "a request");
+    return (now() - started) / (double)count;
 }
 
 static double count_working(long count) {
@@ -130,5 +158,6 @@ int main(int count, char **words) {
     long number = strtol(words[2], NULL, 10);
     printf("%.9f\n", strcmp(words[1], "fetch") == 0     ? time_connections(1, number)
                      : strcmp(words[1], "connect") == 0 ? time_connections(number, 1)
+                     : strcmp(words[1], "ask") == 0     ? time_requests(number)
                                                         : count_working(number));
 }

@@ -11,6 +11,7 @@ declare -A PACKAGES=(
     [opencode]=opencode-ai@1.19.5
     [srt]=@anthropic-ai/sandbox-runtime@0.0.84
     [vite]=vite@8.4.6
+    [verdaccio]=verdaccio@6.1.6
     [husky]=husky@9.1.7
     [mcp-sdk]=@modelcontextprotocol/client@2.6.0
 )

@@ -32,6 +32,7 @@ class SandboxBase:
         timeout_sec: float | None = None,
         allow_network: bool | Iterable[str] = False,
         env: Mapping[str, str] | None = None,
+        secrets: str | Iterable[str] = (),
         read: Paths = (),
         write: Paths = (),
         mask: Paths = (),
@@ -42,12 +43,14 @@ class SandboxBase:
         """What is left out is as the policy files say, or else as for `specjail run`.
 
         `timeout_sec` is for each command. `allow_network` is True for the dependency presets, or a list of
-        hosts. `options` has any other setting by its key in a policy file, such as "workspace.mode".
+        hosts. Each of `secrets` is "NAME@HOST", as for --secret. `options` has any other setting by its key
+        in a policy file, such as "workspace.mode".
         """
         timeout = _requests.milliseconds(timeout_sec)
         named = {
             "sandbox": sandbox,
             "env": _requests.assignments(env),
+            "credentials.secrets": [secrets] if isinstance(secrets, str) else list(secrets),
             "workspace.path": None if workspace is None else _requests.path_text(workspace),
             "changes.patch": patch,
             "filesystem.read": _requests.path_list(read),

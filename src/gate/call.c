@@ -22,8 +22,8 @@ static int put_environment(struct rego_arena *arena, struct rego_value *input, c
     return 0;
 }
 
-static const struct rego_value *describe_rule(struct rego_arena *arena, const char *key, const char *text,
-                                              uint16_t port) {
+static struct rego_value *describe_rule(struct rego_arena *arena, const char *key, const char *text,
+                                        uint16_t port) {
     struct rego_value *rule = rego_object(arena);
     rego_put(arena, rule, key, rego_text(arena, text));
     rego_put(arena, rule, "port", rego_integer(arena, port));
@@ -34,6 +34,20 @@ static const struct rego_value *numbers(struct rego_arena *arena, const struct p
     struct rego_value *array = rego_array(arena);
     FOR_EACH(port, ports)
         rego_append(arena, array, rego_integer(arena, *port));
+    return array;
+}
+
+static const struct rego_value *describe_credentials(struct rego_arena *arena,
+                                                     const struct credential_rules *rules,
+                                                     enum credential_kind kind) {
+    struct rego_value *array = rego_array(arena);
+    FOR_EACH(rule, rules) {
+        if (rule->kind != kind)
+            continue;
+        struct rego_value *row = describe_rule(arena, "host", rule->host, rule->port);
+        rego_put(arena, row, "name", rego_text(arena, rule->name));
+        rego_append(arena, array, row);
+    }
     return array;
 }
 
@@ -53,6 +67,8 @@ static const struct rego_value *describe_network(struct rego_arena *arena,
     rego_put(arena, network, "private", opened);
     rego_put(arena, network, "publish", numbers(arena, &policy->published));
     rego_put(arena, network, "host_ports", numbers(arena, &policy->host_ports));
+    rego_put(arena, network, "secrets", describe_credentials(arena, &policy->credentials, CREDENTIAL_SECRET));
+    rego_put(arena, network, "logins", describe_credentials(arena, &policy->credentials, CREDENTIAL_LOGIN));
     return network;
 }
 

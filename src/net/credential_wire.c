@@ -17,6 +17,7 @@ void code_proxy_setup(struct codec *codec, struct proxy_setup *setup) {
         code_text(codec, &file->name);
         code_buffer(codec, &file->plan);
     }
+    code_strings(codec, &setup->certificate_variables);
     code_strings(codec, &setup->environment);
 }
 

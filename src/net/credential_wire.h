@@ -26,6 +26,7 @@ struct proxy_setup {
         struct rego_file *items;
         size_t count;
     } rego;
+    struct strings certificate_variables; /* NAME=VALUE, as the command would have them */
     struct strings environment; /* the user's. It is last, since the fingerprint covers what comes before. */
 };
 

@@ -120,16 +120,21 @@ static int add_registry(struct logins *logins, const struct strings *settings, c
     return 0;
 }
 
-/* npm does not read these, but projects' settings name them. The token's form tells whose it is. */
-static void add_variable(struct logins *logins, const char *name, const char *registry) {
-    char *secret = login_variable(name);
-    FOR_EACH(login, logins)
-        if (login->variable && streq(login->variable, name))
+/* npm does not read these, but projects' settings name them. The token's form tells whose it is. One of no
+ * known form may be a company's, so npm is not made to send it to the public registry. */
+static void add_variable(struct logins *logins, char *name, const char *registry) {
+    struct login login = {name, .secret = login_variable(name), .variable = name};
+    FOR_EACH(other, logins)
+        if (other->variable && streq(other->variable, name))
             return;
-    bool is_npms = secret && after_prefix(secret, "npm_");
-    if (secret && (is_npms || !secret_prefix_size(secret, strlen(secret))))
-        add(logins, is_npms ? PUBLIC_REGISTRY : registry,
-            (struct login){.secret = secret, .variable = (char *)name});
+    if (!login.secret)
+        return;
+    if (after_prefix(login.secret, "npm_"))
+        add(logins, PUBLIC_REGISTRY, login);
+    else if (!strstr(registry, "." NPM_DOMAIN))
+        add(logins, registry, login);
+    else if (!secret_prefix_size(login.secret, strlen(login.secret)))
+        login_add(logins, registry, login);
 }
 
 int login_find_npm(const struct login_preset *preset, struct logins *logins, struct error *error) {
@@ -151,6 +156,6 @@ int login_find_npm(const struct login_preset *preset, struct logins *logins, str
     }
     TRY(add_registry(logins, &settings, "", usual, error));
     for (const char *const *name = preset->variables; *name; name++)
-        add_variable(logins, *name, usual);
+        add_variable(logins, (char *)*name, usual);
     return 0;
 }

@@ -6,14 +6,23 @@
 #include "policy/hostname.h"
 
 static const struct preset presets[] = {
-    {"npm", {"*." NPM_DOMAIN, "*." YARN_DOMAIN}},
+    {"npm", {"*." NPM_DOMAIN, "*." YARN_DOMAIN, "nodejs.org"}},
     {"pypi", {"pypi.org", "*.pypi.org", "*.pythonhosted.org"}},
+    /* Before the wider one, so that a hint names it. */
+    {"gemini", {"generativelanguage.googleapis.com"}},
     {"googleapis", {"**.googleapis.com"}},
-    {"github", {"github.com", "*.github.com", "*.githubusercontent.com"}},
+    /* git-lfs uploads to the last, which is GitHub's bucket on a server that others have buckets on too. */
+    {"github", {"github.com", "*.github.com", "*.githubusercontent.com", "github-cloud.s3.amazonaws.com"}},
     {"crates", {"crates.io", "*.crates.io", "*.rust-lang.org"}},
-    /* The module proxy redirects to the last for large archives. */
     {"go", {"golang.org", "*.golang.org", "go.dev"}},
-    {"maven", {"*.maven.org", "*.maven.apache.org"}},
+    {"maven",
+     {"*.maven.org", "*.maven.apache.org", "services.gradle.org", "downloads.gradle.org",
+      "plugins*.gradle.org"}},
+    {"conda", {"*.anaconda.org", "*.anaconda.com"}},
+    {"rubygems", {"rubygems.org", "*.rubygems.org"}},
+    {"huggingface", {"huggingface.co", "cdn-lfs*.huggingface.co", "hf.co", "**.hf.co"}},
+    {"anthropic", {"api.anthropic.com"}},
+    {"openai", {"api.openai.com"}},
 };
 
 int preset_find(const char *name, const struct preset **preset, struct error *error) {

@@ -1,4 +1,4 @@
-/* The host names behind --net. Each is a pattern on a domain of the organisation's own, never on a CDN's. */
+/* The host names behind --net. None is a pattern on a domain in which others can have names, as a CDN's. */
 #pragma once
 
 #include <stdint.h>

@@ -69,7 +69,7 @@ static const struct setting table[] = {
      "open sandbox, out of time or memory: kill (default), or rollback", "10", WORDS("kill", "rollback")},
 
     {"network.presets", "net", "PRESET,...", SETTING_RULES, AT(network),
-     "npm, pypi, github, crates, go, maven, conda, openai and more", .add_rule = network_add_presets, .bypasses = DESTINATIONS},
+     "npm, pypi, github, crates, go, maven, conda and others", .add_rule = network_add_presets, .bypasses = DESTINATIONS},
     {"network.hosts", "allow-host", "NAME[:PORT]", SETTING_RULES, AT(network), "allow TLS to a name or a *.pattern",
      .add_rule = network_add_host, .bypasses = DESTINATIONS},
     {"network.cidrs", "allow-cidr", "CIDR[:PORT]", SETTING_RULES, AT(network), "allow TLS to these addresses as such",
@@ -94,7 +94,7 @@ static const struct setting table[] = {
     {"credentials.secrets", "secret", "NAME@HOST,...", SETTING_RULES, AT(network),
      "a placeholder inside, and its value for those hosts", .add_rule = credentials_add_secret, .bypasses = DESTINATIONS},
     {"credentials.logins", "credential", "LOGIN,...", SETTING_RULES, AT(network),
-     "your login: github[:write], npm, pypi, anthropic, openai, gemini", .add_rule = logins_ask, .bypasses = DESTINATIONS},
+     "github[:write], npm, pypi, anthropic, openai or gemini", .add_rule = logins_ask, .bypasses = DESTINATIONS},
     {"credentials.other_tokens", "other-tokens", "ACTION", SETTING_CHOICE, AT(network.credentials.other_tokens),
      "sent to a secret's host: refuse (default), or allow", "01", WORDS("refuse", "allow")},
 };

@@ -75,9 +75,9 @@ static X509 *issue(const struct authority *authority, const char *subject, EVP_P
 struct authority *authority_new(const struct credential_rules *rules, int key_file) {
     AUTO(buffer_free) struct buffer constraints = {0};
     struct authority *authority = xcalloc(1, sizeof *authority);
-    /* Without a permitted name, every name would be. */
-    buffer_add_text(&constraints,
-                    "critical,excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::,permitted;DNS:invalid");
+    /* Without a permitted name, every name would be. The extension is not critical, since Mbed TLS, which
+     * Debian's cargo uses through libgit2, could then not read the certificate. */
+    buffer_add_text(&constraints, "excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::,permitted;DNS:invalid");
     FOR_EACH(rule, rules)
         buffer_addf(&constraints, ",permitted;DNS:%s", pattern_domain(rule->host));
     const struct extension extensions[] = {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},

@@ -6,6 +6,7 @@
 #include "gate/gate.h"
 #include "policy/environment.h"
 #include "policy/logins.h"
+#include "policy/tables.h"
 #include "sandbox/audit.h"
 
 /* A name in the scratch directory. */
@@ -65,6 +66,17 @@ static bool may_be_bound(const struct placeholder_file *file, const struct crede
     return false;
 }
 
+static void list_certificate_variables(const struct policy *policy, struct strings *listed) {
+    AUTO(strings_free) struct strings set = {0};
+    FOR_EACH(setting, &policy->environment)
+        environment_apply(&set, *setting);
+    for (const struct path_setting *variable = path_variables; variable->key; variable++) {
+        const char *value = environment_get(set.items, variable->key) ?: getenv(variable->key);
+        if (value && variable->kind != NAMED_TEMPLATE)
+            environment_set(listed, variable->key, value);
+    }
+}
+
 /* Returns the file. All that it is made of is borrowed. */
 static int write_setup(const struct sandbox *sandbox, uint64_t *fingerprint) {
     const struct sandbox_inputs *in = &sandbox->in;
@@ -79,10 +91,12 @@ static int write_setup(const struct sandbox *sandbox, uint64_t *fingerprint) {
     for (size_t i = 0; in->gate && i < in->gate->count; i++)
         if (in->gate->items[i].judges & JUDGES_REQUESTS)
             *LIST_ADD(&setup.rego) = (struct rego_file){in->gate->items[i].name, in->gate->items[i].plan};
+    list_certificate_variables(in->policy, &setup.certificate_variables);
     *fingerprint = fingerprint_of(setup);
     code_proxy_setup(&(struct codec){&bytes}, &setup);
     free(setup.project.items);
     free(setup.rego.items);
+    strings_free(&setup.certificate_variables);
     return memory_file("setup", &bytes);
 }
 

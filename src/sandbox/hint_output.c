@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "policy/logins.h"
 
 /* The bytes above ASCII are the first and the last of typographic quotes. */
 #define BEFORE_PATH " \t'\"`(=<[\x98\x9c"
@@ -290,6 +291,29 @@ static bool failed_to_sign(const char *output) {
            (SAYS(output, "failed to write commit object") && SAYS(output, " key", "agent", "sign"));
 }
 
+/* A registry answers 404 for a private package. pip says nothing of a 401 if it may not ask for a password.
+ */
+static void find_logins(const struct explainer *explainer, const char *all) {
+    const bool wants[LOGIN_KINDS] = {
+        [LOGIN_GITHUB] = SAYS(all, "gh auth login", "set the GH_TOKEN") ||
+                         (SAYS(all, "github.com") && SAYS(all, "Requires authentication")),
+        [LOGIN_NPM] = SAYS(all, "code E401", "ENEEDAUTH", "ERR_PNPM_FETCH_401", "YN0041") ||
+                      (SAYS(all, "code E404", "code E403", "ERR_PNPM_FETCH_404") && SAYS(all, "/@")),
+        [LOGIN_PYPI] =
+            SAYS(all, "Missing credentials for", "Credential not found for", "section from ~/.pypirc"),
+        [LOGIN_ANTHROPIC] = SAYS(all, "x-api-key header is required", "invalid x-api-key",
+                                 "Could not resolve authentication method"),
+        [LOGIN_OPENAI] = SAYS(all, "You didn't provide an API key", "Missing bearer authentication",
+                              "Missing bearer or basic authentication"),
+        [LOGIN_GEMINI] = SAYS(all, "doesn't allow unregistered callers", "Missing key inputs argument")};
+    for (unsigned kind = 0; kind < LOGIN_KINDS; kind++)
+        if (wants[kind])
+            suggest(explainer, CAUSE_LOGIN, kind, "", 0);
+    if (SAYS(all, "in handle_401", "401 Error, Credentials", "(from versions: none)",
+             "lack of valid authentication credentials"))
+        suggest(explainer, CAUSE_LOGIN, LOGIN_PYPI, "index", strlen("index"));
+}
+
 int hint_output_main(struct helper_job *job, struct error *error) {
     AUTO(buffer_free) struct buffer text = {0};
     static struct explainer explainer = {.budget = HINT_MAX_LOOKUPS};
@@ -316,6 +340,7 @@ int hint_output_main(struct helper_job *job, struct error *error) {
     /* First, or the key's path would bring a hint to unmask it. */
     if (failed_to_sign(all))
         suggest(&explainer, CAUSE_SIGNING, 0, "", 0);
+    find_logins(&explainer, all);
     for (size_t at = text.size; at--;) {
         if (text.data[at] == '\n')
             text.data[at] = '\0';

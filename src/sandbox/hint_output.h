@@ -35,6 +35,7 @@ enum cause_kind {
     CAUSE_SUDO,
     CAUSE_OTHER_MOUNT,
     CAUSE_DOCKER,
+    CAUSE_LOGIN, /* `clues` is its enum login_kind. With a text, one for publishing will not do. */
     CAUSE_HOST_PORT,
     CAUSE_SSH,
     CAUSE_PLAIN_HTTP,

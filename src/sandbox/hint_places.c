@@ -1,6 +1,7 @@
 /* Tells from the view whether the jail is in the way of a path, and which option would help. */
 #include "base/fd.h"
 #include "base/text.h"
+#include "policy/logins.h"
 #include "sandbox/hint_output.h"
 #include "sandbox/hints.h"
 
@@ -129,6 +130,9 @@ static bool explain_masked(struct sandbox *sandbox, const struct resolved *place
                     NULL);
     if (is_roots_alone(sandbox, place) && !in_root)
         return tell_roots_alone(sandbox, place->path);
+    const char *in_home = path_below(place->path, sandbox->in.places->real_home) ?: "";
+    if (streq(in_home, ".pypirc") && hints_explain_login(sandbox, LOGIN_PYPI, false))
+        return true;
     return tell(sandbox, place->path, "is masked in the sandbox", "--unmask", place->path);
 }
 

@@ -105,8 +105,7 @@ static bool explain_variable(struct sandbox *sandbox, const char *name) {
     if (name[strspn(name, HINT_VARIABLE_LETTERS)] || !getenv(name) ||
         environment_get(sandbox->environment.items, name))
         return false;
-    AUTO_FREE char *hint = xasprintf("add --env %s", name);
-    events_add(&sandbox->events, EVENT_GATE, false, hint, "%s is set on the host but not passed in", name);
+    hints_explain_unset(sandbox, name);
     return true;
 }
 
@@ -116,6 +115,8 @@ static bool explain(struct judge *judge, const struct cause *cause) {
         return explain_path(judge, cause);
     if (cause->kind == CAUSE_VARIABLE)
         return explain_variable(sandbox, cause->text);
+    if (cause->kind == CAUSE_LOGIN)
+        return hints_explain_login(sandbox, cause->clues, *cause->text);
     if (cause->kind == CAUSE_HOST_PORT)
         return judge->ports++ < MAX_PORTS && hints_explain_port(sandbox, cause->text);
     if (cause->kind == CAUSE_SSH || cause->kind == CAUSE_PLAIN_HTTP)

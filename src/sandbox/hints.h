@@ -33,5 +33,9 @@ bool hints_is_browsers_own(const char *name);
 bool hints_explain_protocol(struct sandbox *sandbox, const char *name, bool is_ssh);
 /* Adds an event if the host listens on that port of its loopback. */
 bool hints_explain_port(struct sandbox *sandbox, const char *number);
+/* Adds an event if the user has a login of that enum login_kind, and the policy does not use it. */
+bool hints_explain_login(struct sandbox *sandbox, unsigned kind, bool needs_index);
+/* Adds the event for a variable that only the host has. */
+void hints_explain_unset(struct sandbox *sandbox, const char *name);
 /* Adds the event for a cause that has no text, if it holds. */
 bool hints_explain_fixed(struct sandbox *sandbox, enum cause_kind kind);

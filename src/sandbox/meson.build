@@ -16,6 +16,7 @@ core_sources += files(
   'frames.c',
   'freeze.c',
   'hint_fixed.c',
+  'hint_logins.c',
   'hint_network.c',
   'hint_output.c',
   'hint_places.c',

@@ -16,6 +16,9 @@ static void tell(struct sandbox *sandbox, const struct placeholder_file *file) {
     AUTO(buffer_free) struct buffer hint = {0};
     const char *name = path_below(file->path, sandbox->in.layout->directory) ?: file->path;
     size_t count = file->values.count;
+    if (!file->is_closed && (file->kind == SECRET_FILE_ENV || file->kind == SECRET_FILE_NPMRC))
+        buffer_addf(&hint, "for one that only goes to an HTTPS API, give --secret %s@HOST; else ",
+                    file->kind == SECRET_FILE_ENV ? "NAME" : "_authToken");
     buffer_add_text(&hint, "add --unmask ");
     /* A hint is pasted in the workspace, wherever the command started. */
     text_add_shell_word(

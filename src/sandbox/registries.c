@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "policy/environment.h"
+#include "policy/login_sources.h"
 #include "policy/redact.h"
 #include "policy/ruling.h"
 
@@ -159,6 +160,15 @@ static bool is_chooser(const char *name) {
     return false;
 }
 
+/* The --credential that takes the login in that variable's URL, or LOGIN_KINDS. */
+static enum login_kind login_for(const char *name, const char *value) {
+    const char *url = strstr(value, "https://");
+    if (!url || !login_is_in_url(url) || !login_parse_host(url, &(struct login){0}))
+        return LOGIN_KINDS;
+    bool is_index = (after_prefix(name, "PIP_") || after_prefix(name, "UV_")) && strstr(name, "INDEX");
+    return is_index ? LOGIN_PYPI : fnmatch("NPM_CONFIG_*", name, FNM_CASEFOLD) == 0 ? LOGIN_NPM : LOGIN_KINDS;
+}
+
 void registries_inherit(const struct network_policy *policy, struct strings *environment,
                         struct events *events) {
     for (char **setting = environ; *setting; setting++) {
@@ -176,8 +186,12 @@ void registries_inherit(const struct network_policy *policy, struct strings *env
             !can_reach(policy, &mirror))
             continue;
         AUTO(buffer_free) struct buffer hint = {0};
-        buffer_add_text(&hint, "to show the command your login, add --env ");
-        text_add_shell_word(&hint, name);
+        enum login_kind kind = login_for(name, value);
+        if (kind < LOGIN_KINDS && logins_include(&policy->credentials, kind))
+            continue;
+        buffer_add_text(&hint, kind < LOGIN_KINDS ? "add --credential "
+                                                  : "to show the command your login, add --env ");
+        text_add_shell_word(&hint, kind < LOGIN_KINDS ? login_presets[kind].name : name);
         event_set_topic(events_add(events, EVENT_GATE, false, buffer_text(&hint),
                                    "%s is passed in without its login or token", name),
                         "");

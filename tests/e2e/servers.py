@@ -43,12 +43,12 @@ def read_all(connection):
 class Authority:
     """A throw-away CA, which vouches for any name."""
 
-    def __init__(self):
+    def __init__(self, name="ca"):
         self.directory = tempfile.TemporaryDirectory(prefix="specjail-ca-")
         self.top = Path(self.directory.name)
         self.contexts = {}
         self.lock = threading.Lock()
-        self.certificate, self.key = self._make("ca", "-addext", "keyUsage=keyCertSign")
+        self.certificate, self.key = self._make(name, "-addext", "keyUsage=keyCertSign")
 
     def _make(self, stem, *options):
         certificate, key = self.top / f"{stem}.pem", self.top / f"{stem}.key"
@@ -169,9 +169,9 @@ class Request(BaseHTTPRequestHandler):
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", len(body))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_GET = do_POST = respond
+    do_GET = do_HEAD = do_POST = respond
 
     def log_message(self, *_):
         pass

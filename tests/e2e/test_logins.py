@@ -6,6 +6,9 @@ import json
 import pytest
 
 from api import TOKEN, Api, request, response, talk
+from batches import job, reports, write_jobs
+from gate import with_rego
+from harness import PYTHON, REPOSITORY, SPECJAIL
 from internet import OPEN
 from test_conversation import Conversation
 
@@ -181,6 +184,10 @@ def test_git_clones_a_private_repository_and_cannot_push(box, internet):
     assert report["stdout"] == "hello\n" and "--credential github:write" in report["stderr"], report
 
 
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
 PASSWORD = "dummy p@ss/word"
 ENCODED = base64.b64encode(PASSWORD.encode()).decode()
 
@@ -188,11 +195,11 @@ ENCODED = base64.b64encode(PASSWORD.encode()).decode()
 @pytest.mark.parametrize(
     ("lines", "env", "expected"),
     [
-        ("//npm.test/:_authToken=${DEPLOY}", {"DEPLOY": KEY}, f"Bearer {KEY}"),
+        full("//npm.test/:_authToken=${DEPLOY}", {"DEPLOY": KEY}, f"Bearer {KEY}"),
         (f'\ufeff//npm.test/:_authToken = "{KEY}" ; mine\r', {}, f"Bearer {KEY}"),
         (f"//npm.test/:_auth={basic('me:' + PASSWORD)[6:]}", {}, basic(f"me:{PASSWORD}")),
-        (f"//npm.test/:username=me\n//npm.test/:_password={ENCODED}", {}, basic(f"me:{PASSWORD}")),
-        ("registry=https://npm.test", {"NPM_TOKEN": KEY}, f"Bearer {KEY}"),
+        full(f"//npm.test/:username=me\n//npm.test/:_password={ENCODED}", {}, basic(f"me:{PASSWORD}")),
+        full("registry=https://npm.test", {"NPM_TOKEN": KEY}, f"Bearer {KEY}"),
     ],
     ids=["variable", "token", "auth", "password", "NPM_TOKEN"],
 )
@@ -205,17 +212,26 @@ def test_npm_reads_a_private_scope(box, internet, lines, env, expected):
     assert shown.startswith("1.0.0\n") and "dummy" not in shown and expected[-12:] not in shown
 
 
+def test_npm_is_set_to_send_only_its_own_token_to_its_registry(box):
+    for token, count in ("npm_" + "Qw3rTy9Zx1" * 3 + "Lk7Mn2", 1), (KEY, 0):
+        shown = box.output(
+            "echo $NPM_TOKEN; cat /.specjail/npmrc", "--credential", "npm", env={"NPM_TOKEN": token}
+        )
+        assert shown.count("_authToken") == count and "XXXXXXXX" in shown
+
+
 def test_only_an_indexs_login_is_taken_from_netrc(box, internet):
     api = Api(internet)
     box.write(box.home / ".config/pip/pip.conf", "[global]\nextra-index-url =\n    https://api.test/simple\n")
-    entries = f"# machine x\nmachine bank.test login me password dummy-bank\nmachine api.test\n login me\n password {KEY}"
-    box.write(box.home / ".netrc", entries)
+    other = "# machine x\nmachine bank.test login me password dummy-bank\n"
+    box.write(box.home / ".netrc", f"{other}machine api.test\n login me\n password {KEY}")
     script = "curl -fsS --netrc-file $NETRC https://api.test/ && cat $NETRC"
     shown = internet.output(script, "--credential", "pypi", *OPEN)
     assert api.requests[0].header("Authorization") == basic(f"me:{KEY}")
     assert "bank" not in shown and KEY not in shown
 
 
+@pytest.mark.contract
 def test_pypirc_has_placeholders_and_a_token_for_a_name_is_hidden(box, internet):
     api = Api(internet)
     box.write(
@@ -228,3 +244,66 @@ def test_pypirc_has_placeholders_and_a_token_for_a_name_is_hidden(box, internet)
     shown = internet.output(script, "--credential", "pypi", *OPEN, env=env)
     assert api.requests[0].header("Authorization") == basic(f"me:{KEY}")
     assert "[corp]" in shown and "machine other.test" in shown and KEY not in shown
+
+
+def test_a_conversations_pypirc_follows_the_grant(box, internet):
+    box.write(box.home / ".pypirc", f"[pypi]\npassword = {KEY}\n")
+    agent = Conversation(internet)
+    for grant, count in ((), 1), (("--revoke",), 0):
+        assert agent.output("grep -c XXXXXXXX ~/.pypirc; true") == f"{1 - count}\n"
+        agent.allow(*grant, "--credential", "pypi")
+        assert agent.output("grep -c XXXXXXXX ~/.pypirc; true") == f"{count}\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "env", "hint"),
+    [
+        ("npm error code E401", {"NPM_TOKEN": KEY}, "add --credential npm"),
+        ("npm error code E404 https://npm.test/@me%2flib", {"NPM_TOKEN": KEY}, "add --credential npm"),
+        ("npm error code E404 https://npm.test/lib", {"NPM_TOKEN": KEY}, None),
+        ("npm error code E401", {}, None),
+        ("in handle_401", {"TWINE_PASSWORD": KEY}, None),
+        ("x-api-key header is required", {"ANTHROPIC_API_KEY": KEY}, "add --credential anthropic"),
+        ("KeyError: OPENAI_API_KEY", {"OPENAI_API_KEY": KEY}, "add --credential openai"),
+        ("KeyError: SHOP_TOKEN", {"SHOP_TOKEN": KEY}, "--secret SHOP_TOKEN@HOST; else add --env SHOP_TOKEN"),
+    ],
+)
+def test_a_failure_for_want_of_a_login_gets_its_hint(box, output, env, hint):
+    hints = [event["hint"] for event in box.run(f"echo {output} >&2; false", env=env)["events"]]
+    assert [each[-len(hint or "") :] for each in hints] == [hint] * bool(hint)
+
+
+def test_the_gate_sees_names_and_hosts(box):
+    rule = """package specjail.command
+deny contains sprintf("%s to %s", [each.name, each.host]) if {
+    some each in array.concat(input.network.secrets, input.network.logins)
+}"""
+    flags = (*with_rego(box, rule), "--credential", "openai", "--secret", "A@api.test")
+    said = box.stream("true", *flags, env={"OPENAI_API_KEY": KEY, "A": KEY}).stderr
+    assert "A to api.test" in said and "openai to api.openai.com" in said
+
+
+def test_python_mcp_and_batch_pass_the_options(box):
+    env = {"OPENAI_API_KEY": KEY, "A": KEY, "SPECJAIL_BIN": SPECJAIL, "PYTHONPATH": REPOSITORY / "python"}
+    flags, show = ("--credential", "openai", "--secret", "A@api.test"), "echo $A $OPENAI_API_KEY"
+    code = f"""import specjail
+with specjail.Sandbox(secrets=["A@api.test"], options={{"credentials.logins": ["openai"]}}) as sandbox:
+    print(sandbox.exec({show!r}).stdout)"""
+    expected = box.output(show, *flags, env=env).strip()
+    assert expected.count("XXXXXXXX") == 2
+    assert box.call(PYTHON, "-B", "-c", code, env=env).stdout.strip() == expected
+
+    jobs = write_jobs(box, job("a", show))
+    box.cli("batch", *flags, jobs, env=env)
+    assert expected in json.dumps(reports(jobs))
+
+    server = box.spawn(SPECJAIL, "mcp", *flags, env=env, stdin=-1)
+    calls = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test"}},
+        "tools/call": {"name": "run", "arguments": {"command": show}},
+    }
+    for number, (method, params) in enumerate(calls.items()):
+        message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+        print(json.dumps(message), file=server.stdin, flush=True)
+        answer = server.stdout.readline()
+    assert expected in answer

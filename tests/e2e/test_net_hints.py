@@ -125,7 +125,8 @@ def test_a_registry_that_has_lost_its_login_is_pointed_out(internet):
     env = {"PIP_INDEX_URL": "https://me:dummy@pkg.test/simple"}
     report = internet.run("echo $PIP_INDEX_URL", *PKG, env=env)
     (hint,) = hints(report)
-    assert report["stdout"] == "https://pkg.test/simple\n" and hint.endswith("add --env PIP_INDEX_URL")
+    assert report["stdout"] == "https://pkg.test/simple\n" and hint == "add --credential pypi"
+    assert not internet.run("true", "--credential", "pypi", *OPEN, env=env)["events"]
     whole = internet.run("echo $PIP_INDEX_URL", *PKG, "--env", "PIP_INDEX_URL", env=env)
     assert (whole["stdout"].strip(), whole["events"]) == (env["PIP_INDEX_URL"], [])
 

@@ -204,6 +204,7 @@ EXAMPLES = {
     "PORT": 8080,
     "[HOST:]PORT": 8080,
     "PRESET,...": "npm",
+    "LOGIN,...": "npm",
     "PATH": "/usr",
     "DIR": "/usr",
 }

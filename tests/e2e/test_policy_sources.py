@@ -305,6 +305,7 @@ locked: [limits.memory, limits.pids, network.hosts, filesystem.mask, syscalls, c
         "--syscalls debug",
         "--allow-host b.test",
         "--net npm",
+        "--credential openai",
         "--allow-cidr 203.0.113.1",
         "--policy cnp.yaml",
         "--on-refusal ask",

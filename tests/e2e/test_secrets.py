@@ -208,7 +208,7 @@ def test_the_authority_is_new_and_can_vouch_only_for_the_rules(box):
     flags = (*SECRET, "--allow-request", "GET *.cdn.test/**")
     first, second = (box.output(script, *flags, env=ENV) for _ in range(2))
     permitted = [line.strip() for line in first.splitlines() if "DNS:" in line]
-    assert permitted == ["DNS:invalid", "DNS:api.test", "DNS:cdn.test"] and "critical" in first
+    assert permitted == ["DNS:invalid", "DNS:api.test", "DNS:cdn.test"]
     assert first != second
 
 

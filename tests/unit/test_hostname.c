@@ -128,11 +128,29 @@ TEST(presets_cover_what_the_tools_fetch) {
                                           {"github", "github.com"},
                                           {"github", "codeload.github.com"},
                                           {"github", "release-assets.githubusercontent.com"},
+                                          {"github", "lfs.github.com"},
+                                          {"github", "github-cloud.githubusercontent.com"},
+                                          {"github", "github-cloud.s3.amazonaws.com"},
+                                          {"npm", "nodejs.org"},
+                                          {"maven", "services.gradle.org"},
+                                          {"maven", "plugins.gradle.org"},
+                                          {"maven", "plugins-artifacts.gradle.org"},
+                                          {"conda", "api.anaconda.org"},
+                                          {"rubygems", "rubygems.org"},
+                                          {"huggingface", "transfer.xethub.hf.co"},
+                                          {"huggingface", "us.aws.cdn.hf.co"},
+                                          {"anthropic", "api.anthropic.com"},
+                                          {"openai", "api.openai.com"},
+                                          {"gemini", "generativelanguage.googleapis.com"},
                                           {"googleapis", "oauth2.googleapis.com"}};
     FOR_TABLE(row, rows)
         expect(preset_has((*row)[0], (*row)[1]), "%s", (*row)[1]);
     assert_null(preset_allowing("packages.npmjs.org.test"));
     assert_null(preset_allowing("anyone.github.io"));
+    assert_null(preset_allowing("anyone.s3.amazonaws.com"));
+    assert_null(preset_allowing("anyone.hf.space"));
+    assert_null(preset_allowing("anyone.endpoints.huggingface.co"));
+    assert_string_equal(preset_allowing("generativelanguage.googleapis.com"), "gemini");
 }
 
 RUN(CASE(a_name_has_one_form), CASE(labels_and_names_have_their_lengths), CASE(patterns_match_whole_labels),
