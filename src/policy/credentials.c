@@ -156,6 +156,8 @@ char *credential_rule_text(const struct credential_rule *rule) {
         return xasprintf("--git-%s %s%s%s%s", rule->kind == CREDENTIAL_GIT_PUSH ? "push" : "fetch",
                          rule->name, *rule->detail ? "#" : "", rule->detail,
                          rule->is_alone ? " (alone on its host)" : "");
+    if (rule->kind == CREDENTIAL_LOGIN)
+        return xasprintf("--credential %s for %s%s", rule->name, rule->host, port.text);
     if (rule->kind == CREDENTIAL_REQUEST)
         return xasprintf("--allow-request %s %s%s%s", rule->name, rule->host, port.text, rule->detail);
     if (rule->kind == CREDENTIAL_LOGIN_FILE || rule->kind == CREDENTIAL_REFRESH)
@@ -204,5 +206,6 @@ void credential_rules_free(struct credential_rules *rules) {
     }
     free(rules->items);
     strings_free(&rules->login_paths);
+    free(rules->missing_login);
     *rules = (struct credential_rules){0};
 }

@@ -21,6 +21,7 @@ enum credential_kind {
     /* `name` is the file, and `detail` the rest of a rule of policy/login_files.h. */
     CREDENTIAL_LOGIN_FILE, /* the host gets its tokens */
     CREDENTIAL_REFRESH,    /* the host refreshes them */
+    CREDENTIAL_LOGIN,      /* `name` is what --credential takes: see policy/logins.h */
 };
 
 enum secret_source {
@@ -51,6 +52,9 @@ struct credential_rules {
         OTHER_TOKENS_ALLOW
     } other_tokens;
     struct strings login_paths; /* of each --login-file, also of one that is absent */
+    /* Only in the policy: a bit for each --credential, and why one has made no rule. */
+    unsigned logins;
+    char *missing_login;
 };
 
 /* Each takes what its flag takes. */

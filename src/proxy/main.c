@@ -12,6 +12,7 @@
 #include "proxy/git_session.h"
 #include "proxy/host.h"
 #include "proxy/login_files.h"
+#include "proxy/logins.h"
 #include "proxy/rego.h"
 #include "proxy/relay.h"
 #include "proxy/secrets.h"
@@ -39,6 +40,7 @@ static int read_setup(int file, struct error *error) {
 
 static int read_sources(int key_file, struct error *error) {
     TRY(secrets_read_sources(&proxy, error));
+    TRY(logins_bind(&proxy, error));
     TRY(git_prepare(&proxy, error));
     if (!(proxy.authority = authority_new(&proxy.setup.rules, key_file)))
         return refuse(error, "OpenSSL cannot make a certificate authority: %s",

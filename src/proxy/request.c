@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "policy/network.h"
 #include "proxy/git_http.h"
+#include "proxy/github.h"
 #include "proxy/login_files.h"
 #include "proxy/rego.h"
 
@@ -38,8 +39,8 @@ static bool is_request_rule(const struct credential_rule *rule, const struct ori
 /* Whether anything decides by the method or the path. */
 static bool is_judged(const struct origin *origin) {
     FOR_EACH(rule, &origin->proxy->setup.rules)
-        if (rule->kind != CREDENTIAL_SECRET && !credential_rule_is_git(rule) &&
-            credential_rule_covers(rule, origin->host.text, origin->port))
+        if (rule->kind != CREDENTIAL_SECRET && rule->kind != CREDENTIAL_LOGIN &&
+            !credential_rule_is_git(rule) && credential_rule_covers(rule, origin->host.text, origin->port))
             return true;
     return origin->proxy->judges.count;
 }
@@ -122,6 +123,6 @@ bool request_judge(struct request *request) {
         return false;
     if (request->git)
         return rego_judge(request) && git_http_authenticate(request);
-    return check_rules(request) && rego_judge(request) && login_files_judge(request) &&
-           request_authenticate(request);
+    return check_rules(request) && github_judge(request) && rego_judge(request) &&
+           login_files_judge(request) && request_authenticate(request);
 }

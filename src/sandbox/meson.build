@@ -19,6 +19,7 @@ core_sources += files(
   'hint_fixed.c',
   'hint_git.c',
   'hint_git_output.c',
+  'hint_logins.c',
   'hint_network.c',
   'hint_output.c',
   'hint_places.c',
