@@ -87,14 +87,30 @@ static void entry_free(struct timeline_entry *entry) {
         free(*part);
 }
 
+static bool is_pending(const struct timeline_entry *entry) {
+    return after_prefix(entry->details, "{\"" TIMELINE_PENDING "\"");
+}
+
+/* The end of a command has its pushes again, with the server's answers. */
+static void drop_pending(struct timeline *timeline, const struct timeline_entry *end) {
+    size_t kept = 0;
+    FOR_EACH(known, timeline)
+        if (is_pending(known) && streq(known->id, end->id))
+            entry_free(known);
+        else
+            timeline->items[kept++] = *known;
+    timeline->count = kept;
+}
+
 /* Recovery may record a journal again. And the end of a call only completes the entry of its commit. */
 static bool is_absorbed(struct timeline *timeline, struct timeline_entry *entry) {
     for (size_t i = timeline->count; i-- && timeline->count - i <= NEARBY;) {
         struct timeline_entry *known = &timeline->items[i];
         if (known->time == entry->time && known->kind == entry->kind && streq(known->id, entry->id))
             return true;
-        if (entry->kind == TIMELINE_CALL && known->kind == TIMELINE_COMMIT && !known->continues &&
-            *known->id == *entry->id && !*known->details && streq(known->id, entry->id)) {
+        if (entry->kind == TIMELINE_CALL && !is_pending(entry) && known->kind == TIMELINE_COMMIT &&
+            !known->continues && *known->id == *entry->id && !*known->details &&
+            streq(known->id, entry->id)) {
             free(known->details);
             known->details = TAKE(entry->details);
             known->exit_code = entry->exit_code;
@@ -128,6 +144,8 @@ static bool decode_one(struct reader *log, struct timeline *timeline, bool follo
     if (reader_finish(&in) < 0 || entry.kind > TIMELINE_CALL)
         return false;
     timeline->workspace = timeline->workspace ?: xstrdup(workspace);
+    if (strstr(entry.details, "\"pushes\":") && !is_pending(&entry))
+        drop_pending(timeline, &entry);
     if (streq(workspace, timeline->workspace) && (follows_damage || !is_absorbed(timeline, &entry))) {
         entry.continues = entry.continues && (!timeline->state || has_commit(timeline, entry.id));
         *LIST_ADD(timeline) = entry;

@@ -72,6 +72,8 @@ int timeline_choose_conversation(const struct timeline *timeline, const char *co
 
 /* For the other timeline_*.c. */
 
+/* The first key in the details of a push that was recorded before it passed. */
+#define TIMELINE_PENDING "pending"
 #define TIMELINE_LOG "log"
 #define TIMELINE_ENTRIES "entries"
 #define TIMELINE_OBJECTS "objects"

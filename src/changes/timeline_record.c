@@ -260,7 +260,8 @@ int timeline_record_recovered(const struct state *state, const struct journal *j
 }
 
 int timeline_record_call(const struct state *state, const char *id, const json_t *record) {
-    static const char *const keys[] = {"outcome", "disposition", "events", "connections", "pushes"};
+    static const char *const keys[] = {TIMELINE_PENDING, "outcome",     "disposition",
+                                       "events",         "connections", "pushes"};
     const char *workspace = json_get_text(record, "workspace");
     struct timeline_entry entry = timeline_entry_from(record);
     AUTO_JSON json_t *details = json_object();

@@ -50,13 +50,17 @@ static void leaves(struct file_tracker *tracker, const struct spot *from, const 
     tracker_name(tracker, FILE_EVENT_ARRIVAL, to->directory, to->name);
 }
 
-/* The kernel renames nothing over a mount point. The one writable file that is mounted by itself is the copy
- * of a login, which programs save in just that way, so it gets the new file's contents. */
-static int save_into_mount(struct file_tracker *tracker, const struct spot *from, const struct spot *to) {
+static bool is_mounted_file(const struct spot *place) {
     struct statx status;
-    if (statx(to->directory, to->name, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &status) < 0 ||
-        !S_ISREG(status.stx_mode) || !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) ||
-        streq(from->name, to->name))
+    return statx(place->directory, place->name, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &status) == 0 &&
+           S_ISREG(status.stx_mode) && status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+/* The kernel renames nothing over a mount point. The one writable file that is mounted by itself is the copy
+ * of a login, which programs save in just that way, so it gets the new file's contents. A rename that the
+ * kernel would refuse for another reason must change nothing. */
+static int save_into_mount(struct file_tracker *tracker, const struct spot *from, const struct spot *to) {
+    if (!is_mounted_file(to) || is_mounted_file(from) || faccessat(from->directory, ".", W_OK, 0) < 0)
         return LEFT_TO_KERNEL;
     AUTO(buffer_free) struct buffer bytes = {0};
     AUTO_CLOSE int source = open_regular(from->directory, from->name);

@@ -80,6 +80,12 @@ enum proxy_note {
     NOTE_REQUEST, /* u64 id, method, host, path */
     NOTE_STATUS,  /* u64 id, u32 status */
     NOTE_PUSH,    /* u64 id, u8 status, URL, ref, old ID, new ID. It comes again with the server's answer. */
+    NOTE_PUSH_READY, /* u64 id. It follows a push's refs, and is answered with a struct push_receipt. */
+};
+
+struct push_receipt {
+    uint64_t id;
+    uint64_t is_recorded;
 };
 
 void proxy_send_failure(int reply, const char *why);

@@ -40,12 +40,24 @@ static void take_push(struct request_log *log, struct reader *note) {
                    *new = read_string(note);
     log->pushes = log->pushes ?: xcheck(json_object());
     if (reader_finish(note) < 0 || status >= COUNT(statuses) ||
-        (json_object_size(log->pushes) == REQUEST_LOG_MAX && !json_object_get(log->pushes, id.text)))
-        log->pushes_omitted += !status;
-    else
-        json_set(log->pushes, id.text,
-                 xcheck(json_pack("{s:o, s:o, s:o, s:o, s:s}", "url", json_text(url), "ref", json_text(ref),
-                                  "old", json_text(old), "new", json_text(new), "status", statuses[status])));
+        (json_object_size(log->pushes) == REQUEST_LOG_MAX && !json_object_get(log->pushes, id.text))) {
+        log->has_lost_push |= !status;
+        return;
+    }
+    json_t *push =
+        xcheck(json_pack("{s:o, s:o, s:o, s:o, s:s}", "url", json_text(url), "ref", json_text(ref), "old",
+                         json_text(old), "new", json_text(new), "status", statuses[status]));
+    if (!status && !json_object_get(log->pushes, id.text))
+        json_array_append(log->announced = log->announced ?: xcheck(json_array()), push);
+    json_set(log->pushes, id.text, push);
+}
+
+static void record_push(struct request_log *log, struct reader *note) {
+    AUTO_JSON json_t *pushes = TAKE(log->announced);
+    struct push_receipt receipt = {read_u64(note),
+                                   pushes && !log->has_lost_push && log->record(log->owner, pushes) == 0};
+    log->has_lost_push = false;
+    socket_send(log->watch.fd, &receipt, sizeof receipt, NULL);
 }
 
 static void move_pushes(struct request_log *log, json_t **fields) {
@@ -58,10 +70,6 @@ static void move_pushes(struct request_log *log, json_t **fields) {
     if (!json_object_get(*fields, "pushes"))
         json_set(*fields, "pushes", xcheck(json_array()));
     json_object_foreach(pushes, id, push) json_array_append(json_object_get(*fields, "pushes"), push);
-    log->pushes_omitted += json_integer_value(json_object_get(*fields, "pushes_omitted"));
-    if (log->pushes_omitted)
-        json_set(*fields, "pushes_omitted", xcheck(json_integer((json_int_t)log->pushes_omitted)));
-    log->pushes_omitted = 0;
 }
 
 static bool take_note(struct request_log *log) {
@@ -77,6 +85,8 @@ static bool take_note(struct request_log *log) {
         take_status(log, &note);
     else if (type == NOTE_PUSH)
         take_push(log, &note);
+    else if (type == NOTE_PUSH_READY)
+        record_push(log, &note);
     return size > 0;
 }
 
@@ -85,8 +95,12 @@ static void ready(void *owner) {
         continue;
 }
 
-int request_log_open(struct request_log *log, struct loop *loop, struct net_listener listener) {
-    *log = (struct request_log){{.events = POLLIN, .ready = ready, .owner = log}, .listener = listener};
+int request_log_open(struct request_log *log, struct loop *loop, struct net_listener listener,
+                     push_recorder *record, void *owner) {
+    *log = (struct request_log){{.events = POLLIN, .ready = ready, .owner = log},
+                                .listener = listener,
+                                .record = record,
+                                .owner = owner};
     TRY(socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &log->watch.fd, &log->theirs));
     loop_add(log->loop = loop, &log->watch);
     return 0;
@@ -137,6 +151,7 @@ void request_log_free(struct request_log *log) {
     fd_close(&log->watch.fd);
     fd_close(&log->theirs);
     json_decref(log->pushes);
+    json_decref(log->announced);
     forget(log);
     *log = (struct request_log){0};
 }

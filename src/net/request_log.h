@@ -3,8 +3,11 @@
 
 #include "net/monitor.h"
 
-/* Further requests are only counted. */
+/* Further requests are only counted, and further pushes refused. */
 #define REQUEST_LOG_MAX 2000
+
+/* Writes down pushes that are about to pass, so that no kill can keep them out of the log. */
+typedef int push_recorder(void *owner, json_t *pushes);
 
 /* A zeroed one has no proxy. */
 struct request_log {
@@ -21,12 +24,16 @@ struct request_log {
         size_t count;
     } requests;
     uint64_t omitted;
-    json_t *pushes; /* as in a report, by their ids; or NULL */
-    uint64_t pushes_omitted;
+    json_t *pushes;    /* as in a report, by their ids; or NULL */
+    json_t *announced; /* those of them that wait for NOTE_PUSH_READY; or NULL */
+    bool has_lost_push;
+    push_recorder *record;
+    void *owner;
 };
 
 /* `log` must stay where it is. */
-int request_log_open(struct request_log *log, struct loop *loop, struct net_listener listener);
+int request_log_open(struct request_log *log, struct loop *loop, struct net_listener listener,
+                     push_recorder *record, void *owner);
 /* Takes in the last notes. The proxy can send no more of them, and so no more requests. */
 void request_log_finish(struct request_log *log);
 /* Moves the requests and pushes so far to `*fields`, which it makes if need be. Those are members of a

@@ -7,11 +7,13 @@
 #include "policy/git_remotes.h"
 #include "policy/git_url.h"
 #include "policy/gitconfig.h"
+#include "policy/login_sources.h"
 #include "policy/places.h"
 #include "policy/ruling.h"
 #include "policy/settings.h"
 
 #define MAX_GLOB 256
+#define LEFT_OUT "%s %s is left out: "
 
 static bool is_remote_name(const char *text) {
     return strcspn(text, ":#") == strcspn(text, "#");
@@ -75,16 +77,20 @@ int git_grant_pin(const char *workspace, int state, const char *use, const char 
 }
 
 /* git inside has the user's url.*.insteadOf, so a grant must lead where they do. */
-static void read_users_config(struct gitconfig *config) {
-    const char *home = absolute_variable("HOME") ?: "/", *global = absolute_variable("GIT_CONFIG_GLOBAL");
+static void read_users_config(const struct policy *policy, struct gitconfig *config) {
+    AUTO(strings_free) struct strings roots = {0};
+    AUTO(logins_free) struct logins user = {.home = absolute_variable("HOME") ?: "/", .roots = &roots};
+    const char *global = absolute_variable("GIT_CONFIG_GLOBAL");
+    logins_list_roots(policy, user.home, &roots);
     const char *const paths[] = {absolute_variable("GIT_CONFIG_SYSTEM") ?: "/etc/gitconfig",
                                  absolute_variable("XDG_CONFIG_HOME") ? "$XDG_CONFIG_HOME/git/config"
                                                                       : "~/.config/git/config",
                                  global ?: "~/.gitconfig"};
     FOR_TABLE(spelled, paths) {
         AUTO(buffer_free) struct buffer text = {0};
-        AUTO_FREE char *path = place_expand(*spelled, home);
-        if (path && read_file(AT_FDCWD, path, &text, GIT_CONFIG_MAX) == 0)
+        AUTO_FREE char *path = place_expand(*spelled, user.home);
+        if (path && !login_is_workspaces(&user, path) &&
+            read_file(AT_FDCWD, path, &text, GIT_CONFIG_MAX) == 0)
             BEST_EFFORT(gitconfig_parse(buffer_text(&text), text.size, config));
     }
 }
@@ -99,16 +105,37 @@ static char *rewrite(const struct gitconfig *config, const char *key, const char
     return best ? xasprintf("%s%s", best->subsection, url + strlen(best->value)) : NULL;
 }
 
-/* `hosts_before` counts the rules for hosts that are no git grant's. */
-static int add_rule(struct network_policy *policy, size_t hosts_before, const struct gitconfig *config,
-                    enum credential_kind kind, const char *grant, struct error *error) {
+struct resolver {
+    struct policy *policy;
+    size_t hosts_before; /* counts the rules for hosts that are no git grant's */
+    struct gitconfig config;
+    bool is_systems; /* the grant at hand */
+};
+
+/* The user's ssh resolves and dials by itself, so it could reach an address that the policy closes. */
+static int check_ssh(const struct resolver *resolver, struct error *error) {
+    const struct policy *policy = resolver->policy;
+    bool is_locked =
+        !resolver->is_systems && setting_is_locked(setting_find("network.private"), &policy->sources);
+    if (!is_locked && !policy->network.denied.count)
+        return 0;
+    error_set(error, 0, "%s cannot be enforced on your ssh, which dials by itself; use the HTTPS URL",
+              is_locked ? "the system's lock on network.private" : "egressDeny");
+    return -EPERM;
+}
+
+static int add_rule(const struct resolver *resolver, enum credential_kind kind, const char *grant,
+                    struct error *error) {
+    struct network_policy *policy = &resolver->policy->network;
+    const struct gitconfig *config = &resolver->config;
     AUTO_FREE char *given = xstrndup(grant, strcspn(grant, "#"));
     AUTO_FREE char *text = (kind == CREDENTIAL_GIT_PUSH ? rewrite(config, "url.*.pushinsteadof", given) : NULL)
                                ?: rewrite(config, "url.*.insteadof", given) ?: xstrdup(given);
-    struct network_policy before = {.hosts = {policy->hosts.items, hosts_before}};
+    struct network_policy before = {.hosts = {policy->hosts.items, resolver->hosts_before}};
     struct git_url url;
     git_url_drop_login(text);
     TRY(git_url_parse(text, &url, error));
+    TRY(url.is_ssh ? check_ssh(resolver, error) : 0);
     AUTO_FREE char *host = url.is_ssh ? xstrdup(GIT_SERVICE_HOST) : xasprintf("%s:%u", url.host, url.port);
     const char *glob = kind == CREDENTIAL_GIT_PUSH ? strchr(grant, '#') : NULL;
     struct credential_rule rule = {kind, host, .name = text, .detail = glob ? (char *)glob + 1 : "",
@@ -117,12 +144,6 @@ static int add_rule(struct network_policy *policy, size_t hosts_before, const st
     return credentials_add(policy, rule, error);
 }
 
-struct resolver {
-    struct policy *policy;
-    size_t hosts_before;
-    struct gitconfig config;
-};
-
 static int add_grant(struct resolver *resolver, enum credential_kind kind, const char *flag, const char *text,
                      struct error *error) {
     AUTO(strings_free) struct strings pinned = {0};
@@ -130,18 +151,18 @@ static int add_grant(struct resolver *resolver, enum credential_kind kind, const
     struct strings *notes = &policy->sources.skipped;
     int result = git_grant_pin(policy->workspace, policy->sources.state,
                                kind == CREDENTIAL_GIT_PUSH ? "push" : "fetch", text, &pinned, error);
-    AUTO_FREE char *note =
-        result == -EPERM ? xasprintf("%s %s is left out: %s", flag, text, error->text) : NULL;
+    resolver->is_systems = false;
+    FOR_EACH(statement, &policy->sources.statements)
+        resolver->is_systems |= statement->file && statement->file->source == SOURCE_SYSTEM &&
+                                after_prefix(statement->setting->key, "git.") && streq(statement->text, text);
+    FOR_EACH(grant, &pinned)
+        result = result ?: add_rule(resolver, kind, *grant, error);
+    AUTO_FREE char *note = result == -EPERM ? xasprintf(LEFT_OUT "%s", flag, text, error->text) : NULL;
     if (note && !strings_contain(notes, note))
         strings_add(notes, note);
-    if (result < 0)
-        return result == -EPERM || result == -ENOENT ? 0 : result;
-    FOR_EACH(grant, &pinned)
-        if ((result = add_rule(&policy->network, resolver->hosts_before, &resolver->config, kind, *grant,
-                               error)) < 0) {
-            error_prefix(error, "%s %s", flag, text);
-            break;
-        }
+    if (result == 0 || result == -EPERM || result == -ENOENT)
+        return 0;
+    error_prefix(error, "%s %s", flag, text);
     return result;
 }
 
@@ -152,7 +173,7 @@ int git_grants_resolve(struct policy *policy, struct error *error) {
         if (credential_rule_is_git(rule))
             return 0;
     if (policy->git.fetch.count || policy->git.push.count)
-        read_users_config(&resolver.config);
+        read_users_config(policy, &resolver.config);
     FOR_EACH(text, &policy->git.fetch)
         result = result ?: add_grant(&resolver, CREDENTIAL_GIT_FETCH, "--git-fetch", *text, error);
     FOR_EACH(text, &policy->git.push)
@@ -169,10 +190,17 @@ int git_grants_check_flags(const struct policy *policy, struct error *error) {
     FOR_EACH(statement, &policy->sources.statements) {
         AUTO(strings_free) struct strings pinned = {0};
         const char *use = after_prefix(statement->setting->key, "git.");
-        if (!statement->file && use && setting_gathers(statement->setting) &&
-            git_grant_pin(policy->workspace, policy->sources.state, use, statement->text, &pinned, error) <
-                0) {
-            error_prefix(error, "--git-%s", use);
+        if (statement->file || !use || !setting_gathers(statement->setting))
+            continue;
+        struct short_text flag = short_format("--git-%s", use);
+        AUTO_FREE char *start = xasprintf(LEFT_OUT, flag.text, statement->text);
+        int result =
+            git_grant_pin(policy->workspace, policy->sources.state, use, statement->text, &pinned, error);
+        FOR_EACH(note, &policy->sources.skipped)
+            if (after_prefix(*note, start))
+                result = refuse(error, "%s", *note + strlen(start));
+        if (result < 0) {
+            error_prefix(error, "%s", flag.text);
             return -EINVAL;
         }
     }

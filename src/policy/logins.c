@@ -161,6 +161,12 @@ static void add_root(struct strings *roots, const char *given, const char *home)
         strings_add(roots, place.path);
 }
 
+void logins_list_roots(const struct policy *policy, const char *home, struct strings *roots) {
+    add_root(roots, policy->workspace ?: ".", home);
+    FOR_EACH(path, &policy->write)
+        add_root(roots, *path, home);
+}
+
 int logins_resolve(struct policy *policy, struct error *error) {
     struct credential_rules *rules = &policy->network.credentials;
     AUTO(places_free) struct places places = {0};
@@ -168,9 +174,7 @@ int logins_resolve(struct policy *policy, struct error *error) {
     if (!rules->logins)
         return 0;
     TRY(places_find(&places, error));
-    add_root(&roots, policy->workspace ?: ".", places.home);
-    FOR_EACH(path, &policy->write)
-        add_root(&roots, *path, places.home);
+    logins_list_roots(policy, places.home, &roots);
     for (enum login_kind kind = 0; kind < LOGIN_KINDS; kind++) {
         AUTO(logins_free) struct logins logins = {.home = places.home, .roots = &roots};
         struct error missing;

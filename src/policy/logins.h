@@ -55,6 +55,8 @@ extern const struct login_preset login_presets[LOGIN_KINDS];
 
 /* Takes what the flag takes. logins_resolve() then makes the rules. */
 int logins_ask(struct network_policy *policy, const char *text, struct error *error);
+/* Appends the places that a sandbox can write. */
+void logins_list_roots(const struct policy *policy, const char *home, struct strings *roots);
 /* A login that is missing is no failure here, since a policy is also read where nothing is run. */
 int logins_resolve(struct policy *policy, struct error *error);
 /* Fails if one was missing. */

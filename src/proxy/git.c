@@ -118,14 +118,19 @@ bool git_judge_push(const struct origin *origin, const struct repository *reposi
     }
     if (refused)
         return false;
+    int result = 0;
     FOR_EACH(update, push) {
         update->id = ++origin->proxy->last_request;
-        if (note_update(origin, repository, update) < 0) {
-            push->problem = "it cannot be logged";
-            return false;
-        }
+        result = result ?: note_update(origin, repository, update);
     }
-    return true;
+    if (!push->count || (result == 0 && note_push_ready(origin)))
+        return true;
+    push->problem = "it cannot be logged: the disk is full, or this command has pushed 2,000 refs";
+    FOR_EACH(update, push) {
+        update->status = REF_REJECTED;
+        result = result ?: note_update(origin, repository, update);
+    }
+    return false;
 }
 
 void git_follow_push(const struct origin *origin, const struct repository *repository, struct git_push *push,

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "proxy/git.h"
 
@@ -43,18 +42,24 @@ static enum inspection inspect_push(struct request *request, const struct buffer
     return INSPECTION_REFUSED;
 }
 
-/* Only for a repository that cannot be pushed to. Go's servers take a key in any case. */
-static enum inspection inspect_batch(struct request *request, const struct buffer *start, bool is_whole) {
-    AUTO_JSON json_t *batch = NULL;
+/* Go's decoder takes a member's name in any case. */
+bool git_lfs_downloads(json_t *batch) {
     const char *key;
     json_t *value;
+    json_object_foreach(batch, key, value) {
+        if (strcasecmp(key, "operation") == 0 && !streq(key, "operation"))
+            return false;
+    }
+    return streq(json_get_text(batch, "operation"), "download");
+}
+
+/* Only for a repository that cannot be pushed to. */
+static enum inspection inspect_batch(struct request *request, const struct buffer *start, bool is_whole) {
     if (!is_whole)
         return INSPECTION_NEEDS_MORE;
-    batch = json_loadb(buffer_text(start), start->size, JSON_REJECT_DUPLICATES, NULL);
-    bool downloads = streq(json_get_text(batch, "operation"), "download");
-    json_object_foreach(batch, key, value) downloads &=
-        strcasecmp(key, "operation") != 0 || streq(key, "operation");
-    if (downloads)
+    AUTO_JSON json_t *batch = json_loadb(buffer_text(start), start->size, JSON_REJECT_DUPLICATES, NULL);
+    http_set(request->head, "Content-Type", GIT_LFS_TYPE);
+    if (git_lfs_downloads(batch))
         return INSPECTION_PASSED;
     AUTO_FREE char *hint = git_hint(true, request->git->repository->text, NULL);
     request_refuse(request, hint, "no grant allows git-lfs to upload");
@@ -132,8 +137,6 @@ static void ask_for_head(struct request *request) {
 }
 
 bool git_http_judge(struct request *request) {
-    static const char *const overrides[] = {"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override",
-                                            "X-Original-URL",         "X-Rewrite-URL", "Upgrade"};
     const struct origin *origin = request->origin;
     struct git_url url = {.port = origin->port};
     if (!origin->proxy->git)
@@ -143,10 +146,10 @@ bool git_http_judge(struct request *request) {
     struct repository *repository = route ? git_find(origin->proxy->git, &url) : NULL;
     if (!repository || (route->kind >= ROUTE_UPLOAD && !repository->globs.count))
         return !is_alone(origin) || refuse_ungranted(request, route, &url);
-    FOR_TABLE(name, overrides)
-        if (http_get(request->head, *name))
-            return request_refuse(request, "no option allows that",
-                                  "its %s header could make it another request", *name);
+    if (!request_check_overrides(request))
+        return false;
+    http_remove(request->head, "Upgrade");
+    request->wants_websocket = false;
     request->git = xcalloc(1, sizeof *request->git);
     request->git->repository = repository;
     request->inspect = route->kind == ROUTE_PUSH                                ? inspect_push
@@ -175,6 +178,10 @@ bool git_http_authenticate(struct request *request) {
 
 static void explain_login(const struct request *request) {
     const struct repository *repository = request->git->repository;
+    /* git now asks its helper inside, which may have a placeholder. */
+    FOR_EACH(binding, &request->origin->proxy->bindings)
+        if (!request->has_secret && binding_covers(binding, request->origin))
+            return;
     /* The next sandbox then asks the credential helper again. */
     proxy_retire(request->origin->proxy);
     note_event(request->origin, false, NULL,

@@ -1,7 +1,14 @@
 /* git and git-lfs over HTTPS, for the repositories that are granted. See gitprotocol-http(5). */
 #pragma once
 
+#include "base/json.h"
 #include "proxy/request.h"
+
+#define GIT_LFS_TYPE "application/vnd.git-lfs+json"
+
+/* Whether a request of git-lfs's batch API only downloads. It must go as GIT_LFS_TYPE, since the same bytes
+ * could mean something else as a form. */
+bool git_lfs_downloads(json_t *batch);
 
 /* False if it is refused. If a grant allows it, that sets `request->git`, and no request rule has a say. */
 bool git_http_judge(struct request *request);

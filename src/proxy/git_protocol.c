@@ -79,6 +79,7 @@ static int read_command(struct git_push *push, struct reader line) {
     push->wants_report = text_has_any(capabilities, " report-status | report-status-v2 ");
     push->wants_bands = text_has_any(capabilities, " side-band-64k ");
     /* With one, GitLab merges the branch into any other. */
+    read_bytes(&line, strnlen(line.data, line.left));
     if (memmem(line.data, line.left, "push-options", strlen("push-options")))
         push->problem = "a push option could change other branches, so none passes";
     return 0;

@@ -11,6 +11,7 @@
 #include "base/spawn.h"
 
 #define STATUS_NOT_RUN 127
+#define GRACE_MS 1000
 
 enum {
     DATA,
@@ -31,8 +32,12 @@ static void supervise(const struct strings *argv, const struct strings *environm
                                               sockets[DATA], sockets[ERRORS], .own_session = true});
     fd_close_others(&sockets[STATUS], 1);
     struct pollfd waits[] = {{sockets[STATUS], POLLIN}, {signalfd(-1, &children, 0), POLLIN}};
-    if (pid > 0 && (poll(waits, COUNT(waits), -1) < 0 || waits[0].revents))
+    if (pid > 0 && (poll(waits, COUNT(waits), -1) < 0 || waits[0].revents)) {
+        /* The signing script has files to remove. */
+        kill(-pid, SIGTERM);
+        poll(&waits[1], 1, GRACE_MS);
         kill(-pid, SIGKILL);
+    }
     int status = pid < 0 ? pid : process_wait(pid);
     uint8_t code = status < 0          ? STATUS_NOT_RUN
                    : WIFEXITED(status) ? WEXITSTATUS(status)

@@ -1,5 +1,6 @@
 /* Makes the git grants ready, before the proxy is confined. git runs in "/" and without the variables that
  * name a repository, so it reads only the user's own configuration. */
+#include <glob.h>
 #include <strings.h>
 
 #include "base/json.h"
@@ -14,7 +15,8 @@
 #include "proxy/request.h"
 #include "proxy/secrets.h"
 
-#define MIN_TOKEN 20 /* in the place of a user's name */
+#define MIN_TOKEN 20    /* in the place of a user's name */
+#define MAX_INCLUDES 16 /* deep, as in ssh */
 
 extern const char git_client_image[];
 extern const size_t git_client_image_size;
@@ -22,6 +24,7 @@ extern const size_t git_client_image_size;
 /* $1 is the program, and $2 the key's file or, if $3 is set, the public key itself. */
 static const char ssh_signing[] = "d=$(mktemp -d) || exit\n"
                                   "trap 'rm -rf \"$d\"' EXIT\n"
+                                  "trap 'exit 1' TERM PIPE\n"
                                   "key=$2\n"
                                   "[ -z \"$3\" ] || { key=$d/key; printf '%s\\n' \"$2\" >\"$key\"; }\n"
                                   "cat >\"$d/data\" && \"$1\" -Y sign -n git -f \"$key\" \"$d/data\" >&2 &&\n"
@@ -117,20 +120,59 @@ static void hide(struct proxy *proxy, const char *value) {
         needles_add(&proxy->needles, value, placeholder + strlen(placeholder) - strlen(value));
 }
 
-/* Without a login the repository may still be public, so no failure counts. */
-static void find_login(struct setup *setup, struct repository *repository) {
+static int check_helpers(const struct setup *setup, struct error *error) {
+    FOR_SETTINGS(setup, origin, text) {
+        const char *command = after_prefix(text, "credential.") ? strstr(text, ".helper\n") : NULL;
+        command += command ? strlen(".helper\n") : 0;
+        if (command && secrets_check_command(setup->proxy, command + (*command == '!'), error) < 0) {
+            error_prefix(error, "your credential helper");
+            return -EINVAL;
+        }
+    }
+    return 0;
+}
+
+/* ssh runs what its configuration names, and what that of each included file does. */
+// NOLINTNEXTLINE(misc-no-recursion): MAX_INCLUDES limits the depth
+static int check_ssh_config(const struct proxy *proxy, const char *pattern, int depth, struct error *error) {
+    AUTO_FREE char *spelled = xasprintf("%s%s", strchr("/~", *pattern) ? "" : "~/.ssh/", pattern);
+    AUTO_FREE char *path = place_in_home(spelled, proxy->setup.home);
+    AUTO(globfree) glob_t found = {0};
+    AUTO(buffer_free) struct buffer text = {0};
+    if (host_is_workspaces(proxy, path))
+        return refuse(error, "your ssh configuration %s lies where a sandbox could change it", spelled);
+    if (depth == MAX_INCLUDES || glob(path, 0, NULL, &found) != 0)
+        return 0;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        TRY(host_read_file(proxy, found.gl_pathv[i], &text, MIB, error) == -EPERM ? -EPERM : 0);
+        buffer_add_text(&text, "\n");
+    }
+    for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
+        line += strspn(line, " \t");
+        const char *key = strsep(&line, " \t=");
+        if (line && (strcasestr(key, "Command") || strcasestr(key, "Provider") || !strcasecmp(key, "Match")))
+            TRY(*key == '#' ? 0 : secrets_check_command(proxy, line, error));
+        for (char *name; !strcasecmp(key, "Include") && (name = strsep(&line, " \t\r=\"")) && *name != '#';)
+            TRY(*name ? check_ssh_config(proxy, name, depth + 1, error) : 0);
+    }
+    return 0;
+}
+
+/* Without a login the repository may still be public, so a helper's failure does not count. */
+static int find_login(struct setup *setup, struct repository *repository, struct error *error) {
     AUTO(buffer_free) struct buffer question = {0}, answer = {0}, header = {0};
     const char *user = NULL, *password = NULL;
+    TRY(check_helpers(setup, error));
     buffer_addf(&question, "url=%s\n\n", repository->text);
     if (run_git(setup, (const char *[]){"credential", "fill", NULL}, &question, &answer, &(struct error){0}) <
         0)
-        return;
+        return 0;
     for (char *rest = answer.data, *line; (line = strsep(&rest, "\n"));) {
         user = after_prefix(line, "username=") ?: user;
         password = after_prefix(line, "password=") ?: password;
     }
     if (!user || !password || strlen(user) + strlen(password) > SECRET_MAX)
-        return;
+        return 0;
     AUTO_FREE char *login = xasprintf("%s:%s", user, password);
     /* It is no binding, whose placeholder would be good for every path of the host. */
     hide(setup->proxy, strlen(password) < SECRET_MIN ? login : password);
@@ -139,6 +181,7 @@ static void find_login(struct setup *setup, struct repository *repository) {
     buffer_add_text(&header, "Basic ");
     text_add_base64(&header, login, strlen(login));
     repository->authorization = xstrdup(buffer_text(&header));
+    return 0;
 }
 
 /* `words` become the script's arguments, so none is ever read as shell text. */
@@ -156,9 +199,8 @@ static int add_ssh(struct setup *setup, struct repository *repository, struct er
     const struct git_url *url = &repository->url;
     const char *ssh = getenv("GIT_SSH_COMMAND") ?: get(setup, "core.sshcommand", NULL)
                       ?: getenv("GIT_SSH") ? "\"$GIT_SSH\"" : "ssh";
-    TRY(secrets_check_command(setup->proxy, ssh, error));
-    if (host_is_workspaces(setup->proxy, "~/.ssh/config"))
-        return refuse(error, "~/.ssh/config lies where a sandbox could change it");
+    TRY(secrets_check_command(setup->proxy, ssh, error)
+            ?: check_ssh_config(setup->proxy, "config", 0, error));
     AUTO_FREE char *destination = xasprintf("%s%s%s", url->user, *url->user ? "@" : "", url->host);
     repository->commands = setup->command_count;
     for (enum git_command command = GIT_UPLOAD;
@@ -238,7 +280,7 @@ static int prepare(struct setup *setup, bool signs, const struct strings *enviro
         if (repository->url.is_ssh)
             TRY(add_ssh(setup, repository, error));
         else
-            find_login(setup, repository);
+            TRY(find_login(setup, repository, error));
     if (setup->command_count) {
         supply_program(proxy, GIT_SSH_PROGRAM);
         strings_add(&proxy->supply.variables, "GIT_SSH_COMMAND=" SUPPLIED_DIRECTORY "/" GIT_SSH_PROGRAM);

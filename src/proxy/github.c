@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "policy/logins.h"
+#include "proxy/git_http.h"
 
 #define HINT "allow it with --credential " GITHUB_WRITE
 #define ONLY_READS "--credential github only reads"
@@ -48,22 +49,12 @@ static bool is_query(json_t *object) {
            graphql_only_reads(json_get_text(object, "query"));
 }
 
-/* Go's decoder takes a member's name in any case. */
-static bool is_download(json_t *object) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(object, key,
-                        value) if (strcasecmp(key, "operation") == 0 &&
-                                   !streq(json_string_value(value) ?: "", "download")) return false;
-    return json_object_get(object, "operation");
-}
-
 static enum inspection inspect_graphql(struct request *request, const struct buffer *body, bool is_whole) {
     return inspect_json(request, body, is_whole, is_query, "may be more than a GraphQL query");
 }
 
 static enum inspection inspect_lfs(struct request *request, const struct buffer *body, bool is_whole) {
-    return inspect_json(request, body, is_whole, is_download, "is not a download of git-lfs");
+    return inspect_json(request, body, is_whole, git_lfs_downloads, "is not a download of git-lfs");
 }
 
 static bool is_read_only(const struct origin *origin) {
@@ -86,7 +77,7 @@ static bool judge_post(struct request *request) {
         (!is_graphql && (is_api || !path_matches("/*/*/info/lfs/objects/batch", path))))
         return false;
     /* The same bytes could mean something else as a form, or in another character set. */
-    http_set(request->head, "Content-Type", is_graphql ? "application/json" : "application/vnd.git-lfs+json");
+    http_set(request->head, "Content-Type", is_graphql ? "application/json" : GIT_LFS_TYPE);
     request->inspect = is_graphql ? inspect_graphql : inspect_lfs;
     return true;
 }

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/environment.h"
+#include "proxy/host.h"
 #include "proxy/message.h"
 #include "proxy/secrets.h"
 #include "proxy/token_body.h"
@@ -218,6 +219,10 @@ static int open_login(struct proxy *proxy, const struct credential_rule *rule, s
             login->name = xasprintf("%s (rule %zu)", known->name, logins->count);
         }
     CHECK(find_place(proxy, rule->name, place, &drafts_beside), error, "cannot read %s", rule->name);
+    if (host_is_workspaces(proxy, rule->name) && !path_below_any(place->path, &proxy->setup.roots))
+        return refuse(error,
+                      "%s leads through a link that a sandbox could have set; if you trust it, name %s",
+                      rule->name, place->path);
     TRY(token_store_read(place->path, &file, &login->stamp, error));
     if (token_entry_find(file.root, login->terms.entry, &(struct token_entry){0}) == -EINVAL)
         return refuse(error, "%s has several logins; name one, as in FILE#ENTRY@HOST", rule->name);
@@ -310,6 +315,26 @@ static bool has_refresh_mark(const struct login_files *logins, const struct logi
     return false;
 }
 
+/* Servers take Refresh_Token, refreshToken or refresh_token[] for the same field. The tokens of a stranger's
+ * grant would then be stored in the user's file. */
+static bool has_plain_names(json_t *fields) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(fields, name, value) {
+        if (name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_")] ||
+            (strstr(name, "refresh") && strstr(name, "token") && !streq(name, "refresh_token")) ||
+            (strstr(name, "grant") && !streq(name, "grant_type")))
+            return false;
+    }
+    return true;
+}
+
+/* The new tokens are lost if they come in a form that we cannot read. */
+static void ask_for_plain_answer(struct http_head *head) {
+    http_set(head, "Accept", strcasestr(http_get(head, "Accept") ?: "", "json") ? "application/json" : "*/*");
+    http_remove(head, "Accept-Charset");
+}
+
 bool login_files_judge_body(struct request *request, struct token_request *order) {
     struct proxy *proxy = request->origin->proxy;
     struct login_files *logins = proxy->login_files;
@@ -324,8 +349,8 @@ bool login_files_judge_body(struct request *request, struct token_request *order
             continue;
         is_endpoint = true;
         if (!streq(request->head->method, "POST") || *request->query ||
-            !streq(json_get_text(fields, "grant_type"), "refresh_token") || follow(proxy, login) < 0 ||
-            !has_refresh_mark(logins, login, given))
+            !streq(json_get_text(fields, "grant_type"), "refresh_token") || !has_plain_names(fields) ||
+            follow(proxy, login) < 0 || !has_refresh_mark(logins, login, given))
             continue;
         if (++logins->refreshes > MAX_REFRESHES) {
             proxy_retire(proxy);
@@ -337,6 +362,7 @@ bool login_files_judge_body(struct request *request, struct token_request *order
         http_set(request->head, "Content-Type",
                  order->is_form ? "application/x-www-form-urlencoded" : "application/json");
         http_remove(request->head, "Content-Encoding");
+        ask_for_plain_answer(request->head);
         return true;
     }
     return !is_endpoint || request_refuse(request, "log in outside the sandbox",

@@ -25,6 +25,22 @@ int note_send(const struct origin *origin, const struct buffer *packet) {
     return MIN(sent, 0);
 }
 
+bool note_push_ready(const struct origin *origin) {
+    AUTO(buffer_free) struct buffer packet = {0};
+    struct push_receipt receipt = {0};
+    uint64_t id = ++origin->proxy->last_request;
+    buffer_put_u8(&packet, NOTE_PUSH_READY);
+    buffer_put_u64(&packet, id);
+    if (note_send(origin, &packet) < 0)
+        return false;
+    /* One that came too late for an earlier push may still be there. */
+    while (receipt.id != id)
+        if (poll(&(struct pollfd){origin->notes, POLLIN}, 1, PATIENCE_MS) <= 0 ||
+            read(origin->notes, &receipt, sizeof receipt) != sizeof receipt)
+            return false;
+    return receipt.is_recorded;
+}
+
 /* A command may have put a token of its own into a path, and a server one of ours into a message. */
 static void put_text(const struct origin *origin, struct buffer *packet, const char *text, size_t limit) {
     AUTO(buffer_free) struct buffer scrubbed = {0}, hidden = {0};

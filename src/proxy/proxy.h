@@ -57,6 +57,8 @@ bool binding_covers(const struct binding *binding, const struct origin *origin);
 
 /* These wait for a supervisor that is behind. They fail once its sandbox has ended. */
 int note_send(const struct origin *origin, const struct buffer *packet);
+/* Whether the supervisor has written down the pushes that were noted. Every connection waits meanwhile. */
+bool note_push_ready(const struct origin *origin);
 /* `hint` may be NULL. */
 int note_event(const struct origin *origin, bool is_refusal, const char *hint, const char *format, ...)
     PRINTF(4, 5);

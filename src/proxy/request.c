@@ -58,9 +58,17 @@ static bool check_host(struct request *request) {
     return true;
 }
 
-static bool check_form(struct request *request) {
+bool request_check_overrides(struct request *request) {
     static const char *const overrides[] = {"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override",
                                             "X-Original-URL", "X-Rewrite-URL"};
+    FOR_TABLE(name, overrides)
+        if (http_get(request->head, *name))
+            return request_refuse(request, "no option allows that",
+                                  "its %s header could make it another request", *name);
+    return true;
+}
+
+static bool check_form(struct request *request) {
     static const char fixed[] = "no option allows that";
     AUTO(buffer_free) struct buffer decoded = {0};
     const struct http_head *head = request->head;
@@ -75,9 +83,8 @@ static bool check_form(struct request *request) {
     if (problem)
         return request_refuse(request, fixed, "its path is ambiguous, since it has %s", problem);
     request->path = xstrdup(decoded.data);
-    FOR_TABLE(name, overrides)
-        if (judged && http_get(head, *name))
-            return request_refuse(request, fixed, "its %s header could make it another request", *name);
+    if (judged && !request_check_overrides(request))
+        return false;
     /* A proxy in front of the server would remove the fields that this one names. */
     if (http_get(head, "Host") && http_lists(head, "Connection", "Host"))
         return request_refuse(request, fixed, "its Connection header names Host");

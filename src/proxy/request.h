@@ -37,6 +37,8 @@ struct request {
 bool request_judge(struct request *request);
 /* Sets the reason, and returns false. `hint` may be NULL. */
 bool request_refuse(struct request *request, const char *hint, const char *format, ...) PRINTF(3, 4);
+/* Refuses a header with which a server would take another method or path. */
+bool request_check_overrides(struct request *request);
 void request_free(struct request *request);
 
 /* proxy/authenticate.c: puts the secrets into the authentication headers, and refuses other tokens. */

@@ -189,14 +189,23 @@ static bool looks_random(const char *name, const char *value) {
     bool is_words = !has_capital && strchr(value, '_') && digits * 5 < size;
     bool is_identifier = ends_with(name, "_id") || ends_with(name, "Id") || ends_with(name, "Uuid") ||
                          is_among(" id uuid email emailaddress ", name);
-    return size >= MIN_RANDOM && digits && letters > 2 && !strpbrk(value, " \n") && !strstr(value, "://") &&
+    return size >= MIN_RANDOM && digits && letters > 2 && !strstr(value, "://") &&
            !(*value == '/' && strchr(value + 1, '/')) && !is_words && !is_identifier;
+}
+
+/* As in "Bearer …", or in JSON that is kept as a text. */
+static bool has_random_word(const char *name, const char *value) {
+    AUTO_FREE char *copy = xstrdup(value);
+    for (char *rest = copy, *word; (word = strsep(&rest, " \t\r\n\""));)
+        if (looks_random(name, word))
+            return true;
+    return false;
 }
 
 static bool is_secret(const char *name, const char *value) {
     const char *in_url = strstr(value, "://");
     return token_role_of(name) != TOKEN_NONE || secret_naming(name, strlen(name)) != NAMED_PLAIN ||
-           token_secret_start(value) || looks_random(name, value) || (in_url && strpbrk(in_url, "@?")) ||
+           token_secret_start(value) || has_random_word(name, value) || (in_url && strpbrk(in_url, "@?")) ||
            secret_find_next(value, strlen(value), &(struct secret){0});
 }
 

@@ -137,13 +137,24 @@ int audit_command(const struct run *run, const struct result *result, const char
     return append(run->request.state, action, run->group.scratch.id, fields);
 }
 
-int audit_requests(const struct sandbox *sandbox, json_t *fields) {
+static int audit_proxied(const struct sandbox *sandbox, const char *action, json_t *fields) {
     AUTO(events_free) struct events events = {0};
     pushes_add_events(fields, &events);
     TRY(json_set_text(fields, "workspace", sandbox->in.layout->roots.items[0]));
+    TRY(sandbox->in.conversation ? json_set_text(fields, "conversation", sandbox->in.conversation) : 0);
     if (events.count && json_set(fields, "events", events_json(&events)) == 0)
         BEST_EFFORT(timeline_record_call(sandbox->in.state, sandbox->in.group->scratch.id, fields));
-    return append(sandbox->in.state, "requests", sandbox->in.group->scratch.id, fields);
+    return append(sandbox->in.state, action, sandbox->in.group->scratch.id, fields);
+}
+
+int audit_push(void *owner, json_t *pushes) {
+    const struct sandbox *sandbox = owner;
+    AUTO_JSON json_t *fields = xcheck(json_pack("{s:b, s:O}", TIMELINE_PENDING, true, "pushes", pushes));
+    return sandbox->in.state->path ? audit_proxied(sandbox, "push", fields) : 0;
+}
+
+int audit_requests(const struct sandbox *sandbox, json_t *fields) {
+    return audit_proxied(sandbox, "requests", fields);
 }
 
 int audit_unmask(const struct run *run, struct error *error) {

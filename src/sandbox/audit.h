@@ -16,6 +16,8 @@ static inline int audit_run(const struct run *run) {
 }
 /* Due before any command, so that no kill can keep it out of the log. */
 int audit_unmask(const struct run *run, struct error *error);
+/* The owner is the sandbox. */
+push_recorder audit_push;
 /* For those that went through the credential proxy, and are in no command's record. */
 int audit_requests(const struct sandbox *sandbox, json_t *fields);
 /* For "commit", "undo", "redo" and "discard". `workspace` may be NULL. The conversation is that of the kept

@@ -109,8 +109,9 @@ static int ask(struct sandbox *sandbox, int *reply, struct error *error) {
     AUTO_CLOSE int theirs = -EBADF, setup = write_setup(sandbox, &fingerprint);
     CHECK(setup < 0 ? setup : socket_pair(SOCK_SEQPACKET, reply, &theirs), error,
           "cannot prepare the credential proxy");
-    CHECK(request_log_open(&sandbox->requests, sandbox->in.loop, sandbox->network.monitor.listener), error,
-          "cannot prepare the log of requests");
+    CHECK(request_log_open(&sandbox->requests, sandbox->in.loop, sandbox->network.monitor.listener,
+                           audit_push, sandbox),
+          error, "cannot prepare the log of requests");
     if (!member_fds(&sandbox->member))
         return credential_proxy_ask(&sandbox->network.monitor.proxy, setup, fingerprint, theirs, error);
     CHECK(member_ask_proxy(&sandbox->member, setup, fingerprint, theirs, sandbox->requests.theirs), error,

@@ -27,6 +27,7 @@ static bool has_word(const char *text, const char *wanted) {
 static void suggest_urls(int out, const char *text, const char *host, bool is_ssh, unsigned clues) {
     AUTO_FREE char *copy = xstrdup(text);
     unsigned count = 0;
+    bool clones = has_word(text, "clone");
     for (char *rest = copy, *word; count < MAX_URLS && (word = strsep(&rest, BETWEEN_WORDS));) {
         struct git_url url;
         word = (char *)after_prefix(word, "git+") ?: word;
@@ -35,7 +36,7 @@ static void suggest_urls(int out, const char *text, const char *host, bool is_ss
             (*host && !streq(url.host, host)))
             continue;
         /* Without a known host, a refspec such as HEAD:main would pass for one. */
-        if (!*host && !*url.user && !strstr(word, "://") && !has_word(text, "clone"))
+        if (!*host && !*url.user && !strstr(word, "://") && !clones)
             continue;
         hint_suggest(out, CAUSE_GIT_URL, clues, word, strlen(word) - ends_with(word, "/"));
         count++;

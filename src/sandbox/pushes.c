@@ -14,7 +14,6 @@ void pushes_add_events(const json_t *fields, struct events *events) {
                    json_get_text(push, "url"),
                    new[strspn(new, "0")] ? short_format("%.12s", new).text : "deleted");
     }
-    count += json_integer_value(json_object_get(fields, "pushes_omitted"));
     if (count > MAX_TOLD)
         events_add(events, EVENT_PUSH, false, NULL, "pushed %zu more refs, which 'specjail log --json' lists",
                    count - MAX_TOLD);

@@ -95,7 +95,8 @@ struct sandbox_inputs run_sandbox_inputs(struct run *run) {
                                    .passes_output = request->passes_output && !request->is_open,
                                    .argv = request->argv,
                                    .gate = request->gate,
-                                   .state = request->state};
+                                   .state = request->state,
+                                   .conversation = request->conversation};
 }
 
 int run_open(struct run *run, struct error *error) {

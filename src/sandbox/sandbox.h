@@ -46,6 +46,7 @@ struct sandbox_inputs {
     const struct strings *argv; /* of that command */
     const struct gate *gate;    /* or NULL */
     const struct state *state;
+    const char *conversation; /* or NULL */
 };
 
 struct sandbox {

@@ -27,7 +27,7 @@ class Forge:
     def __init__(self, internet, scheme, *init):
         self.internet, self.box, self.scheme = internet, internet.box, scheme
         self.root = self.box.outside / "repositories"
-        self.large_files = {}
+        self.large_files, self.login = {}, LOGIN
         self.api = Api(internet, self._answer, name="git.test")
         self.box.write(self.box.home / ".git-credentials", f"https://me:{TOKEN}@git.test\n", 0o600)
         self.configure("credential.helper", "store")
@@ -57,7 +57,7 @@ class Forge:
             return response(request.header("Authorization") or "anonymous")
         if path.startswith("/moved.git/"):
             return response("", f"Location: https://git.test/app{target[6:]}", status="301 Moved")
-        if request.header("Authorization") != LOGIN and not path.startswith("/public"):
+        if request.header("Authorization") != self.login and not path.startswith("/public"):
             return response("", 'WWW-Authenticate: Basic realm="git"', status="401 Unauthorized")
         if "/info/lfs/" in path:
             return self._answer_lfs(request, method, path)

@@ -2,14 +2,17 @@
 
 import json
 import shutil
+import signal
 
 import pytest
 
 from api import TOKEN
 from forge import LOGIN, Forge
-from harness import SPECJAIL, Report
+from harness import SPECJAIL, Report, wait_for
 from internet import OPEN
+from test_cilium import spec
 from test_conversation import Conversation
+from test_logins import basic
 from test_policy_sources import system_file
 
 PUSH = ("--git-push", "origin")
@@ -307,3 +310,107 @@ def test_git_lfs_works_or_says_what_to_grant(box, forge):
         )
         said = forge.run(f"""{batch}"download"}}'; {batch}"upload"}}'""", *FETCH)["stdout"]
         assert "Basic " in said and LOGIN not in said and "no grant allows git-lfs to upload" in said
+
+
+def test_ghs_login_pushes_only_what_is_granted(box, https):
+    (box.home / ".git-credentials").unlink()
+    https.login = basic(f"x-access-token:{TOKEN}")
+    box.write(box.home / ".config/gh/hosts.yml", f"git.test:\n    oauth_token: {TOKEN}\n")
+    flags = ("--credential", "github", *PUSH)
+    report = https.run(TOPIC, *flags)
+    assert report.status == 0 and [event["kind"] for event in report["events"]] == ["push"], report
+    post = "curl -so /dev/null -w '%{http_code} ' -u x:$GH_ENTERPRISE_TOKEN -d 0000 https://git.test"
+    script = f"""{WORK} git push origin HEAD:trunk; git push origin :topic
+        git push {https.url_of("other")} HEAD:a
+        for path in app.git/git-receive-pack?a App.git/git-receive-pack app.git/git%2dreceive-pack
+        do {post}/$path; done"""
+    report = https.run(script, *flags)
+    assert report["stdout"] == "403 " * 3 and "pushes" not in report and len(hints(report)) == 6, report
+    assert https.refs() == ["refs/heads/topic", "refs/heads/trunk"] and len(https.refs("other")) == 1
+
+
+@pytest.mark.full
+def test_ordinary_habits_work(box, forge):
+    script = f"""set -e; git fetch -q; git pull -q origin trunk; git checkout -qb push-options; {WORK}
+        git push -qu origin HEAD; git commit -q --amend -m again --allow-empty; git push -q --force-with-lease
+        git pull -q --rebase; git clone -q --depth 1 {forge.url} /tmp/c; cd /tmp/c; {WORK}
+        git push -q --atomic origin HEAD:shallow; git fetch -q --unshallow"""
+    report = forge.run(script, *PUSH)
+    assert report.status == 0 and [push["status"] for push in report["pushes"]] == ["accepted"] * 3, report
+    box.bare(f"git worktree add -qb linked {box.outside}/linked")
+    report = forge.run(
+        "git push -q origin linked", *PUSH, "-w", box.outside / "linked", cwd=box.outside / "linked"
+    )
+    assert report.status == 0 and "refs/heads/linked" in forge.refs(), report
+    box.bare(f"git init -q --bare {forge.root}/empty.git; git remote add empty {forge.url_of('empty')}")
+    (hint,) = hints(forge.run("git push -u empty trunk", "--git-push", "empty"))
+    assert forge.run("git push -u empty trunk", *flags_of(hint)).status == 0
+
+
+def test_a_push_is_logged_before_it_passes(box, https):
+    first = https.run("touch a", "--commit")["id"]
+    process = https.internet.start(f"{TOPIC}; sleep 60", *PUSH, *OPEN)
+    wait_for(lambda: "refs/heads/topic" in https.refs(), "the push")
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    told = f"may have pushed refs/heads/topic to {https.url}"
+    assert told in box.cli("log").stdout and told in box.cli("log", "-w", ".").stdout
+    assert https.run(f"{TOPIC}2", *PUSH).status == 0
+    pushes = json.loads(box.cli("undo", first, "--dry-run", "--json").stdout)["pushes"]
+    assert [push["status"] for push in pushes] == ["unknown", "accepted"]
+
+
+def test_a_push_that_cannot_be_logged_does_not_pass(box, https):
+    box.run("true")
+    (log,) = box.top.rglob("audit.jsonl")
+    log.chmod(0o400)
+    report = https.run(TOPIC, *PUSH)
+    assert "cannot be logged" in report["stderr"] and https.refs() == ["refs/heads/trunk"]
+    assert report["pushes"][0]["status"] == "rejected"
+
+
+def test_ssh_passes_over_no_rule_for_addresses(box):
+    box.write("cnp.yaml", spec("toFQDNs: [{matchName: a.test}]", deny=["toCIDR: [203.0.113.0/24]"]))
+    denial, lock = ["--policy", "cnp.yaml"], system_file(box, "locked: network.private")
+    for under, flags, why in ([], denial, "egressDeny"), (lock, [], "the system's lock"):
+        for url, is_refused in ("h.test:a", True), ("https://h.test/a", False):
+            done = box.call(*under, SPECJAIL, "policy", "show", *flags, "--git-fetch", url)
+            assert (why in done.stderr) == is_refused, done.stderr
+    done = box.stream("echo ran", *denial, "--git-push", "h.test:a")
+    assert (done.returncode, done.stdout) == (125, "")
+    box.write(box.home / ".config/specjail/policy.yaml", "git:\n  fetch: ['h.test:a']\n")
+    assert (
+        box.output("echo $GIT_SSH_COMMAND").strip()
+        and not box.output("echo $GIT_SSH_COMMAND", *denial).strip()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "url"),
+    [
+        (".gitconfig", "[credential]\nhelper = !{}/spy", "https://h.test/a"),
+        (".gitconfig", '[credential "https://h.test"]\nhelper = store --file={}/spy', "https://h.test/a"),
+        (".ssh/config", "Include more/* {}/*.conf", "h.test:a"),
+        (".ssh/more/a", "Host h.test\n  ProxyCommand={}/spy %h", "h.test:a"),
+    ],
+)
+def test_nothing_that_the_users_configuration_runs_lies_in_the_workspace(box, name, text, url):
+    box.write(box.home / ".ssh/config", "Include more/*\n")
+    for place, status in (box.outside, 0), (box.workspace, 125):
+        box.write(box.home / name, text.format(place) + "\n")
+        done = box.stream("true", "--git-fetch", url)
+        assert done.returncode == status and ("a sandbox could change" in done.stderr) == bool(status)
+
+
+def test_a_configuration_in_the_workspace_rewrites_no_grant(box, https):
+    text = f'[url "{https.url_of("public")}"]\ninsteadOf = {https.url}\n'
+    for place, passes in (box.outside, True), (box.workspace, False):
+        env = {"GIT_CONFIG_GLOBAL": box.write(place / "gitconfig", text)}
+        report = https.run(f"git ls-remote {https.url_of('public')}", *FETCH, env=env)
+        assert (report.status == 0) == passes, report
+
+
+@pytest.mark.root
+def test_it_works_for_root(https):
+    assert https.run(TOPIC, *PUSH)["pushes"][0]["status"] == "accepted"
+    assert "default branch" in https.run(f"{WORK} git push origin trunk", *PUSH)["stderr"]

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from harness import wait_for
+
 SIGN = ("--git-sign", "--commit")
 COMMIT = "git commit -qS -m signed --allow-empty"
 
@@ -93,3 +95,20 @@ def test_a_locked_or_missing_key_is_explained(box, ssh_key):
     assert report.status != 0 and "unlock your key" in report["events"][0]["detail"]
     box.bare("git config --global --unset user.signingKey")
     assert "--git-sign: you have no key" in box.stream("true", *SIGN).stderr
+
+
+def test_a_kill_leaves_nothing_of_the_signer(box, ssh_key):
+    (drafts := box.outside / "drafts").mkdir()
+    slow = box.write(box.outside / "slow", f"#!/bin/sh\ntouch {box.outside}/began; exec sleep 60", 0o755)
+    box.bare(f"git config --global gpg.ssh.program {slow}")
+    process = box.spawn(*box.command(COMMIT, *SIGN), env={"TMPDIR": drafts})
+    wait_for((box.outside / "began").exists, "the signer")
+    assert list(drafts.glob("*/data"))
+    process.kill()
+    wait_for(lambda: not list(drafts.glob("*/data")), "its files to go")
+
+
+@pytest.mark.root
+def test_it_works_for_root(box, ssh_key):
+    box.output(COMMIT, *SIGN)
+    box.bare("git verify-commit HEAD")

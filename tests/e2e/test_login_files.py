@@ -97,7 +97,9 @@ def test_the_copy_is_writable_wherever_it_lies_and_never_lasts(internet, box, pr
 @pytest.mark.parametrize("flags", ["", "--write ~/.app --commit", "--group logins"])
 def test_the_copy_can_be_saved_by_rename(internet, box, provider, flags):
     before, flags = provider.path.read_text(), flags.replace("~", str(box.home)).split()
-    text = "cd ~/.app; echo saved >draft; mv draft auth.json; ls; cat auth.json"
+    text = """cd ~/.app; echo first >draft; mv draft auth.json; mkdir d; echo saved >d/auth.json
+        mv d/auth.json .; echo refused >d/a; chmod 500 d; mv d/a auth.json; chmod 700 d; rm -r d
+        ls; cat auth.json"""
     assert internet.output(text, *LOGIN, *flags).split() == ["auth.json", "saved"]
     assert provider.path.read_text() == before and os.listdir(provider.path.parent) == ["auth.json"]
 
@@ -124,6 +126,7 @@ def test_a_directory_that_would_show_the_new_file_is_refused(internet, provider)
 def test_each_entry_is_good_for_its_own_hosts_and_the_rest_for_none(internet, provider):
     provider.issue()
     others = {"two": {"type": "api", "key": "key-of-the-second"}, "three": {"odd": ["Zx81kQ" * 6]}}
+    others["three"]["line"] = "Bearer " + "Zx81kQ" * 6
     provider.path.write_text(json.dumps(provider.login() | others | {"id_token": jwt(email="me@a.test")}))
     internet.dns.set("two.test", "203.0.113.10")
     rules = ["#app@api.test", "#two@two.test", "#absent@closed.test"]
@@ -297,3 +300,23 @@ def test_a_workspace_names_no_login(box):
     box.write(box.workspace / "specjail.yaml", f"credentials:\n  files: ['{RULE}']\n")
     assert "cannot name a login" in box.cli("policy", "trust").stderr
     assert "left out of" in box.cli("run", "--", "true").stderr
+
+
+def test_a_refresh_cannot_be_steered(internet, provider):
+    names = ["Refresh_Token", "refreshToken", "refresh_token[]", "refreshtoken", "granttype"]
+    text = f"""
+print(*(refresh(**{{name: "a-strangers"}})[0] for name in {names}))
+body = json.dumps({{"grant_type": "refresh_token", "refresh_token": load()["app"]["refreshToken"]}})
+print(ask("auth.test", "POST /token", body, Accept="application/xml", Accept_Charset="utf-16")[0])
+"""
+    assert script(internet, text, *LOGIN) == [" ".join(["403"] * len(names)), "200"]
+    (sent,) = provider.api.requests
+    assert sent.header("Accept") == "*/*" and not sent.header("Accept-Charset") and is_logged_in(provider)
+
+
+def test_a_link_that_a_sandbox_could_set_chooses_no_login(internet, box, provider):
+    other = provider.path.rename(box.outside / "other.json")
+    provider.path.symlink_to(other)
+    assert internet.run("true", *LOGIN).status == 0
+    report = internet.run("true", *LOGIN, "--write", provider.path.parent)
+    assert report.status == 125 and "a link that a sandbox could have set" in str(report)
