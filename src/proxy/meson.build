@@ -34,6 +34,8 @@ proxy_sources = files(
   'token_relay.c',
   'token_request.c',
   'token_store.c',
+  'token_text.c',
+  'token_wire.c',
   'trust.c',
   'websocket.c',
 )

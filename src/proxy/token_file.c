@@ -10,7 +10,6 @@
 #include "policy/secret_signs.h"
 #include "policy/secrets.h"
 
-#define MIN_SIGNATURE 16
 /* A word of this length with both letters and digits is taken for a token, whatever its name. */
 #define MIN_RANDOM 20
 /* As seconds this is the year 5138, and as milliseconds 1973. */
@@ -68,25 +67,6 @@ int token_entry_find(json_t *root, const char *wanted, struct token_entry *entry
     return count > 1 ? -EINVAL : has_token(entry) ? 0 : -ENOENT;
 }
 
-size_t token_secret_start(const char *value) {
-    const char *first = strchr(value, '.'), *last = strrchr(value, '.');
-    return after_prefix(value, "eyJ") && first && strchr(first + 1, '.') == last &&
-                   strlen(last) > MIN_SIGNATURE
-               ? (size_t)(last + 1 - value)
-               : 0;
-}
-
-/* A JWT's "exp", or 0. */
-static double claimed_expiry(const char *token) {
-    AUTO(buffer_free) struct buffer encoded = {0}, claims = {0};
-    for (const char *at = token_secret_start(token) ? strchr(token, '.') + 1 : "."; *at != '.'; at++)
-        buffer_put_u8(&encoded, *at == '-' ? '+' : *at == '_' ? '/' : *at);
-    buffer_add(&encoded, "===", -encoded.size % 4);
-    text_decode_base64(&claims, buffer_text(&encoded), encoded.size);
-    AUTO_JSON json_t *object = json_loadb(buffer_text(&claims), claims.size, 0, NULL);
-    return json_number_value(json_object_get(object, "exp"));
-}
-
 static int64_t lifetime_until(double end) {
     int64_t now = clock_read(CLOCK_REALTIME) / SECOND;
     return (int64_t)MAX(0, MIN(end >= MILLISECONDS_FROM ? end / 1000 : end, MILLISECONDS_FROM)) - now;
@@ -98,17 +78,8 @@ int64_t token_entry_lifetime(const struct token_entry *entry) {
     json_object_foreach(entry->object, name,
                         value) if (is_expiry(name) &&
                                    json_is_number(value)) return lifetime_until(json_number_value(value));
-    double claimed = claimed_expiry(token_entry_get(entry, TOKEN_ACCESS));
+    double claimed = token_claimed_expiry(token_entry_get(entry, TOKEN_ACCESS));
     return claimed > 0 ? lifetime_until(claimed) : TOKEN_LIFETIME_UNKNOWN;
-}
-
-static json_t *split_scope(const char *scope) {
-    AUTO(strings_free) struct strings words = {0};
-    AUTO_FREE char *copy = xstrdup(scope);
-    for (char *rest = copy, *word; (word = strsep(&rest, " "));)
-        if (*word)
-            strings_add(&words, word);
-    return json_texts(&words);
 }
 
 /* What the program itself would write there, or NULL to leave it. */
@@ -126,7 +97,7 @@ static json_t *renewed(const char *name, const json_t *old, const struct token_g
         return json_integer(is_seconds ? end / 1000 : end);
     }
     if (is_among(" scope scopes ", name) && *grant->scope)
-        return json_is_array(old) ? split_scope(grant->scope) : json_string(grant->scope);
+        return json_is_array(old) ? token_split_scope(grant->scope) : json_string(grant->scope);
     if (!json_is_string(old) || !(is_expiry(name) || streq(name, "last_refresh")))
         return NULL;
     char date[32];
@@ -171,7 +142,7 @@ char *token_placeholder(struct token_mark mark, enum token_role role, const char
     /* A key may be a password that somebody has chosen, and guesses could be tried against its digest. */
     if (role < TOKEN_KEY)
         SHA256((const unsigned char *)value, size, version);
-    buffer_add(&made, value, token_secret_start(value) ?: prefix + MIN_SIGNATURE <= size ? prefix : 0);
+    buffer_add(&made, value, token_secret_start(value) ?: prefix + TOKEN_MIN_SIGNATURE <= size ? prefix : 0);
     buffer_addf(&made, "%s%02x%02x%02x%02x", mark.text, version[0], version[1], version[2], version[3]);
     while (made.size < size && !made.failed)
         buffer_put_u8(&made, 'X');

@@ -51,6 +51,11 @@ struct token_mark token_mark_of(const char *path, const char *entry, const char 
 char *token_placeholder(struct token_mark mark, enum token_role role, const char *value);
 /* Where the part starts that is secret: a JWT's signature, or else the whole. */
 size_t token_secret_start(const char *value);
+#define TOKEN_MIN_SIGNATURE 16
+/* A JWT's "exp", or 0. */
+double token_claimed_expiry(const char *token);
+/* A new array of its words. */
+json_t *token_split_scope(const char *scope);
 /* Puts a placeholder in the place of each token of the file, whether a rule binds it or not. */
 void token_file_hide(json_t *root, const char *path);
 /* Whether a member at any depth has the name of a token, and a text for its value. */
