@@ -414,3 +414,10 @@ def test_a_configuration_in_the_workspace_rewrites_no_grant(box, https):
 def test_it_works_for_root(https):
     assert https.run(TOPIC, *PUSH)["pushes"][0]["status"] == "accepted"
     assert "default branch" in https.run(f"{WORK} git push origin trunk", *PUSH)["stderr"]
+
+
+def test_a_repository_that_a_sandbox_has_moved_grants_nothing_by_name(box):
+    box.bare("git init -q a; git -C a remote add origin https://h.test/a")
+    assert box.cli("run", "-w", "a", *FETCH, "--", "true").returncode == 0
+    assert box.run("mv a b", "--commit", "--allow-change", "**")["disposition"] == "committed"
+    assert "a sandbox has set the remote" in box.cli("run", "-w", "b", *FETCH, "--", "true").stderr
