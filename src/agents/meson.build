@@ -43,6 +43,16 @@ core_sources += files(
   'settings_variables.c',
   'shared_tmp.c',
   'ticket.c',
+  'whole/held.c',
+  'whole/held_helper.c',
+  'whole/places.c',
+  'whole/profile.c',
+  'whole/state.c',
+  'whole/texts.c',
+  'whole/texts_keys.c',
+  'whole/texts_secrets.c',
+  'whole/transcripts.c',
+  'whole/transcripts_helper.c',
   'wrapping.c',
 )
 core_sources += custom_target(
@@ -51,3 +61,11 @@ core_sources += custom_target(
   command: [files('../../tools/embed-text.sh'), 'opencode_plugin', '@INPUT@'],
   capture: true,
 )
+foreach client : ['claude', 'codex', 'gemini', 'opencode']
+  core_sources += custom_target(
+    input: '../../policy/agents' / client + '.yaml',
+    output: client + '_profile.c',
+    command: [files('../../tools/embed-text.sh'), client + '_profile', '@INPUT@'],
+    capture: true,
+  )
+endforeach

@@ -7,7 +7,7 @@
 #include "base/path.h"
 #include "base/text.h"
 
-#define SECTION "prefix-v1"
+#define SECTION PREFIX_DIRECTORY
 #define MARK "SPECJAIL_PREFIX"
 
 char *prefix_path(const struct state *state, const char *settings) {

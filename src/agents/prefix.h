@@ -5,6 +5,8 @@
 
 #include "agents/memory.h"
 
+/* In the state directory. */
+#define PREFIX_DIRECTORY "prefix-v1"
 #define PREFIX_SECTION "env"
 #define PREFIX_VARIABLE "CLAUDE_CODE_SHELL_PREFIX"
 #define PREFIX_SESSION "CLAUDE_CODE_SESSION_ID"

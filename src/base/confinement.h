@@ -33,6 +33,7 @@ struct confinement {
     bool is_open;           /* it takes many commands, so init tells which of them writes a file */
     bool follows_host;      /* the supervisor gets the overlays, and has them forget their lookups */
     bool relays_inotify;    /* as in init/inotify.h */
+    bool spares_client; /* its command is an agent, and a violation ends only that tool: see init/tool.h */
     uint64_t max_tasks;     /* RLIMIT_NPROC, or 0 */
     uint64_t max_file_size; /* RLIMIT_FSIZE, or 0 */
     struct {

@@ -25,7 +25,9 @@ command_main run_main, list_main, diff_main, commit_main, discard_main, undo_mai
     policy_export_main, policy_schema_main, policy_compile_main, policy_learn_main;
 command_main sync_main, status_main, stop_main;
 
-command_main review_main;
+command_main review_main, agent_main;
+/* After prompt_prepare(): goes through these kept runs, and names those that stay. */
+void review_runs(const struct invocation *invocation, const struct strings *ids);
 
 void invocation_free(struct invocation *invocation);
 /* The policy is that of the run's workspace, wherever we stand, with the run's --policy files unless others

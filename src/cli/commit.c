@@ -109,6 +109,9 @@ int commit_load_policy(struct invocation *invocation, const char *id, const stru
         return refuse(error, "cannot read the description of run %s, which names its policy", id);
     for (size_t i = 0; i < json_array_size(paths); i++)
         strings_add(&policy->sources.given, json_string_value(json_array_get(paths, i)) ?: "");
+    const json_t *held = json_object_get(description, "agent_files");
+    if (held)
+        CHECK(words_from_json(held, &policy->sources.client_files), error, "cannot read the description of run %s", id);
     FOR_ROOTS(root, manifest)
         if (!(manifest->items[root].flags & PARTIAL))
             strings_add(&roots, manifest->items[root].name);

@@ -5,6 +5,7 @@
 #include <ctype.h>
 
 #include "agents/clients.h"
+#include "agents/whole/profile.h"
 #include "changes/history.h"
 #include "changes/kept.h"
 #include "changes/timeline_steps.h"
@@ -32,6 +33,18 @@ static void offer(struct completion *completion, const char *text, const char *d
         return;
     buffer_addf(completion->offers, "%s%s\t", completion->word, rest);
     add_safe_line(completion->offers, "%s", description);
+}
+
+static void offer_profiles(struct completion *completion) {
+    AUTO(places_free) struct places places = {0};
+    AUTO(strings_free) struct strings names = {0};
+    struct error ignored;
+    if (places_find(&places, &ignored) == 0)
+        profile_list(&places, &names);
+    FOR_EACH(name, &names) {
+        const struct agent *client;
+        offer(completion, *name, agent_find(*name, &client, &ignored) == 0 ? client->title : "your own profile");
+    }
 }
 
 /* The word that follows `family` in the names of subcommands, or without one their first word. */
@@ -171,6 +184,10 @@ static void offer_operands(struct completion *completion, const struct syntax *s
         completion->kind = count > before_command || strchr(completion->word, '/') ? "files" : "programs";
     else if (after_prefix(name, "ID"))
         offer_ids(completion, syntax->command);
+    else if (syntax->command == CMD_AGENT && count)
+        completion->kind = "files";
+    else if (syntax->command == CMD_AGENT)
+        offer_profiles(completion);
     else if (after_prefix(name, "CLIENT"))
         for (const struct agent *const *client = clients; *client; client++)
             offer(completion, (*client)->name, (*client)->title);

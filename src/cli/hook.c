@@ -9,6 +9,7 @@
 #include "agents/opencode.h"
 #include "agents/prefix.h"
 #include "api/params.h"
+#include "cli/hook_inside.h"
 #include "cli/output.h"
 #include "cli/request.h"
 #include "policy/resolve.h"
@@ -109,6 +110,8 @@ static int answer_input(struct invocation *invocation, const struct agent *clien
                         struct buffer *out, struct error *error) {
     AUTO(buffer_free) struct buffer input = {0};
     AUTO(tool_call_free) struct tool_call call = {0};
+    if (hook_is_inside())
+        return hook_inside_answer(&invocation->arguments, client, out, error);
     int result = read_all(STDIN_FILENO, &input, HOOK_MAX_INPUT);
     if (result == -EFBIG)
         return refuse(error, "the hook's input is larger than %d MiB", (int)(HOOK_MAX_INPUT / MIB));
@@ -128,7 +131,9 @@ static void finish_edit(struct invocation *invocation, const struct agent *clien
     AUTO_JSON json_t *document = json_loadb(buffer_text(&input), input.size, JSON_ALLOW_NUL, NULL);
     bool has_failed =
         *json_get_text(document, "error") || param_get(json_object_get(document, "tool_response"), "error");
-    if (places_find(&invocation->places, error) == 0 &&
+    if (hook_is_inside())
+        hook_inside_end_call();
+    else if (places_find(&invocation->places, error) == 0 &&
         state_open(&invocation->state, &invocation->places, error) == 0)
         tool_edits_finish(&invocation->state, tool_call_key(client, document), has_failed);
 }
@@ -223,6 +228,8 @@ int hook_main(struct invocation *invocation, struct error *error) {
     timer_t timer;
     if (agent_find(arguments->operands.count ? arguments->operands.items[0] : "", &client, error) < 0)
         return block(error);
+    if (arguments->shell_text && hook_is_inside())
+        return hook_inside_run(client, arguments->shell_text, error);
     if (arguments->shell_text)
         return (client == &opencode_client ? run_for_opencode : run_for_prefix)(invocation, error);
     last_words.is_answered = arguments->after_tool;

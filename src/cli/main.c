@@ -112,6 +112,11 @@ static const struct subcommand {
       "None can loosen the policy.\n"
       "With --discard, commit is refused. What is not committed ends with the server."},
      mcp_main},
+    {{"agent", CMD_AGENT, "CLIENT [OPTIONS] [-- ARG...]", "Run a whole coding agent in a sandbox", 0, SIZE_MAX,
+      "CLIENT is claude, codex, gemini, opencode, or one with a profile in ~/.config/specjail/agents.\n"
+      "Its login stays outside, and its work lands step by step. With --keep nothing lands until you review it.\n"
+      "The exit status is that of 'specjail run'."},
+     agent_main},
     {{"hook install", CMD_INSTALL, "CLIENT [OPTIONS]", "Have an agent run its shell calls under specjail", 0,
       1,
       "CLIENT is antigravity, claude, codex, gemini or opencode. The policy's options go to the hook.\n"
@@ -265,7 +270,8 @@ static int prepare(struct invocation *invocation, struct error *error) {
     TRY(places_find(&invocation->places, error));
     if (invocation->command != CMD_EXEC)
         TRY(open_state(invocation, has_policy, error));
-    return has_policy ? invocation_resolve(invocation, error) : 0;
+    /* `agent` adds its profile first. */
+    return has_policy && invocation->command != CMD_AGENT ? invocation_resolve(invocation, error) : 0;
 }
 
 static int invoke(const struct subcommand *subcommand, char **words, struct error *error) {

@@ -1,4 +1,5 @@
 cli_sources = files(
+  'agent.c',
   'allow.c',
   'batch.c',
   'commit.c',
@@ -9,6 +10,7 @@ cli_sources = files(
   'exec.c',
   'hook.c',
   'hook_background.c',
+  'hook_inside.c',
   'hook_install.c',
   'hook_run.c',
   'list.c',

@@ -96,7 +96,7 @@ static const struct option options[] = {
     {"remove", NULL, FOR(CMD_SETUP_EBPF), AT(remove), SETTING_SWITCH, "undo the set-up"},
     {"json", NULL, FOR(CMD_LIST, CMD_COMMIT, CMD_SYNC, CMD_UNDO, CMD_REDO, CMD_LOG, CMD_DOCTOR, CMD_CHECK, CMD_SHOW, CMD_RESILIENCE), AT(json),
      SETTING_SWITCH, "print JSON"},
-    {"quiet", NULL, FOR(CMD_RUN, CMD_OPEN, CMD_EXEC, CMD_COMMIT, CMD_SYNC, CMD_UNDO, CMD_REDO), AT(quiet), SETTING_SWITCH, "say nothing unless it goes wrong", 'q'},
+    {"quiet", NULL, FOR(CMD_RUN, CMD_AGENT, CMD_OPEN, CMD_EXEC, CMD_COMMIT, CMD_SYNC, CMD_UNDO, CMD_REDO), AT(quiet), SETTING_SWITCH, "say nothing unless it goes wrong", 'q'},
     {"help", NULL, NULL, AT(help), SETTING_SWITCH, "show this help", 'h'},
 };
 // clang-format on

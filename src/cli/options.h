@@ -40,12 +40,13 @@ enum command {
     CMD_SYNC,
     CMD_STOP,
     CMD_PRUNE,
+    CMD_AGENT,
 };
 
 /* Those that work out a sandbox's policy, and take the options for it. All but `allow` also take --policy. */
 #define POLICY_FILE_COMMANDS                                                                                 \
     CMD_HOOK, CMD_HOOK_RUN, CMD_RUN, CMD_MCP, CMD_OPEN, CMD_RACE, CMD_CHECK, CMD_EXPORT, CMD_SHOW,           \
-        CMD_LEARN, CMD_COMPILE, CMD_RESILIENCE, CMD_INSTALL, CMD_BATCH
+        CMD_LEARN, CMD_COMPILE, CMD_RESILIENCE, CMD_INSTALL, CMD_BATCH, CMD_AGENT
 #define POLICY_COMMANDS CMD_ALLOW, POLICY_FILE_COMMANDS
 /* Those that take a program to run, whose first word ends the options. */
 #define PROGRAM_COMMANDS CMD_RUN, CMD_EXEC, CMD_CHECK, CMD_LEARN

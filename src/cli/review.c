@@ -73,6 +73,18 @@ static int review_workspace(struct review *review, const char *given, struct err
     return status;
 }
 
+void review_runs(const struct invocation *invocation, const struct strings *ids) {
+    struct review review = {&invocation->places, &invocation->state};
+    struct error error;
+    FOR_EACH(id, ids) {
+        if (!review.has_quit && review_run(&review, *id, &error) < 0)
+            say("%s", error.text);
+        AUTO_JSON json_t *left = kept_describe(review.state, *id);
+        if (left)
+            say("kept as %s; 'specjail diff %s' shows it, and 'specjail review %s' goes on", *id, *id, *id);
+    }
+}
+
 int review_main(struct invocation *invocation, struct error *error) {
     const struct arguments *arguments = &invocation->arguments;
     struct review review = {&invocation->places, &invocation->state};

@@ -46,6 +46,9 @@ static void answer(struct background *background, int socket, bool is_sync) {
                   background->conversation, "left_behind", run->command.lingering > 0, "pid", (int)getpid(),
                   "ports", is_sync ? NULL : listening_ports(run->sandbox.jail.proc), "unsynced",
                   tells && *background->trouble.text ? json_text(background->trouble.text) : NULL);
+    const struct question *question = questions_find_open(&run->sandbox.questions, NULL);
+    if (question)
+        json_set_text(fields, "waits_for", question->destination);
     json_object_update_missing(fields, background->description);
     AUTO_FREE char *text = json_dumps(fields, JSON_COMPACT);
     background->is_told |= is_sync;
@@ -91,7 +94,7 @@ static void watch(struct background *background, struct watch *watch, int fd, vo
     loop_add(&background->run->loop, watch);
 }
 
-static void begin(struct background *background) {
+void background_begin(struct background *background) {
     struct run *run = background->run;
     pid_t client = background->client_pid;
     if (background->name)
@@ -145,7 +148,7 @@ static bool sync_now(struct background *background, bool leaves_conflicts) {
 void background_step(void *self) {
     struct background *background = self;
     const struct sandbox *sandbox = &background->run->sandbox;
-    begin(background);
+    background_begin(background);
     sync_follow_edits(background->run);
     /* While it is ending, those who wait are answered by its last commit. */
     if ((!background->is_due && !background->waiting.count) || !sandbox->link || link_status(sandbox->link) ||
@@ -156,8 +159,11 @@ void background_step(void *self) {
     int64_t period = factor * (process_time_with_children() - before);
     background->is_due = false;
     background->timer.deadline = clock_now() + MIN(MAX(period, PERIOD), MAX_PERIOD);
-    if (!sandbox->link || link_status(sandbox->link))
-        return;
+    if (sandbox->link && !link_status(sandbox->link))
+        background_answer_waiting(background);
+}
+
+void background_answer_waiting(struct background *background) {
     FOR_EACH(socket, &background->waiting)
         answer(background, *socket, true);
     fds_close(&background->waiting);
@@ -171,7 +177,7 @@ bool background_take_over(struct background *background) {
     sandbox->execs = &background->ended;
     FOR_EACH(output, &run->command.left_outputs)
         drains_add(&background->drains, &run->loop, fd_take(output));
-    begin(background);
+    background_begin(background);
     sync_now(background, false);
     bool is_running = sandbox->link && !link_status(sandbox->link) && !sandbox->fault;
     if (is_running && !*background->trouble.text && background->listener.fd >= 0)

@@ -33,6 +33,9 @@ struct background {
 
 /* For `after_step` of a marked call's command. */
 void background_step(void *self);
+/* Its first and last part, for a caller that syncs by itself. */
+void background_begin(struct background *background);
+void background_answer_waiting(struct background *background);
 /* Whether the policy lets a call land before it has ended. */
 bool background_may_stay(const struct policy *policy);
 /* After a command that has left processes behind: lands what it has written. False if that cannot be done,

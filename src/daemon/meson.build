@@ -1,4 +1,7 @@
 core_sources += files(
+  'agent_calls.c',
+  'agent_grants.c',
+  'agent_steps.c',
   'background.c',
   'background_calls.c',
   'changes.c',
@@ -14,6 +17,7 @@ core_sources += files(
   'refresh.c',
   'sync.c',
   'sync_copy.c',
+  'sync_part.c',
   'sync_pull.c',
   'worker.c',
 )

@@ -55,12 +55,15 @@ static bool leave_conflicts(struct run *run, struct strings *waiting) {
 }
 
 static int land(struct run *run, const struct sync_request *request, struct result *result,
-                struct strings *waiting, struct error *error) {
-    struct finish finish = {DECIDE_COMMIT, .force = request->force, .is_sync = true};
+                struct strings *waiting, enum disposition *whole, struct error *error) {
+    struct finish finish = {DECIDE_COMMIT, request->id, .force = request->force, .is_sync = true};
     int scratch = run->group.scratch.fd;
     CHECK(synced_begin(&run->changes, scratch) ?: sync_copy(&run->changes, scratch), error,
           "cannot copy the sandbox's changes");
     TRY(finish_changes(run, &finish, result, error));
+    *whole = result->disposition;
+    if (request->id && *whole != DISPOSITION_COMMITTED)
+        TRY(sync_land_part(run, finish, result, waiting, error));
     if (result->disposition == DISPOSITION_CONFLICT && request->leaves_conflicts &&
         leave_conflicts(run, waiting)) {
         commit_result_free(&run->commit);
@@ -80,6 +83,7 @@ static int sync_in_worker(struct run *run, void *request, json_t *fields, struct
     AUTO(strings_free) struct strings waiting = {0};
     const struct commit_result *commit = &run->commit;
     const struct manifest *manifest = &run->changes.manifest;
+    enum disposition whole = DISPOSITION_COMMITTED;
     strings_free(&run->commit.notes);
     run->is_syncing = run->has_synced = true;
     TRY(follow_host(run, NULL, NULL, error) ?: run_find_changes(run, true, &result, error));
@@ -87,7 +91,7 @@ static int sync_in_worker(struct run *run, void *request, json_t *fields, struct
     bool has_any = count || manifest->count > run->sandbox.roots.count;
     CHECK(changes_list(run, fields), error, "cannot list the changes");
     if (has_any)
-        TRY(land(run, request, &result, &waiting, error));
+        TRY(land(run, request, &result, &waiting, &whole, error));
     size_t landed = result.disposition == DISPOSITION_COMMITTED ? commit->landed : 0;
     AUTO_JSON json_t *outcome =
         json_pack("{ss ss sI sI so so sO? so sb}", "id", run->group.scratch.id, "disposition",
@@ -95,6 +99,9 @@ static int sync_in_worker(struct run *run, void *request, json_t *fields, struct
                   (json_int_t)(count - MIN(count, landed)), "events", events_json(&result.events), "notes",
                   json_texts(&commit->notes), "verdict", run->verdict, "waiting", words_to_json(&waiting),
                   "wrote", has_any && result.disposition == DISPOSITION_COMMITTED);
+    /* It is only a copy, and the sandbox still has the changes. */
+    if (((struct sync_request *)request)->copy_id && whole != DISPOSITION_COMMITTED)
+        BEST_EFFORT(sync_keep_copy(run, request, whole, fields, error));
     return json_object_update(fields, outcome) < 0 ? out_of_memory(error) : 0;
 }
 

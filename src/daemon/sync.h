@@ -2,11 +2,16 @@
  * background calls both come here. Call it outside the loop's callbacks. */
 #pragma once
 
-#include "sandbox/run.h"
+#include "sandbox/finish.h"
 
 struct sync_request {
     bool force;
     bool leaves_conflicts; /* a plain file that is in conflict waits, and the rest lands */
+    /* For a step of an agent, in which all lands that can. */
+    const char *id; /* of its entry in the history; else NULL */
+    /* What waits is also kept as that run, unless it still has that print. The answer then has a new one. */
+    const char *copy_id;
+    uint64_t copy_print;
 };
 
 /* The answer is as that of the method `commit`. Nothing is kept: what does not land stays in the sandbox. */
@@ -25,3 +30,11 @@ int sync_pull(const struct sandbox *sandbox);
 int sync_copy(struct changes *changes, int scratch);
 /* Removes those copies, but for logs that are still growing. */
 void sync_drop_copies(int scratch);
+
+/* sync_part.c, likewise. */
+
+/* After a commit of all that did not land. If a part lands, what waits is LANDED in the manifest. */
+int sync_land_part(struct run *run, struct finish finish, struct result *result, struct strings *waiting,
+                   struct error *error);
+int sync_keep_copy(struct run *run, const struct sync_request *request, enum disposition why, json_t *fields,
+                   struct error *error);

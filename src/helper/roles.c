@@ -3,6 +3,7 @@
 #include "agents/checkup.h"
 #include "agents/install.h"
 #include "agents/settings_variables.h"
+#include "agents/whole/state.h"
 #include "backend/gvisor/gvisor.h"
 #include "backend/microvm/microvm.h"
 #include "backend/microvm/saved.h"
@@ -59,6 +60,8 @@ static const struct role roles[] = {
     {"rego", user_rego_main, CONFINE_COMPUTE, user_rego_prepare},
     {"settings-edit", install_main, CONFINE_COMPUTE},
     {"settings-env", settings_variables_main, CONFINE_COMPUTE},
+    {"agent-show", settings_show_main, CONFINE_COMPUTE},
+    {"agent-sort", settings_sort_main, CONFINE_COMPUTE},
     {"redact", redact_main, CONFINE_COMPUTE},
     {"git-paths", named_paths_main, CONFINE_COMPUTE},
     {"held-places", suggest_places_main, CONFINE_COMPUTE},
@@ -90,6 +93,10 @@ static const struct role roles[] = {
     /* These are handed the directories behind a sandbox's home and /tmp. */
     {"outside", outside_main, CONFINE_READ},
     {"merge-home", lasting_merge_main, CONFINE_WRITE},
+    /* It is handed an agent's transcripts, in the sandbox and on the host. */
+    {"agent-transcripts", transcripts_main, CONFINE_WRITE, transcripts_prepare, .obeys_modes = true},
+    /* It is handed a stage, and then a directory of an agent's settings on both sides. */
+    {"agent-held", held_find_main, CONFINE_WRITE_FIRST},
     /* These are handed a scratch directory. */
     {"disk-usage", disk_usage_main, CONFINE_READ, disk_usage_prepare},
     {"checkpoint", archive_main, CONFINE_WRITE},

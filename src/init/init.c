@@ -54,7 +54,7 @@ struct init {
     } commands;
     unsigned missed_heartbeats;
     bool is_traced, is_guest, passes_fds;
-    bool confined;
+    bool confined, spares_client;
     bool may_linger, is_lingering;
     bool closing;
 };
@@ -63,7 +63,8 @@ static void notified(void *owner) {
     struct init *init = owner;
     AUTO(refusal_free) struct refusal refusal = {0};
     AUTO(buffer_free) struct buffer payload = {0};
-    if (!listener_serve(init->listener.fd, &init->tracker, init->fatal, &refusal))
+    pid_t client = init->spares_client && init->commands.count ? init->commands.items[0].pid : 0;
+    if (!listener_serve(init->listener.fd, &init->tracker, init->fatal, client, &refusal))
         return;
     if (!refusal.fatal && link_unsent(init->link) > MAX_BACKLOG)
         return;
@@ -218,6 +219,7 @@ static void tell_modes(void *owner) {
 static int announce(struct init *init, const struct confinement *confinement,
                     const struct confined *confined) {
     init->profile = confinement->profile;
+    init->spares_client = confinement->spares_client;
     init->fatal = fatal_calls_of(confinement->profile, confinement->aborts_on_probe);
     init->listener =
         (struct watch){confined->listener, init->is_traced ? 0 : POLLIN, .ready = notified, .owner = init};

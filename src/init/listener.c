@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "init/inotify.h"
 #include "init/rename.h"
+#include "init/tool.h"
 #include "jail/seccomp.h"
 
 enum fatal_calls fatal_calls_of(enum syscall_profile profile, bool aborts_on_probe) {
@@ -98,8 +99,8 @@ void listener_answer(int listener, const struct seccomp_notif *notice, int resul
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
-bool listener_serve(int listener, struct file_tracker *tracker, enum fatal_calls fatal,
-                    struct refusal *refusal) {
+bool listener_serve(int listener, struct file_tracker *tracker, enum fatal_calls fatal, pid_t client,
+ struct refusal *refusal) {
     struct seccomp_notif notice = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
         return false; /* the caller was interrupted, and its call did not run */
@@ -117,7 +118,9 @@ bool listener_serve(int listener, struct file_tracker *tracker, enum fatal_calls
     AUTO_CLOSE int proc = open_at(AT_FDCWD, "/proc", O_PATH | O_DIRECTORY);
     *refusal = (struct refusal){describe_call(&notice.data), describe_program(proc, (pid_t)notice.pid),
                                 call_is_fatal(&notice.data, fatal)};
-    if (refusal->fatal)
+    if (refusal->fatal && client)
+        tool_kill((pid_t)notice.pid, client);
+    else if (refusal->fatal)
         kill(-1, SIGKILL);
     listener_answer(listener, &notice, -EPERM);
     return true;

@@ -9,5 +9,6 @@ core_sources += files(
   'processes.c',
   'rename.c',
   'spawn.c',
+  'tool.c',
   'tracer.c',
 )

@@ -66,6 +66,7 @@ enum proxy_note {
     NOTE_EVENT,   /* u8 whether it is a refusal, detail, hint or "" */
     NOTE_REQUEST, /* u64 id, method, host, path */
     NOTE_STATUS,  /* u64 id, u32 status */
+    NOTE_MESSAGE, /* nothing; the command has begun to send on a WebSocket, after the server's turn */
 };
 
 void proxy_send_failure(int reply, const char *why);

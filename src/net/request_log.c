@@ -17,6 +17,7 @@ static void take_event(struct request_log *log, struct reader *note) {
 static void take_request(struct request_log *log, struct reader *note) {
     uint64_t id = read_u64(note);
     AUTO_FREE char *method = read_string(note), *host = read_string(note), *path = read_string(note);
+    log->turns += streq(method ?: "", "POST");
     if (reader_finish(note) < 0 || log->requests.count == REQUEST_LOG_MAX)
         log->omitted++;
     else
@@ -43,6 +44,7 @@ static bool take_note(struct request_log *log) {
         take_request(log, &note);
     else if (type == NOTE_STATUS)
         take_status(log, &note);
+    log->turns += type == NOTE_MESSAGE;
     return size > 0;
 }
 

@@ -21,6 +21,7 @@ struct request_log {
         size_t count;
     } requests;
     uint64_t omitted;
+    uint64_t turns; /* each POST and each message, as with which an agent asks its model for the next step */
 };
 
 /* `log` must stay where it is. */

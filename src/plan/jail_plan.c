@@ -49,6 +49,7 @@ static void code_confinement(struct codec *codec, struct confinement *confinemen
     CODE(codec, confinement->is_open);
     CODE(codec, confinement->follows_host);
     CODE(codec, confinement->relays_inotify);
+    CODE(codec, confinement->spares_client);
     CODE(codec, confinement->max_tasks);
     CODE(codec, confinement->max_file_size);
     CODE_EACH(codec, rule, &confinement->rules) {

@@ -1,4 +1,5 @@
 core_sources += files(
+  'agent_view.c',
   'config_files.c',
   'etc.c',
   'expose.c',

@@ -58,6 +58,8 @@ static void plan_entry(const struct planner_inputs *inputs, const struct view_en
         .ready = -1};
     if (root && root->mode != WORKSPACE_OVERLAY)
         mount->kind = root->mode == WORKSPACE_COPY ? PLAN_STORED : PLAN_BIND;
+    if (entry->is_writable)
+        mount->kind = PLAN_BIND;
     /* The host's view shows each path where the host has it. */
     if (mount->kind <= PLAN_BIND)
         mount->source = (struct plan_source){
@@ -208,6 +210,8 @@ int planner_plan_contents(const struct planner_inputs *inputs, struct view *view
     TRY(view_plan(view, &inputs->view, error));
     plan_mounts(inputs, view, plan);
     plan_landlock(view, inputs->group, &plan->confinement);
+    if ((plan->confinement.spares_client = policy->agent.is_running))
+        confinement_allow(&plan->confinement, AGENT_DIRECTORY, ACCESS_SOCKETS);
     limits_backstop(inputs->host_limits, &policy->limits, inputs->cgroup, &plan->confinement);
     return 0;
 }

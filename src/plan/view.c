@@ -1,5 +1,6 @@
 #include "plan/view.h"
 
+#include "plan/agent_view.h"
 #include "plan/etc.h"
 #include "plan/expose.h"
 #include "plan/masks.h"
@@ -161,8 +162,10 @@ static int compare_entries(const void *a, const void *b) {
 static int plan(struct view *view, const struct view_inputs *inputs, struct error *error) {
     TRY(expose_all(view, inputs, error));
     writable_plan(view, inputs);
+    CHECK(agent_view_expose(view, inputs), error, "cannot plan the agent's files");
     TRY(masks_apply(view, inputs, error));
     writable_masks(view);
+    agent_view_add_private(view, inputs);
     CHECK(etc_plan(view, inputs), error, "cannot plan the sandbox's /etc");
     FOR_EACH(file, inputs->supplied ?: &(const struct view_supplies){0})
         if (file->is_directory ||

@@ -1,5 +1,6 @@
 core_sources += files(
   'address.c',
+  'agent.c',
   'cilium_export.c',
   'cilium_import.c',
   'credentials.c',

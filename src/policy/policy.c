@@ -51,6 +51,7 @@ void policy_reset(struct policy *policy) {
     strings_free(&policy->environment);
     strings_free(&policy->allow_change);
     network_policy_free(&policy->network);
+    agent_profile_free(&policy->agent);
     free(policy->rego.items);
     *policy = (struct policy){.sources = policy->sources};
 }

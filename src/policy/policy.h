@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/confinement.h"
+#include "policy/agent.h"
 #include "policy/network.h"
 #include "policy/sources.h"
 
@@ -103,6 +104,7 @@ struct policy {
     bool keep, discard;
     enum patch_choice patch;
     bool no_workspace_policy;
+    struct agent_profile agent;
     struct rego_sources rego;      /* none of a file that is not trusted */
     struct policy_sources sources; /* where all the above came from, and the targets */
 };

@@ -93,6 +93,24 @@ static const struct setting table[] = {
      "a placeholder inside, and its value for those hosts", .add_rule = credentials_add_secret, .bypasses = DESTINATIONS},
     {"credentials.other_tokens", "other-tokens", "ACTION", SETTING_CHOICE, AT(network.credentials.other_tokens),
      "sent to a secret's host: refuse (default), or allow", "01", WORDS("refuse", "allow")},
+
+    {"agent.program", NULL, "NAME", SETTING_TEXT, AT(agent.program), "the client, as it is found on PATH", .check = check_name},
+    {"agent.arguments", NULL, "WORD", SETTING_LIST, AT(agent.arguments), "its first arguments, which turn its own sandbox off"},
+    {"agent.logins", NULL, "NAME@HOST,...", SETTING_LIST, AT(agent.logins), "a secret, if that variable is set",
+     .check = agent_check_login},
+    {"agent.login_hint", NULL, "TEXT", SETTING_TEXT, AT(agent.login_hint), "how to make a login, if there is none"},
+    {"agent.telemetry", NULL, "NAME", SETTING_LIST, AT(agent.telemetry), "a host whose refusal is not reported",
+     .check = agent_check_host, .bypasses = "network.on_refusal "},
+    {"agent.homes", NULL, "PATH", SETTING_LIST, AT(agent.homes), "a directory of the client's, and the variable that moves it",
+     .check = agent_check_home},
+    {"agent.shown", NULL, "PATH", SETTING_LIST, AT(agent.paths[PLACE_SHOWN]), "state whose changes are thrown away",
+     .check = agent_check_path, .bypasses = "filesystem.read "},
+    {"agent.private", NULL, "PATH", SETTING_LIST, AT(agent.paths[PLACE_PRIVATE]), "a directory that lasts, apart from the host's",
+     .check = agent_check_path},
+    {"agent.transcripts", NULL, "PATH", SETTING_LIST, AT(agent.paths[PLACE_TRANSCRIPTS]), "state that is always saved",
+     .check = agent_check_path, .bypasses = "filesystem.read filesystem.write "},
+    {"agent.settings", NULL, "PATH", SETTING_LIST, AT(agent.paths[PLACE_SETTINGS]), "state whose changes are held",
+     .check = agent_check_path, .bypasses = "filesystem.read filesystem.write "},
 };
 // clang-format on
 

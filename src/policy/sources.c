@@ -26,6 +26,8 @@ static int take_statement(struct policy_sources *sources, struct statement state
         (statement.target || statement.file->source == SOURCE_WORKSPACE))
         return refuse(error, "%s cannot be set by %s", statement.setting->key,
                       statement.target ? "a target" : "the workspace's own file");
+    if (setting_is_within(statement.setting, "agent") && statement.file->source == SOURCE_WORKSPACE)
+        return refuse(error, "%s cannot be set by the workspace's own file", statement.setting->key);
     if (sources->statements.count >= POLICY_MAX_STATEMENTS)
         return refuse(error, "a policy can have at most %d values", POLICY_MAX_STATEMENTS);
     sources_add_statement(sources, statement);

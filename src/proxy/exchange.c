@@ -166,6 +166,11 @@ void exchange_from_client(struct exchange *exchange, struct reader *in) {
     struct http_reader *reader = &exchange->requests;
     if (exchange->upward == REQUEST_SENT) {
         size_t size = in->left;
+        /* Only a frame of text or bytes: a ping or a pong is no message. */
+        if (!exchange->client_has_turn && !(*in->data & WEBSOCKET_CONTROL)) {
+            exchange->client_has_turn = true;
+            BEST_EFFORT(note_send(&exchange->origin, &(struct buffer){(char[]){NOTE_MESSAGE}, 1}));
+        }
         buffer_add(&exchange->to_server, read_bytes(in, size), size);
         return;
     }
@@ -237,6 +242,7 @@ static void take_response_event(struct exchange *exchange, enum http_event event
 
 void exchange_from_server(struct exchange *exchange, struct reader *in) {
     size_t size = in->left;
+    exchange->client_has_turn = false;
     if (exchange->downward == RESPONSE_NONE_DUE) {
         /* Such as a 408, with which it closes an idle connection. */
         exchange->state = EXCHANGE_ENDED;

@@ -34,6 +34,7 @@ struct exchange {
     } downward;
     uint64_t id;
     bool takes_gzip;
+    bool client_has_turn; /* on a WebSocket: it has sent since the server did */
 };
 
 /* It must stay where it is. */

@@ -3,6 +3,9 @@
 
 #include "proxy/scrub.h"
 
+/* In a frame's first byte. */
+#define WEBSOCKET_CONTROL 0x08
+
 struct websocket {
     struct scrubber scrubber;
     struct buffer frame; /* its header so far, and for a control frame its payload too */

@@ -136,6 +136,16 @@ int audit_command(const struct run *run, const struct result *result, const char
     return append(run->request.state, action, run->group.scratch.id, fields);
 }
 
+int audit_step(const struct run *run, const struct result *result, const char *id, json_t *changes) {
+    AUTO_JSON json_t *fields = audit_describe(run, result);
+    TRY(json_set_text(fields, "disposition", disposition_names[result->disposition]));
+    TRY(set_events(fields, run, result));
+    json_object_update(fields, changes);
+    json_object_update(fields, result->proxied);
+    BEST_EFFORT(timeline_record_call(run->request.state, id, fields));
+    return append(run->request.state, "run", id, fields);
+}
+
 int audit_requests(const struct sandbox *sandbox, json_t *fields) {
     return json_set_text(fields, "workspace", sandbox->in.layout->roots.items[0])
                ?: append(sandbox->in.state, "requests", sandbox->in.group->scratch.id, fields);

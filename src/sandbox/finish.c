@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "api/params.h"
 #include "changes/kept.h"
 #include "sandbox/abandoned.h"
 #include "sandbox/audit.h"
@@ -41,10 +42,12 @@ static int add_policy_files(const struct run *run, json_t *description) {
 
 json_t *finish_describe(const struct run *run, const struct result *result, bool expires) {
     AUTO_JSON json_t *description = audit_describe(run, result);
+    const struct policy *policy = run->request.policy;
     const char *violation = run->sandbox.violation;
     if (!description || add_policy_files(run, description) < 0 ||
         finish_describe_waiting(run, result, description) < 0 ||
         (expires && json_set(description, "expires", json_true()) < 0) ||
+        (policy->agent.is_running && json_set(description, "agent_files", words_to_json(&policy->sources.client_files)) < 0) ||
         (run->has_synced && json_set(description, "synced", json_true()) < 0) ||
         (*violation && json_set_text(description, "violation", violation) < 0))
         return NULL;
@@ -97,7 +100,8 @@ static int land(struct run *run, const struct finish *finish, const char *id, st
                                      .context = &inputs,
                                      .force = finish->force,
                                      .continues = run->has_synced,
-                                     .progress = finish->progress};
+                                     .progress = finish->progress,
+ .withheld = finish->withheld};
     /* Only a kept run can land in parts. The rest is a mere copy if the sandbox goes on under its own id. */
     if (finish->paths && finish->paths->count) {
         TRY(keep(run, id, finish->id, result, error));

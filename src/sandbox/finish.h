@@ -19,6 +19,7 @@ struct finish {
     bool force, allows_violation;
     struct progress progress;
     bool is_sync; /* what does not land is not kept */
+    const uint8_t *withheld; /* for a sync: as in changes/withheld.h; or NULL */
 };
 
 /* What the policy wants done after run_execute(). */

@@ -357,6 +357,7 @@ int foreground_run(struct sandbox *sandbox, struct foreground *foreground, struc
     struct exec_ops here = {sandbox->in.loop, sandbox,     start_here,
                             step_here,        signal_here, resize_here,
                             wind_down_here,   leave_here,  foreground->asks ? sandbox : NULL};
+    TRY(foreground->before_start ? foreground->before_start(foreground->owner, error) : 0);
     return foreground_exec(&here, foreground, error);
 }
 

@@ -40,6 +40,7 @@ core_sources += files(
   'refresh_held.c',
   'refresh_mounts.c',
   'refresh_news.c',
+  'refresh_steps.c',
   'registries.c',
   'relay.c',
   'report.c',

@@ -132,6 +132,9 @@ static int ask_helper(struct outside_search *search, struct outside_findings *fi
 
 static void tell(struct sandbox *sandbox, const struct outside_finding *finding) {
     AUTO(buffer_free) struct buffer shown = {0}, hint = {0};
+    /* An agent's profile says what becomes of its own files. */
+    if (path_below_any(finding->first, &sandbox->in.policy->agent.directories))
+        return;
     /* gpg makes that directory when it finds none, and keeping it would not help. */
     FOR_EACH(event, &sandbox->events)
         if (after_prefix(event->detail, HINT_CANNOT_SIGN) && text_has_any(finding->first, "/.gnupg"))

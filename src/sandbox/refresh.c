@@ -10,7 +10,10 @@
 #include "sandbox/project_secrets.h"
 
 /* 0 for a command that is not known. */
-static int64_t start_of(const struct refresher *refresher, uint64_t command) {
+static int64_t start_of(const struct sandbox *sandbox, uint64_t command) {
+    const struct refresher *refresher = &sandbox->refresher;
+    if (sandbox->in.policy->agent.is_running)
+        return refresher->tool_started ?: clock_read(CLOCK_REALTIME);
     for (size_t i = refresher->starts.count; i--;)
         if (refresher->starts.items[i].id <= command)
             return refresher->starts.items[i].time;
@@ -28,7 +31,7 @@ int refresh_open_middle(const struct sandbox *sandbox, const struct root *root) 
 }
 
 bool refresh_judge_event(const struct sandbox *sandbox, struct file_event *event) {
-    event->command_started = start_of(&sandbox->refresher, event->command);
+    event->command_started = start_of(sandbox, event->command);
     if (event->kind != FILE_EVENT_WRITE || !*event->path)
         return true;
     const struct root *root = root_of(&sandbox->roots, event->path);
@@ -152,8 +155,8 @@ int sandbox_refresh(struct sandbox *sandbox, struct error *error) {
         refresher->starts.count = 0;
     }
     /* A process may yet write back what it read long ago. */
-    int64_t rest = refresher->is_busy ? start_of(refresher, oldest) : now;
-    baselines->rest = MAX(baselines->rest, rest);
+    int64_t rest = refresher->is_busy ? start_of(sandbox, oldest) : now;
+    baselines->rest = MAX(baselines->rest, MIN(rest, now));
     baselines->refreshed = now;
     *LIST_ADD(&refresher->starts) = (struct command_start){sandbox->last_id + 1, now};
     return 0;
@@ -166,6 +169,7 @@ void refresher_free(struct refresher *refresher) {
     free(refresher->starts.items);
     strings_free(&refresher->outputs);
     strings_free(&refresher->guarded);
+    strings_free(&refresher->older);
     follower_free(refresher->follower);
     *refresher = (struct refresher){0};
 }

@@ -35,6 +35,10 @@ struct refresher {
     int64_t synced_at;         /* as a change time: the end of the last sync, or 0 */
     bool hides_edit;           /* since then, the host has changed a path of which the sandbox has its own */
     bool is_busy;              /* at the last refresh, some process was running */
+    /* For an agent. */
+    struct strings older; /* the pids that were there when its step began */
+    int64_t tool_started; /* when the oldest of the other processes did; or 0 */
+    int64_t shown_at;     /* the sandbox shows the host's edits up to this change time */
 };
 
 /* It may be called whether or not a command is about to start. */
@@ -60,6 +64,15 @@ void follower_free(struct follower *follower);
 bool refresh_is_named(const struct strings *only, const char *path);
 /* A file with secrets that an overlay shows as the host has it, or NULL. */
 const char *refresh_find_uncovered(const struct sandbox *sandbox);
+
+/* refresh_steps.c: for the sandbox of `specjail agent`. */
+
+/* Until the first step begins, no process is too old for an edit. */
+void refresh_begin_step(struct sandbox *sandbox);
+/* Sets `tool_started`. */
+void refresh_find_tools(struct sandbox *sandbox);
+/* The edits up to `shown_at` cease to be conflicts, except where the sandbox has its own version. */
+void refresh_count_as_seen(struct sandbox *sandbox, bool layers_have_changed);
 
 /* refresh_mounts.c: what only a new jail can catch up with. */
 

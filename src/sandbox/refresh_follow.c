@@ -322,6 +322,12 @@ static void pass(struct follower *follower) {
                     news->names.count || news->copied.count || news->events.size;
     int64_t cost = -process_time_with_children();
     int result = has_news ? catch_up(follower) : 0;
+    if (result == 0 && sandbox->in.policy->agent.is_running) {
+        sandbox->refresher.shown_at = read_at;
+        refresh_find_tools(sandbox);
+        if (has_news)
+            refresh_count_as_seen(sandbox, true);
+    }
     cost += process_time_with_children();
     int64_t now = clock_now();
     if (follower->search_is_due)

@@ -103,7 +103,7 @@ static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reason
         TRY(group_borrow_mounts(group, &plan, &sandbox->view.unmasked, &borrowed, error));
     /* Only now, since the group's helper mounts by this plan too, and has no supervisor to hand overlays to.
      */
-    plan.confinement.is_open = in->is_open;
+    plan.confinement.is_open = in->is_open || in->policy->agent.is_running;
     plan.confinement.follows_host = in->follows_host;
     FOR_EACH(root, &sandbox->roots)
         plan.confinement.relays_inotify |= in->follows_host && root->mode == WORKSPACE_OVERLAY;

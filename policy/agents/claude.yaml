@@ -1,0 +1,61 @@
+# Claude Code, for `specjail agent claude`. docs/whole-agent.md explains the keys.
+version: 1
+env:
+  - DISABLE_AUTOUPDATER=1
+  - DISABLE_TELEMETRY=1
+  - DISABLE_ERROR_REPORTING=1
+  - CLAUDE_CONFIG_DIR
+  - ANTHROPIC_BASE_URL
+  - ANTHROPIC_*MODEL
+  - CLAUDE_CODE_*MODEL
+  - CLAUDE_CODE_DISABLE_*
+  - CLAUDE_CODE_ENABLE_*
+  - CLAUDE_CODE_MAX_*
+  - CLAUDE_CODE_EFFORT_LEVEL
+  - MAX_*_TOKENS
+  - BASH_*_TIMEOUT_MS
+  - MCP_*TIMEOUT
+  - API_TIMEOUT_MS
+  - DISABLE_*
+  - IS_SANDBOX
+  - TERM_PROGRAM*
+agent:
+  arguments: [--settings, '{"sandbox":{"enabled":false}}']
+  logins:
+    - ANTHROPIC_API_KEY@api.anthropic.com
+    - ANTHROPIC_AUTH_TOKEN@api.anthropic.com
+    - CLAUDE_CODE_OAUTH_TOKEN@api.anthropic.com
+  login_hint: run 'claude auth login' outside the sandbox, or set ANTHROPIC_API_KEY
+  telemetry: [statsig.anthropic.com, '**.sentry.io', sentry.io, '**.datadoghq.com', downloads.claude.ai]
+  homes:
+    - ~/.claude or $CLAUDE_CONFIG_DIR
+    - ~/.claude.json or $CLAUDE_CONFIG_DIR/.claude.json
+    - ~/.local/state/claude
+  shown: [~/.local/share/claude, ~/.claude/local]
+  private: [~/.claude/file-history, ~/.claude/todos, ~/.claude/tasks, ~/.claude/plans, ~/.claude/paste-cache, ~/.claude/cache]
+  transcripts:
+    - ~/.claude/projects/{directory}
+    - ~/.claude/projects/{workspace}
+    - ~/.claude/history.jsonl where project
+  settings:
+    - ~/.claude.json where projects
+      without primaryApiKey githubRepoPaths
+      holds mcpServers env apiKeyHelper customApiKeyResponses.approved bypassPermissionsModeAccepted
+        projects.*.mcpServers projects.*.allowedTools projects.*.*McpjsonServers projects.*.*McpServers
+        projects.*.hasTrustDialogAccepted projects.*.hasClaudeMdExternalIncludesApproved
+      saves numStartups firstStart* userID machineID theme editorMode verbose tipsHistory seenNotifications
+        hasCompletedOnboarding lastOnboardingVersion lastReleaseNotesSeen hasSeen* hasUsed* hasShown* *Count *Usage
+        projects.*.last* projects.*.*Onboarding*
+    - ~/.claude/settings.json saves model theme effortLevel alwaysThinkingEnabled feedbackSurveyState
+    - ~/.claude/settings.local.json
+    - ~/.claude/keybindings.json
+    - ~/.claude/CLAUDE.md
+    - ~/.claude/*.md
+    - ~/.claude/*.sh
+    - ~/.claude/agents
+    - ~/.claude/commands
+    - ~/.claude/hooks
+    - ~/.claude/output-styles
+    - ~/.claude/rules
+    - ~/.claude/skills
+    - ~/.claude/plugins without store data *-cache.json .last_* */.in_use */.orphaned_at

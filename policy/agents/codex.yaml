@@ -1,0 +1,27 @@
+# Codex, for `specjail agent codex`. docs/whole-agent.md explains the keys.
+version: 1
+env: [CODEX_HOME, OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT, RUST_LOG, TERM_PROGRAM*]
+agent:
+  arguments: [-c, 'sandbox_mode="danger-full-access"', -c, check_for_update_on_startup=false, -c, analytics.enabled=false]
+  logins: [CODEX_API_KEY@api.openai.com, OPENAI_API_KEY@api.openai.com]
+  login_hint: run 'codex login' outside the sandbox, or set CODEX_API_KEY
+  telemetry: [ab.chatgpt.com, '**.sentry.io']
+  homes: [~/.codex or $CODEX_HOME]
+  shown: [~/.codex/packages]
+  transcripts:
+    - ~/.codex/sessions where cwd
+    - ~/.codex/history.jsonl where cwd
+    - ~/.codex/session_index.jsonl where cwd
+  settings:
+    - ~/.codex/config.toml
+    - ~/.codex/*.config.toml
+    - ~/.codex/hooks.json
+    - ~/.codex/.env
+    - ~/.codex/AGENTS.md
+    - ~/.codex/AGENTS.override.md
+    - ~/.codex/agents
+    - ~/.codex/prompts
+    - ~/.codex/rules
+    - ~/.codex/plugins
+    - ~/.codex/skills without .system
+    - ~/.agents

@@ -1,0 +1,55 @@
+/* A client's files of settings, as texts. An earlier agent may have written a part of one, so they are parsed
+ * only in the roles "agent-show" and "agent-sort". */
+#pragma once
+
+#include "base/codec.h"
+#include "base/helper.h"
+#include "policy/agent.h"
+
+#define SETTINGS_MAX_TEXT (64 * MIB)
+
+struct settings_secret {
+    char *name; /* a variable's: the setting's own where that is one, and no other value has it */
+    char *value, *placeholder;
+    char *server; /* the host of the URL that it stands beside, or "" */
+};
+
+struct settings_text {
+    char *path; /* the host's */
+    struct agent_clauses clauses;
+    struct buffer real, shown;
+    char *trouble; /* why nothing of it is shown, or "" */
+};
+
+struct settings_texts {
+    struct settings_text *items;
+    size_t count;
+    char *workspace, *home;
+    /* The caller adds the logins that it has in variables, and the helper those that the files have. */
+    struct {
+        struct settings_secret *items;
+        size_t count;
+    } secrets;
+    struct strings programs; /* the absolute paths in the commands of hooks and MCP servers */
+};
+
+/* What becomes of a text that the client has changed. */
+struct settings_change {
+    struct buffer written, host; /* the client's version, and the host's as it is now */
+    struct buffer saved, held;   /* the host's with the keys that are saved; that with the held ones too */
+    bool is_by_key;              /* else `held` is the client's whole version */
+};
+
+void settings_texts_code(struct codec *codec, struct settings_texts *texts);
+void settings_change_code(struct codec *codec, struct settings_change *change);
+void settings_texts_free(struct settings_texts *texts);
+void settings_change_free(struct settings_change *change);
+
+/* The first takes and gives the texts. The second takes those with only one file, and a change, and gives the
+ * change. */
+helper_function settings_show_main, settings_sort_main;
+
+/* In those helpers. */
+void texts_find_secrets(struct settings_texts *texts, const struct settings_text *file);
+/* Exchanges each secret for its placeholder, or the other way round. */
+void texts_exchange(const struct settings_texts *texts, bool hides, struct buffer *text);

@@ -1,0 +1,288 @@
+/* The role "agent-transcripts". It copies a project's own transcripts into the sandbox where no overlay shows
+ * them, and copies out what is written there. It makes only directories and plain files that cannot be executed,
+ * and removes nothing. A bare client may be writing to the same files, so lines are appended whole. */
+#include <poll.h>
+#include <stdio.h>
+
+#include "agents/whole/state.h"
+#include "base/text.h"
+#include "base/tree.h"
+
+#define PERIOD_MS 500
+#define MAX_DEPTH 16
+#define MAX_FILE (4 * GIB)
+#define MAX_LIST (256 * MIB)
+/* A file's first line names its project within this much. */
+#define HEAD (8 * KIB)
+#define TAIL 256
+#define DRAFT ".specjail-incoming"
+
+/* What is known of a file that has been copied, in either direction. */
+struct record {
+    struct stat inside, host; /* as they were then. The host's is zeroed once another has written there. */
+    uint64_t copied;          /* how much of the sandbox's */
+    uint64_t tail;            /* a hash of the end of that */
+};
+
+struct copier {
+    struct transcript_job job;
+    const struct transcript_place *place;
+    json_t *indexes; /* of the records, by path */
+    struct {
+        struct record *items;
+        size_t count;
+    } records;
+    char *needle; /* the place's "KEY":"WORKSPACE */
+    bool is_last;
+    struct error *error;
+    int failure;
+};
+
+static struct record *record_of(struct copier *copier, const char *path) {
+    const json_t *index = json_object_get(copier->indexes, path);
+    if (index)
+        return &copier->records.items[json_integer_value(index)];
+    json_object_set_new_nocheck(copier->indexes, path, json_integer((json_int_t)copier->records.count));
+    return LIST_ADD(&copier->records);
+}
+
+static bool is_same(const struct stat *known, const struct stat *now) {
+    return same_inode(known, now) && known->st_size == now->st_size && same_time(known->st_ctim, now->st_ctim);
+}
+
+static uint64_t tail_of(int file, uint64_t end) {
+    char bytes[TAIL];
+    size_t size = MIN(end, TAIL);
+    return pread(file, bytes, size, (off_t)(end - size)) == (ssize_t)size ? hash_bytes(HASH_START, bytes, size) : 0;
+}
+
+static bool names_workspace(const struct copier *copier, const char *line, size_t size) {
+    const char *found = memmem(line, size, copier->needle, strlen(copier->needle));
+    const char *after = found ? found + strlen(copier->needle) : NULL;
+    return after && after < line + size && (*after == '"' || *after == '/');
+}
+
+/* With `where KEY` a file's first line tells. With `where .NAME` that file tells for its directory. */
+static bool belongs(const struct copier *copier, struct spot spot, bool is_a_directory, unsigned depth) {
+    const char *where = copier->place->where;
+    char head[HEAD] = "";
+    if (!*where || (*where == '.' ? depth > 0 : is_a_directory))
+        return true;
+    AUTO_FREE char *path = *where == '.' ? path_join(spot.name, where) : xstrdup(spot.name);
+    AUTO_CLOSE int file = open_regular(spot.directory, path);
+    if (file < 0 || read_full(file, head, sizeof head - 1) <= 0)
+        return false;
+    *strchrnul(head, '\n') = '\0';
+    return *where == '.' ? path_below(head, copier->job.workspace) && !strstr(head, "/..") : names_workspace(copier, head, strlen(head));
+}
+
+static int note_copy(struct copier *copier, const char *path, int inside, const struct stat *original) {
+    struct record *record = record_of(copier, path);
+    TRY(sys(futimens(inside, (struct timespec[]){original->st_atim, original->st_mtim})));
+    TRY(sys(fchown(inside, copier->job.uid, copier->job.gid)) ?: sys(fstat(inside, &record->inside)));
+    record->host = *original;
+    record->copied = record->inside.st_size;
+    record->tail = tail_of(inside, record->copied);
+    return 0;
+}
+
+static int make_inside(const struct copier *copier, struct spot spot) {
+    AUTO_CLOSE int made = open_or_make_directory(spot.directory, spot.name, 0700);
+    TRY(made < 0 ? made : sys(fchownat(spot.directory, spot.name, copier->job.uid, copier->job.gid, AT_SYMLINK_NOFOLLOW)));
+    return fd_take(&made);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
+static int copy_in(struct copier *copier, int host, struct spot to, const char *above, unsigned depth) {
+    AUTO(strings_free) struct strings names = {0};
+    AUTO_CLOSE int inside = make_inside(copier, to);
+    TRY(inside < 0 ? inside : directory_list(host, &names));
+    FOR_EACH(name, &names) {
+        AUTO_FREE char *path = path_join(above, *name);
+        struct stat status;
+        if (fstatat(host, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 || path_below_any(path, &copier->job.hidden) ||
+            !belongs(copier, (struct spot){host, *name}, S_ISDIR(status.st_mode), depth))
+            continue;
+        AUTO_CLOSE int from = S_ISDIR(status.st_mode) ? open_beneath(host, *name, O_PATH | O_DIRECTORY) : open_regular(host, *name);
+        if (from < 0 || depth == MAX_DEPTH)
+            continue;
+        if (S_ISDIR(status.st_mode)) {
+            TRY(copy_in(copier, from, (struct spot){inside, *name}, path, depth + 1));
+            continue;
+        }
+        TRY(tree_remove(inside, *name));
+        AUTO_CLOSE int copy = open_beneath(inside, *name, O_RDWR | O_CREAT | O_EXCL);
+        TRY(copy < 0 ? copy : copy_contents(from, copy) ?: note_copy(copier, path, copy, &status));
+    }
+    /* Each would be looked into at every turn. */
+    if (depth)
+        unlinkat(to.directory, to.name, AT_REMOVEDIR);
+    return 0;
+}
+
+/* For one file with lines of many projects. */
+static int copy_lines_in(struct copier *copier, const struct transcript_place *place, const struct stat *status) {
+    AUTO(buffer_free) struct buffer all = {0}, own = {0};
+    TRY(read_all(place->host, &all, MAX_LIST));
+    for (const char *line = all.data, *end; line && (end = memchr(line, '\n', all.data + all.size - line)); line = end + 1)
+        if (!*place->where || names_workspace(copier, line, end - line))
+            buffer_add(&own, line, end + 1 - line);
+    TRY(buffer_status(&own) ?: tree_remove(place->inside, place->name));
+    AUTO_CLOSE int copy = open_beneath(place->inside, place->name, O_RDWR | O_CREAT | O_EXCL);
+    return copy < 0 ? copy : write_all(copy, buffer_text(&own), own.size) ?: note_copy(copier, place->path, copy, status);
+}
+
+/* Appends the lines between `*copied` and `end`. A half one waits, but for the last time. */
+static int append_lines(const struct copier *copier, int from, uint64_t *copied, uint64_t end, int to) {
+    AUTO(buffer_free) struct buffer piece = {0};
+    while (*copied < end) {
+        size_t size = MIN(end - *copied, 64 * MIB);
+        char *room = buffer_reserve(&piece, size);
+        ssize_t got = room ? pread(from, room, size, (off_t)*copied) : -1;
+        if (got <= 0)
+            return got ? last_error() : 0;
+        const char *last = memrchr(room, '\n', got);
+        if (!last && !copier->is_last && size < 64 * MIB)
+            return 0;
+        size = last ? (size_t)(last + 1 - room) : (size_t)got;
+        TRY(write_all(to, room, size));
+        *copied += size;
+    }
+    return 0;
+}
+
+/* How much of two files is the same, in whole lines. */
+static uint64_t common_lines(int a, int b) {
+    static char left[64 * KIB], right[64 * KIB];
+    for (uint64_t offset = 0, lines = 0;; offset += sizeof left) {
+        ssize_t size = pread(a, left, sizeof left, (off_t)offset), other = pread(b, right, sizeof right, (off_t)offset), same = 0;
+        for (; same < MIN(size, other) && left[same] == right[same]; same++)
+            lines = left[same] == '\n' ? offset + same + 1 : lines;
+        if (same < (ssize_t)sizeof left)
+            return lines;
+    }
+}
+
+static int replace(int from, struct spot to) {
+    struct short_text draft = short_format(DRAFT "-%d", getpid());
+    unlinkat(to.directory, draft.text, 0);
+    AUTO_CLOSE int copy = open_beneath(to.directory, draft.text, O_WRONLY | O_CREAT | O_EXCL);
+    int result = copy < 0 ? copy : copy_contents(from, copy) ?: sys(renameat(to.directory, draft.text, to.directory, to.name));
+    if (result < 0)
+        unlinkat(to.directory, draft.text, 0);
+    return result;
+}
+
+/* Without a name, `to.directory` is the one file of many projects, which can only grow. */
+static int copy_file_out(struct copier *copier, struct spot from, struct spot to, const char *path) {
+    struct record *record = record_of(copier, path);
+    struct stat inside, host = {0};
+    AUTO_CLOSE int file = open_regular(from.directory, from.name);
+    if (file < 0 || fstat(file, &inside) < 0 || (is_same(&record->inside, &inside) && !copier->is_last))
+        return 0;
+    if (is_same(&record->inside, &inside) && record->copied == (uint64_t)inside.st_size)
+        return 0;
+    if ((uint64_t)inside.st_size > MAX_FILE)
+        return -EFBIG;
+    bool has_lines = !to.name || ends_with(to.name, ".jsonl"), is_known = record->inside.st_mode;
+    AUTO_CLOSE int old = to.name ? open_beneath(to.directory, to.name, O_RDWR | O_APPEND | O_NONBLOCK | (has_lines ? O_CREAT : 0)) : fd_dup(to.directory);
+    TRY(old == -ENOENT ? 0 : old < 0 ? old : sys(fstat(old, &host)));
+    bool is_alone = is_known ? is_same(&record->host, &host) : !host.st_size || status_time(host.st_ctim) < copier->job.started;
+    bool has_grown = is_known && record->copied <= (uint64_t)inside.st_size && record->tail == tail_of(file, record->copied) &&
+                     (host.st_size || !to.name) && (!is_alone || !to.name || same_inode(&record->inside, &inside));
+    if (has_lines && !has_grown)
+        record->copied = to.name ? common_lines(file, old) : (uint64_t)inside.st_size;
+    if (has_lines && (has_grown || !to.name || !is_alone || record->copied == (uint64_t)host.st_size)) {
+        TRY(append_lines(copier, file, &record->copied, inside.st_size, old));
+    } else {
+        TRY(replace(file, to) ?: sys(fstatat(to.directory, to.name, &host, AT_SYMLINK_NOFOLLOW)));
+        record->copied = host.st_size;
+        is_alone = true;
+    }
+    record->tail = tail_of(file, record->copied);
+    record->inside = inside;
+    /* A second write within the same tick of the clock would not show. */
+    if (status_time(inside.st_ctim) >= clock_read(CLOCK_REALTIME_COARSE))
+        record->inside.st_ctim.tv_sec = 0;
+    if (!is_alone || !to.name || fstatat(to.directory, to.name, &record->host, AT_SYMLINK_NOFOLLOW) < 0)
+        record->host = (struct stat){0};
+    return 0;
+}
+
+/* Only the last try counts, since a full disk may have room again by then. */
+static void note_failure(struct copier *copier, int result, const char *path) {
+    if (result < 0 && copier->is_last)
+        copier->failure = fail(copier->error, result, "cannot write %s", path);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
+static void copy_out(struct copier *copier, int inside, int host, const char *above, unsigned depth) {
+    AUTO(strings_free) struct strings names = {0};
+    directory_list(inside, &names);
+    strings_sort(&names);
+    FOR_EACH(name, &names) {
+        AUTO_FREE char *path = path_join(above, *name);
+        struct spot from = {inside, *name}, to = {host, *name};
+        struct stat status, theirs = {0};
+        if (fstatat(inside, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 || path_below_any(path, &copier->job.hidden) ||
+            !(S_ISREG(status.st_mode) || (S_ISDIR(status.st_mode) && depth < MAX_DEPTH)) || ends_with(*name, ".lock"))
+            continue;
+        if (S_ISREG(status.st_mode) && !copier->is_last && is_same(&record_of(copier, path)->inside, &status))
+            continue;
+        fstatat(host, *name, &theirs, AT_SYMLINK_NOFOLLOW);
+        /* Neither may another project's be written, nor one be planted for it. */
+        if (!belongs(copier, from, S_ISDIR(status.st_mode), depth))
+            continue;
+        if (theirs.st_mode && ((theirs.st_mode ^ status.st_mode) & S_IFMT ||
+                               ((theirs.st_size || S_ISDIR(theirs.st_mode)) && !belongs(copier, to, S_ISDIR(status.st_mode), depth)))) {
+            note_failure(copier, -EEXIST, path);
+            continue;
+        }
+        if (S_ISREG(status.st_mode)) {
+            note_failure(copier, copy_file_out(copier, from, to, path), path);
+            continue;
+        }
+        AUTO_CLOSE int source = open_beneath(inside, *name, O_PATH | O_DIRECTORY);
+        AUTO_CLOSE int target = open_or_make_directory(host, *name, 0700);
+        note_failure(copier, target, path);
+        if (source >= 0 && target >= 0)
+            copy_out(copier, source, target, path, depth + 1);
+    }
+}
+
+static int visit(struct copier *copier, const struct transcript_place *place, bool is_start) {
+    AUTO_JSON json_t *workspace = json_text(copier->job.workspace);
+    AUTO_FREE char *quoted = xcheck(json_dumps(workspace, JSON_ENCODE_ANY));
+    AUTO_FREE char *needle = copier->needle = xasprintf("\"%s\":%.*s", place->where, (int)strlen(quoted) - 1, quoted);
+    struct spot inside = {place->inside, place->name};
+    struct stat host;
+    copier->place = place;
+    TRY(sys(fstat(place->host, &host)));
+    if (is_start)
+        return place->is_layer         ? 0
+               : S_ISDIR(host.st_mode) ? copy_in(copier, place->host, inside, place->path, 0)
+                                       : copy_lines_in(copier, place, &host);
+    AUTO_CLOSE int top = open_beneath(inside.directory, inside.name, O_PATH | O_DIRECTORY);
+    if (!S_ISDIR(host.st_mode))
+        note_failure(copier, copy_file_out(copier, inside, (struct spot){place->host}, place->path), place->path);
+    else if (top >= 0)
+        copy_out(copier, top, place->host, place->path, 0);
+    return 0;
+}
+
+int transcripts_main(struct helper_job *job, struct error *error) {
+    static struct copier copier;
+    copier = (struct copier){.indexes = xcheck(json_object()), .error = error};
+    transcript_job_code(&(struct codec){.in = &job->input, .fds = job->fds}, &copier.job);
+    CHECK(reader_finish(&job->input), error, "cannot read the list of transcripts");
+    FOR_EACH(place, &copier.job.places)
+        CHECK(visit(&copier, place, true), error, "cannot copy %s for the agent", place->path);
+    TRY(write_all(job->socket, "", 1));
+    while (!copier.is_last) {
+        char nudges[256];
+        copier.is_last = poll(&(struct pollfd){job->socket, POLLIN, 0}, 1, PERIOD_MS) > 0 && read(job->socket, nudges, sizeof nudges) <= 0;
+        FOR_EACH(place, &copier.job.places)
+            BEST_EFFORT(visit(&copier, place, false));
+    }
+    return copier.failure;
+}

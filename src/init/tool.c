@@ -1,0 +1,65 @@
+#include "init/tool.h"
+
+#include <signal.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "init/processes.h"
+
+static uint64_t status_field(pid_t pid, const char *key) {
+    char text[4096] = "";
+    read_small(AT_FDCWD, short_format("/proc/%d/status", pid).text, text, sizeof text);
+    return text_field(text, key);
+}
+
+static struct process *find(const struct processes *processes, pid_t pid) {
+    FOR_EACH(process, processes)
+        if (process->pid == pid)
+            return process;
+    return NULL;
+}
+
+/* A launcher starts the real client in its own process group. That has threads, and a tool's shell has none.
+ */
+static bool is_client(const struct process *process, pid_t client) {
+    return process->pid == client || (process->group == client && status_field(process->pid, "Threads:") > 1);
+}
+
+/* Marks the children of those that are marked, and the others in their process groups. */
+static bool spread(const struct processes *processes, pid_t client) {
+    bool has_more = false;
+    FOR_EACH(process, processes)
+        FOR_EACH(marked, processes) {
+            if (process->command)
+                break;
+            process->command = marked->command && (process->parent == marked->pid ||
+                                                   (process->group == marked->group && marked->group != client));
+            has_more |= process->command;
+        }
+    return has_more;
+}
+
+void tool_kill(pid_t thread, pid_t client) {
+    AUTO(processes_free) struct processes processes = {0};
+    pid_t caller = (pid_t)status_field(thread, "Tgid:");
+    struct process *top = processes_list(&processes) == 0 ? find(&processes, caller) : NULL, *parent;
+    if (!top) {
+        kill(thread, SIGKILL);
+        return;
+    }
+    /* The list is no snapshot, so with reused pids the parents could form a cycle. */
+    for (size_t steps = 0;
+         steps < processes.count && (parent = find(&processes, top->parent)) && !is_client(parent, client);
+         steps++)
+        top = parent;
+    top->command = true;
+    while (spread(&processes, client))
+        continue;
+    /* All stop before any dies, or a shell would go on to its next line. */
+    static const int signals[] = {SIGSTOP, SIGKILL};
+    FOR_TABLE(signal, signals)
+        FOR_EACH(process, &processes)
+            if (process->command &&
+                (process->group <= 1 || process->group == client || kill(-process->group, *signal) < 0))
+                kill(process->pid, *signal);
+}
