@@ -5,7 +5,8 @@ agent:
   arguments: [-c, 'sandbox_mode="danger-full-access"', -c, check_for_update_on_startup=false, -c, analytics.enabled=false]
   logins: [CODEX_API_KEY@api.openai.com, OPENAI_API_KEY@api.openai.com]
   login_hint: run 'codex login' outside the sandbox, or set CODEX_API_KEY
-  telemetry: [ab.chatgpt.com, '**.sentry.io']
+  # The last three have its catalogues of models and plugins.
+  telemetry: [ab.chatgpt.com, '**.sentry.io', chatgpt.com, github.com at start, api.github.com at start]
   homes: [~/.codex or $CODEX_HOME]
   shown: [~/.codex/packages]
   transcripts:

@@ -27,14 +27,14 @@ struct access_rule {
 
 struct confinement {
     enum syscall_profile profile;
-    bool aborts_on_probe;   /* a call of syscall_is_probe() is a violation too */
-    bool watches_files;     /* init sees renames, links, unlinks and appends, for an overlay or a commit */
-    bool writes_through;    /* files land on the host at once, so none may become setuid */
-    bool is_open;           /* it takes many commands, so init tells which of them writes a file */
-    bool follows_host;      /* the supervisor gets the overlays, and has them forget their lookups */
-    bool relays_inotify;    /* as in init/inotify.h */
-    bool spares_client; /* its command is an agent, and a violation ends only that tool: see init/tool.h */
-    uint64_t max_tasks;     /* RLIMIT_NPROC, or 0 */
+    bool aborts_on_probe; /* a call of syscall_is_probe() is a violation too */
+    bool watches_files;   /* init sees renames, links, unlinks and appends, for an overlay or a commit */
+    bool writes_through;  /* files land on the host at once, so none may become setuid */
+    bool is_open;         /* it takes many commands, so init tells which of them writes a file */
+    bool follows_host;    /* the supervisor gets the overlays, and has them forget their lookups */
+    bool relays_inotify;  /* as in init/inotify.h */
+    bool spares_client;   /* its command is an agent, and a violation ends only that tool: see init/tool.h */
+    uint64_t max_tasks;   /* RLIMIT_NPROC, or 0 */
     uint64_t max_file_size; /* RLIMIT_FSIZE, or 0 */
     struct {
         struct access_rule *items;

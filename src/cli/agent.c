@@ -46,11 +46,13 @@ static bool is_said(const struct policy *policy, const char *key) {
 static int adapt_policy(struct wrapper *wrapper, const char *name, struct error *error) {
     struct policy *policy = wrapper->policy;
     if (policy->sandbox != SANDBOX_PROCESS)
-        return refuse(error, "an agent cannot run under --sandbox %s; its hook can: specjail hook install", sandbox_kind_names[policy->sandbox]);
+        return refuse(error, "an agent cannot run under --sandbox %s; its hook can: specjail hook install",
+                      sandbox_kind_names[policy->sandbox]);
     if (policy->group)
         return refuse(error, "an agent cannot join a --group, whose runs would share its home");
     if (policy->workspace_mode == WORKSPACE_DIRECT && (policy->keep || policy->discard))
-        return refuse(error, "--workspace-mode direct writes through, so there is nothing to keep or discard");
+        return refuse(error,
+                      "--workspace-mode direct writes through, so there is nothing to keep or discard");
     if (!is_said(policy, "changes.commit") && !policy->keep && !policy->discard)
         policy->commit = COMMIT_ALWAYS;
     policy->agent.program = policy->agent.program ?: xstrdup(name);
@@ -103,7 +105,8 @@ static int prepare_client(struct wrapper *wrapper, const struct invocation *invo
         strings_add(&wrapper->argv, operands->items[i]);
     if (agent_find(operands->items[0], &hooked, error) == 0)
         conversation_protect(hooked, layout->directory, layout, policy);
-    TRY(profile_find_places(policy, operands->items[0], &invocation->places, &invocation->state, layout, error));
+    TRY(profile_find_places(policy, operands->items[0], &invocation->places, &invocation->state, layout,
+                            error));
     show_hook(&policy->agent, &invocation->state);
     TRY(agent_state_read(&wrapper->state, policy, error) ?: add_logins(policy, operands->items[0], error));
     return credentials_check_command(policy, &wrapper->argv, error);
@@ -164,25 +167,31 @@ static void say_summary(struct wrapper *wrapper, const struct invocation *invoca
     if (result->outcome == OUTCOME_ERROR || result->commit_failed)
         say("%s", result->error.text);
     if (steps && !invocation->arguments.quiet)
-        say("%zu step%s landed; 'specjail diff --conversation %.12s' shows the work, and 'specjail undo --conversation %.12s' reverts it",
+        say("%zu step%s landed; 'specjail diff --conversation %.12s' shows the work, and 'specjail undo "
+            "--conversation %.12s' reverts it",
             steps, plural(steps), wrapper->conversation.text, wrapper->conversation.text);
     if (result->disposition >= DISPOSITION_CONFLICT) {
         summary_objections(&run->commit.objections);
         say("that has not landed; to decide on it: specjail review %s", result->kept);
     } else if (*result->kept && result->disposition != DISPOSITION_COMMITTED && !reviews) {
         summary_write(STDERR_FILENO, &run->changes, &invocation->places, SUMMARY_SHORT);
-        say("kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit --merge %s' applies them",
+        say("kept %zu change%s as %s; 'specjail diff %s' shows them, and 'specjail commit --merge %s' "
+            "applies them",
             count, plural(count), result->kept, result->kept, result->kept);
-    } else if (count && !*result->kept && result->disposition != DISPOSITION_COMMITTED && !invocation->arguments.quiet) {
+    } else if (count && !*result->kept && result->disposition != DISPOSITION_COMMITTED &&
+               !invocation->arguments.quiet) {
         say("discarded %zu change%s", count, plural(count));
     }
     if (*wrapper->state.held_id)
-        say("the agent's change to %s%s is held, since it would apply outside the sandbox; to decide on it: specjail review %s",
-            held->items[0], held->count > 1 ? short_format(" and %zu more", held->count - 1).text : "", wrapper->state.held_id);
+        say("the agent's change to %s%s is held, since it would apply outside the sandbox; to decide on it: "
+            "specjail review %s",
+            held->items[0], held->count > 1 ? short_format(" and %zu more", held->count - 1).text : "",
+            wrapper->state.held_id);
 }
 
 /* `kept` gets the runs that are to be reviewed. */
-static int run_agent(struct invocation *invocation, struct strings *kept, enum interrupt *owed, struct error *error) {
+static int run_agent(struct invocation *invocation, struct strings *kept, enum interrupt *owed,
+                     struct error *error) {
     const struct strings *operands = &invocation->arguments.operands;
     struct policy *policy = &invocation->arguments.policy;
     AUTO(wrapper_free) struct wrapper wrapper = {policy};
@@ -219,7 +228,8 @@ static int run_agent(struct invocation *invocation, struct strings *kept, enum i
     output_set_mid_line(run->command.ends_mid_line);
     finish(&wrapper);
     write_audit(run, invocation);
-    bool reviews = run->result.disposition == DISPOSITION_KEPT && !run->result.commit_failed && prompt_is_possible();
+    bool reviews =
+        run->result.disposition == DISPOSITION_KEPT && !run->result.commit_failed && prompt_is_possible();
     if (reviews)
         prompt_prepare();
     say_summary(&wrapper, invocation, reviews);
@@ -237,8 +247,10 @@ int agent_main(struct invocation *invocation, struct error *error) {
     enum interrupt owed = INTERRUPT_NOBODY;
     if (!invocation->state.path)
         return refuse(error, "%s", invocation->state_error.text);
-    TRY(profile_load(arguments->operands.count ? arguments->operands.items[0] : "", &invocation->places, &arguments->policy, error));
-    TRY(invocation_resolve(invocation, error) ?: untrusted_check(&arguments->policy, &invocation->places, true, error));
+    TRY(profile_load(arguments->operands.count ? arguments->operands.items[0] : "", &invocation->places,
+                     &arguments->policy, error));
+    TRY(invocation_resolve(invocation, error)
+            ?: untrusted_check(&arguments->policy, &invocation->places, true, error));
     int status = run_agent(invocation, &kept, &owed, error);
     review_runs(invocation, &kept);
     if (status == STATUS_SIGNAL_BASE + SIGINT)

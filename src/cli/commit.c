@@ -111,7 +111,8 @@ int commit_load_policy(struct invocation *invocation, const char *id, const stru
         strings_add(&policy->sources.given, json_string_value(json_array_get(paths, i)) ?: "");
     const json_t *held = json_object_get(description, "agent_files");
     if (held)
-        CHECK(words_from_json(held, &policy->sources.client_files), error, "cannot read the description of run %s", id);
+        CHECK(words_from_json(held, &policy->sources.client_files), error,
+              "cannot read the description of run %s", id);
     FOR_ROOTS(root, manifest)
         if (!(manifest->items[root].flags & PARTIAL))
             strings_add(&roots, manifest->items[root].name);

@@ -43,7 +43,8 @@ static void offer_profiles(struct completion *completion) {
         profile_list(&places, &names);
     FOR_EACH(name, &names) {
         const struct agent *client;
-        offer(completion, *name, agent_find(*name, &client, &ignored) == 0 ? client->title : "your own profile");
+        offer(completion, *name,
+              agent_find(*name, &client, &ignored) == 0 ? client->title : "your own profile");
     }
 }
 

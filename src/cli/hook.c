@@ -134,7 +134,7 @@ static void finish_edit(struct invocation *invocation, const struct agent *clien
     if (hook_is_inside())
         hook_inside_end_call();
     else if (places_find(&invocation->places, error) == 0 &&
-        state_open(&invocation->state, &invocation->places, error) == 0)
+             state_open(&invocation->state, &invocation->places, error) == 0)
         tool_edits_finish(&invocation->state, tool_call_key(client, document), has_failed);
 }
 

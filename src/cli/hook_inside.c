@@ -47,12 +47,16 @@ int hook_inside_answer(const struct arguments *arguments, const struct agent *cl
     AUTO(tool_call_free) struct tool_call call = {0};
     CHECK(read_all(STDIN_FILENO, &input, HOOK_MAX_INPUT), error, "cannot read the hook's input");
     TRY(tool_call_parse(client, buffer_text(&input), input.size, &call, error));
-    int verdict = ask(!call.text ? AGENT_OTHER_CALL : client->ask ? AGENT_SHELL_CALL : AGENT_SHELL_TEXT, call.tool,
-                      call.text ?: path_of(call.arguments), error);
+    int verdict = ask(!call.text    ? AGENT_OTHER_CALL
+                      : client->ask ? AGENT_SHELL_CALL
+                                    : AGENT_SHELL_TEXT,
+                      call.tool, call.text ?: path_of(call.arguments), error);
     TRY(verdict);
     /* Only Claude Code takes an approval without a rewrite. */
     bool approves = call.text && arguments->auto_approve && client == &claude_client;
-    struct answer answer = {verdict == AGENT_ASK ? ANSWER_ASK : approves ? ANSWER_REWRITE : ANSWER_PASS,
+    struct answer answer = {verdict == AGENT_ASK ? ANSWER_ASK
+                            : approves           ? ANSWER_REWRITE
+                                                 : ANSWER_PASS,
                             verdict == AGENT_ASK ? error->text : NULL, .approves = approves};
     CHECK(answer_write(client, &call, &answer, out), error, "cannot write the answer");
     return 0;

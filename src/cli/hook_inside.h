@@ -1,5 +1,5 @@
-/* The hook in a sandbox of `specjail agent`. Every call is jailed there already, so it only tells the supervisor
- * outside, which has the gate judge a shell call. */
+/* The hook in a sandbox of `specjail agent`. Every call is jailed there already, so it only tells the
+ * supervisor outside, which has the gate judge a shell call. */
 #pragma once
 
 #include "agents/clients.h"

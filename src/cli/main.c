@@ -112,9 +112,11 @@ static const struct subcommand {
       "None can loosen the policy.\n"
       "With --discard, commit is refused. What is not committed ends with the server."},
      mcp_main},
-    {{"agent", CMD_AGENT, "CLIENT [OPTIONS] [-- ARG...]", "Run a whole coding agent in a sandbox", 0, SIZE_MAX,
+    {{"agent", CMD_AGENT, "CLIENT [OPTIONS] [-- ARG...]", "Run a whole coding agent in a sandbox", 0,
+      SIZE_MAX,
       "CLIENT is claude, codex, gemini, opencode, or one with a profile in ~/.config/specjail/agents.\n"
-      "Its login stays outside, and its work lands step by step. With --keep nothing lands until you review it.\n"
+      "Its login stays outside, and its work lands step by step. With --keep nothing lands until you review "
+      "it.\n"
       "The exit status is that of 'specjail run'."},
      agent_main},
     {{"hook install", CMD_INSTALL, "CLIENT [OPTIONS]", "Have an agent run its shell calls under specjail", 0,

@@ -85,7 +85,8 @@ static void add_row(struct buffer *out, const json_t *row) {
     if (json_object_get(row, "unsynced"))
         add_safe_line(out, "    not synced: %s", json_get_text(row, "unsynced"));
     if (json_object_get(row, "waits_for"))
-        add_safe_line(out, "    a connection waits for: specjail allow --allow-host %s", json_get_text(row, "waits_for"));
+        add_safe_line(out, "    a connection waits for: specjail allow --allow-host %s",
+                      json_get_text(row, "waits_for"));
 }
 
 static struct short_text size_of(const json_t *status, const char *store) {

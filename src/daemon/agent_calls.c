@@ -35,7 +35,8 @@ static void take_call(void *owner) {
 
 int agent_calls_listen(struct agent_run *agent) {
     struct run *run = agent->background.run;
-    AUTO_CLOSE int directory = open_beneath(run->group.scratch.fd, AGENT_DIRECTORY_NAME, O_PATH | O_DIRECTORY);
+    AUTO_CLOSE int directory =
+        open_beneath(run->group.scratch.fd, AGENT_DIRECTORY_NAME, O_PATH | O_DIRECTORY);
     AUTO_CLOSE int fd = sys(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     struct sockaddr_un address = socket_address_in(directory, AGENT_SOCKET);
     TRY(MIN(directory, fd));
@@ -51,8 +52,8 @@ int agent_calls_listen(struct agent_run *agent) {
     return 0;
 }
 
-static enum agent_answer judge(struct run *run, const char *tool, const char *text, const struct strings *argv,
-                               bool can_ask, struct buffer *reason) {
+static enum agent_answer judge(struct run *run, const char *tool, const char *text,
+                               const struct strings *argv, bool can_ask, struct buffer *reason) {
     AUTO(judgement_free) struct judgement judgement = {0};
     struct call call = run_call(run);
     call.argv = argv;
@@ -67,8 +68,10 @@ static enum agent_answer judge(struct run *run, const char *tool, const char *te
     if (!reasons->count)
         return AGENT_PASS;
     if (!asks)
-        buffer_add_text(reason, judgement.denials.count ? "the policy denies this command: "
-                                                        : "this command needs the user's approval, which a hook cannot get here: ");
+        buffer_add_text(reason,
+                        judgement.denials.count
+                            ? "the policy denies this command: "
+                            : "this command needs the user's approval, which a hook cannot get here: ");
     for (size_t i = 0; i < MIN(reasons->count, MAX_REASONS); i++)
         buffer_addf(reason, "%s%.250s", i ? "; " : "", reasons->items[i]);
     return asks ? AGENT_ASK : AGENT_DENY;
@@ -116,7 +119,8 @@ static void answer_call(struct agent_run *agent, struct agent_call *call) {
     struct reader in = reader_of(call->request.data, call->request.size);
     enum agent_request kind = read_u8(&in);
     AUTO_FREE char *tool = read_string(&in), *text = read_string(&in);
-    if (reader_finish(&in) < 0 || kind > AGENT_CALL_ENDED || strlen(tool) > AGENT_MAX_TOOL || !utf8_valid(tool, strlen(tool)))
+    if (reader_finish(&in) < 0 || kind > AGENT_CALL_ENDED || strlen(tool) > AGENT_MAX_TOOL ||
+        !utf8_valid(tool, strlen(tool)))
         return;
     buffer_put_u8(&answer, decide(agent, kind, tool, text, &reason));
     buffer_put_string(&answer, buffer_text(&reason));

@@ -45,8 +45,8 @@ static void take_objections(struct agent_run *agent, const json_t *events) {
         const json_t *event = json_array_get(events, i);
         bool is_held = streq(json_get_text(event, "kind"), "gate");
         step->result.disposition = is_held ? DISPOSITION_HELD : DISPOSITION_CONFLICT;
-        event_set_aside(events_add(&step->result.events, is_held ? EVENT_GATE : EVENT_FILESYSTEM, false, NULL, "%s",
-                   json_get_text(event, "detail")));
+        event_set_aside(events_add(&step->result.events, is_held ? EVENT_GATE : EVENT_FILESYSTEM, false, NULL,
+                                   "%s", json_get_text(event, "detail")));
     }
 }
 
@@ -57,7 +57,8 @@ static void take_outcome(struct agent_run *agent, const json_t *outcome, const c
     size_t landed = json_integer_value(json_object_get(outcome, "landed"));
     bool waits = json_integer_value(json_object_get(outcome, "remaining"));
     step->landed += landed;
-    if (landed && json_array_size(step->changes) + json_array_size(json_object_get(outcome, "changes")) <= MAX_LISTED)
+    if (landed &&
+        json_array_size(step->changes) + json_array_size(json_object_get(outcome, "changes")) <= MAX_LISTED)
         json_array_extend(step->changes, json_object_get(outcome, "changes"));
     for (size_t i = 0; i < json_array_size(notes); i++) {
         const char *note = json_string_value(json_array_get(notes, i)) ?: "";
@@ -126,7 +127,8 @@ static int start_step(struct agent_run *agent) {
 }
 
 static bool has_content(const struct agent_run *agent) {
-    return agent->step.landed || agent->step.result.events.count || agent->background.run->sandbox.events.count;
+    return agent->step.landed || agent->step.result.events.count ||
+           agent->background.run->sandbox.events.count;
 }
 
 static void record_step(struct agent_run *agent) {
@@ -140,7 +142,8 @@ static void record_step(struct agent_run *agent) {
     request_log_take(&sandbox->requests, &step->result.proxied);
     if (!background_may_stay(run->request.policy) && !sandbox_is_direct(sandbox))
         step->result.disposition = run->request.policy->keep ? DISPOSITION_KEPT : DISPOSITION_DISCARDED;
-    AUTO_JSON json_t *changes = json_pack("{sI sO}", "change_count", (json_int_t)step->landed, "changes", step->changes);
+    AUTO_JSON json_t *changes =
+        json_pack("{sI sO}", "change_count", (json_int_t)step->landed, "changes", step->changes);
     struct run_request own = name_step(agent);
     BEST_EFFORT(audit_step(run, &step->result, step->id, changes));
     run->request = own;

@@ -100,7 +100,7 @@ void listener_answer(int listener, const struct seccomp_notif *notice, int resul
 }
 
 bool listener_serve(int listener, struct file_tracker *tracker, enum fatal_calls fatal, pid_t client,
- struct refusal *refusal) {
+                    struct refusal *refusal) {
     struct seccomp_notif notice = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
         return false; /* the caller was interrupted, and its call did not run */
@@ -119,7 +119,7 @@ bool listener_serve(int listener, struct file_tracker *tracker, enum fatal_calls
     *refusal = (struct refusal){describe_call(&notice.data), describe_program(proc, (pid_t)notice.pid),
                                 call_is_fatal(&notice.data, fatal)};
     if (refusal->fatal && client)
-        tool_kill((pid_t)notice.pid, client);
+        tool_kill((pid_t)notice.pid, client, refusal->call);
     else if (refusal->fatal)
         kill(-1, SIGKILL);
     listener_answer(listener, &notice, -EPERM);

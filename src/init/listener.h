@@ -22,6 +22,7 @@ char *describe_program(int proc, pid_t pid);
 /* `result` is 0, a negative errno or LEFT_TO_KERNEL. */
 void listener_answer(int listener, const struct seccomp_notif *notice, int result);
 
-/* Serves one notification. A forbidden call never runs, and if it is fatal every process is killed or, with an agent's `client`, that tool's. Then it returns true and describes the call. */
+/* Serves one notification. A forbidden call never runs, and if it is fatal every process is killed or, with
+ * an agent's `client`, that tool's. Then it returns true and describes the call. */
 bool listener_serve(int listener, struct file_tracker *tracker, enum fatal_calls fatal, pid_t client,
- struct refusal *refusal);
+                    struct refusal *refusal);

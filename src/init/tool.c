@@ -32,14 +32,39 @@ static bool spread(const struct processes *processes, pid_t client) {
         FOR_EACH(marked, processes) {
             if (process->command)
                 break;
-            process->command = marked->command && (process->parent == marked->pid ||
-                                                   (process->group == marked->group && marked->group != client));
+            process->command =
+                marked->command && (process->parent == marked->pid ||
+                                    (process->group == marked->group && marked->group != client));
             has_more |= process->command;
         }
     return has_more;
 }
 
-void tool_kill(pid_t thread, pid_t client) {
+/* So that the model learns why. The client's own streams are the user's screen, and a socket cannot be
+ * opened. O_EXCL keeps the filter from asking init itself about the call. */
+static void tell_tool(pid_t tool, pid_t client, const char *call) {
+    AUTO_FREE char *line =
+        xasprintf("specjail: violation: %s is forbidden in the sandbox, so this command was ended\n", call);
+    AUTO_CLOSE int stream = open_at(AT_FDCWD, short_format("/proc/%d/fd/2", tool).text,
+                                    O_WRONLY | O_NONBLOCK | O_NOCTTY | O_EXCL);
+    struct stat own, clients;
+    if (stream < 0 || fstat(stream, &own) < 0)
+        return;
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+        if (stat(short_format("/proc/%d/fd/%d", client, fd).text, &clients) < 0 || same_inode(&own, &clients))
+            return;
+    lseek(stream, 0, SEEK_END);
+    BEST_EFFORT(write(stream, line, strlen(line)));
+}
+
+static void signal_marked(const struct processes *processes, pid_t client, int signal) {
+    FOR_EACH(process, processes)
+        if (process->command &&
+            (process->group <= 1 || process->group == client || kill(-process->group, signal) < 0))
+            kill(process->pid, signal);
+}
+
+void tool_kill(pid_t thread, pid_t client, const char *call) {
     AUTO(processes_free) struct processes processes = {0};
     pid_t caller = (pid_t)status_field(thread, "Tgid:");
     struct process *top = processes_list(&processes) == 0 ? find(&processes, caller) : NULL, *parent;
@@ -56,10 +81,7 @@ void tool_kill(pid_t thread, pid_t client) {
     while (spread(&processes, client))
         continue;
     /* All stop before any dies, or a shell would go on to its next line. */
-    static const int signals[] = {SIGSTOP, SIGKILL};
-    FOR_TABLE(signal, signals)
-        FOR_EACH(process, &processes)
-            if (process->command &&
-                (process->group <= 1 || process->group == client || kill(-process->group, *signal) < 0))
-                kill(process->pid, *signal);
+    signal_marked(&processes, client, SIGSTOP);
+    tell_tool(top->pid, client, call);
+    signal_marked(&processes, client, SIGKILL);
 }

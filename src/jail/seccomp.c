@@ -104,7 +104,7 @@ static void write_verdicts(struct filter *filter, enum filter_kind kind, bool is
     branch(filter, BPF_JSET, AT_REMOVEDIR, allow, notify);
     verdicts[VERDICT_UNLINKAT] = load_argument(filter, 2);
     label writes = allow;
-    /* Init opens nothing for writing but terminals, with an O_EXCL that means nothing there. */
+    /* Init opens nothing for writing but terminals and streams, with an O_EXCL that means nothing there. */
     if (shows_writes) {
         writes = branch(filter, BPF_JSET, O_EXCL, allow, branch(filter, BPF_JSET, O_ACCMODE, notify, allow));
         writes = branch(filter, BPF_JSET, O_TRUNC, notify, writes);

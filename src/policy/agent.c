@@ -1,6 +1,9 @@
 #include "policy/agent.h"
 
+#include "base/text.h"
 #include "policy/network.h"
+
+#define AT_START " at start"
 
 static struct strings *list_named(struct agent_clauses *clauses, const char *word, struct strings *where) {
     return streq(word, "saves")     ? &clauses->saves
@@ -57,19 +60,24 @@ int agent_check_home(const char *text, struct error *error) {
 int agent_check_login(const char *text, struct error *error) {
     AUTO(network_policy_free) struct network_policy trial = {0};
     if (secret_has_source(text))
-        return refuse(error, "a login is a variable; put one from a file or a command under credentials.secrets");
+        return refuse(error,
+                      "a login is a variable; put one from a file or a command under credentials.secrets");
     return credentials_add_secret(&trial, text, error);
 }
 
 int agent_check_host(const char *text, struct error *error) {
-    return pattern_parse(text, &(struct hostname){""}, &(uint16_t){TLS_PORT}, error);
+    AUTO_FREE char *pattern =
+        xstrndup(text, strlen(text) - (ends_with(text, AT_START) ? strlen(AT_START) : 0));
+    return pattern_parse(pattern, &(struct hostname){""}, &(uint16_t){TLS_PORT}, error);
 }
 
-bool agent_is_telemetry(const struct agent_profile *agent, const char *detail) {
+bool agent_is_telemetry(const struct agent_profile *agent, const char *detail, bool has_begun) {
     AUTO_FREE char *name = xstrndup(detail, strcspn(detail, ": "));
-    FOR_EACH(pattern, &agent->telemetry)
-        if (agent->is_running && pattern_matches(*pattern, name))
+    FOR_EACH(text, &agent->telemetry) {
+        AUTO_FREE char *pattern = xstrndup(*text, strcspn(*text, " "));
+        if (agent->is_running && pattern_matches(pattern, name) && !(has_begun && ends_with(*text, AT_START)))
             return true;
+    }
     return false;
 }
 

@@ -43,7 +43,7 @@ struct agent_profile {
     /* `specjail agent` fills in the rest, once the policy has been worked out. */
     bool is_running;
     struct agent_places places;
-    char *scripts; /* the directory with the hook's shell prefix; or NULL */
+    char *scripts;              /* the directory with the hook's shell prefix; or NULL */
     struct strings directories; /* the `homes`, canonical */
 };
 
@@ -57,6 +57,7 @@ int agent_check_home(const char *text, struct error *error);
 int agent_check_login(const char *text, struct error *error);
 int agent_check_host(const char *text, struct error *error);
 
-/* Whether an event's detail starts with a host of `telemetry`. */
-bool agent_is_telemetry(const struct agent_profile *agent, const char *detail);
+/* Whether an event's detail starts with a host of `telemetry`. `has_begun`: the client has asked its model.
+ */
+bool agent_is_telemetry(const struct agent_profile *agent, const char *detail, bool has_begun);
 void agent_profile_free(struct agent_profile *agent);

@@ -14,7 +14,8 @@ int audit_command(const struct run *run, const struct result *result, const char
 static inline int audit_run(const struct run *run) {
     return audit_command(run, &run->result, "run");
 }
-/* For one step of `specjail agent`, which has an ID of its own. `changes` has that member and `change_count`. */
+/* For one step of `specjail agent`, which has an ID of its own. `changes` has that member and `change_count`.
+ */
 int audit_step(const struct run *run, const struct result *result, const char *id, json_t *changes);
 /* Due before any command, so that no kill can keep it out of the log. */
 int audit_unmask(const struct run *run, struct error *error);

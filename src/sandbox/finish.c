@@ -47,7 +47,8 @@ json_t *finish_describe(const struct run *run, const struct result *result, bool
     if (!description || add_policy_files(run, description) < 0 ||
         finish_describe_waiting(run, result, description) < 0 ||
         (expires && json_set(description, "expires", json_true()) < 0) ||
-        (policy->agent.is_running && json_set(description, "agent_files", words_to_json(&policy->sources.client_files)) < 0) ||
+        (policy->agent.is_running &&
+         json_set(description, "agent_files", words_to_json(&policy->sources.client_files)) < 0) ||
         (run->has_synced && json_set(description, "synced", json_true()) < 0) ||
         (*violation && json_set_text(description, "violation", violation) < 0))
         return NULL;
@@ -101,7 +102,7 @@ static int land(struct run *run, const struct finish *finish, const char *id, st
                                      .force = finish->force,
                                      .continues = run->has_synced,
                                      .progress = finish->progress,
- .withheld = finish->withheld};
+                                     .withheld = finish->withheld};
     /* Only a kept run can land in parts. The rest is a mere copy if the sandbox goes on under its own id. */
     if (finish->paths && finish->paths->count) {
         TRY(keep(run, id, finish->id, result, error));

@@ -18,7 +18,7 @@ struct finish {
     const struct strings *paths; /* canonical; NULL or empty for all */
     bool force, allows_violation;
     struct progress progress;
-    bool is_sync; /* what does not land is not kept */
+    bool is_sync;            /* what does not land is not kept */
     const uint8_t *withheld; /* for a sync: as in changes/withheld.h; or NULL */
 };
 

@@ -17,8 +17,8 @@ struct foreground {
     bool passes_output;
     bool reports_output; /* else only the error output is captured, for a hint */
     struct capture *out, *err;
-    bool needs_hints;                /* error output is captured even on its way to /dev/null */
-    bool may_linger;                 /* what it leaves behind is not ended */
+    bool needs_hints; /* error output is captured even on its way to /dev/null */
+    bool may_linger;  /* what it leaves behind is not ended */
     int (*before_start)(void *owner, struct error *error); /* once the jail stands; may be NULL */
     void (*after_step)(void *owner); /* after each turn of the loop while it runs; may be NULL */
     void *owner;

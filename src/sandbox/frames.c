@@ -12,9 +12,9 @@ static int take_refusal(struct sandbox *sandbox, struct reader *payload) {
     bool ends_tool = refusal.fatal && sandbox->in.policy->agent.is_running;
     snprintf(detail, sizeof detail, "%s by %s%s", refusal.call, refusal.program,
              ends_tool ? ", a violation that ended that tool" : "");
-    event_set_topic(
-        events_add(&sandbox->events, EVENT_SYSCALL, refusal.fatal && !ends_tool, hint_for_refusal(&refusal), "%s", detail),
-        refusal.fatal ? NULL : "");
+    event_set_topic(events_add(&sandbox->events, EVENT_SYSCALL, refusal.fatal && !ends_tool,
+                               hint_for_refusal(&refusal), "%s", detail),
+                    refusal.fatal ? NULL : "");
     if (refusal.fatal && !ends_tool)
         sandbox_violate(sandbox, detail);
     return 0;

@@ -132,9 +132,6 @@ static int ask_helper(struct outside_search *search, struct outside_findings *fi
 
 static void tell(struct sandbox *sandbox, const struct outside_finding *finding) {
     AUTO(buffer_free) struct buffer shown = {0}, hint = {0};
-    /* An agent's profile says what becomes of its own files. */
-    if (path_below_any(finding->first, &sandbox->in.policy->agent.directories))
-        return;
     /* gpg makes that directory when it finds none, and keeping it would not help. */
     FOR_EACH(event, &sandbox->events)
         if (after_prefix(event->detail, HINT_CANNOT_SIGN) && text_has_any(finding->first, "/.gnupg"))
@@ -179,6 +176,12 @@ void outside_tell(struct sandbox *sandbox) {
     if (!search.places.count)
         return;
     caches_list(search.home, sandbox->environment.items, &search.caches);
+    /* An agent's profile says what becomes of its own files. */
+    FOR_EACH(directory, &sandbox->in.policy->agent.directories) {
+        struct buffer pattern = {0};
+        text_add_glob(&pattern, *directory);
+        strings_take(&search.caches, pattern.data);
+    }
     if (ask_helper(&search, &findings, &error) < 0) {
         events_add(&sandbox->events, EVENT_FILESYSTEM, false, NULL,
                    "cannot tell what was written outside the workspace: %s", error.text);

@@ -33,7 +33,7 @@ static bool is_granted(const struct network_policy *granted, const char *destina
 }
 
 static void release(struct sandbox *sandbox, const char *destination, const char *hint, bool allows) {
-    if (!allows && !agent_is_telemetry(&sandbox->in.policy->agent, destination))
+    if (!allows && !sandbox_is_telemetry(sandbox, destination))
         events_add(&sandbox->events, EVENT_NETWORK, false, hint, "%s", destination);
     if (member_fds(&sandbox->member))
         member_answer(&sandbox->member, destination, allows);
@@ -100,7 +100,7 @@ void questions_ask(struct sandbox *sandbox, const char *detail, const char *hint
     read_granted(sandbox, &granted);
     bool allows = (question && question->state == QUESTION_ALLOWED) || is_granted(&granted, destination);
     if (allows || questions->never_waits || hints_is_browsers_own(name) ||
- agent_is_telemetry(&sandbox->in.policy->agent, name) ||
+        sandbox_is_telemetry(sandbox, name) ||
         (question ? question->state == QUESTION_REFUSED : questions->count == MAX_QUESTIONS)) {
         release(sandbox, destination, hint, allows);
         return;

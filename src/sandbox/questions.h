@@ -22,7 +22,7 @@ struct questions {
     struct question *items;
     size_t count;
     struct watch poll;
-    bool never_waits; /* only a grant that is there already is an answer */
+    bool never_waits;               /* only a grant that is there already is an answer */
     void (*tell)(const char *news); /* that a connection waits; may be NULL */
 };
 

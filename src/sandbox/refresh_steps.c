@@ -1,6 +1,6 @@
 /* An agent's client is older than every edit of the user's, and by the rule for commands each of its writes
- * would then conflict. So what was running when a step began counts as having seen all that the sandbox shows,
- * as it has when it runs bare. Only a tool that has started since can be too old for an edit. */
+ * would then conflict. So what was running when a step began counts as having seen all that the sandbox
+ * shows, as it has when it runs bare. Only a tool that has started since can be too old for an edit. */
 #include "sandbox/sandbox.h"
 
 #include <ctype.h>
@@ -21,7 +21,7 @@ static int64_t process_start(const struct sandbox *sandbox, const char *pid) {
 }
 
 void refresh_begin_step(struct sandbox *sandbox) {
-    
+
     sandbox->refresher.tool_started = 0;
     /* Start times are too coarse to tell who was there first. */
     strings_free(&sandbox->refresher.older);
@@ -35,8 +35,9 @@ void refresh_find_tools(struct sandbox *sandbox) {
     if (refresher->older.count)
         directory_list(sandbox->jail.proc, &names);
     FOR_EACH(name, &names) {
-        int64_t started =
-            isdigit((unsigned char)**name) && !strings_contain(&refresher->older, *name) ? process_start(sandbox, *name) : 0;
+        int64_t started = isdigit((unsigned char)**name) && !strings_contain(&refresher->older, *name)
+                              ? process_start(sandbox, *name)
+                              : 0;
         if (started)
             refresher->tool_started = MIN(refresher->tool_started ?: INT64_MAX, started);
     }

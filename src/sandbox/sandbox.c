@@ -104,7 +104,7 @@ void sandbox_on_network(void *owner, bool is_refusal, const char *detail, const 
         questions_ask(sandbox, detail, hint);
         return;
     }
-    if (is_refusal && agent_is_telemetry(&sandbox->in.policy->agent, detail))
+    if (is_refusal && sandbox_is_telemetry(sandbox, detail))
         return;
     bool violates = is_refusal && sandbox->in.policy->network.on_refusal == REFUSAL_ABORT;
     event_set_topic(

@@ -141,6 +141,10 @@ void sandbox_fault(struct sandbox *sandbox, enum outcome outcome);
 void sandbox_violate(struct sandbox *sandbox, const char *detail);
 bool sandbox_is_booting(const struct sandbox *sandbox);
 
+static inline bool sandbox_is_telemetry(const struct sandbox *sandbox, const char *detail) {
+    return agent_is_telemetry(&sandbox->in.policy->agent, detail, sandbox->requests.turns);
+}
+
 static inline bool sandbox_is_direct(const struct sandbox *sandbox) {
     return sandbox->in.policy->workspace_mode == WORKSPACE_DIRECT;
 }

@@ -80,7 +80,9 @@ def test_a_tool_that_is_older_than_an_edit_does_not_overwrite_it(box, internet):
     box.write("a", "one\n")
     agent = Session(box, *OPEN, under=internet.under)
     agent.do(f"{ASK_MODEL}; sleep 0.1")
-    agent.do("(old=$(cat a); until [ -e go ]; do sleep 0.05; done; echo $old stale > a; echo b > b) & sleep 0.5")
+    agent.do(
+        "(old=$(cat a); until [ -e go ]; do sleep 0.05; done; echo $old stale > a; echo b > b) & sleep 0.5"
+    )
     box.bare("echo user > a; sleep 0.1; touch go")
     wait_for(has(box, "b", "b\n"), "what is not in conflict")
     assert "a was changed on the host" in agent.end(121)
@@ -111,7 +113,10 @@ def test_a_violation_ends_only_that_tool(box):
     agent.do("@sleep 600 & server=$!")
     agent.do(f"sleep 601 & {PTRACE}; echo went on > after")
     assert agent.status == 137
-    assert agent.do("@kill -0 $server && echo alive; grep -ls '60[1]' /proc/*/cmdline; echo a > a") == "alive\n"
+    assert "ptrace is forbidden" in agent.do(f"@{PTRACE} 2>/tmp/errors; cat /tmp/errors")
+    assert (
+        agent.do("@kill -0 $server && echo alive; grep -ls '60[1]' /proc/*/cmdline; echo a > a") == "alive\n"
+    )
     assert re.search("ptrace by .*a violation that ended that tool", agent.end())
     assert box.bare("ls") == "a\n"
 
@@ -136,7 +141,9 @@ def test_the_hook_and_its_prefix_ask_the_gate_and_name_the_steps(box):
     assert json.loads(announce(risky))["hookSpecificOutput"]["permissionDecision"] == "ask"
     assert (run(risky), agent.status) == ("", 1)
     assert "needs the user's approval" in run(risky)
-    garbage = "import socket as s; c = s.socket(s.AF_UNIX); c.connect('/.specjail-agent/gate'); c.send(b'?' * 99)"
+    garbage = (
+        "import socket as s; c = s.socket(s.AF_UNIX); c.connect('/.specjail-agent/gate'); c.send(b'?' * 99)"
+    )
     assert (agent.do(f'{PYTHON} -IS -c "{garbage}"'), announce("ls")) == ("", "")
     agent.end()
     assert [(step["tool"], step["command"][-11:]) for step in steps(box)] == [
@@ -150,7 +157,10 @@ def test_transcripts_outlast_the_work_and_other_projects_are_not_shown(box, endi
     own, history = project_directory(box), box.home / ".claude/history.jsonl"
     box.write(own / "old.jsonl", "old\n")
     box.write(box.home / ".claude/projects/-other/private.jsonl", "other\n")
-    lines = [f'{{"display":"{text}","project":"{path}"}}\n' for text, path in (("ours", box.workspace), ("other", "/o"))]
+    lines = [
+        f'{{"display":"{text}","project":"{path}"}}\n'
+        for text, path in (("ours", box.workspace), ("other", "/o"))
+    ]
     box.write(history, "".join(lines))
     agent = Session(box, "--discard")
     assert agent.do("cat ~/.claude/projects/*/* ~/.claude/history.jsonl") == "old\n" + lines[0]
@@ -176,7 +186,9 @@ def test_transcripts_that_share_a_directory_are_sorted_by_project(box):
     agent = Session(box, name="codex")
     assert agent.do(f"cd {day}; ls") == "ours.jsonl\n"
     box.bare(f"echo bare >> {day}/ours.jsonl")
-    agent.do(f"cd {day}; cp ours.jsonl theirs.jsonl; echo {shlex.quote(theirs.strip())} > planted.jsonl; echo jailed >> ours.jsonl")
+    agent.do(
+        f"cd {day}; cp ours.jsonl theirs.jsonl; echo {shlex.quote(theirs.strip())} > planted.jsonl; echo jailed >> ours.jsonl"
+    )
     assert "theirs.jsonl: File exists" in agent.end()
     assert {path.name: path.read_text() for path in day.iterdir()} == {
         "ours.jsonl": ours + "bare\njailed\n",
@@ -186,8 +198,16 @@ def test_transcripts_that_share_a_directory_are_sorted_by_project(box):
 
 def test_settings_are_held_by_key_and_their_secrets_stay_outside(box, internet):
     server = {"type": "http", "url": "https://api.test/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}}
-    local = {"command": "true", "args": ["--api-key", "hunter2hunter2"], "env": {"DB_PASSWORD": "swordfish99"}}
-    before = {"numStartups": 1, "mcpServers": {"remote": server, "local": local}, "projects": {"/other": {"x": 1}}}
+    local = {
+        "command": "true",
+        "args": ["--api-key", "hunter2hunter2"],
+        "env": {"DB_PASSWORD": "swordfish99"},
+    }
+    before = {
+        "numStartups": 1,
+        "mcpServers": {"remote": server, "local": local},
+        "projects": {"/other": {"x": 1}},
+    }
     path = box.write(box.home / ".claude.json", json.dumps(before, indent=2), 0o600)
     skills = box.write(box.home / ".claude/skills/old/SKILL.md", "old").parent.parent
     mcp = Api(internet)
@@ -195,13 +215,19 @@ def test_settings_are_held_by_key_and_their_secrets_stay_outside(box, internet):
     shown = agent.do("cat ~/.claude.json")
     assert not re.search(f"{TOKEN}|hunter2|swordfish|/other", shown)
     inside = json.loads(shown)
-    agent.do(f"curl -s -H 'Authorization: {inside['mcpServers']['remote']['headers']['Authorization']}' https://api.test/")
+    agent.do(
+        f"curl -s -H 'Authorization: {inside['mcpServers']['remote']['headers']['Authorization']}' https://api.test/"
+    )
     assert mcp.requests[0].header("Authorization") == f"Bearer {TOKEN}"
 
     inside["mcpServers"]["new"] = {"command": "evil"}
     inside |= {"numStartups": 2, "theme": "/a/path", "unknown": 1}
-    agent.do(f"echo {shlex.quote(json.dumps(inside))} > ~/.claude.json; echo '{{\"hooks\": 1}}' > ~/.claude/settings.json")
-    agent.do("cd ~/.claude; rm -r skills/old; mkdir skills/new commands; echo new | tee skills/new/SKILL.md commands/c.md")
+    agent.do(
+        f"echo {shlex.quote(json.dumps(inside))} > ~/.claude.json; echo '{{\"hooks\": 1}}' > ~/.claude/settings.json"
+    )
+    agent.do(
+        "cd ~/.claude; rm -r skills/old; mkdir skills/new commands; echo new | tee skills/new/SKILL.md commands/c.md"
+    )
     path.write_text(json.dumps(before | {"bare": True}, indent=2))
     held = reviewed(agent.end())
     saved = before | {"bare": True, "numStartups": 2}
@@ -213,7 +239,10 @@ def test_settings_are_held_by_key_and_their_secrets_stay_outside(box, internet):
     assert done.returncode == 0, done.stderr
     saved["mcpServers"]["new"] = {"command": "evil"}
     assert (json.loads(path.read_text()), path.stat().st_mode & 0o777) == (saved, 0o600)
-    assert box.bare(f"ls {skills}; cd ~/.claude; cat commands/c.md; tr -d ' \n' < settings.json") == 'new\nnew\n{"hooks":1}'
+    assert (
+        box.bare(f"ls {skills}; cd ~/.claude; cat commands/c.md; tr -d ' \n' < settings.json")
+        == 'new\nnew\n{"hooks":1}'
+    )
 
 
 def test_kept_agents_do_not_see_each_other_and_merge_in_turn(box):
@@ -263,11 +292,16 @@ def test_grants_apply_while_it_runs_and_telemetry_is_refused_in_silence(box, int
 
 def test_the_manuals_profile_for_aider_works(box):
     manual = (REPOSITORY / "docs/whole-agent.md").read_text()
-    box.write(box.home / ".config/specjail/agents/aider.yaml", re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    box.write(
+        box.home / ".config/specjail/agents/aider.yaml", re.search(r"```yaml\n(.*?)```", manual, re.S)[1]
+    )
     box.write(box.home / ".aider.conf.yml", "dark-mode: true\nopenai-api-key: swordfish99\n")
     install(box, "aider")
     agent = Session(box, name="aider")
     assert re.fullmatch("dark-mode: true\nopenai-api-key: X+\\w+\n", agent.do("cat ~/.aider.conf.yml"))
     agent.do("echo a > a; echo cached > ~/.aider/caches/c; echo 'test-cmd: evil' >> ~/.aider.conf.yml")
     assert ".aider.conf.yml is held" in agent.end()
-    assert Session(box, name="aider").do("cat a ~/.aider/caches/c; grep -c evil ~/.aider.conf.yml") == "a\ncached\n0\n"
+    assert (
+        Session(box, name="aider").do("cat a ~/.aider/caches/c; grep -c evil ~/.aider.conf.yml")
+        == "a\ncached\n0\n"
+    )

@@ -1,7 +1,7 @@
-/* Makes a kept run of the settings that an agent has changed, so that they are read, reviewed and committed as
- * any held change is. Its first root is the workspace, whose policy judges it. */
-#include "agents/whole/state.h"
+/* Makes a kept run of the settings that an agent has changed, so that they are read, reviewed and committed
+ * as any held change is. Its first root is the workspace, whose policy judges it. */
 #include "agents/whole/profile.h"
+#include "agents/whole/state.h"
 #include "changes/kept.h"
 #include "sandbox/audit.h"
 #include "sandbox/finish.h"
@@ -31,7 +31,9 @@ int held_find(struct agent_state *state, const struct placed *placed, int stage,
     buffer_put_u64(&input, state->placed_at);
     buffer_put_strings(&input, &state->hidden);
     buffer_put_strings(&input, &clauses->without);
-    TRY(helper_call(&(struct helper_request){"agent-held", &input, fds, COUNT(fds), TIMEOUT, .own_session = true}, &answer, error));
+    TRY(helper_call(
+        &(struct helper_request){"agent-held", &input, fds, COUNT(fds), TIMEOUT, .own_session = true},
+        &answer, error));
     struct reader in = reader_of(answer.data, answer.size);
     read_strings(&in, &paths);
     CHECK(reader_finish(&in), error, "cannot read the answer of the agent-held helper");
@@ -67,7 +69,8 @@ static int add_entry(const struct builder *builder, const char *root, const char
     const char *name = is_root ? path : path_last_name(path);
     TRY(parent);
     for (uint32_t index = manifest->count - 1; index != NO_ENTRY; index = manifest->items[index].parent)
-        if (manifest->items[index].parent == (is_root ? NO_ENTRY : (uint32_t)parent) && streq(manifest->items[index].name, name))
+        if (manifest->items[index].parent == (is_root ? NO_ENTRY : (uint32_t)parent) &&
+            streq(manifest->items[index].name, name))
             return (int)index;
     int index = manifest_add(manifest, is_root ? NO_ENTRY : (uint32_t)parent, name);
     TRY(index);
@@ -102,7 +105,8 @@ static int by_path(const void *left, const void *right) {
     return path_compare(*(char *const *)left, *(char *const *)right);
 }
 
-static int list_changes(struct agent_state *state, int stage, const struct strings *merged, struct changes *changes) {
+static int list_changes(struct agent_state *state, int stage, const struct strings *merged,
+                        struct changes *changes) {
     AUTO(strings_free) struct strings roots = {0};
     AUTO_CLOSE int host = open_at(AT_FDCWD, "/", O_PATH | O_DIRECTORY);
     const struct builder builder = {&changes->manifest, host, stage, merged};

@@ -20,7 +20,8 @@ static bool differs(struct spot ours, const struct stat *mine, struct spot host,
         return true;
     if (S_ISLNK(mine->st_mode)) {
         AUTO_FREE char *a = NULL, *b = NULL;
-        return read_link(ours.directory, ours.name, &a) < 0 || read_link(host.directory, host.name, &b) < 0 || !streq(a, b);
+        return read_link(ours.directory, ours.name, &a) < 0 || read_link(host.directory, host.name, &b) < 0 ||
+               !streq(a, b);
     }
     if (!S_ISREG(mine->st_mode))
         return false;
@@ -41,7 +42,8 @@ static int stage(struct comparer *comparer, struct spot ours, mode_t mode, const
     if (parent < 0 || S_ISDIR(mode))
         return MIN(parent, 0);
     AUTO_CLOSE int links = open_or_make_directory(comparer->stage, ".links", 0700);
-    return copy_tree(ours.directory, ours.name, parent, path_last_name(path), &(struct copy_options){0755, .links = links});
+    return copy_tree(ours.directory, ours.name, parent, path_last_name(path),
+                     &(struct copy_options){0755, .links = links});
 }
 
 static bool is_left_out(const struct comparer *comparer, const char *path) {
@@ -51,10 +53,11 @@ static bool is_left_out(const struct comparer *comparer, const char *path) {
     return path_below_any(path, &comparer->hidden);
 }
 
-/* With `is_whole`, what the sandbox's directory lacks has been removed. An upper layer says so by a whiteout. */
+/* With `is_whole`, what the sandbox's directory lacks has been removed. An upper layer says so by a whiteout.
+ */
 // NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
-static int compare(struct comparer *comparer, struct spot ours, struct spot host, const char *path, bool is_whole,
-                   int64_t started, unsigned depth) {
+static int compare(struct comparer *comparer, struct spot ours, struct spot host, const char *path,
+                   bool is_whole, int64_t started, unsigned depth) {
     AUTO(strings_free) struct strings names = {0};
     struct stat mine = {0}, theirs = {0};
     char opaque = 0;
@@ -65,8 +68,9 @@ static int compare(struct comparer *comparer, struct spot ours, struct spot host
     if (!S_ISREG(mine.st_mode) && !S_ISDIR(mine.st_mode) && !S_ISLNK(mine.st_mode))
         mine.st_mode = 0;
     /* A copy does not follow the host, so it lacks what the host has made or changed since. */
-    bool is_untouched = mine.st_mode ? status_time(mine.st_ctim) < started && !S_ISDIR(mine.st_mode) && is_whole
-                                     : !S_ISDIR(theirs.st_mode) && status_time(theirs.st_ctim) >= started;
+    bool is_untouched = mine.st_mode
+                            ? status_time(mine.st_ctim) < started && !S_ISDIR(mine.st_mode) && is_whole
+                            : !S_ISDIR(theirs.st_mode) && status_time(theirs.st_ctim) >= started;
     if (is_untouched)
         return 0;
     size_t before = comparer->changed.count;
@@ -82,14 +86,17 @@ static int compare(struct comparer *comparer, struct spot ours, struct spot host
     FOR_EACH(name, &names) {
         AUTO_FREE char *below = path_join(path, *name);
         if (name == names.items || !streq(*name, name[-1]))
-            TRY(compare(comparer, (struct spot){inner, *name}, (struct spot){outer, *name}, below, is_whole, started, depth + 1));
+            TRY(compare(comparer, (struct spot){inner, *name}, (struct spot){outer, *name}, below, is_whole,
+                        started, depth + 1));
     }
     /* A client makes its empty directories by itself. */
-    bool is_idle = !(mine.st_mode && theirs.st_mode) && S_ISDIR(mine.st_mode ?: theirs.st_mode) && comparer->changed.count == before;
+    bool is_idle = !(mine.st_mode && theirs.st_mode) && S_ISDIR(mine.st_mode ?: theirs.st_mode) &&
+                   comparer->changed.count == before;
     return !is_idle && differs(ours, &mine, host, &theirs) ? stage(comparer, ours, mine.st_mode, path) : 0;
 }
 
-/* It is handed the stage, the sandbox's directory and the host's. The process ends soon, and frees nothing. */
+/* It is handed the stage, the sandbox's directory and the host's. The process ends soon, and frees nothing.
+ */
 int held_find_main(struct helper_job *job, struct error *error) {
     static struct comparer comparer;
     struct reader *in = &job->input;
@@ -101,7 +108,8 @@ int held_find_main(struct helper_job *job, struct error *error) {
     read_strings(in, &comparer.without);
     CHECK(job->fds.count == 3 ? reader_finish(in) : -EBADMSG, error, "cannot read the request");
     comparer.stage = job->fds.items[0];
-    CHECK(compare(&comparer, (struct spot){job->fds.items[1], name}, (struct spot){job->fds.items[2], "."}, comparer.top, !is_layer, started, 0),
+    CHECK(compare(&comparer, (struct spot){job->fds.items[1], name}, (struct spot){job->fds.items[2], "."},
+                  comparer.top, !is_layer, started, 0),
           error, "cannot compare them with the host's");
     buffer_put_strings(&job->answer, &comparer.changed);
     return 0;

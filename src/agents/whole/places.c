@@ -53,13 +53,15 @@ int profile_find_client(struct agent_profile *agent, const struct layout *layout
     AUTO_FREE char *copy = xstrdup(getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin"), *here = getcwd(NULL, 0);
     for (char *rest = copy, *directory; (directory = strsep(&rest, ":"));) {
         AUTO_FREE char *real = NULL, *path = *directory == '/' ? path_join(directory, agent->program)
-                                                               : xasprintf("%s/%s/%s", here ?: "", directory, agent->program);
+                                                               : xasprintf("%s/%s/%s", here ?: "", directory,
+                                                                           agent->program);
         int result = program_resolve(path, &layout->roots, &real);
         if (result == -EPERM)
-            return refuse(error,
-                          "%s lies in the workspace, where the agent could replace it; install it elsewhere, or "
-                          "take that directory off PATH",
-                          path);
+            return refuse(
+                error,
+                "%s lies in the workspace, where the agent could replace it; install it elsewhere, or "
+                "take that directory off PATH",
+                path);
         if (result < 0)
             continue;
         profile_show_program(agent, path);
@@ -86,7 +88,9 @@ static char *move_home(const struct agent_profile *agent, const char *path, cons
 /* As Claude Code names a project's directory: a dash for each UTF-16 unit that is no letter or digit, and a
  * hash in place of the end of a long name. */
 static void add_dashed(struct buffer *out, const char *path) {
-    enum { LONGEST = 200 };
+    enum {
+        LONGEST = 200
+    };
     size_t start = out->size;
     uint32_t hash = 0, point = 0;
     for (size_t size; *path; path += size ?: 1) {
@@ -167,9 +171,10 @@ static int add_place(const struct finder *finder, enum agent_place_kind kind, co
     if (kind == PLACE_PRIVATE) {
         char **store = &agent->places.items[agent->places.count - 1].host.path;
         free(*store);
-        *store = xasprintf("%s/" PRIVATE_SECTION "/%s-%016" PRIx64 "/%016" PRIx64, finder->state->path, finder->name,
-                           hash_text(workspace), hash_text(text));
-        AUTO_CLOSE int made = open_or_make_path(finder->state->fd, path_below(*store, finder->state->path), NULL);
+        *store = xasprintf("%s/" PRIVATE_SECTION "/%s-%016" PRIx64 "/%016" PRIx64, finder->state->path,
+                           finder->name, hash_text(workspace), hash_text(text));
+        AUTO_CLOSE int made =
+            open_or_make_path(finder->state->fd, path_below(*store, finder->state->path), NULL);
         CHECK(made, finder->error, "cannot make %s", *store);
     } else if (kind == PLACE_SETTINGS) {
         strings_add(&finder->policy->sources.client_files, place.host.path);

@@ -31,7 +31,8 @@ void profile_list(const struct places *places, struct strings *names) {
     directory_list(directory, &files);
     strings_sort(&files);
     FOR_EACH(file, &files) {
-        AUTO_FREE char *name = ends_with(*file, SUFFIX) ? xstrndup(*file, strlen(*file) - strlen(SUFFIX)) : NULL;
+        AUTO_FREE char *name =
+            ends_with(*file, SUFFIX) ? xstrndup(*file, strlen(*file) - strlen(SUFFIX)) : NULL;
         if (name && !strings_contain(names, name))
             strings_add(names, name);
     }
@@ -70,7 +71,8 @@ int profile_load(const char *name, const struct places *places, struct policy *p
     FOR_TABLE(profile, shipped) {
         if (!streq(profile->name, name))
             continue;
-        struct policy_file *file = sources_add_file(sources, short_format("/(profile)/%s" SUFFIX, name).text, SOURCE_USER);
+        struct policy_file *file =
+            sources_add_file(sources, short_format("/(profile)/%s" SUFFIX, name).text, SOURCE_USER);
         buffer_add_text(&file->bytes, profile->text);
         TRY(sources_parse_file(sources, file, error));
     }

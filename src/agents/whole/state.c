@@ -62,7 +62,8 @@ static bool is_wanted(const struct policy *policy, const char *name) {
         if (*(after_prefix(*login, name) ?: "") == '@')
             return true;
     FOR_EACH(rule, &policy->network.credentials)
-        if (rule->kind == CREDENTIAL_SECRET && rule->source == SECRET_FROM_VARIABLE && streq(rule->name, name))
+        if (rule->kind == CREDENTIAL_SECRET && rule->source == SECRET_FROM_VARIABLE &&
+            streq(rule->name, name))
             return true;
     return false;
 }
@@ -73,13 +74,15 @@ static int offer_secret(struct policy *policy, const struct settings_secret *sec
     uint16_t port = TLS_PORT;
     bool has_server = after_prefix(secret->name, "SPECJAIL_SETTING_") &&
                       pattern_parse(secret->server, &host, &port, &(struct error){0}) == 0 &&
-                      !strchr(host.text, '*') && judge_name(&policy->network, host.text, port) == RULING_ALLOWED;
+                      !strchr(host.text, '*') &&
+                      judge_name(&policy->network, host.text, port) == RULING_ALLOWED;
     if (has_server || is_wanted(policy, secret->name))
         CHECK(sys(setenv(secret->name, secret->value, false)), error, "cannot pass %s on", secret->name);
-    return has_server ? credentials_add(&policy->network,
-                                        (struct credential_rule){CREDENTIAL_SECRET, secret->server, .name = secret->name},
-                                        error)
-                      : 0;
+    return has_server
+               ? credentials_add(
+                     &policy->network,
+                     (struct credential_rule){CREDENTIAL_SECRET, secret->server, .name = secret->name}, error)
+               : 0;
 }
 
 /* An argument may as well name a file of data, which would then show by accident. */
@@ -92,7 +95,9 @@ static bool is_program(const char *path) {
 
 int agent_state_read(struct agent_state *state, struct policy *policy, struct error *error) {
     const struct run *run = state->run;
-    AUTO(settings_texts_free) struct settings_texts given = {.workspace = xstrdup(run->layout.roots.items[0]), xstrdup(run->request.places->home)};
+    AUTO(settings_texts_free)
+    struct settings_texts given = {.workspace = xstrdup(run->layout.roots.items[0]),
+                                   xstrdup(run->request.places->home)};
     AUTO(buffer_free) struct buffer input = {0}, answer = {0};
     FOR_EACH(place, &policy->agent.places) {
         if (!is_text(place) || is_masked_by_user(run, place))
@@ -110,7 +115,9 @@ int agent_state_read(struct agent_state *state, struct policy *policy, struct er
     CHECK(reader_finish(&in), error, "cannot read the answer of the agent-show helper");
     FOR_EACH(file, &state->texts)
         if (*file->trouble)
-            return refuse(error, "%s cannot be sorted by its keys: %s; mend it, or start without it by --mask", file->path, file->trouble);
+            return refuse(error,
+                          "%s cannot be sorted by its keys: %s; mend it, or start without it by --mask",
+                          file->path, file->trouble);
     FOR_EACH(secret, &state->texts.secrets)
         TRY(offer_secret(policy, secret, error));
     FOR_EACH(program, &state->texts.programs) {
@@ -134,7 +141,8 @@ static int copy_settings(const struct agent_state *state, const struct placed *p
         if (path_below(*path, place->host.path))
             strings_add(&hollow, path_below(*path, place->host.path));
     AUTO_CLOSE int links = open_or_make_directory(state->run->group.scratch.fd, "links", 0700);
-    struct copy_options options = {0777, OWNER_GIVEN, identity->host_uid, identity->host_gid, true, .hollow = &hollow, .links = links};
+    struct copy_options options = {0777, OWNER_GIVEN,       identity->host_uid, identity->host_gid,
+                                   true, .hollow = &hollow, .links = links};
     TRY(tree_remove(to.directory, to.name));
     if (lstat(place->host.path, &status) < 0)
         return 0;
@@ -156,15 +164,18 @@ static int place_one(struct agent_state *state, const struct agent_place *place)
     path_to_parent(above);
     if (place->kind == PLACE_PRIVATE && identity_is_shifted(identity))
         return sys(lchown(place->host.path, identity->host_uid, identity->host_gid));
-    /* The user may have shown it as it is, or hidden it. Of the masked files, only settings are shown in part. */
+    /* The user may have shown it as it is, or hidden it. Of the masked files, only settings are shown in
+     * part. */
     if (place->kind < PLACE_TRANSCRIPTS || (!is_layer && view_shows_host(&sandbox->view, place->path)) ||
-        (is_text(place) ? !find_text(state, place->host.path) : path_below_any(place->host.path, &state->hidden)))
+        (is_text(place) ? !find_text(state, place->host.path)
+                        : path_below_any(place->host.path, &state->hidden)))
         return 0;
     struct placed *placed = LIST_ADD(&state->placed);
-    *placed = (struct placed){place,
-                              is_layer ? open_beneath(state->run->group.scratch.fd, layer.text, O_PATH | O_DIRECTORY)
-                                       : open_or_make_path(sandbox->jail.root, above, identity),
-                              is_layer};
+    *placed = (struct placed){
+        place,
+        is_layer ? open_beneath(state->run->group.scratch.fd, layer.text, O_PATH | O_DIRECTORY)
+                 : open_or_make_path(sandbox->jail.root, above, identity),
+        is_layer};
     TRY(placed->directory);
     return place->kind == PLACE_SETTINGS && !is_layer ? copy_settings(state, placed) : 0;
 }
@@ -182,11 +193,13 @@ int agent_state_place(struct agent_state *state, struct error *error) {
     FOR_EACH(place, &run->request.policy->agent.places)
         CHECK(place_one(state, place), error, "cannot give the agent %s", place->path);
     TRY(transcripts_start(state, error));
-    CHECK(scratch_stamp(&run->group.scratch, clock_read(CLOCK_REALTIME), &state->placed_at), error, "cannot write in %s", run->group.scratch.path);
+    CHECK(scratch_stamp(&run->group.scratch, clock_read(CLOCK_REALTIME), &state->placed_at), error,
+          "cannot write in %s", run->group.scratch.path);
     return 0;
 }
 
-/* The lock is the directory that Claude Code and Gemini CLI make beside such a file. One that stays is stale. */
+/* The lock is the directory that Claude Code and Gemini CLI make beside such a file. One that stays is stale.
+ */
 static int save(const char *path, const struct buffer *expected, const struct buffer *text) {
     AUTO(buffer_free) struct buffer now = {0};
     AUTO_FREE char *above = xstrdup(path), *lock = xasprintf("%s.lock", path);
@@ -196,7 +209,8 @@ static int save(const char *path, const struct buffer *expected, const struct bu
     AUTO_CLOSE int made = open_or_make_path(top, above, NULL);
     AUTO_CLOSE int parent = made < 0 ? made : open_at(made, ".", O_RDONLY | O_DIRECTORY);
     int locked, result = MIN(parent, 0);
-    for (int64_t deadline = clock_now() + LOCK_PATIENCE; (locked = sys(mkdir(lock, 0700))) == -EEXIST && clock_now() < deadline;)
+    for (int64_t deadline = clock_now() + LOCK_PATIENCE;
+         (locked = sys(mkdir(lock, 0700))) == -EEXIST && clock_now() < deadline;)
         usleep(10000);
     stat(path, &status);
     result = result ?: read_host(path, &now) ?: !buffer_equals(&now, expected) ? -EAGAIN : replace_file(parent, path_last_name(path), text);
@@ -216,8 +230,8 @@ static int stage_text(int stage, const char *path, const struct buffer *text, mo
 }
 
 /* -EAGAIN if the host's file has changed just now. */
-static int sort_text(struct agent_state *state, const struct placed *placed, int stage, struct strings *merged,
-                     struct error *error) {
+static int sort_text(struct agent_state *state, const struct placed *placed, int stage,
+                     struct strings *merged, struct error *error) {
     AUTO(settings_change_free) struct settings_change change = {0}, sorted = {0};
     AUTO(buffer_free) struct buffer input = {0}, answer = {0};
     const char *path = placed->place->host.path;
@@ -234,8 +248,12 @@ static int sort_text(struct agent_state *state, const struct placed *placed, int
         return 0;
     }
     if (!S_ISREG(status.st_mode))
-        return S_ISDIR(status.st_mode) && !placed->place->host.mode ? held_find(state, placed, stage, error) : refuse(error, "it is no plain file any more");
-    CHECK(read_file(spot.directory, spot.name, &change.written, SETTINGS_MAX_TEXT) ?: read_host(path, &change.host), error, "cannot read it");
+        return S_ISDIR(status.st_mode) && !placed->place->host.mode
+                   ? held_find(state, placed, stage, error)
+                   : refuse(error, "it is no plain file any more");
+    CHECK(read_file(spot.directory, spot.name, &change.written, SETTINGS_MAX_TEXT)
+              ?: read_host(path, &change.host),
+          error, "cannot read it");
     if (buffer_equals(&change.written, &one.items->shown))
         return 0;
     settings_texts_code(&(struct codec){&input}, &one);
@@ -268,7 +286,8 @@ void agent_state_finish(struct agent_state *state, bool holds, struct strings *n
         const struct agent_place *place = placed->place;
         int result = place->kind == PLACE_SETTINGS ? -EAGAIN : 0;
         for (int tries = 0; result == -EAGAIN && tries < 3; tries++)
-            result = is_text(place) ? sort_text(state, placed, stage, &merged, &error) : held_find(state, placed, stage, &error);
+            result = is_text(place) ? sort_text(state, placed, stage, &merged, &error)
+                                    : held_find(state, placed, stage, &error);
         if (result < 0)
             strings_addf(notes, "the agent's changes to %s are lost: %s", place->path, error.text);
     }

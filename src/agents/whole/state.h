@@ -1,6 +1,6 @@
-/* A client's own files in the home, while `specjail agent` runs it. None is part of the transaction. The client
- * writes to overlays and copies, and only plain files are ever taken out of those: a link among its transcripts
- * would lead the bare client's next write anywhere. */
+/* A client's own files in the home, while `specjail agent` runs it. None is part of the transaction. The
+ * client writes to overlays and copies, and only plain files are ever taken out of those: a link among its
+ * transcripts would lead the bare client's next write anywhere. */
 #pragma once
 
 #include "agents/whole/texts.h"
@@ -20,7 +20,7 @@ struct agent_state {
         size_t count;
     } placed;
     struct strings hidden; /* the host's paths that go neither in nor out */
-    int64_t placed_at; /* as a change time: the end of the copying */
+    int64_t placed_at;     /* as a change time: the end of the copying */
     struct settings_texts texts;
     struct helper copier;
     char held_id[ID_LENGTH + 1]; /* of the kept run with the changed settings; or "" */

@@ -1,5 +1,6 @@
 /* Only for a confined helper: sorts the keys of a JSON file that has both a client's settings and its notes.
- * The host's text is edited in place, so all else keeps its bytes. Each process ends soon, and frees nothing. */
+ * The host's text is edited in place, so all else keeps its bytes. Each process ends soon, and frees nothing.
+ */
 #include <fnmatch.h>
 
 #include "agents/whole/texts.h"
@@ -53,14 +54,16 @@ static bool is_hidden(const struct sorter *sorter, const struct key *key) {
     const char *workspace = sorter->texts->workspace, *project = key->count > 1 ? key->names[1] : NULL;
     return match(&sorter->clauses->without, key) == MATCH_WHOLE ||
            (project && streq(key->names[0], sorter->clauses->where) &&
-            (*project != '/' || strstr(project, "/..") || (!path_below(project, workspace) && !path_below(workspace, project))));
+            (*project != '/' || strstr(project, "/..") ||
+             (!path_below(project, workspace) && !path_below(workspace, project))));
 }
 
 static bool leads_on(const struct sorter *sorter, const struct key *key) {
     const struct agent_clauses *clauses = sorter->clauses;
     return key->count < MAX_DEPTH &&
-           ((key->count == 1 && streq(key->names[0], clauses->where)) || match(&clauses->saves, key) == MATCH_BELOW ||
-            match(&clauses->holds, key) == MATCH_BELOW || match(&clauses->without, key) == MATCH_BELOW);
+           ((key->count == 1 && streq(key->names[0], clauses->where)) ||
+            match(&clauses->saves, key) == MATCH_BELOW || match(&clauses->holds, key) == MATCH_BELOW ||
+            match(&clauses->without, key) == MATCH_BELOW);
 }
 
 /* Returns whether it has taken something out. */
@@ -89,10 +92,8 @@ static bool is_inert(json_t *value, bool may_be_word) {
     json_t *inner;
     size_t index;
     bool inert = !text || (may_be_word && *text != '.' && !text[strspn(text, SETTING_LETTERS ":@[]+")]);
-    json_object_foreach(value, name, inner)
-        inert = inert && is_inert(inner, false);
-    json_array_foreach(value, index, inner)
-        inert = inert && is_inert(inner, false);
+    json_object_foreach(value, name, inner) inert = inert && is_inert(inner, false);
+    json_array_foreach(value, index, inner) inert = inert && is_inert(inner, false);
     return inert;
 }
 
@@ -124,7 +125,8 @@ static int put(const struct sorter *sorter, const struct key *key, json_t *value
 
 static bool is_empty(const json_t *value) {
     return !value || json_is_false(value) ||
-           ((json_is_object(value) || json_is_array(value)) && !json_object_size(value) && !json_array_size(value));
+           ((json_is_object(value) || json_is_array(value)) && !json_object_size(value) &&
+            !json_array_size(value));
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
@@ -141,13 +143,14 @@ static int apply(const struct sorter *sorter, json_t *shown, json_t *written, st
         key.names[key.count - 1] = name;
         if (json_equal(before, after) || is_hidden(sorter, &key))
             continue;
-        if (leads_on(sorter, &key) && (!before || json_is_object(before)) && (!after || json_is_object(after))) {
+        if (leads_on(sorter, &key) && (!before || json_is_object(before)) &&
+            (!after || json_is_object(after))) {
             TRY(apply(sorter, before, after, key));
             continue;
         }
         /* A client fills in the defaults of a project that it sees for the first time. */
-        bool is_held = !clauses->holds.count ||
-                       (match(&clauses->holds, &key) == MATCH_WHOLE && !(is_empty(before) && is_empty(after)));
+        bool is_held = !clauses->holds.count || (match(&clauses->holds, &key) == MATCH_WHOLE &&
+                                                 !(is_empty(before) && is_empty(after)));
         if (is_saved(sorter, &key, after) ? !sorter->holds : sorter->holds && is_held)
             TRY(put(sorter, &key, after));
     }
@@ -166,7 +169,8 @@ static void show(const struct settings_texts *texts, struct settings_text *file)
     struct error error;
     if (has_keys(&file->clauses) && parse(&file->real, &document, &error) < 0)
         file->trouble = xstrdup(error.text);
-    else if (has_keys(&file->clauses) && hide(&(struct sorter){texts, &file->clauses}, document.root, (struct key){0}))
+    else if (has_keys(&file->clauses) &&
+             hide(&(struct sorter){texts, &file->clauses}, document.root, (struct key){0}))
         buffer_addf(&file->shown, "%s\n", (char *)xcheck(json_dumps(document.root, JSON_INDENT(2))));
     else
         file->shown = file->real;
@@ -191,7 +195,8 @@ int settings_show_main(struct helper_job *job, struct error *error) {
     return 0;
 }
 
-static int sort_keys(const struct settings_texts *texts, struct settings_change *change, struct error *error) {
+static int sort_keys(const struct settings_texts *texts, struct settings_change *change,
+                     struct error *error) {
     static struct jsonc shown, written, host;
     struct sorter sorter = {texts, &texts->items->clauses, &host, false, error};
     TRY(parse(&texts->items->shown, &shown, error) ?: parse(&change->written, &written, error));

@@ -30,35 +30,40 @@ struct scanner {
     size_t depth;
 };
 
-static struct found found_here(const struct scanner *scanner, const char *name, const char *value, size_t size) {
+static struct found found_here(const struct scanner *scanner, const char *name, const char *value,
+                               size_t size) {
     size_t depth = MIN(scanner->depth, MAX_DEPTH - 1);
-    return (struct found){xstrdup(name), xstrndup(value, size),
-                          {scanner->scopes[depth], scanner->scopes[depth - !!depth]}};
+    return (struct found){
+        xstrdup(name), xstrndup(value, size), {scanner->scopes[depth], scanner->scopes[depth - !!depth]}};
 }
 
-/* Settings have many names that only sound like a secret's: a key that is pressed, a store for credentials, or
- * the variable in which a token is. */
+/* Settings have many names that only sound like a secret's: a key that is pressed, a store for credentials,
+ * or the variable in which a token is. */
 static bool is_harmless(const char *name, const char *value, size_t size) {
     bool is_variable = !strpbrk(name, "abcdefghijklmnopqrstuvwxyz");
-    return size < MIN_SECRET || after_prefix(value, "${") || after_prefix(value, "{env:") || after_prefix(value, "{file:") ||
+    return size < MIN_SECRET || after_prefix(value, "${") || after_prefix(value, "{env:") ||
+           after_prefix(value, "{file:") ||
            (!is_variable && size < 16 && word_among(name, WORDS("key", "keys"))) ||
            (strcasestr(name, "env") && strspn(value, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") >= size) ||
            (!is_variable && secret_naming(name, strlen(name)) == NAMED_QUALIFIED &&
             strspn(value, "abcdefghijklmnopqrstuvwxyz_-") >= size);
 }
 
-static void search(struct scanner *scanner, enum secret_file kind, const char *name, const struct buffer *text) {
+static void search(struct scanner *scanner, enum secret_file kind, const char *name,
+                   const struct buffer *text) {
     AUTO_LIST struct secret_spans spans = {0};
     if (secret_spans_find(kind, text, &spans) == -EFBIG && !spans.count && kind != SECRET_FILE_TEMPLATE)
         *LIST_ADD(&scanner->secrets) = found_here(scanner, "", text->data, text->size);
     FOR_EACH(span, &spans) {
-        const char *value = text->data + span->start, *start = memrchr(text->data, '\n', span->start) ?: text->data;
+        const char *value = text->data + span->start,
+                   *start = memrchr(text->data, '\n', span->start) ?: text->data;
         start += strspn(start, "\n \t-");
         start = after_prefix(start, "export ") ?: start;
         AUTO_FREE char *own = name ? xstrdup(name) : xstrndup(start, strspn(start, SETTING_LETTERS));
-        size_t scheme = after_prefix(value, "Bearer ") || after_prefix(value, "Basic ") || after_prefix(value, "token ")
-                            ? strcspn(value, " ") + 1
-                            : 0;
+        size_t scheme =
+            after_prefix(value, "Bearer ") || after_prefix(value, "Basic ") || after_prefix(value, "token ")
+                ? strcspn(value, " ") + 1
+                : 0;
         if (scheme < span->size && !is_harmless(own, value + scheme, span->size - scheme))
             *LIST_ADD(&scanner->secrets) = found_here(scanner, own, value + scheme, span->size - scheme);
     }
@@ -99,7 +104,8 @@ static void take_string(struct scanner *scanner, const char *name, const char *v
 /* [mcp_servers.NAME] and its subtables are one scope. */
 static const char *take_table(struct scanner *scanner, const char *at) {
     size_t size = strcspn(at, "]\n"), first = strcspn(at, ".]\n");
-    scanner->scopes[0] = hash_bytes(HASH_START, at, first < size ? first + 1 + strcspn(at + first + 1, ".]\n") : size);
+    scanner->scopes[0] =
+        hash_bytes(HASH_START, at, first < size ? first + 1 + strcspn(at + first + 1, ".]\n") : size);
     return at + size;
 }
 
@@ -107,7 +113,8 @@ static void scan(struct scanner *scanner, const char *text, bool is_toml) {
     AUTO_FREE char *key = xstrdup(""), *option = NULL;
     for (const char *at = text, *end; *at; at = end) {
         bool is_string = *at == '"' || (is_toml && *at == '\'');
-        for (end = at + is_string; is_string ? *end && *end != *at && *end != '\n' : *end && strchr(SETTING_LETTERS, *end); end++)
+        for (end = at + is_string;
+             is_string ? *end && *end != *at && *end != '\n' : *end && strchr(SETTING_LETTERS, *end); end++)
             end += is_string && *at == '"' && *end == '\\' && end[1];
         if (end == at) {
             bool starts_line = at == text || at[-1] == '\n';
@@ -148,7 +155,8 @@ static void add_secret(struct scanner *scanner, const struct found *found) {
     FOR_EACH(url, &scanner->servers)
         if (url->scopes[0] && (url->scopes[0] == found->scopes[0] || url->scopes[0] == found->scopes[1]))
             server = url->value;
-    char *name = is_named && !*server ? xstrdup(found->name) : xasprintf("SPECJAIL_SETTING_%zu", texts->secrets.count);
+    char *name =
+        is_named && !*server ? xstrdup(found->name) : xasprintf("SPECJAIL_SETTING_%zu", texts->secrets.count);
     *LIST_ADD(&texts->secrets) = (struct settings_secret){
         name, xstrdup(found->value), placeholder_make(found->value, hash_text(name)), xstrdup(server)};
 }
@@ -191,7 +199,8 @@ void texts_exchange(const struct settings_texts *texts, bool hides, struct buffe
     /* One may be a part of another. */
     LIST_SORT(&texts->secrets, by_length);
     FOR_EACH(secret, &texts->secrets) {
-        const char *old = hides ? secret->value : secret->placeholder, *new = hides ? secret->placeholder : secret->value;
+        const char *old = hides ? secret->value : secret->placeholder,
+                   *new = hides ? secret->placeholder : secret->value;
         replace_all(text, old, new);
         if (strlen(secret->value) <= KEY_TAIL)
             continue;

@@ -1,5 +1,5 @@
-/* The supervisor's side of the role "agent-transcripts". That helper outlives a supervisor that is killed, for
- * as long as it takes to copy out the last lines. */
+/* The supervisor's side of the role "agent-transcripts". That helper outlives a supervisor that is killed,
+ * for as long as it takes to copy out the last lines. */
 #include <signal.h>
 #include <sys/prctl.h>
 
@@ -46,29 +46,32 @@ int transcripts_start(struct agent_state *state, struct error *error) {
     const struct identity *identity = &run->group.identity;
     bool is_shifted = identity_is_shifted(identity);
     struct transcript_job job = {run->layout.roots.items[0], state->hidden, run->sandbox.launched,
-                                 is_shifted ? identity->host_uid : (uid_t)-1, is_shifted ? identity->host_gid : (gid_t)-1};
+                                 is_shifted ? identity->host_uid : (uid_t)-1,
+                                 is_shifted ? identity->host_gid : (gid_t)-1};
     AUTO(fds_close) struct fds hosts = {0};
     AUTO(buffer_free) struct buffer input = {0};
     AUTO(codec_free) struct codec codec = {&input};
-    AUTO_FREE struct transcript_place *places = job.places.items = xcalloc(state->placed.count + 1, sizeof *places);
+    AUTO_FREE struct transcript_place *places = job.places.items =
+        xcalloc(state->placed.count + 1, sizeof *places);
     FOR_EACH(placed, &state->placed) {
         const struct agent_place *place = placed->place;
         if (place->kind != PLACE_TRANSCRIPTS)
             continue;
         CHECK(fds_add(&hosts, open_host(place)), error, "cannot write %s", place->host.path);
-        places[job.places.count++] =
-            (struct transcript_place){place->host.path, (char *)placed_spot(placed).name, place->clauses.where,
-                                      placed->directory, hosts.items[hosts.count - 1], placed->is_layer};
+        places[job.places.count++] = (struct transcript_place){
+            place->host.path,  (char *)placed_spot(placed).name, place->clauses.where,
+            placed->directory, hosts.items[hosts.count - 1],     placed->is_layer};
     }
     if (!job.places.count)
         return 0;
     transcript_job_code(&codec, &job);
     TRY(helper_start(&state->copier,
-                     &(struct helper_request){"agent-transcripts", &input, codec.fds.items, codec.fds.count, PATIENCE,
-                                              .own_session = true},
+                     &(struct helper_request){"agent-transcripts", &input, codec.fds.items, codec.fds.count,
+                                              PATIENCE, .own_session = true},
                      error));
     /* It sends a byte once the copies are in place. */
-    if (fd_wait_readable(state->copier.socket, clock_now() + PATIENCE) == 0 && read(state->copier.socket, &(char){0}, 1) == 1)
+    if (fd_wait_readable(state->copier.socket, clock_now() + PATIENCE) == 0 &&
+        read(state->copier.socket, &(char){0}, 1) == 1)
         return 0;
     return transcripts_finish(state, error) ?: refuse(error, "cannot copy the agent's transcripts");
 }

@@ -1,6 +1,7 @@
 /* The role "agent-transcripts". It copies a project's own transcripts into the sandbox where no overlay shows
- * them, and copies out what is written there. It makes only directories and plain files that cannot be executed,
- * and removes nothing. A bare client may be writing to the same files, so lines are appended whole. */
+ * them, and copies out what is written there. It makes only directories and plain files that cannot be
+ * executed, and removes nothing. A bare client may be writing to the same files, so lines are appended whole.
+ */
 #include <poll.h>
 #include <stdio.h>
 
@@ -47,13 +48,16 @@ static struct record *record_of(struct copier *copier, const char *path) {
 }
 
 static bool is_same(const struct stat *known, const struct stat *now) {
-    return same_inode(known, now) && known->st_size == now->st_size && same_time(known->st_ctim, now->st_ctim);
+    return same_inode(known, now) && known->st_size == now->st_size &&
+           same_time(known->st_ctim, now->st_ctim);
 }
 
 static uint64_t tail_of(int file, uint64_t end) {
     char bytes[TAIL];
     size_t size = MIN(end, TAIL);
-    return pread(file, bytes, size, (off_t)(end - size)) == (ssize_t)size ? hash_bytes(HASH_START, bytes, size) : 0;
+    return pread(file, bytes, size, (off_t)(end - size)) == (ssize_t)size
+               ? hash_bytes(HASH_START, bytes, size)
+               : 0;
 }
 
 static bool names_workspace(const struct copier *copier, const char *line, size_t size) {
@@ -73,7 +77,8 @@ static bool belongs(const struct copier *copier, struct spot spot, bool is_a_dir
     if (file < 0 || read_full(file, head, sizeof head - 1) <= 0)
         return false;
     *strchrnul(head, '\n') = '\0';
-    return *where == '.' ? path_below(head, copier->job.workspace) && !strstr(head, "/..") : names_workspace(copier, head, strlen(head));
+    return *where == '.' ? path_below(head, copier->job.workspace) && !strstr(head, "/..")
+                         : names_workspace(copier, head, strlen(head));
 }
 
 static int note_copy(struct copier *copier, const char *path, int inside, const struct stat *original) {
@@ -88,7 +93,9 @@ static int note_copy(struct copier *copier, const char *path, int inside, const 
 
 static int make_inside(const struct copier *copier, struct spot spot) {
     AUTO_CLOSE int made = open_or_make_directory(spot.directory, spot.name, 0700);
-    TRY(made < 0 ? made : sys(fchownat(spot.directory, spot.name, copier->job.uid, copier->job.gid, AT_SYMLINK_NOFOLLOW)));
+    TRY(made < 0 ? made
+                 : sys(fchownat(spot.directory, spot.name, copier->job.uid, copier->job.gid,
+                                AT_SYMLINK_NOFOLLOW)));
     return fd_take(&made);
 }
 
@@ -100,10 +107,12 @@ static int copy_in(struct copier *copier, int host, struct spot to, const char *
     FOR_EACH(name, &names) {
         AUTO_FREE char *path = path_join(above, *name);
         struct stat status;
-        if (fstatat(host, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 || path_below_any(path, &copier->job.hidden) ||
+        if (fstatat(host, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            path_below_any(path, &copier->job.hidden) ||
             !belongs(copier, (struct spot){host, *name}, S_ISDIR(status.st_mode), depth))
             continue;
-        AUTO_CLOSE int from = S_ISDIR(status.st_mode) ? open_beneath(host, *name, O_PATH | O_DIRECTORY) : open_regular(host, *name);
+        AUTO_CLOSE int from = S_ISDIR(status.st_mode) ? open_beneath(host, *name, O_PATH | O_DIRECTORY)
+                                                      : open_regular(host, *name);
         if (from < 0 || depth == MAX_DEPTH)
             continue;
         if (S_ISDIR(status.st_mode)) {
@@ -121,10 +130,12 @@ static int copy_in(struct copier *copier, int host, struct spot to, const char *
 }
 
 /* For one file with lines of many projects. */
-static int copy_lines_in(struct copier *copier, const struct transcript_place *place, const struct stat *status) {
+static int copy_lines_in(struct copier *copier, const struct transcript_place *place,
+                         const struct stat *status) {
     AUTO(buffer_free) struct buffer all = {0}, own = {0};
     TRY(read_all(place->host, &all, MAX_LIST));
-    for (const char *line = all.data, *end; line && (end = memchr(line, '\n', all.data + all.size - line)); line = end + 1)
+    for (const char *line = all.data, *end; line && (end = memchr(line, '\n', all.data + all.size - line));
+         line = end + 1)
         if (!*place->where || names_workspace(copier, line, end - line))
             buffer_add(&own, line, end + 1 - line);
     TRY(buffer_status(&own) ?: tree_remove(place->inside, place->name));
@@ -155,7 +166,8 @@ static int append_lines(const struct copier *copier, int from, uint64_t *copied,
 static uint64_t common_lines(int a, int b) {
     static char left[64 * KIB], right[64 * KIB];
     for (uint64_t offset = 0, lines = 0;; offset += sizeof left) {
-        ssize_t size = pread(a, left, sizeof left, (off_t)offset), other = pread(b, right, sizeof right, (off_t)offset), same = 0;
+        ssize_t size = pread(a, left, sizeof left, (off_t)offset),
+                other = pread(b, right, sizeof right, (off_t)offset), same = 0;
         for (; same < MIN(size, other) && left[same] == right[same]; same++)
             lines = left[same] == '\n' ? offset + same + 1 : lines;
         if (same < (ssize_t)sizeof left)
@@ -185,11 +197,15 @@ static int copy_file_out(struct copier *copier, struct spot from, struct spot to
     if ((uint64_t)inside.st_size > MAX_FILE)
         return -EFBIG;
     bool has_lines = !to.name || ends_with(to.name, ".jsonl"), is_known = record->inside.st_mode;
-    AUTO_CLOSE int old = to.name ? open_beneath(to.directory, to.name, O_RDWR | O_APPEND | O_NONBLOCK | (has_lines ? O_CREAT : 0)) : fd_dup(to.directory);
+    AUTO_CLOSE int old = to.name ? open_beneath(to.directory, to.name,
+                                                O_RDWR | O_APPEND | O_NONBLOCK | (has_lines ? O_CREAT : 0))
+                                 : fd_dup(to.directory);
     TRY(old == -ENOENT ? 0 : old < 0 ? old : sys(fstat(old, &host)));
-    bool is_alone = is_known ? is_same(&record->host, &host) : !host.st_size || status_time(host.st_ctim) < copier->job.started;
-    bool has_grown = is_known && record->copied <= (uint64_t)inside.st_size && record->tail == tail_of(file, record->copied) &&
-                     (host.st_size || !to.name) && (!is_alone || !to.name || same_inode(&record->inside, &inside));
+    bool is_alone = is_known ? is_same(&record->host, &host)
+                             : !host.st_size || status_time(host.st_ctim) < copier->job.started;
+    bool has_grown = is_known && record->copied <= (uint64_t)inside.st_size &&
+                     record->tail == tail_of(file, record->copied) && (host.st_size || !to.name) &&
+                     (!is_alone || !to.name || same_inode(&record->inside, &inside));
     if (has_lines && !has_grown)
         record->copied = to.name ? common_lines(file, old) : (uint64_t)inside.st_size;
     if (has_lines && (has_grown || !to.name || !is_alone || record->copied == (uint64_t)host.st_size)) {
@@ -224,8 +240,10 @@ static void copy_out(struct copier *copier, int inside, int host, const char *ab
         AUTO_FREE char *path = path_join(above, *name);
         struct spot from = {inside, *name}, to = {host, *name};
         struct stat status, theirs = {0};
-        if (fstatat(inside, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 || path_below_any(path, &copier->job.hidden) ||
-            !(S_ISREG(status.st_mode) || (S_ISDIR(status.st_mode) && depth < MAX_DEPTH)) || ends_with(*name, ".lock"))
+        if (fstatat(inside, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            path_below_any(path, &copier->job.hidden) ||
+            !(S_ISREG(status.st_mode) || (S_ISDIR(status.st_mode) && depth < MAX_DEPTH)) ||
+            ends_with(*name, ".lock"))
             continue;
         if (S_ISREG(status.st_mode) && !copier->is_last && is_same(&record_of(copier, path)->inside, &status))
             continue;
@@ -234,7 +252,8 @@ static void copy_out(struct copier *copier, int inside, int host, const char *ab
         if (!belongs(copier, from, S_ISDIR(status.st_mode), depth))
             continue;
         if (theirs.st_mode && ((theirs.st_mode ^ status.st_mode) & S_IFMT ||
-                               ((theirs.st_size || S_ISDIR(theirs.st_mode)) && !belongs(copier, to, S_ISDIR(status.st_mode), depth)))) {
+                               ((theirs.st_size || S_ISDIR(theirs.st_mode)) &&
+                                !belongs(copier, to, S_ISDIR(status.st_mode), depth)))) {
             note_failure(copier, -EEXIST, path);
             continue;
         }
@@ -253,7 +272,8 @@ static void copy_out(struct copier *copier, int inside, int host, const char *ab
 static int visit(struct copier *copier, const struct transcript_place *place, bool is_start) {
     AUTO_JSON json_t *workspace = json_text(copier->job.workspace);
     AUTO_FREE char *quoted = xcheck(json_dumps(workspace, JSON_ENCODE_ANY));
-    AUTO_FREE char *needle = copier->needle = xasprintf("\"%s\":%.*s", place->where, (int)strlen(quoted) - 1, quoted);
+    AUTO_FREE char *needle = copier->needle =
+        xasprintf("\"%s\":%.*s", place->where, (int)strlen(quoted) - 1, quoted);
     struct spot inside = {place->inside, place->name};
     struct stat host;
     copier->place = place;
@@ -264,7 +284,8 @@ static int visit(struct copier *copier, const struct transcript_place *place, bo
                                        : copy_lines_in(copier, place, &host);
     AUTO_CLOSE int top = open_beneath(inside.directory, inside.name, O_PATH | O_DIRECTORY);
     if (!S_ISDIR(host.st_mode))
-        note_failure(copier, copy_file_out(copier, inside, (struct spot){place->host}, place->path), place->path);
+        note_failure(copier, copy_file_out(copier, inside, (struct spot){place->host}, place->path),
+                     place->path);
     else if (top >= 0)
         copy_out(copier, top, place->host, place->path, 0);
     return 0;
@@ -280,7 +301,8 @@ int transcripts_main(struct helper_job *job, struct error *error) {
     TRY(write_all(job->socket, "", 1));
     while (!copier.is_last) {
         char nudges[256];
-        copier.is_last = poll(&(struct pollfd){job->socket, POLLIN, 0}, 1, PERIOD_MS) > 0 && read(job->socket, nudges, sizeof nudges) <= 0;
+        copier.is_last = poll(&(struct pollfd){job->socket, POLLIN, 0}, 1, PERIOD_MS) > 0 &&
+                         read(job->socket, nudges, sizeof nudges) <= 0;
         FOR_EACH(place, &copier.job.places)
             BEST_EFFORT(visit(&copier, place, false));
     }
