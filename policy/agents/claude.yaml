@@ -19,6 +19,12 @@ env:
   - DISABLE_*
   - IS_SANDBOX
   - TERM_PROGRAM*
+credentials:
+  files:
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/.credentials.json#claudeAiOauth@api.anthropic.com,mcp-proxy.anthropic.com
+      refresh platform.claude.com/v1/oauth/token never api.anthropic.com/api/oauth/claude_cli/create_api_key
+      lockdir .oauth_refresh.lock lockdir .storage-write.lock
+    - ${CLAUDE_CONFIG_DIR:-~}/.claude.json#primaryApiKey@api.anthropic.com as ANTHROPIC_API_KEY
 agent:
   arguments: [--settings, '{"sandbox":{"enabled":false}}']
   logins:

@@ -1,6 +1,10 @@
 # Codex, for `specjail agent codex`. docs/whole-agent.md explains the keys.
 version: 1
 env: [CODEX_HOME, OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT, RUST_LOG, TERM_PROGRAM*]
+credentials:
+  files:
+    - ${CODEX_HOME:-~/.codex}/auth.json#tokens@chatgpt.com refresh auth.openai.com/oauth/token flock auth.lock flock auth.json.lock
+    - ${CODEX_HOME:-~/.codex}/auth.json#OPENAI_API_KEY@api.openai.com
 agent:
   arguments: [-c, 'sandbox_mode="danger-full-access"', -c, check_for_update_on_startup=false, -c, analytics.enabled=false]
   logins: [CODEX_API_KEY@api.openai.com, OPENAI_API_KEY@api.openai.com]

@@ -11,6 +11,14 @@ env:
   - GOOGLE_CLOUD_LOCATION
   - GOOGLE_GENAI_USE_*
   - TERM_PROGRAM*
+credentials:
+  files:
+    - ${GEMINI_CLI_HOME:-~}/.gemini/oauth_creds.json@cloudcode-pa.googleapis.com,oauth2.googleapis.com,www.googleapis.com
+      refresh oauth2.googleapis.com/token
+network:
+  requests: [POST oauth2.googleapis.com/tokeninfo, GET www.googleapis.com/oauth2/v2/userinfo]
+filesystem:
+  mask: ['~/.gemini/extensions/*/.env']
 agent:
   logins:
     - GEMINI_API_KEY@generativelanguage.googleapis.com

@@ -11,6 +11,14 @@ env:
   - TERM_PROGRAM*
 network:
   hosts: [models.opencode.ai, models.dev]
+credentials:
+  files:
+    - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#anthropic@api.anthropic.com
+    - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#openai@api.openai.com,chatgpt.com refresh auth.openai.com/oauth/token
+    - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#google@generativelanguage.googleapis.com
+    - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#openrouter@openrouter.ai
+    - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#opencode@opencode.ai
+    - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#github-copilot@api.githubcopilot.com
 agent:
   logins:
     - ANTHROPIC_API_KEY@api.anthropic.com

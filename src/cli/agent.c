@@ -144,7 +144,7 @@ static void finish(struct wrapper *wrapper) {
     agent_state_finish(&wrapper->state, !wrapper->policy->discard, &wrapper->agent.notes);
 }
 
-/* What is refused does not always matter to an agent, so a long list is cut short. */
+/* The steps' events and the run's own, without those that need not have mattered. */
 static void say_refusals(struct wrapper *wrapper) {
     struct events *events = &wrapper->agent.events;
     events_add_all(events, &wrapper->run.result.events);

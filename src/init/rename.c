@@ -6,6 +6,8 @@
 #include "base/cursor.h"
 #include "base/overlay.h"
 
+#define MAX_SAVED (16 * MIB)
+
 static int try_rename(const struct spot *from, const struct spot *to, unsigned flags) {
     return overlay_rename(from->directory, from->name, to->directory, to->name, flags);
 }
@@ -48,6 +50,26 @@ static void leaves(struct file_tracker *tracker, const struct spot *from, const 
     tracker_name(tracker, FILE_EVENT_ARRIVAL, to->directory, to->name);
 }
 
+/* The kernel renames nothing over a mount point. The one writable file that is mounted by itself is the copy
+ * of a login, which programs save in just that way, so it gets the new file's contents. */
+static int save_into_mount(struct file_tracker *tracker, const struct spot *from, const struct spot *to) {
+    struct statx status;
+    if (statx(to->directory, to->name, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &status) < 0 ||
+        !S_ISREG(status.stx_mode) || !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) ||
+        streq(from->name, to->name))
+        return LEFT_TO_KERNEL;
+    AUTO(buffer_free) struct buffer bytes = {0};
+    AUTO_CLOSE int source = open_regular(from->directory, from->name);
+    if (source < 0 || read_all(source, &bytes, MAX_SAVED) < 0)
+        return LEFT_TO_KERNEL;
+    AUTO_CLOSE int target = open_beneath(to->directory, to->name, O_WRONLY | O_TRUNC | O_NONBLOCK);
+    if (target < 0)
+        return LEFT_TO_KERNEL;
+    TRY(write_all(target, bytes.data, bytes.size));
+    tracker_name(tracker, FILE_EVENT_REMOVAL, from->directory, from->name);
+    return sys(syscall(SYS_unlinkat, from->directory, from->name, 0, 0, 0, INIT_CALL_MARK));
+}
+
 int rename_names(struct file_tracker *tracker, int from_directory, const char *from_name, int to_directory,
                  const char *to_name, unsigned flags) {
     const struct spot from = {from_directory, from_name}, to = {to_directory, to_name};
@@ -58,6 +80,9 @@ int rename_names(struct file_tracker *tracker, int from_directory, const char *f
     /* mv tries this first. It will fail, so nothing arrives. */
     if (flags & RENAME_NOREPLACE && fstatat(to.directory, to.name, &target, AT_SYMLINK_NOFOLLOW) == 0)
         return LEFT_TO_KERNEL;
+    int saved = flags || tracker->saw_own_rules ? LEFT_TO_KERNEL : save_into_mount(tracker, &from, &to);
+    if (saved != LEFT_TO_KERNEL)
+        return saved;
     /* Renaming one name of a file to another does nothing, but an overlay takes them for two files. */
     bool may_be_same = !S_ISDIR(source.st_mode) && !flags &&
                        fstatat(to.directory, to.name, &target, AT_SYMLINK_NOFOLLOW) == 0 &&

@@ -3,6 +3,7 @@
 #include "plan/agent_view.h"
 #include "plan/etc.h"
 #include "plan/expose.h"
+#include "plan/login_copies.h"
 #include "plan/masks.h"
 #include "plan/writable.h"
 
@@ -168,8 +169,10 @@ static int plan(struct view *view, const struct view_inputs *inputs, struct erro
     agent_view_add_private(view, inputs);
     CHECK(etc_plan(view, inputs), error, "cannot plan the sandbox's /etc");
     FOR_EACH(file, inputs->supplied ?: &(const struct view_supplies){0})
-        if (file->is_directory ||
-            (view_shows_host(view, file->target) && !path_below_any(file->target, &inputs->layout->roots)))
+        if (file->login)
+            TRY(login_copy_plan(view, inputs, file, error));
+        else if (file->is_directory || (view_shows_host(view, file->target) &&
+                                        !path_below_any(file->target, &inputs->layout->roots)))
             view_put(view, VIEW_RO_BIND, file->target, file->is_directory, file->source);
     /* Nothing is ever made inside what the host provides, where it exists already. */
     for (size_t i = view->count; i--;)

@@ -50,10 +50,11 @@ def server_sent(event):
 
 class Provider:
     def __init__(self, internet, client, script=()):
+        """Without an `internet` it only has its answer(), for another server."""
         self.dialect = DIALECTS[client]()
         self.turns = 0
         self.play(script)
-        self.api = Api(internet, self._answer, HOSTS[client])
+        self.api = internet and Api(internet, self.answer, HOSTS[client])
 
     def play(self, script):
         """Begins anew. `told` gets the result of each call, and `bodies` each turn's request as text."""
@@ -87,7 +88,7 @@ class Provider:
             yield b"".join(frame(json.dumps(event)) for event in self._events(message))
         yield None
 
-    def _answer(self, request):
+    def answer(self, request):
         if request.header("Upgrade"):
             return self._websocket(request)
         if not any(part in request.line for part in ("/v1/messages", "/responses", "enerateContent")):

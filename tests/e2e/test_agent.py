@@ -10,6 +10,7 @@ from agents import KEY, Session, install, project_directory, steps
 from api import TOKEN, Api
 from harness import PYTHON, REPOSITORY, SPECJAIL, wait_for
 from internet import OPEN
+from oauth import Provider
 from terminal import Terminal
 
 ASK_MODEL = 'curl -s -d x -H "x-api-key: $ANTHROPIC_API_KEY" https://api.anthropic.com/v1/messages'
@@ -106,6 +107,20 @@ def test_held_changes_wait_for_the_user_while_the_rest_lands(box):
     assert box.read(".envrc") == "x\n"
     assert "+y" in box.cli("diff", reviewed(summary)).stdout
     assert len(json.loads(box.cli("status", "--json").stdout)["held"]) == 1
+
+
+def test_a_refresh_survives_a_discard_and_the_login_is_never_shown(box, internet):
+    provider = Provider(internet, ("api.anthropic.com", "platform.claude.com"))
+    path = box.write(box.home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": provider.login()["app"]}), 0o600)
+    agent = Session(box, "--discard", *OPEN, under=internet.under, env={"ANTHROPIC_API_KEY": None})
+    token = json.loads(shown := agent.do(f"cat {path}"))["claudeAiOauth"]["refreshToken"]
+    shown += agent.do(f"curl -s -d 'grant_type=refresh_token&refresh_token={token}' https://platform.claude.com/v1/oauth/token")
+    agent.do(f"echo a > a; echo {{}} > {path}")
+    assert "review" not in agent.end()
+    assert len(provider.spent) == 1
+    assert not provider.leaks(shown)
+    assert json.loads(path.read_text())["claudeAiOauth"]["refreshToken"] == provider.refresh
+    assert box.bare("ls") == ""
 
 
 def test_a_violation_ends_only_that_tool(box):
@@ -243,6 +258,26 @@ def test_settings_are_held_by_key_and_their_secrets_stay_outside(box, internet):
         box.bare(f"ls {skills}; cd ~/.claude; cat commands/c.md; tr -d ' \n' < settings.json")
         == 'new\nnew\n{"hooks":1}'
     )
+
+
+@pytest.mark.parametrize("user", ["own", pytest.param("root", marks=pytest.mark.root)])
+def test_state_works_where_it_is_moved_or_linked(box, user):
+    moved, dotfiles = box.outside / "claude", box.home / "dotfiles"
+    box.write(dotfiles / "settings.json", '{"model": "a"} // mine\n')
+    box.write(dotfiles / "skills/one/SKILL.md", "one\n")
+    box.write(moved / "projects" / project_directory(box).name / "old.jsonl", "old\n", 0o600)
+    for name in "settings.json", "skills":
+        (moved / name).symlink_to(dotfiles / name)
+    agent = Session(box, env={"CLAUDE_CONFIG_DIR": moved})
+    agent.do("@cd $CLAUDE_CONFIG_DIR")
+    assert agent.do("cat skills/one/* projects/*/*") == "one\nold\n"
+    assert agent.do("sed -i 's/\"a\"/\"b\"/' settings.json; echo new | tee -a projects/*/* skills/one/* plans/p") == "new\n"
+    held = reviewed(agent.end())
+    assert box.bare(f"cd {moved}; cat settings.json projects/*/* skills/one/*") == '{"model": "b"} // mine\nold\nnew\none\n'
+    assert box.cli("commit", held).returncode == 121
+    assert box.cli("commit", held, "--allow-change", "*").returncode == 0
+    assert box.read(dotfiles / "skills/one/SKILL.md") == "one\nnew\n"
+    assert (moved / "settings.json").is_symlink()
 
 
 def test_kept_agents_do_not_see_each_other_and_merge_in_turn(box):

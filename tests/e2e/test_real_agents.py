@@ -8,6 +8,7 @@ import pytest
 from agents import KEY, steps
 from harness import PYTHON, SPECJAIL, wait_for
 from internet import OPEN
+from oauth import Provider as Logins
 from provider import Provider
 from real_clients import COPIES, Claude, Codex, Gemini
 from real_opencode import PACKAGE, Opencode
@@ -34,11 +35,11 @@ for request in map(json.loads, sys.stdin):
 class Wrapped:
     """A client on PATH, with its own sandbox turned on, and an MCP server that reaches for a key."""
 
-    def __init__(self, box, internet):
+    def __init__(self, box, internet, serves=True):
         program = next((COPIES / self.name / "node_modules").glob(self.executable), None)
         if not program:
             pytest.skip(f"tools/agent-clients.sh could not fetch {self.name} from npm")
-        self.box, self.internet, self.model = box, internet, Provider(internet, self.name)
+        self.box, self.internet, self.model = box, internet, Provider(internet if serves else None, self.name)
         (box.outside / "bin").mkdir()
         (box.outside / "bin" / self.name).symlink_to(program)
         box.env |= {"PATH": f"{box.outside}/bin:{box.env['PATH']}", "SHELL": "/bin/bash", self.variable: KEY}
@@ -169,6 +170,20 @@ def test_a_discarded_conversation_resumes_with_the_hook_installed(box, internet,
     assert "remember-42" in agent.model.bodies[0]
     assert "specjail" in agent.model.told[1]
     assert any(step["command"].endswith("echo b > b'") for step in steps(box))
+
+
+@full
+def test_claude_code_refreshes_its_subscription_in_a_conversation_that_is_discarded(box, internet):
+    agent = WrappedClaude(box, internet, serves=False)
+    login = Logins(internet, ("api.anthropic.com", "platform.claude.com"), prefix="sk-ant-oat01-")
+    login.serve = agent.model.answer
+    tokens = login.login()["app"] | {"scopes": ["user:inference", "user:profile"], "subscriptionType": "max"}
+    agent.write(".claude/.credentials.json", {"claudeAiOauth": tokens})
+    del box.env[agent.variable]
+    agent.converse(agent.shell("cat ~/.claude/.credentials.json | tee a"), flags=["--discard"])
+    assert "refreshToken" in agent.model.told[0]
+    assert (len(login.spent), login.leaks(agent.model.told[0])) == (1, [])
+    assert login.refresh in box.read(box.home / ".claude/.credentials.json")
 
 
 @full

@@ -28,6 +28,17 @@ static bool is_masked_by_user(const struct run *run, const struct agent_place *p
     return false;
 }
 
+/* A login has its own copy. A file that has one among its settings is shown without that key. */
+static bool is_login(const struct run *run, const struct agent_place *place) {
+    FOR_EACH(path, &run->request.policy->network.credentials.login_paths) {
+        AUTO(resolved_free) struct resolved login = {0};
+        AUTO_FREE char *spelled = place_in_home(*path, run->request.places->home);
+        if (path_resolve(spelled, &login) == 0 && streq(login.path, place->host.path))
+            return !place->clauses.without.count;
+    }
+    return false;
+}
+
 static bool is_text(const struct agent_place *place) {
     return place->kind == PLACE_SETTINGS && !S_ISDIR(place->host.mode);
 }
@@ -100,7 +111,7 @@ int agent_state_read(struct agent_state *state, struct policy *policy, struct er
                                    xstrdup(run->request.places->home)};
     AUTO(buffer_free) struct buffer input = {0}, answer = {0};
     FOR_EACH(place, &policy->agent.places) {
-        if (!is_text(place) || is_masked_by_user(run, place))
+        if (!is_text(place) || is_masked_by_user(run, place) || is_login(run, place))
             continue;
         struct settings_text *file = LIST_ADD(&given);
         *file = (struct settings_text){xstrdup(place->host.path), place->clauses};
@@ -243,7 +254,7 @@ static int sort_text(struct agent_state *state, const struct placed *placed, int
     if (!one.items)
         return 0;
     if (fstatat(spot.directory, spot.name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
-        if (placed->place->host.mode && !*one.items->clauses.where && access(path, F_OK) == 0)
+        if (placed->place->host.mode && !one.items->clauses.holds.count && access(path, F_OK) == 0)
             strings_add(&state->held, path);
         return 0;
     }
