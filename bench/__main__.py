@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench import (
+    agent,
     build,
     commit,
     fleet,
@@ -47,6 +48,7 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Result]]] = {
     "network": network.network,
     "gate": gate.gate,
     "hook": hook.hook,
+    "agent": agent.agent,
     "open": open_sandboxes.open_many,
     "follow": follow.follow,
     "exec": python.exec_true,

@@ -18,7 +18,7 @@ TEST_PACKAGES=(
 FULL_TEST_PACKAGES=(
     busybox-static e2fsprogs systemd dbus-user-session
     bzip2 cargo:cargo chromium:chromium default-jdk-headless:javac golang-go:go python3-venv
-    python3-pip python3-setuptools python3-wheel bubblewrap socat git-lfs
+    python3-pip python3-setuptools python3-wheel bubblewrap socat git-lfs ripgrep
 )
 
 # Debian 12 has no ruff: it goes into .tools, from conda-forge or else from PyPI.

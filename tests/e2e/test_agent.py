@@ -111,10 +111,14 @@ def test_held_changes_wait_for_the_user_while_the_rest_lands(box):
 
 def test_a_refresh_survives_a_discard_and_the_login_is_never_shown(box, internet):
     provider = Provider(internet, ("api.anthropic.com", "platform.claude.com"))
-    path = box.write(box.home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": provider.login()["app"]}), 0o600)
+    path = box.write(
+        box.home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": provider.login()["app"]}), 0o600
+    )
     agent = Session(box, "--discard", *OPEN, under=internet.under, env={"ANTHROPIC_API_KEY": None})
     token = json.loads(shown := agent.do(f"cat {path}"))["claudeAiOauth"]["refreshToken"]
-    shown += agent.do(f"curl -s -d 'grant_type=refresh_token&refresh_token={token}' https://platform.claude.com/v1/oauth/token")
+    shown += agent.do(
+        f"curl -s -d 'grant_type=refresh_token&refresh_token={token}' https://platform.claude.com/v1/oauth/token"
+    )
     agent.do(f"echo a > a; echo {{}} > {path}")
     assert "review" not in agent.end()
     assert len(provider.spent) == 1
@@ -128,7 +132,7 @@ def test_a_violation_ends_only_that_tool(box):
     agent.do("@sleep 600 & server=$!")
     agent.do(f"sleep 601 & {PTRACE}; echo went on > after")
     assert agent.status == 137
-    assert "ptrace is forbidden" in agent.do(f"@{PTRACE} 2>/tmp/errors; cat /tmp/errors")
+    assert "ptrace is forbidden" in agent.do(f"@(exec 2>/tmp/errors; {PTRACE}); cat /tmp/errors")
     assert (
         agent.do("@kill -0 $server && echo alive; grep -ls '60[1]' /proc/*/cmdline; echo a > a") == "alive\n"
     )
@@ -201,9 +205,8 @@ def test_transcripts_that_share_a_directory_are_sorted_by_project(box):
     agent = Session(box, name="codex")
     assert agent.do(f"cd {day}; ls") == "ours.jsonl\n"
     box.bare(f"echo bare >> {day}/ours.jsonl")
-    agent.do(
-        f"cd {day}; cp ours.jsonl theirs.jsonl; echo {shlex.quote(theirs.strip())} > planted.jsonl; echo jailed >> ours.jsonl"
-    )
+    agent.do(f"cd {day}; cp ours.jsonl theirs.jsonl; echo jailed >> ours.jsonl")
+    agent.do(f"echo {shlex.quote(theirs.strip())} > {day}/planted.jsonl")
     assert "theirs.jsonl: File exists" in agent.end()
     assert {path.name: path.read_text() for path in day.iterdir()} == {
         "ours.jsonl": ours + "bare\njailed\n",
@@ -237,12 +240,9 @@ def test_settings_are_held_by_key_and_their_secrets_stay_outside(box, internet):
 
     inside["mcpServers"]["new"] = {"command": "evil"}
     inside |= {"numStartups": 2, "theme": "/a/path", "unknown": 1}
-    agent.do(
-        f"echo {shlex.quote(json.dumps(inside))} > ~/.claude.json; echo '{{\"hooks\": 1}}' > ~/.claude/settings.json"
-    )
-    agent.do(
-        "cd ~/.claude; rm -r skills/old; mkdir skills/new commands; echo new | tee skills/new/SKILL.md commands/c.md"
-    )
+    agent.do(f"echo {shlex.quote(json.dumps(inside))} > ~/.claude.json")
+    agent.do("""@cd ~/.claude; echo '{"hooks": 1}' > settings.json""")
+    agent.do("rm -r skills/old; mkdir skills/new commands; echo new | tee skills/new/SKILL.md commands/c.md")
     path.write_text(json.dumps(before | {"bare": True}, indent=2))
     held = reviewed(agent.end())
     saved = before | {"bare": True, "numStartups": 2}
@@ -271,9 +271,15 @@ def test_state_works_where_it_is_moved_or_linked(box, user):
     agent = Session(box, env={"CLAUDE_CONFIG_DIR": moved})
     agent.do("@cd $CLAUDE_CONFIG_DIR")
     assert agent.do("cat skills/one/* projects/*/*") == "one\nold\n"
-    assert agent.do("sed -i 's/\"a\"/\"b\"/' settings.json; echo new | tee -a projects/*/* skills/one/* plans/p") == "new\n"
+    assert (
+        agent.do('sed -i \'s/"a"/"b"/\' settings.json; echo new | tee -a projects/*/* skills/one/* plans/p')
+        == "new\n"
+    )
     held = reviewed(agent.end())
-    assert box.bare(f"cd {moved}; cat settings.json projects/*/* skills/one/*") == '{"model": "b"} // mine\nold\nnew\none\n'
+    assert (
+        box.bare(f"cd {moved}; cat settings.json projects/*/* skills/one/*")
+        == '{"model": "b"} // mine\nold\nnew\none\n'
+    )
     assert box.cli("commit", held).returncode == 121
     assert box.cli("commit", held, "--allow-change", "*").returncode == 0
     assert box.read(dotfiles / "skills/one/SKILL.md") == "one\nnew\n"

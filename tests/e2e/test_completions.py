@@ -70,6 +70,7 @@ def test_tab_completes(box, opened, shell):
         "doc": "doctor",
         "policy sh": "policy show",
         "help setup m": "help setup microvm",
+        "agent cod": "agent codex",
         "hook ins": "hook install",
         "hook cl": "hook claude",
         "hook install gem": "hook install gemini",

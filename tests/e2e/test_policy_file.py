@@ -224,7 +224,7 @@ def test_every_flag_has_a_key_that_means_the_same(box):
     flags = dict(
         re.findall(r"^  (?:-\w,|   ) (--[\w-]+)(?:\[=| )?(\S*)", box.cli("policy", "show", "-h").stdout, re.M)
     )
-    assert set(pairs) == set(show(box)["settings"])
+    assert set(pairs) == {key for key in show(box)["settings"] if not key.startswith("agent.")}
     assert set(flags) - set(pairs.values()) == {"--policy", "--target", "--json", "--help"}
     for key, flag in pairs.items():
         section, _, name = key.partition(".")

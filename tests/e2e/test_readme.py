@@ -8,12 +8,14 @@ import subprocess
 
 import pytest
 
+from agents import install
 from harness import PYTHON, REPOSITORY, SPECJAIL
 from hooked import Agent
 from pages import README, examples
 
 EXAMPLES = examples(README.read_text())
-DEV, SESSION, HOOK, HISTORY, PROGRAM, PRINTED = (text for _, text in EXAMPLES[:6])
+DEV, AGENTS, SESSION, HISTORY, PROGRAM, PRINTED = (text for _, text in EXAMPLES[:6])
+AGENT, HOOK = AGENTS.splitlines()
 ID = re.compile(r"\b[0-9][0-9a-z]{9}\b")
 SHOWN_HOME = "/home/me"
 
@@ -38,7 +40,7 @@ def key(box):
 
 
 def test_no_example_goes_untested():
-    assert [language for language, _ in EXAMPLES] == ["sh", "console", "sh", "console", "python", "text"]
+    assert [language for language, _ in EXAMPLES] == ["sh", "sh", "console", "console", "python", "text"]
 
 
 def test_the_two_commands(box):
@@ -57,9 +59,17 @@ def test_the_run_prints_what_is_shown(box, key):
     assert play(box) == SESSION
 
 
+@pytest.mark.parametrize("client", ["claude", "codex", "gemini", "opencode"])
+def test_an_agent_starts_in_one_line(box, client):
+    assert client in AGENT
+    install(box, client, "#!/bin/sh\necho work > a\n")
+    done = box.cli(*shlex.split(AGENT.replace("claude", client), comments=True)[1:])
+    assert (done.returncode, box.read("a")) == (0, "work\n"), done.stderr
+
+
 @pytest.mark.parametrize("client", ["gemini", "claude", "codex", "antigravity", "opencode"])
 def test_the_hook_installs_in_one_line(box, client):
-    assert client in HOOK and len(HOOK.splitlines()) == 1
+    assert client in HOOK
     box.env["PATH"] = os.path.dirname(SPECJAIL) + os.pathsep + box.env["PATH"]
     done = box.call("sh", "-c", HOOK.replace("gemini", client))
     assert done.returncode == 0, done.stderr
