@@ -1,13 +1,12 @@
 """What `specjail agent` costs: Claude Code's time to its first prompt, and the delay of a streamed token.
 
-Everything runs in a network namespace that has only loopback, with a dummy key.
+Everything runs in a network namespace that has only loopback, with a dummy key and a mock provider.
 """
 
 import json
 import os
 import pty
 import select
-import socket
 import ssl
 import statistics
 import subprocess
@@ -17,18 +16,21 @@ import threading
 import time
 from collections.abc import Iterator
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from bench.measure import REPOSITORY, SPECJAIL, Result, medians, ratio
-from bench.network import ADDRESS, NAME
+from bench.network import ADDRESS
 
+NAME = "api.anthropic.com"
+JAILED = [SPECJAIL, "agent", "--allow-private", ADDRESS]
 KEY = "sk-" + "ant-api03-" + "Zq7Lm2Xv9Rt4" * 7 + "Hj5Kw8Pn1AA"
 ROUNDS, TOKENS, PATIENCE = 11, 200, 60
 # Each token is the time at which it was sent.
 READER = f"""#!{sys.executable}
 import os, time, urllib.request
-request = urllib.request.Request("https://{NAME}/", b"go", {{"x-api-key": os.environ["ANTHROPIC_API_KEY"]}})
-for line in urllib.request.urlopen(request):
+headers = {{"x-api-key": os.environ["ANTHROPIC_API_KEY"]}}
+for line in urllib.request.urlopen(urllib.request.Request("https://{NAME}/tokens", b"go", headers)):
     print(time.time() - float(line.split()[1]))
 """
 
@@ -72,20 +74,35 @@ def first_prompt(argv: list[str]) -> float:
         os.waitpid(pid, 0)
 
 
-def serve(listener: socket.socket) -> None:
-    while True:
-        with listener.accept()[0] as client:
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            request = b""
-            while not request.endswith(b"go") and (more := client.recv(1 << 16)):
-                request += more
-            client.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n")
-            client.sendall(b"Transfer-Encoding: chunked\r\n\r\n")
-            for _ in range(TOKENS):
-                time.sleep(0.01)
-                token = b"data: %f\n" % time.time()
-                client.sendall(b"%x\r\n%s\r\n" % (len(token), token))
-            client.sendall(b"0\r\n\r\n")
+class Provider(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        if self.path != "/tokens":
+            self.send_error(404)
+            return
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n")
+        self.wfile.write(b"Transfer-Encoding: chunked\r\n\r\n")
+        for _ in range(TOKENS):
+            time.sleep(0.01)
+            token = b"data: %f\n" % time.time()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(token), token))
+        self.wfile.write(b"0\r\n\r\n")
+
+    do_GET = do_HEAD = do_POST
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        pass
+
+
+def serve(home: Path) -> None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(home / "ca.pem", home / "key.pem")
+    server = ThreadingHTTPServer((ADDRESS, 443), Provider)
+    server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    server.handle_error = lambda *_: None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def delays(argv: list[str]) -> list[float]:
@@ -100,14 +117,11 @@ def measure(home: Path, rounds: int) -> list[float]:
     # As in the profile, so that both clients have the same to do.
     os.environ.update(DISABLE_AUTOUPDATER="1", DISABLE_TELEMETRY="1", DISABLE_ERROR_REPORTING="1")
     os.environ["PATH"] = f"{home}/bin:{os.environ['PATH']}"
-    clients = [SPECJAIL, "agent", "claude"], ["claude"]
+    os.environ["NODE_EXTRA_CA_CERTS"] = os.environ["SSL_CERT_FILE"]
+    serve(home)
+    clients = [*JAILED, "claude"], ["claude"]
     figures = medians([partial(first_prompt, argv) for argv in clients], rounds)
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(home / "ca.pem", home / "key.pem")
-    listener = context.wrap_socket(socket.create_server((ADDRESS, 443)), server_side=True)
-    threading.Thread(target=serve, args=[listener], daemon=True).start()
-    for argv in [SPECJAIL, "agent", "reader", "--allow-private", ADDRESS], ["reader"]:
+    for argv in [*JAILED, "reader"], ["reader"]:
         percentiles = statistics.quantiles(delays(argv), n=100)
         figures += percentiles[49], percentiles[94]
     return figures
