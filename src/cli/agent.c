@@ -15,6 +15,8 @@
 #include "cli/summary.h"
 #include "daemon/agent.h"
 #include "gate/untrusted.h"
+#include "policy/document.h"
+#include "policy/logins.h"
 #include "policy/merge.h"
 #include "sandbox/credentials.h"
 #include "sandbox/finish_part.h"
@@ -64,21 +66,31 @@ static int adapt_policy(struct wrapper *wrapper, const char *name, struct error 
     return network_prepare_asking(&policy->network, error);
 }
 
+/* Whether the user has said where that variable's secret comes from, or where it goes. */
+static bool is_taken(const struct credential_rules *rules, const char *variable) {
+    FOR_EACH(rule, rules)
+        if (rule->kind == CREDENTIAL_SECRET && rule->source && streq(rule->name, variable))
+            return true;
+    FOR_TABLE(preset, login_presets)
+        if (logins_include(rules, preset - login_presets) && word_among(variable, preset->variables))
+            return true;
+    return false;
+}
+
 static int add_logins(struct policy *policy, const char *name, struct error *error) {
     const struct agent_profile *agent = &policy->agent;
     FOR_EACH(login, &agent->logins) {
         AUTO_FREE char *variable = xstrndup(*login, strcspn(*login, "@"));
-        bool has_source = false;
-        FOR_EACH(rule, &policy->network.credentials)
-            has_source |= rule->kind == CREDENTIAL_SECRET && rule->source && streq(rule->name, variable);
-        if (!has_source && *(getenv(variable) ?: ""))
+        if (!is_taken(&policy->network.credentials, variable) && *(getenv(variable) ?: ""))
             TRY(policy_check_lock(policy, "credentials.secrets", *login, error)
                     ?: credentials_add_secret(&policy->network, *login, error));
     }
     /* A secret of the user's own may be for another provider, and a port of the host's for a local model. */
     bool has_login = !agent->login_hint || policy->network.host_ports.count;
     FOR_EACH(rule, &policy->network.credentials)
-        has_login |= rule->kind != CREDENTIAL_REQUEST;
+        has_login |= rule->kind == CREDENTIAL_SECRET || rule->kind == CREDENTIAL_LOGIN_FILE ||
+                     login_rule_is(rule, LOGIN_ANTHROPIC) || login_rule_is(rule, LOGIN_OPENAI) ||
+                     login_rule_is(rule, LOGIN_GEMINI);
     return has_login ? 0 : refuse(error, "%s has no login; %s", name, agent->login_hint);
 }
 

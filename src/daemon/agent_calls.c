@@ -18,8 +18,10 @@ static void take_more(void *owner) {
     int size = room ? sys(read(call->watch.fd, room, 64 * KIB)) : -ETIMEDOUT;
     if (size > 0)
         buffer_commit(&call->request, size);
-    if (size == 0)
-        call->watch.events = call->watch.deadline = 0;
+    if (size == 0) {
+        call->watch.events = 0;
+        call->watch.deadline = 0;
+    }
     call->is_whole = size == 0;
     if ((size < 0 && size != -EAGAIN) || call->request.size > AGENT_MAX_REQUEST)
         hang_up(call);

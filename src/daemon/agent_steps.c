@@ -4,6 +4,7 @@
 #include "daemon/sync.h"
 #include "sandbox/audit.h"
 #include "sandbox/hints.h"
+#include "sandbox/pushes.h"
 
 #define POLL (200 * MILLISECOND)
 #define MAX_POLL (10 * SECOND)
@@ -127,8 +128,9 @@ static int start_step(struct agent_run *agent) {
 }
 
 static bool has_content(const struct agent_run *agent) {
-    return agent->step.landed || agent->step.result.events.count ||
-           agent->background.run->sandbox.events.count;
+    const struct sandbox *sandbox = &agent->background.run->sandbox;
+    return agent->step.landed || agent->step.result.events.count || sandbox->events.count ||
+           sandbox->requests.pushes;
 }
 
 static void record_step(struct agent_run *agent) {
@@ -136,10 +138,11 @@ static void record_step(struct agent_run *agent) {
     struct agent_step *step = &agent->step;
     struct sandbox *sandbox = &run->sandbox;
     hints_review_refusals(sandbox, run->result.argv);
+    request_log_take(&sandbox->requests, &step->result.proxied);
+    pushes_add_events(step->result.proxied, &sandbox->events);
     events_add_all(&agent->events, &sandbox->events);
     events_add_all(&step->result.events, &sandbox->events);
     events_free(&sandbox->events);
-    request_log_take(&sandbox->requests, &step->result.proxied);
     if (!background_may_stay(run->request.policy) && !sandbox_is_direct(sandbox))
         step->result.disposition = run->request.policy->keep ? DISPOSITION_KEPT : DISPOSITION_DISCARDED;
     AUTO_JSON json_t *changes =

@@ -39,6 +39,7 @@
 #include "ops/doctor.h"
 #include "policy/document.h"
 #include "policy/file.h"
+#include "policy/git_remotes.h"
 #include "policy/redact_confined.h"
 #include "sandbox/abandoned.h"
 #include "sandbox/archive.h"
@@ -63,6 +64,7 @@ static const struct role roles[] = {
     {"agent-show", settings_show_main, CONFINE_COMPUTE},
     {"agent-sort", settings_sort_main, CONFINE_COMPUTE},
     {"redact", redact_main, CONFINE_COMPUTE},
+    {"git-remotes", git_remotes_main, CONFINE_COMPUTE},
     {"git-paths", named_paths_main, CONFINE_COMPUTE},
     {"held-places", suggest_places_main, CONFINE_COMPUTE},
     {"match-edit", edit_match_main, CONFINE_COMPUTE, libgit2_load},

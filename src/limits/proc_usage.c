@@ -53,6 +53,11 @@ static bool read_process(int proc, const char *name, struct process *process) {
     return true;
 }
 
+uint64_t proc_usage_start(int proc, const char *name) {
+    struct process process;
+    return read_process(proc, name, &process) ? process.fields[STAT_START] : 0;
+}
+
 /* When its first thread has exited, a process seems to have no memory. Another thread still shows it. */
 static void find_live_thread(int proc, struct process *process) {
     AUTO(strings_free) struct strings threads = {0};

@@ -23,6 +23,8 @@ struct proc_usage {
 struct proc_usage proc_usage_take(const struct probes *probes);
 /* Whether there is no process but init. */
 bool proc_usage_is_empty(const struct probes *probes);
+/* The clock tick since the boot in which the process with that name in /proc started; or 0. */
+uint64_t proc_usage_start(int proc, const char *name);
 /* Costly: the bytes that the kernel could not simply drop, each counted once. */
 uint64_t proc_usage_memory(const struct probes *probes);
 /* The bytes of files that are open and have no name: memfds if `in_memory`, and else deleted files. */

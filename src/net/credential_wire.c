@@ -3,6 +3,7 @@
 void code_proxy_setup(struct codec *codec, struct proxy_setup *setup) {
     code_credential_rules(codec, &setup->rules);
     code_text(codec, &setup->home);
+    code_text(codec, &setup->git_directory);
     code_strings(codec, &setup->roots);
     code_strings(codec, &setup->own);
     CODE_EACH(codec, file, &setup->project) {
@@ -18,6 +19,7 @@ void code_proxy_setup(struct codec *codec, struct proxy_setup *setup) {
         code_text(codec, &file->name);
         code_buffer(codec, &file->plan);
     }
+    code_strings(codec, &setup->certificate_variables);
     code_strings(codec, &setup->environment);
 }
 

@@ -20,6 +20,7 @@ struct rego_file {
 struct proxy_setup {
     struct credential_rules rules;
     char *home;
+    char *git_directory;              /* the workspace's, for the user's includeIf */
     struct strings roots;             /* of the transaction: no source may lie there */
     struct strings own;               /* specjail's directories, which no sandbox sees */
     struct placeholder_files project; /* only `path`, `kind`, `shown` and `values` */
@@ -27,6 +28,7 @@ struct proxy_setup {
         struct rego_file *items;
         size_t count;
     } rego;
+    struct strings certificate_variables; /* NAME=VALUE, as the command would have them */
     struct strings environment; /* the user's. It is last, since the fingerprint covers what comes before. */
 };
 
@@ -63,7 +65,7 @@ void proxy_supply_free(struct proxy_supply *supply);
 struct proxy_order {
     enum {
         ORDER_SUPPLY, /* a socket, for one NOTE_SUPPLY or NOTE_FAILED */
-        ORDER_RELAY,  /* the socket for this connection's notes, the command's side, and the server's */
+        ORDER_RELAY, /* the socket for this connection's notes, the command's side, and the server's if any */
     } type;
     uint16_t port;
     struct hostname name;
@@ -77,6 +79,7 @@ enum proxy_note {
     NOTE_EVENT,   /* u8 whether it is a refusal, detail, hint or "" */
     NOTE_REQUEST, /* u64 id, method, host, path */
     NOTE_STATUS,  /* u64 id, u32 status */
+    NOTE_PUSH,    /* u64 id, u8 status, URL, ref, old ID, new ID. It comes again with the server's answer. */
     NOTE_MESSAGE, /* nothing; the command has begun to send on a WebSocket, after the server's turn */
 };
 

@@ -6,14 +6,23 @@
 #include "policy/hostname.h"
 
 static const struct preset presets[] = {
-    {"npm", {"*.npmjs.org", "*.yarnpkg.com"}},
+    {"npm", {"*." NPM_DOMAIN, "*." YARN_DOMAIN, "nodejs.org"}},
     {"pypi", {"pypi.org", "*.pypi.org", "*.pythonhosted.org"}},
+    /* Before the wider one, so that a hint names it. */
+    {"gemini", {"generativelanguage.googleapis.com"}},
     {"googleapis", {"**.googleapis.com"}},
-    {"github", {"github.com", "*.github.com", "*.githubusercontent.com"}},
+    /* git-lfs uploads to the last, which is GitHub's bucket on a server that others have buckets on too. */
+    {"github", {"github.com", "*.github.com", "*.githubusercontent.com", "github-cloud.s3.amazonaws.com"}},
     {"crates", {"crates.io", "*.crates.io", "*.rust-lang.org"}},
-    /* The module proxy redirects to the last for large archives. */
     {"go", {"golang.org", "*.golang.org", "go.dev"}},
-    {"maven", {"*.maven.org", "*.maven.apache.org"}},
+    {"maven",
+     {"*.maven.org", "*.maven.apache.org", "services.gradle.org", "downloads.gradle.org",
+      "plugins*.gradle.org"}},
+    {"conda", {"*.anaconda.org", "*.anaconda.com"}},
+    {"rubygems", {"rubygems.org", "*.rubygems.org"}},
+    {"huggingface", {"huggingface.co", "cdn-lfs*.huggingface.co", "hf.co", "**.hf.co"}},
+    {"anthropic", {"api.anthropic.com"}},
+    {"openai", {"api.openai.com"}},
 };
 
 int preset_find(const char *name, const struct preset **preset, struct error *error) {
@@ -47,7 +56,7 @@ const char *plain_port_hint(uint16_t port) {
     FOR_TABLE(other, others)
         if (port == *other)
             return "only TLS passes, and the protocol of that port does not start with it";
-    return port == SSH_PORT             ? "only TLS passes, and no flag allows SSH; give git an https:// URL"
+    return port == SSH_PORT ? "only TLS passes, and no flag allows SSH, but git can fetch and push by a grant"
            : port == 80 || port == 9418 ? "only TLS passes; use an https:// URL"
                                         : NULL;
 }

@@ -1,9 +1,12 @@
-/* The host names behind --net. Each is a pattern on a domain of the organisation's own, never on a CDN's. */
+/* The host names behind --net. None is a pattern on a domain in which others can have names, as a CDN's. */
 #pragma once
 
 #include <stdint.h>
 
 #include "base/error.h"
+
+#define NPM_DOMAIN "npmjs.org"
+#define YARN_DOMAIN "yarnpkg.com"
 
 struct preset {
     const char *name;

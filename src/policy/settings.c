@@ -1,6 +1,8 @@
 #include "policy/settings.h"
 
+#include "policy/git_grants.h"
 #include "policy/login_files.h"
+#include "policy/logins.h"
 
 #define AT(member) offsetof(struct policy, member)
 #define DESTINATIONS "network.presets network.hosts network.cidrs network.cilium "
@@ -69,7 +71,7 @@ static const struct setting table[] = {
      "open sandbox, out of time or memory: kill (default), or rollback", "10", WORDS("kill", "rollback")},
 
     {"network.presets", "net", "PRESET,...", SETTING_RULES, AT(network),
-     "npm, pypi, github, crates, go, maven or googleapis", .add_rule = network_add_presets, .bypasses = DESTINATIONS},
+     "npm, pypi, github, crates, go, maven, conda and others", .add_rule = network_add_presets, .bypasses = DESTINATIONS},
     {"network.hosts", "allow-host", "NAME[:PORT]", SETTING_RULES, AT(network), "allow TLS to a name or a *.pattern",
      .add_rule = network_add_host, .bypasses = DESTINATIONS},
     {"network.cidrs", "allow-cidr", "CIDR[:PORT]", SETTING_RULES, AT(network), "allow TLS to these addresses as such",
@@ -91,8 +93,17 @@ static const struct setting table[] = {
     {"network.proxy_names", "proxy-names", NULL, SETTING_SWITCH, AT(network.proxy_names),
      "give the host's proxy names, whose addresses then go unjudged", "01", .bypasses = "network.private "},
 
+    {"git.fetch", "git-fetch", "REMOTE|URL", SETTING_LIST, AT(git.fetch), "fetch with your login, which stays outside",
+     .check = git_check_fetch, .bypasses = DESTINATIONS},
+    {"git.push", "git-push", "REMOTE|URL", SETTING_LIST, AT(git.push), "push too: not the default branch, or else add #GLOB",
+     .check = git_check_push, .bypasses = DESTINATIONS},
+    {"git.sign", "git-sign", NULL, SETTING_SWITCH, AT(git.sign), "sign your commits and tags with your key, outside", "01",
+     .bypasses = DESTINATIONS},
+
     {"credentials.secrets", "secret", "NAME@HOST,...", SETTING_RULES, AT(network),
      "a placeholder inside, and its value for those hosts", .add_rule = credentials_add_secret, .bypasses = DESTINATIONS},
+    {"credentials.logins", "credential", "LOGIN,...", SETTING_RULES, AT(network),
+     "github[:write], npm, pypi, anthropic, openai or gemini", .add_rule = logins_ask, .bypasses = DESTINATIONS},
     {"credentials.other_tokens", "other-tokens", "ACTION", SETTING_CHOICE, AT(network.credentials.other_tokens),
      "sent to a secret's host: refuse (default), or allow", "01", WORDS("refuse", "allow")},
     {"credentials.files", "login-file", "FILE@HOST,...", SETTING_RULES, AT(network),

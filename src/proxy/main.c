@@ -7,8 +7,12 @@
 #include "gate/gate.h"
 #include "helper/run.h"
 #include "proxy/authority.h"
+#include "proxy/git.h"
+#include "proxy/git_runner.h"
+#include "proxy/git_session.h"
 #include "proxy/host.h"
 #include "proxy/login_files.h"
+#include "proxy/logins.h"
 #include "proxy/rego.h"
 #include "proxy/relay.h"
 #include "proxy/secrets.h"
@@ -36,6 +40,8 @@ static int read_setup(int file, struct error *error) {
 
 static int read_sources(int key_file, struct error *error) {
     TRY(secrets_read_sources(&proxy, error));
+    TRY(logins_bind(&proxy, error));
+    TRY(git_prepare(&proxy, error));
     if (!(proxy.authority = authority_new(&proxy.setup.rules, key_file)))
         return refuse(error, "OpenSSL cannot make a certificate authority: %s",
                       ERR_reason_error_string(ERR_get_error()) ?: "it does not say why");
@@ -99,6 +105,10 @@ static void take_order(void *owner) {
         int client = fds_shift(&fds);
         (login_files_refresh_at(&origin) ? token_relay_start : relay_start)(&origin, client, fds_shift(&fds));
     }
+    if (size == sizeof order && order.type == ORDER_RELAY && fds.count == 2 && !*failure.text) {
+        struct origin origin = {&proxy, order.name, order.port, fds_shift(&fds)};
+        git_session_start(&origin, fds_shift(&fds));
+    }
 }
 
 static int proxy_main(struct helper_job *job, struct error *error) {
@@ -112,6 +122,7 @@ static int proxy_main(struct helper_job *job, struct error *error) {
 
 static const struct role roles[] = {
     {PROXY_ROLE, proxy_main, CONFINE_TLS, proxy_prepare},
+    {GIT_RUNNER_ROLE, git_runner_main, UNCONFINED},
     {REGO_ROLE, request_rego_main, CONFINE_COMPUTE, user_rego_prepare},
     {TOKEN_STORE_ROLE, token_store_main, UNCONFINED, token_helper_prepare},
     {TOKEN_REQUEST_ROLE, token_request_main, CONFINE_TLS, token_helper_prepare},

@@ -33,6 +33,7 @@ struct proxy {
         struct helper *items; /* one for each of `setup.rego` */
         size_t count;
     } judges;
+    struct git *git;                 /* NULL without a git grant */
     struct login_files *login_files; /* NULL unless a rule names one */
     struct loop loop;
     struct watch orders;

@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 #include "policy/network.h"
+#include "proxy/git_http.h"
+#include "proxy/github.h"
 #include "proxy/login_files.h"
 #include "proxy/rego.h"
 
@@ -25,6 +27,8 @@ void request_free(struct request *request) {
     free(request->path);
     buffer_free(&request->reason);
     buffer_free(&request->hint);
+    buffer_free(&request->reply);
+    git_http_free(request->git);
     *request = (struct request){0};
 }
 
@@ -35,7 +39,8 @@ static bool is_request_rule(const struct credential_rule *rule, const struct ori
 /* Whether anything decides by the method or the path. */
 static bool is_judged(const struct origin *origin) {
     FOR_EACH(rule, &origin->proxy->setup.rules)
-        if (rule->kind != CREDENTIAL_SECRET && credential_rule_covers(rule, origin->host.text, origin->port))
+        if (rule->kind != CREDENTIAL_SECRET && rule->kind != CREDENTIAL_LOGIN &&
+            !credential_rule_is_git(rule) && credential_rule_covers(rule, origin->host.text, origin->port))
             return true;
     return origin->proxy->judges.count;
 }
@@ -114,6 +119,10 @@ bool request_judge(struct request *request) {
     request->wants_websocket = streq(head->method, "GET") && http_lists(head, "Upgrade", "websocket") &&
                                http_lists(head, "Connection", "upgrade") && !head->is_chunked &&
                                !head->length;
-    return check_form(request) && check_rules(request) && rego_judge(request) && login_files_judge(request) &&
-           request_authenticate(request);
+    if (!check_form(request) || !git_http_judge(request))
+        return false;
+    if (request->git)
+        return rego_judge(request) && git_http_authenticate(request);
+    return check_rules(request) && github_judge(request) && rego_judge(request) &&
+           login_files_judge(request) && request_authenticate(request);
 }

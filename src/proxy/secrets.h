@@ -12,6 +12,9 @@ int secrets_read_sources(struct proxy *proxy, struct error *error);
 /* After it: from the project's settings, which are hostile. Then every rule must have its secret. */
 int secrets_bind_project(struct proxy *proxy, struct error *error);
 
+/* Refuses shell text that names a file of the workspace. */
+int secrets_check_command(const struct proxy *proxy, const char *command, struct error *error);
+
 /* Whether a header can hold it, and it is within those sizes. */
 int secret_check_value(const char *value, struct error *error);
 /* Checks the value, and copies all of the binding. Without a placeholder it gets one, which follows from its

@@ -5,6 +5,9 @@
 #include "base/tree.h"
 #include "gate/gate.h"
 #include "policy/environment.h"
+#include "policy/git_remotes.h"
+#include "policy/logins.h"
+#include "policy/tables.h"
 #include "sandbox/audit.h"
 
 /* A name in the scratch directory. */
@@ -18,17 +21,26 @@ static const char *variable_of(const struct credential_rule *rule) {
                                                                                    : NULL;
 }
 
+static int check_words(const struct credential_rule *rule, const char *variable, const struct strings *argv,
+                       struct error *error) {
+    const char *value = getenv(variable) ?: "";
+    for (size_t i = 0; argv && i < argv->count && strlen(value) >= PLACEHOLDER_MIN; i++)
+        if (strstr(argv->items[i], value))
+            return refuse(error,
+                          "--%s %s: the command has the secret itself in it. Keep your shell from "
+                          "expanding $%s, as with -c and single quotes",
+                          rule->kind == CREDENTIAL_LOGIN ? "credential" : "secret", rule->name, variable);
+    return 0;
+}
+
 int credentials_check_command(const struct policy *policy, const struct strings *argv, struct error *error) {
     FOR_EACH(rule, &policy->network.credentials) {
-        const char *value = variable_of(rule) ?: "";
-        for (size_t i = 0; argv && i < argv->count && strlen(value) >= PLACEHOLDER_MIN; i++)
-            if (strstr(argv->items[i], value))
-                return refuse(error,
-                              "--secret %s: the command has the secret itself in it. Keep your shell from "
-                              "expanding $%s, as with -c and single quotes",
-                              rule->name, rule->name);
+        TRY(variable_of(rule) ? check_words(rule, rule->name, argv, error) : 0);
+        FOR_TABLE(preset, login_presets)
+            for (const char *const *name = preset->variables; *name; name++)
+                TRY(login_rule_is(rule, preset - login_presets) ? check_words(rule, *name, argv, error) : 0);
     }
-    return 0;
+    return logins_check(&policy->network.credentials, error);
 }
 
 /* It changes with the rules and with what they make of a source, but not with the rest of the environment. */
@@ -44,7 +56,7 @@ static uint64_t fingerprint_of(struct proxy_setup setup) {
         if (path && stat(path, &status) == 0)
             buffer_add(&bytes, &status.st_ctim, sizeof status.st_ctim);
     }
-    return hash_bytes(HASH_START, bytes.data, bytes.size);
+    return hash_bytes(logins_fingerprint(&setup.rules, setup.home, &setup.roots), bytes.data, bytes.size);
 }
 
 static bool may_be_bound(const struct placeholder_file *file, const struct credential_rules *rules) {
@@ -55,12 +67,24 @@ static bool may_be_bound(const struct placeholder_file *file, const struct crede
     return false;
 }
 
+static void list_certificate_variables(const struct policy *policy, struct strings *listed) {
+    AUTO(strings_free) struct strings set = {0};
+    FOR_EACH(setting, &policy->environment)
+        environment_apply(&set, *setting);
+    for (const struct path_setting *variable = path_variables; variable->key; variable++) {
+        const char *value = environment_get(set.items, variable->key) ?: getenv(variable->key);
+        if (value && variable->kind != NAMED_TEMPLATE)
+            environment_set(listed, variable->key, value);
+    }
+}
+
 /* Returns the file. All that it is made of is borrowed. */
 static int write_setup(const struct sandbox *sandbox, uint64_t *fingerprint) {
     const struct sandbox_inputs *in = &sandbox->in;
     AUTO(buffer_free) struct buffer bytes = {0};
-    struct proxy_setup setup = {in->policy->network.credentials, in->places->home, in->layout->roots,
-                                .environment = {environ}};
+    AUTO_FREE char *git_directory = git_remotes_directory(in->layout->roots.items[0]);
+    struct proxy_setup setup = {in->policy->network.credentials, in->places->home, git_directory,
+                                in->layout->roots, .environment = {environ}};
     setup.own = (struct strings){(char *[]){in->group->scratch.base_path, (char *)in->state_path},
                                  in->state_path ? 2 : 1};
     while (environ[setup.environment.count])
@@ -71,10 +95,12 @@ static int write_setup(const struct sandbox *sandbox, uint64_t *fingerprint) {
     for (size_t i = 0; in->gate && i < in->gate->count; i++)
         if (in->gate->items[i].judges & JUDGES_REQUESTS)
             *LIST_ADD(&setup.rego) = (struct rego_file){in->gate->items[i].name, in->gate->items[i].plan};
+    list_certificate_variables(in->policy, &setup.certificate_variables);
     *fingerprint = fingerprint_of(setup);
     code_proxy_setup(&(struct codec){&bytes}, &setup);
     free(setup.project.items);
     free(setup.rego.items);
+    strings_free(&setup.certificate_variables);
     return memory_file("setup", &bytes);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "policy/logins.h"
 
 /* The bytes above ASCII are the first and the last of typographic quotes. */
 #define BEFORE_PATH " \t'\"`(=<[\x98\x9c"
@@ -41,13 +42,17 @@ struct explainer {
 };
 
 /* The supervisor ends this process once it has the explanation. */
-static void suggest(const struct explainer *explainer, enum cause_kind kind, unsigned clues, const char *text,
-                    size_t size) {
+void hint_suggest(int out, enum cause_kind kind, unsigned clues, const char *text, size_t size) {
     struct cause cause = {kind, clues};
     if (size < sizeof cause.text) {
         memcpy(cause.text, text, size);
-        write_all(explainer->out, &cause, sizeof cause);
+        write_all(out, &cause, sizeof cause);
     }
+}
+
+static void suggest(const struct explainer *explainer, enum cause_kind kind, unsigned clues, const char *text,
+                    size_t size) {
+    hint_suggest(explainer->out, kind, clues, text, size);
 }
 
 #define SAYS(text, ...) says(text, (const char *const[]){__VA_ARGS__, NULL})
@@ -290,6 +295,29 @@ static bool failed_to_sign(const char *output) {
            (SAYS(output, "failed to write commit object") && SAYS(output, " key", "agent", "sign"));
 }
 
+/* A registry answers 404 for a private package. pip says nothing of a 401 if it may not ask for a password.
+ */
+static void find_logins(const struct explainer *explainer, const char *all) {
+    const bool wants[LOGIN_KINDS] = {
+        [LOGIN_GITHUB] = SAYS(all, "gh auth login", "set the GH_TOKEN") ||
+                         (SAYS(all, "github.com") && SAYS(all, "Requires authentication")),
+        [LOGIN_NPM] = SAYS(all, "code E401", "ENEEDAUTH", "ERR_PNPM_FETCH_401", "YN0041") ||
+                      (SAYS(all, "code E404", "code E403", "ERR_PNPM_FETCH_404") && SAYS(all, "/@")),
+        [LOGIN_PYPI] =
+            SAYS(all, "Missing credentials for", "Credential not found for", "section from ~/.pypirc"),
+        [LOGIN_ANTHROPIC] = SAYS(all, "x-api-key header is required", "invalid x-api-key",
+                                 "Could not resolve authentication method"),
+        [LOGIN_OPENAI] = SAYS(all, "You didn't provide an API key", "Missing bearer authentication",
+                              "Missing bearer or basic authentication"),
+        [LOGIN_GEMINI] = SAYS(all, "doesn't allow unregistered callers", "Missing key inputs argument")};
+    for (unsigned kind = 0; kind < LOGIN_KINDS; kind++)
+        if (wants[kind])
+            suggest(explainer, CAUSE_LOGIN, kind, "", 0);
+    if (SAYS(all, "in handle_401", "401 Error, Credentials", "(from versions: none)",
+             "lack of valid authentication credentials"))
+        suggest(explainer, CAUSE_LOGIN, LOGIN_PYPI, "index", strlen("index"));
+}
+
 int hint_output_main(struct helper_job *job, struct error *error) {
     AUTO(buffer_free) struct buffer text = {0};
     static struct explainer explainer = {.budget = HINT_MAX_LOOKUPS};
@@ -309,6 +337,7 @@ int hint_output_main(struct helper_job *job, struct error *error) {
     explainer.was_refused =
         SAYS(all, "refused", "t connect", "to connect", "no response", "Connection reset");
     bool is_silent = !all[strspn(all, " \n")];
+    hint_find_git_login(explainer.out, all, &explainer.argv);
     find_names_after(&explainer, all, "Could not resolve hostname ", CAUSE_SSH);
     find_names_after(&explainer, all, "http://", CAUSE_PLAIN_HTTP);
     FOR_EACH(word, &explainer.argv)
@@ -316,6 +345,7 @@ int hint_output_main(struct helper_job *job, struct error *error) {
     /* First, or the key's path would bring a hint to unmask it. */
     if (failed_to_sign(all))
         suggest(&explainer, CAUSE_SIGNING, 0, "", 0);
+    find_logins(&explainer, all);
     for (size_t at = text.size; at--;) {
         if (text.data[at] == '\n')
             text.data[at] = '\0';

@@ -12,6 +12,7 @@
 #define MAX_OUTPUT (16 * KIB)
 #define MAX_SEARCHES 4 /* through a directory */
 #define MAX_PORTS 16
+#define MAX_REMOTES 16
 
 const char *hint_for_refusal(const struct refusal *refusal) {
     const char *program = path_last_name(refusal->program), *call = refusal->call;
@@ -71,7 +72,7 @@ bool hints_is_wide(const struct sandbox *sandbox, const char *directory) {
 struct judge {
     struct sandbox *sandbox;
     struct buffer heard;
-    unsigned budget, searches, ports;
+    unsigned budget, searches, ports, remotes;
 };
 
 static bool explain_foreign(struct judge *judge, const struct resolved *place, unsigned clues) {
@@ -105,8 +106,7 @@ static bool explain_variable(struct sandbox *sandbox, const char *name) {
     if (name[strspn(name, HINT_VARIABLE_LETTERS)] || !getenv(name) ||
         environment_get(sandbox->environment.items, name))
         return false;
-    AUTO_FREE char *hint = xasprintf("add --env %s", name);
-    events_add(&sandbox->events, EVENT_GATE, false, hint, "%s is set on the host but not passed in", name);
+    hints_explain_unset(sandbox, name);
     return true;
 }
 
@@ -116,8 +116,12 @@ static bool explain(struct judge *judge, const struct cause *cause) {
         return explain_path(judge, cause);
     if (cause->kind == CAUSE_VARIABLE)
         return explain_variable(sandbox, cause->text);
+    if (cause->kind == CAUSE_LOGIN)
+        return hints_explain_login(sandbox, cause->clues, *cause->text);
     if (cause->kind == CAUSE_HOST_PORT)
         return judge->ports++ < MAX_PORTS && hints_explain_port(sandbox, cause->text);
+    if (cause->kind == CAUSE_GIT_URL || cause->kind == CAUSE_GIT_HOST)
+        return judge->remotes++ < MAX_REMOTES && hints_explain_git(sandbox, cause);
     if (cause->kind == CAUSE_SSH || cause->kind == CAUSE_PLAIN_HTTP)
         return hints_explain_protocol(sandbox, cause->text, cause->kind == CAUSE_SSH);
     return hints_explain_fixed(sandbox, cause->kind);

@@ -7,21 +7,13 @@
 
 #include "base/cursor.h"
 
-/* Of /proc/PID/stat, counted from the end of the program's name. */
-#define FIELDS_BEFORE_START 20
-
 /* The end of the clock tick in which it started, by the system's clock; or 0. */
 static int64_t process_start(const struct sandbox *sandbox, const char *pid) {
-    char text[1024];
-    int size = read_small(sandbox->jail.proc, short_format("%s/stat", pid).text, text, sizeof text);
-    const char *at = size > 0 ? strrchr(text, ')') : NULL;
-    for (int field = 0; at && field < FIELDS_BEFORE_START; field++)
-        at = strchr(at + 1, ' ');
-    return at ? clock_boot_time() + (strtoll(at, NULL, 10) + 1) * (SECOND / sysconf(_SC_CLK_TCK)) : 0;
+    int64_t tick = (int64_t)proc_usage_start(sandbox->jail.proc, pid);
+    return tick ? clock_boot_time() + (tick + 1) * (SECOND / sysconf(_SC_CLK_TCK)) : 0;
 }
 
 void refresh_begin_step(struct sandbox *sandbox) {
-
     sandbox->refresher.tool_started = 0;
     /* Start times are too coarse to tell who was there first. */
     strings_free(&sandbox->refresher.older);

@@ -8,6 +8,7 @@ import pytest
 
 from agents import KEY, Session, install, project_directory, steps
 from api import TOKEN, Api
+from forge import Forge
 from harness import PYTHON, REPOSITORY, SPECJAIL, wait_for
 from internet import OPEN
 from oauth import Provider
@@ -125,6 +126,21 @@ def test_a_refresh_survives_a_discard_and_the_login_is_never_shown(box, internet
     assert not provider.leaks(shown)
     assert json.loads(path.read_text())["claudeAiOauth"]["refreshToken"] == provider.refresh
     assert box.bare("ls") == ""
+
+
+def test_a_push_is_told_and_a_gateway_gets_the_key(box, internet):
+    internet.add_address("203.0.113.11")
+    forge, gateway = Forge(internet, "https"), Api(internet, address="203.0.113.11")
+    flags = "--git-push", "origin", *OPEN
+    done = internet.call(SPECJAIL, "agent", "claude", *flags, env={"ANTHROPIC_API_KEY": None})
+    assert "has no login" in done.stderr
+    box.env["ANTHROPIC_BASE_URL"] = "https://api.test"
+    agent = Session(box, *flags, "--credential", "anthropic", under=internet.under)
+    ask_model = ASK_MODEL.replace("api.anthropic.com", "api.test")
+    agent.do(f"git commit -qm work --allow-empty; git push -q origin HEAD:refs/heads/topic; {ask_model}")
+    wait_for(lambda: any(step.get("pushes") for step in steps(box)), "the step")
+    assert agent.end().count("topic") == 1
+    assert ("refs/heads/topic" in forge.refs(), gateway.requests[0].header("x-api-key")) == (True, KEY)
 
 
 def test_a_violation_ends_only_that_tool(box):

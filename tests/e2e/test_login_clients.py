@@ -1,162 +1,122 @@
-"""Each real client refreshes an expired dummy login from inside a sandbox, by the rules of docs/logins.md."""
+"""The real gh, npm with Verdaccio, pip and uv fail without --credential, say so, and work with it."""
 
-import base64
-import hashlib
 import json
-import re
-import shutil
-import struct
-from pathlib import Path
 
 import pytest
 
-import mock_model
-import real_clients
-from api import response
-from harness import REPOSITORY
-from internet import OPEN
-from oauth import JSON, Provider
-from real_opencode import Opencode
+from api import TOKEN, Api, response
+from differential import needs
+from harness import PYTHON, REPOSITORY, wait_for
+from internet import OPEN, TRUST_STORE, V4
+from servers import authority
+from test_logins import HOSTS_YML, basic, guard
+from test_toolchains import install
+from workloads import MAKE_WHEEL
 
 pytestmark = pytest.mark.full
-
-ACCOUNT = {"chatgpt_account_id": "account-1", "chatgpt_plan_type": "pro", "chatgpt_user_id": "user-1"}
-CLAIMS = {"email": "me@example.test", "https://api.openai.com/auth": ACCOUNT}
-OPENAI = "chatgpt.com", "auth.openai.com", "api.openai.com"
+VERDACCIO = REPOSITORY / ".tools/clients/verdaccio/node_modules/verdaccio/bin/verdaccio"
 
 
-def stream(events):
-    lines = (
-        f"event: {each.get('type')}\n" * ("type" in each) + f"data: {json.dumps(each)}\n\n" for each in events
+def cure(report):
+    assert report.status, report
+    (hint,) = [event["hint"] for event in report.events("gate")]
+    return hint.removeprefix("add ").split()
+
+
+def github(asked):
+    if asked.header("Authorization") != f"token {TOKEN}":
+        return response('{"message": "Bad credentials"}', status="401 Unauthorized")
+    data = {"viewer": {"login": "me"}, "repository": {"pullRequest": {"number": 7, "title": "Private work"}}}
+    if b"viewer{login}" in asked.body:
+        del data["repository"]
+    body = {"data": data} if "graphql" in asked.line else {"login": "me"}
+    return response(json.dumps(body), "Content-Type: application/json", "X-Oauth-Scopes: repo, read:org")
+
+
+def test_gh(box, internet):
+    needs(box, "gh")
+    api = Api(internet, github, "api.github.com")
+    box.write(box.home / HOSTS_YML, f"github.com:\n    oauth_token: {TOKEN}\n    user: me\n")
+    flags = (*cure(internet.run("gh api user", "--net", "github", *OPEN)), *OPEN)
+    script = "gh api user --jq .login && gh pr view 7 -R me/app && gh auth status -t 2>&1 && gh auth token"
+    shown = internet.output(script, *flags)
+    assert (
+        shown.startswith("me\n") and "Private work" in shown and "Logged in" in shown and TOKEN not in shown
     )
-    return response("".join(lines), "Content-Type: text/event-stream")
+
+    for write in "gh api -X DELETE repos/me/app", "gh api graphql -f query='mutation { a }'":
+        count = len(api.requests)
+        report = internet.run(write, *flags)
+        assert report.status and len(api.requests) == count and "github:write" in report["events"][0]["hint"]
+        internet.output(write, "--credential", "github:write", *OPEN)
 
 
-def run(agent, internet, provider, login, contents, words, *flags, env=None):
-    """Returns the file as it is afterwards."""
-    box = internet.box
-    path = box.write(box.home / login, json.dumps(contents), 0o600)
-    manual = (REPOSITORY / "docs/logins.md").read_text()
-    policy = box.write(box.outside / "policy.yaml", re.search(rf"# {agent.name}\n(.*?)```", manual, re.S)[1])
-    flags += "--policy", policy, "--read", real_clients.COPIES.resolve(), "--timeout", "60"
-    variables = [f"--env={name}={value}" for name, value in (env or {}).items()]
-    words = [word.resolve() if isinstance(word, Path) else word for word in words]
-    command = ["sh", "-c", f'"$@" </dev/null; cat ~/{login}', "sh", *words]
-    report = internet.run(command, *flags, *variables, *OPEN, timeout=100)
-    assert re.search("^done", report["stdout"], re.M), report["stderr"] + str(report["requests"])
-    assert report.status == 0 and "Failed to refresh" not in report["stderr"], report["events"]
-    assert len(provider.spent) == 1 and not provider.is_revoked and not provider.leaks(str(report))
-    assert provider.access in path.read_text() and provider.refresh in path.read_text()
-    return json.loads(path.read_text())
-
-
-SHOWN = pytest.mark.parametrize("shown", [False, True], ids=["private", "written"])
-
-
-def written(box, directory, shown):
-    return ("--write", box.home / directory, "--allow-change", box.home / directory / "**") * shown
-
-
-@SHOWN
-def test_claude(internet, box, shown):
-    agent = real_clients.Claude(box)
-    provider = Provider(internet, ("api.anthropic.com", "platform.claude.com"), prefix="sk-ant-oat01-")
-    provider.serve = lambda request: (
-        stream(mock_model.Claude().events(None, 0))
-        if "/v1/messages" in request.line
-        else response("{}", JSON)
-    )
-    login = provider.login()["app"] | {
-        "scopes": ["user:inference", "user:profile"],
-        "subscriptionType": "max",
+def test_npm_with_verdaccio(box, internet):
+    if not VERDACCIO.exists():
+        pytest.skip("tools/agent-clients.sh could not fetch Verdaccio from npm")
+    certificate, key = authority().issue("verdaccio", "DNS:npm.test")
+    internet.dns.set("npm.test", V4)
+    internet.add_address(V4)
+    # No uplink, web page or audit: it dials nothing, and listens only in the sealed namespace.
+    settings = {
+        "storage": "storage",
+        "auth": {"htpasswd": {"file": "htpasswd"}},
+        "uplinks": {},
+        "web": {"enable": False},
+        "packages": {"@me/*": {"access": "$authenticated", "publish": "$authenticated"}},
+        "https": {"key": str(key), "cert": str(certificate), "ca": TRUST_STORE},
+        "listen": f"https://{V4}:4873",
+        "log": {"type": "stdout", "level": "error"},
     }
-    env = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1}
-    arguments = ".claude/.credentials.json", {"claudeAiOauth": login}, agent.words([])
-    stored = run(agent, internet, provider, *arguments, *written(box, ".claude", shown), env=env)
-    assert stored["claudeAiOauth"]["subscriptionType"] == "max"
+    config = box.write(box.outside / "config.yaml", json.dumps(settings))
+    box.spawn(*internet.under, "node", VERDACCIO, "--config", config)
+    url = "https://npm.test:4873"
+    wait_for(lambda: internet.call("curl", "-sf", f"{url}/-/ping").returncode == 0, "Verdaccio")
+    user = ("-H", "Content-Type: application/json", "-d", '{"name": "me", "password": "dummy-password"}')
+    token = json.loads(
+        internet.call("curl", "-sX", "PUT", *user, f"{url}/-/user/org.couchdb.user:me").stdout
+    )["token"]
+    quiet = "audit=false\nupdate-notifier=false\nfund=false\n"
+    box.write(box.home / ".npmrc", f'{quiet}@me:registry={url}\n//npm.test:4873/:_authToken="{token}"\n')
+    box.env["NODE_EXTRA_CA_CERTS"] = TRUST_STORE
 
-
-def websocket(request, events):
-    key = request.header("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-    accept = "Sec-WebSocket-Accept: " + base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
-    yield response(b"", "Upgrade: websocket", "Connection: Upgrade", accept, status="101 OK", length=False)
-    while (start := request.stream.read(2)) and start[0] & 15 == 1:
-        size = start[1] & 127
-        size = int.from_bytes(request.stream.read({126: 2, 127: 8}[size]), "big") if size > 125 else size
-        request.stream.read(4 + size)
-        for text in (json.dumps(event).encode() for event in events):
-            yield (
-                bytes([129, len(text)]) if len(text) < 126 else struct.pack("!BBH", 129, 126, len(text))
-            ) + text
-    yield None
-
-
-@SHOWN
-def test_codex(internet, box, shown):
-    agent = real_clients.Codex(box)
-    provider = Provider(internet, OPENAI, CLAIMS)
-    events = list(mock_model.Codex().events(None, 0))
-    account = {"id": "account-1", "workspace_backend_origin": "https://chatgpt.com"}
-    known = {"accounts": [account | {"account_routing_override": "NO_CONSTRAINT"}], "models": []}
-    provider.serve = lambda request: (
-        websocket(request, events) if request.header("Upgrade") else response(json.dumps(known), JSON)
+    box.write("lib/package.json", '{"name": "@me/lib", "version": "1.0.0"}')
+    box.write("lib/index.js", "console.log('private')")
+    box.write("package.json", "{}")
+    internet.output("npm publish ./lib", "--credential", "npm", *OPEN)
+    script = (
+        "npm install @me/lib >&2 && node -e 'require(\"@me/lib\")' && env && cat ~/.npmrc /.specjail/npmrc"
     )
-    agent.config.write_text("")
-    tokens = {"id_token": provider.id, "access_token": provider.access, "refresh_token": provider.refresh}
-    login = {"auth_mode": "chatgpt", "OPENAI_API_KEY": None, "last_refresh": "2020-01-01T00:00:00.123456789Z"}
-    login["tokens"] = tokens | {"account_id": "account-1"}
-    settings = "analytics.enabled=false", "features.plugins=false", "features.apps=false"
-    words = agent.words(
-        ["-m", "gpt-5.5", "--sandbox", "danger-full-access", *(f"--config={each}" for each in settings)]
+    flags = cure(internet.run(script, "--allow-host", "npm.test:4873", *OPEN))
+    shown = internet.output(script, *flags, *OPEN)
+    assert shown.startswith("private\n") and token not in shown
+
+
+@pytest.mark.parametrize("client", ["pip", "uv"])
+def test_a_private_index(box, internet, client):
+    server = guard(internet.site("index.test"), basic("me@corp.test:dummy/password"))
+    box.call(PYTHON, "-c", MAKE_WHEEL, box.outside)
+    (wheel,) = box.outside.glob("*.whl")
+    server.pages["/simple/greeter/"] = lambda _: (
+        "text/html",
+        f'<a href="/{wheel.name}">{wheel.name}</a>'.encode(),
     )
-    stored = run(agent, internet, provider, ".codex/auth.json", login, words, *written(box, ".codex", shown))
-    assert stored["tokens"]["id_token"] == provider.id and not stored["last_refresh"].startswith("2020")
-
-
-@SHOWN
-def test_gemini(internet, box, shown):
-    agent = real_clients.Gemini(box)
-    names = "cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapis.com"
-    provider = Provider(internet, names)
-    known = {"scope": "openid", "email": "me@example.test", "cloudaicompanionProject": "project"}
-    known["currentTier"] = {"id": "free-tier"}
-    provider.serve = lambda request: (
-        stream({"response": each} for each in mock_model.Gemini().events(None, 0))
-        if "streamGenerate" in request.line
-        else response(json.dumps(known), JSON)
-    )
-    agent.configure(security={"auth": {"selectedType": "oauth-personal"}}, context={})
-    login = {"access_token": provider.access, "refresh_token": provider.refresh, "id_token": provider.id}
-    login |= {"token_type": "Bearer", "scope": "openid", "expiry_date": provider.expiry * 1000}
-    env = {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"}
-    node = Path(shutil.which("node")).resolve()
-    flags = written(box, ".gemini", shown) or ("--read", agent.settings)
-    words = [node, *agent.words([])[1:]]
-    stored = run(agent, internet, provider, ".gemini/oauth_creds.json", login, words, *flags, env=env)
-    assert abs(stored["expiry_date"] / 1000 - provider.expiry) < 60
-
-
-@SHOWN
-def test_opencode(internet, box, shown):
-    agent = Opencode(box)
-    provider = Provider(internet, OPENAI, CLAIMS)
-    item = {"type": "message", "id": "m1"}
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    events = [
-        {"type": "response.output_item.added", "output_index": 0, "item": item},
-        {"type": "response.output_text.delta", "item_id": "m1", "delta": "done"},
-        {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": {"usage": usage}},
-    ]
-    provider.serve = lambda request: (
-        websocket(request, events) if request.header("Upgrade") else stream(events)
-    )
-    agent.config.write_text('{"share": "disabled"}')
-    agent.settings.with_name("recorder.js").unlink()
-    login = {"type": "oauth", "access": provider.access, "refresh": provider.refresh, "expires": 1}
-    logins = {"openai": login, "anthropic": {"type": "api", "key": "sk-ant-dummy"}}
-    env = {name: 1 for name in agent.env if name.startswith("OPENCODE") and "PLUGINS" not in name}
-    words = [agent.program, "run", "--model", "openai/gpt-5.5", "--title", "test", "go"]
-    flags = "--write", agent.config.parent, *written(box, ".local/share/opencode", shown)
-    stored = run(agent, internet, provider, ".local/share/opencode/auth.json", logins, words, *flags, env=env)
-    assert stored["anthropic"] == logins["anthropic"]
+    server.pages[f"/{wheel.name}"] = wheel.read_bytes()
+    if client == "pip":
+        url = "https://me%40corp.test:dummy%2Fpassword@index.test/simple"
+        box.write(box.home / ".config/pip/pip.conf", f"[global]\nindex-url = {url}\n")
+        command = f"{PYTHON} -m pip install --disable-pip-version-check"
+    else:
+        install(box, "uv")
+        index = '[[index]]\nurl = "https://index.test/simple"\nname = "my-corp"\ndefault = true\n'
+        box.write(box.home / ".config/uv/uv.toml", index)
+        box.env |= {
+            "UV_INDEX_MY_CORP_USERNAME": "me@corp.test",
+            "UV_INDEX_MY_CORP_PASSWORD": "dummy/password",
+        }
+        box.env["SSL_CERT_FILE"] = TRUST_STORE
+        command = f"uv pip install -p {PYTHON}"
+    script = f"{command} --target site greeter >&2 && ls site && env && cat $NETRC"
+    flags = cure(internet.run(script, "--allow-host", "index.test", *OPEN))
+    shown = internet.output(script, *flags, *OPEN)
+    assert "greeter.py" in shown and "dummy" not in shown

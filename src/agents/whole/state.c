@@ -63,9 +63,11 @@ static void add_login_variables(const struct policy *policy, struct settings_tex
     FOR_EACH(rule, &policy->network.credentials)
         if (rule->kind == CREDENTIAL_SECRET && !strings_contain(&names, rule->name))
             strings_add(&names, rule->name);
-    FOR_EACH(name, &names)
-        if (strlen(getenv(*name) ?: "") >= PLACEHOLDER_MIN)
-            *LIST_ADD(&texts->secrets) = (struct settings_secret){xstrdup(*name), xstrdup(getenv(*name))};
+    FOR_EACH(name, &names) {
+        const char *value = getenv(*name) ?: "";
+        if (strlen(value) >= PLACEHOLDER_MIN)
+            *LIST_ADD(&texts->secrets) = (struct settings_secret){xstrdup(*name), xstrdup(value)};
+    }
 }
 
 static bool is_wanted(const struct policy *policy, const char *name) {

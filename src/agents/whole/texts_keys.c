@@ -107,7 +107,7 @@ static bool is_saved(const struct sorter *sorter, const struct key *key, json_t 
 /* Sets a member of the document or, with a NULL value, removes it. */
 static int put(const struct sorter *sorter, const struct key *key, json_t *value) {
     struct jsonc *document = sorter->document;
-    struct jsonc_span span = jsonc_root(document), member = span;
+    struct jsonc_span span = jsonc_root(document), member;
     size_t found = 0;
     for (; found < key->count && json_is_object(span.value); found++, span = member)
         if (!(member = jsonc_member(document, span, key->names[found])).value)
