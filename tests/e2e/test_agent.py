@@ -138,7 +138,7 @@ def test_a_push_is_told_and_a_gateway_gets_the_key(box, internet):
     agent = Session(box, *flags, "--credential", "anthropic", under=internet.under)
     ask_model = ASK_MODEL.replace("api.anthropic.com", "api.test")
     agent.do(f"git commit -qm work --allow-empty; git push -q origin HEAD:refs/heads/topic; {ask_model}")
-    wait_for(lambda: any(step.get("pushes") for step in steps(box)), "the step")
+    wait_for(lambda: "pushed refs/heads/topic" in str(steps(box)), "the step")
     assert agent.end().count("topic") == 1
     assert ("refs/heads/topic" in forge.refs(), gateway.requests[0].header("x-api-key")) == (True, KEY)
 
