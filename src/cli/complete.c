@@ -146,8 +146,8 @@ static void offer_values(struct completion *completion, const struct option *opt
     completion->stem = comma ? comma + 1 : completion->stem;
     for (size_t i = 0; is_login ? i < LOGIN_KINDS : preset_name(i) != NULL; i++)
         offer(completion, is_login ? login_presets[i].name : preset_name(i), "");
-    if (is_login)
-        offer(completion, GITHUB_WRITE, "");
+    for (size_t i = 0; is_login && i <= LOGIN_PYPI; i++)
+        offer(completion, short_format("%s" LOGIN_WRITES, login_presets[i].name).text, "");
 }
 
 /* Where the usage names that operand, before its first option. The last name stands for all further ones. */

@@ -235,14 +235,17 @@ static int follow_rules(struct group_daemon *daemon, struct buffer *encoded, int
     bool is_due = !now->size || (!buffer_equals(now, encoded) && time > daemon->rules_time);
     daemon->rules_time = MAX(daemon->rules_time, time);
     if (is_due) {
+        AUTO(buffer_free) struct buffer before = {0}, after = {0};
+        code_credential_rules(&(struct codec){&before}, &daemon->rules.credentials);
         drop_rules(daemon);
         int result = group_rules_decode(encoded, &daemon->rules, error) ?: enforce_rules(daemon, error);
         if (result < 0) {
             drop_rules(daemon);
             return result;
         }
-        /* With any rule, this run will replace it. */
-        if (!daemon->rules.credentials.count)
+        /* This run may end before it replaces the proxy, which must not serve by the old rules. */
+        code_credential_rules(&(struct codec){&after}, &daemon->rules.credentials);
+        if (!buffer_equals(&before, &after))
             credential_proxy_stop(&daemon->network.monitor.proxy);
         daemon->encoded_rules = *encoded;
         *encoded = (struct buffer){0};

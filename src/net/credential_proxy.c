@@ -11,6 +11,7 @@ void credential_proxy_stop(struct credential_proxy *proxy) {
     if (proxy->orders)
         fd_close(&proxy->orders);
     helper_stop(&proxy->helper);
+    proxy->fingerprint = 0;
 }
 
 void credential_proxy_free(struct credential_proxy *proxy) {

@@ -109,7 +109,8 @@ static int check_glob(const char *glob, struct error *error) {
         return refuse(error, "'%s' cannot match: only the path is compared, without its query", glob);
     if (strpbrk(glob, "{}[]"))
         return refuse(error, "'%s' cannot match: only * and ** are expanded, so give each path a rule", glob);
-    if (strpbrk(glob, "\\;\t\r\n") || strstr(glob, "//") || strstr(closed, "/./") || strstr(closed, "/../"))
+    if (strpbrk(glob, "\\;\t\r\n") || strstr(glob, "//") || strstr(closed, "/./") || strstr(closed, "/../") ||
+        text_has_any(glob, "%0|%1|%23|%25|%3B|%3b|%3F|%3f|%5C|%5c"))
         return refuse(error, "'%s' cannot match: a path like it is refused as ambiguous", glob);
     for (const char *at = glob; (at = strchr(at, '%')); at++)
         if (!isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))

@@ -9,8 +9,8 @@
 #include "policy/policy.h"
 #include "policy/redact.h"
 
-/* A bit of `credential_rules.logins`, after those of the kinds. */
-#define WRITES_GITHUB (1U << LOGIN_KINDS)
+/* Bits of `credential_rules.logins`, after those of the kinds. */
+#define WRITES(kind) (1U << (LOGIN_KINDS + (kind)))
 
 static void pass_setting(struct logins *logins, const char *name) {
     AUTO(buffer_free) struct buffer harmless = {0};
@@ -74,10 +74,13 @@ const struct login_preset login_presets[LOGIN_KINDS] = {
 };
 
 static unsigned bits_of(const char *name) {
-    FOR_TABLE(preset, login_presets)
-        if (strcasecmp(name, preset->name) == 0)
-            return 1U << (preset - login_presets);
-    return strcasecmp(name, GITHUB_WRITE) == 0 ? 1U << LOGIN_GITHUB | WRITES_GITHUB : 0;
+    for (enum login_kind kind = 0; kind < LOGIN_KINDS; kind++) {
+        size_t size = strlen(login_presets[kind].name);
+        if (strncasecmp(name, login_presets[kind].name, size) == 0 &&
+            (!name[size] || (kind <= LOGIN_PYPI && strcasecmp(name + size, LOGIN_WRITES) == 0)))
+            return 1U << kind | (name[size] ? WRITES(kind) : 0);
+    }
+    return 0;
 }
 
 /* No message repeats the word, where a user may have put a token by mistake. */
@@ -85,8 +88,9 @@ int logins_ask(struct network_policy *policy, const char *text, struct error *er
     AUTO_FREE char *copy = xstrdup(text);
     for (char *rest = copy, *name; (name = strsep(&rest, ", "));) {
         if (*name && !bits_of(name))
-            return refuse(error, "expected github, " GITHUB_WRITE ", npm, pypi, anthropic, openai or gemini; "
-                                 "--secret NAME@HOST takes any other token");
+            return refuse(error,
+                          "expected github, npm or pypi, each perhaps with :write, or anthropic, openai or "
+                          "gemini; --secret NAME@HOST takes any other token");
         policy->credentials.logins |= bits_of(name);
     }
     return 0;
@@ -135,8 +139,8 @@ void logins_free(struct logins *logins) {
 
 static int add_rules(struct network_policy *policy, enum login_kind kind, const struct logins *logins,
                      struct error *error) {
-    bool writes = kind == LOGIN_GITHUB && policy->credentials.logins & WRITES_GITHUB;
-    char *name = (char *)(writes ? GITHUB_WRITE : login_presets[kind].name);
+    AUTO_FREE char *name = xasprintf("%s%s", login_presets[kind].name,
+                                     policy->credentials.logins & WRITES(kind) ? LOGIN_WRITES : "");
     FOR_EACH(login, logins) {
         AUTO_FREE char *host = xasprintf("%s:%u", login->host.text, login->port);
         bool is_known = false;

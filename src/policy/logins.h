@@ -6,7 +6,8 @@
 #include "policy/credentials.h"
 #include "policy/hostname.h"
 
-#define GITHUB_WRITE "github:write"
+/* After the name of a login up to LOGIN_PYPI. Without it, those only read. */
+#define LOGIN_WRITES ":write"
 
 struct policy;
 

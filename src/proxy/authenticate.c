@@ -34,8 +34,8 @@ static bool is_authentication(const char *name) {
 
 /* Appends the text with the secrets for the placeholders, and to `rest` the text without either. Returns
  * whether it had any. */
-static bool substitute(const struct origin *origin, const char *text, struct buffer *out,
-                       struct buffer *rest) {
+static bool substitute(struct request *request, const char *text, struct buffer *out, struct buffer *rest) {
+    const struct origin *origin = request->origin;
     bool has_any = false;
     while (*text) {
         const struct binding *found = NULL;
@@ -45,6 +45,7 @@ static bool substitute(const struct origin *origin, const char *text, struct buf
                 (!found || strlen(binding->placeholder) > strlen(found->placeholder)))
                 found = binding;
         has_any |= found != NULL;
+        request->read_only = request->read_only ?: found ? found->read_only : NULL;
         buffer_add(out, found ? found->value : text, found ? strlen(found->value) : 1);
         buffer_add(rest, text, !found);
         text += found ? strlen(found->placeholder) : 1;
@@ -64,15 +65,15 @@ enum credential {
 };
 
 /* The token is the password, or else the user's name, with a dummy such as "x-oauth-basic" for a password. */
-static enum credential fill_basic(const struct origin *origin, const char *encoded, struct buffer *value) {
+static enum credential fill_basic(struct request *request, const char *encoded, struct buffer *value) {
     AUTO(buffer_free) struct buffer given = {0}, login = {0}, user = {0}, password = {0};
     if (text_decode_base64(&given, encoded, strlen(encoded)) < 0 ||
         strlen(buffer_text(&given)) != given.size || !strchr(buffer_text(&given), ':'))
         return OTHER_TOKEN;
     char *after = given.data, *before = strsep(&after, ":");
-    bool is_user = substitute(origin, before, &login, &user);
+    bool is_user = substitute(request, before, &login, &user);
     buffer_put_u8(&login, ':');
-    bool is_password = substitute(origin, after, &login, &password);
+    bool is_password = substitute(request, after, &login, &password);
     if (!is_user && !is_password)
         return OTHER_TOKEN;
     buffer_truncate(value, 0);
@@ -85,13 +86,13 @@ static enum credential fill_basic(const struct origin *origin, const char *encod
                : OTHER_TOKEN;
 }
 
-static enum credential fill(const struct origin *origin, struct buffer *value) {
+static enum credential fill(struct request *request, struct buffer *value) {
     AUTO(buffer_free) struct buffer filled = {0}, rest = {0};
     AUTO_FREE char *given = xstrdup(buffer_text(value));
-    if (!substitute(origin, given, &filled, &rest)) {
+    if (!substitute(request, given, &filled, &rest)) {
         bool is_basic = strncasecmp(given, "Basic ", 6) == 0;
         return !*given    ? NO_TOKEN
-               : is_basic ? fill_basic(origin, given + 6 + strspn(given + 6, " "), value)
+               : is_basic ? fill_basic(request, given + 6 + strspn(given + 6, " "), value)
                           : OTHER_TOKEN;
     }
     buffer_free(value);
@@ -142,7 +143,7 @@ static bool has_other_cookie(const char *value) {
 }
 
 /* A placeholder there is no other token. It stays what it is. */
-static bool has_token_in_query(const struct request *request) {
+static bool has_token_in_query(struct request *request) {
     static const char *const names[] = {"access_token", "private_token", "auth_token",      "oauth_token",
                                         "api_key",      "api-key",       "apikey",          "job_token",
                                         "api_token",    "client_secret", "subscription-key"};
@@ -151,7 +152,7 @@ static bool has_token_in_query(const struct request *request) {
         AUTO(buffer_free) struct buffer name = {0}, decoded = {0}, filled = {0}, other = {0};
         path_decode(&name, strsep(&value, "="));
         path_decode(&decoded, value ?: "");
-        substitute(request->origin, buffer_text(&decoded), &filled, &other);
+        substitute(request, buffer_text(&decoded), &filled, &other);
         if (has_known_token(buffer_text(&other)))
             return true;
         FOR_TABLE(known, names)
@@ -170,7 +171,7 @@ bool request_authenticate(struct request *request) {
         return true;
     FOR_EACH(field, &request->head->fields) {
         const char *value = buffer_text(&field->value);
-        enum credential found = is_authentication(field->name.data) ? fill(origin, &field->value)
+        enum credential found = is_authentication(field->name.data) ? fill(request, &field->value)
                                 : http_field_is(field, "Cookie")
                                     ? (has_other_cookie(value) ? OTHER_TOKEN : NO_TOKEN)
                                 : has_known_token(value) ? OTHER_TOKEN

@@ -48,6 +48,7 @@ bool bundle_read(const struct proxy *proxy, const char *path, struct buffer *pem
     AUTO(strings_free) struct strings names = {0};
     AUTO_CLOSE int directory = open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
     size_t before = pem->size;
+    bool is_workspaces = directory >= 0 && host_is_workspaces(proxy, path);
     if (directory < 0)
         add_file(proxy, path, pem);
     else
@@ -57,13 +58,13 @@ bool bundle_read(const struct proxy *proxy, const char *path, struct buffer *pem
         /* OpenSSL looks only at the names that `openssl rehash` makes, such as 5ad8a5d6.0. */
         const char *name = names.items[i];
         if (strspn(name, "0123456789abcdef") == 8 && name[8] == '.' &&
-            host_is_workspaces(proxy, part) == host_is_workspaces(proxy, path))
+            host_is_workspaces(proxy, part) == is_workspaces)
             add_file(proxy, part, pem);
     }
     return pem->size > before;
 }
 
-/* Most files repeat the system's, and OpenSSL is slow to parse each. */
+/* Most files repeat the system's. */
 void bundle_trust(struct proxy *proxy, const struct buffer *pem) {
     static struct {
         uint64_t *items;

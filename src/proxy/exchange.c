@@ -89,6 +89,10 @@ static void send_head(struct exchange *exchange) {
     struct request *request = &exchange->request;
     struct http_head *head = request->head;
     exchange->takes_gzip = response_negotiate(request);
+    /* A server that does not expect a body could take it for the start of the next request, and so get that
+     * one's secret as data. */
+    if ((head->is_chunked || head->length) && !text_has_any(head->method, "POST|PUT|PATCH"))
+        head->keeps_alive = false;
     http_remove_hop_by_hop(head);
     if (head->is_chunked)
         http_set(head, "Transfer-Encoding", "chunked");
@@ -207,6 +211,9 @@ static void begin_response(struct exchange *exchange) {
         note_status(&exchange->origin, exchange->id, head->status);
     if (head->status == HTTP_STATUS_UNAUTHORIZED && exchange->request.has_secret)
         proxy_retire(exchange->origin.proxy);
+    /* Nor need one that refuses a request early read the rest of it. */
+    if (head->status >= 300 && exchange->upward != REQUEST_SENT)
+        head->keeps_alive = false;
     request_note_cookies(&exchange->origin, head);
     if (response_begin(&exchange->response, &exchange->request, head, exchange->takes_gzip,
                        &exchange->to_client) < 0)

@@ -17,20 +17,42 @@ bool host_is_workspaces(const struct proxy *proxy, const char *path) {
     AUTO(resolved_free) struct resolved place = {0};
     AUTO_FREE char *full = place_in_home(path, proxy->setup.home);
     const struct strings *roots = &proxy->setup.roots;
-    return *full == '/' && path_resolve(full, &place) == 0 &&
-           (path_below_any(place.path, roots) || resolved_has_link_in(&place, roots));
+    if (*full != '/')
+        return false;
+    /* A loop of links there can be mended before the path is used. */
+    if (path_resolve(full, &place) < 0)
+        return path_below_any(full, roots);
+    return path_below_any(place.path, roots) || resolved_has_link_in(&place, roots);
 }
 
-/* Such as the .venv/bin on PATH, or a GIT_DIR. A relative path starts at "/", where programs are run. */
+char *host_find_workspace_word(const struct proxy *proxy, const char *text) {
+    AUTO_FREE char *copy = xstrdup(text);
+    for (char *rest = copy, *word; (word = strsep(&rest, " \t\n'\";|&()<>=`,:"));) {
+        const char *in_home = after_prefix(word, "$HOME/") ?: after_prefix(word, "${HOME}/");
+        const char *in_option = *word == '-' ? strchr(word, '/') : NULL; /* as in -I/path */
+        AUTO_FREE char *path = xasprintf("%s%s", in_home ? "~/" : "", in_home ?: in_option ?: word);
+        if (host_is_workspaces(proxy, path))
+            return xstrdup(word);
+    }
+    return NULL;
+}
+
+/* Such as the .venv/bin on PATH, or a GIT_DIR. A relative path starts at "/", where programs are run.
+ * Options, such as the NODE_OPTIONS that Yarn sets, go as a whole. */
 static char *without_workspace(const struct proxy *proxy, const char *value) {
     AUTO(buffer_free) struct buffer kept = {0};
     AUTO_FREE char *copy = xstrdup(value);
     bool is_first = true;
-    for (char *rest = copy, *part; (part = strsep(&rest, ":"));)
-        if (!host_is_workspaces(proxy, part)) {
-            buffer_addf(&kept, "%s%s", is_first ? "" : ":", part);
-            is_first = false;
-        }
+    for (char *rest = copy, *part; (part = strsep(&rest, ":"));) {
+        if (host_is_workspaces(proxy, part))
+            continue;
+        AUTO_FREE char *word =
+            *part == '/' && !strchr(part, ' ') ? NULL : host_find_workspace_word(proxy, part);
+        if (word)
+            return NULL;
+        buffer_addf(&kept, "%s%s", is_first ? "" : ":", part);
+        is_first = false;
+    }
     return is_first ? NULL : xstrdup(buffer_text(&kept));
 }
 

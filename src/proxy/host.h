@@ -11,6 +11,8 @@ void host_forget_environment(struct proxy *proxy);
 
 /* Whether the path lies in the transaction, or is reached through a link there. It may start with "~/". */
 bool host_is_workspaces(const struct proxy *proxy, const char *path);
+/* The first word of shell text, or of a list of options, that names such a path. A new string, or NULL. */
+char *host_find_workspace_word(const struct proxy *proxy, const char *text);
 /* Appends the file. -EPERM if it is the workspace's. */
 int host_read_file(const struct proxy *proxy, const char *path, struct buffer *bytes, size_t limit,
                    struct error *error);

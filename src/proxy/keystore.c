@@ -42,12 +42,33 @@ static bool read_jks(struct reader *in, BIO *pem) {
     return !in->failed;
 }
 
-/* Since JDK 18 that has no password. */
+/* Since JDK 18 its certificates lie in the clear, each after this OID. PKCS12_parse() would decode every key,
+ * for which each start of a sandbox would wait. */
+static bool read_clear_pkcs12(const struct buffer *store, BIO *pem) {
+    static const char oid[] = "\x06\x0a\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01";
+    struct reader in = reader_of(buffer_text(store), store->size);
+    bool has_any = false;
+    for (const char *at; (at = memmem(in.data, in.left, oid, strlen(oid))); has_any = true) {
+        read_bytes(&in, at - in.data + strlen(oid));
+        /* An explicit tag and an octet string, each with a length of two bytes. */
+        bool is_usual = read_number(&in, 4) >> 16 == 0xa082 && read_number(&in, 2) == 0x0482;
+        uint32_t size = read_number(&in, 2);
+        const void *der = read_bytes(&in, size);
+        if (!is_usual || in.failed || !PEM_write_bio(pem, PEM_STRING_X509, "", der, size))
+            return false;
+    }
+    return has_any;
+}
+
 static bool read_pkcs12(const struct buffer *store, BIO *pem) {
     const unsigned char *at = (const unsigned char *)buffer_text(store);
     PKCS12 *parsed = d2i_PKCS12(NULL, &at, (long)store->size);
     EVP_PKEY *key = NULL;
     STACK_OF(X509) *all = NULL;
+    if (parsed && !PKCS12_mac_present(parsed) && read_clear_pkcs12(store, pem)) {
+        PKCS12_free(parsed);
+        return true;
+    }
     bool is_read = parsed &&
                    PKCS12_parse(parsed, PKCS12_mac_present(parsed) ? PASSWORD : NULL, &key, NULL, &all) &&
                    !key;

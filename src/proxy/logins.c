@@ -27,12 +27,13 @@ static int ask_keyring(struct proxy *proxy, struct logins *logins, struct error 
 }
 
 /* Binds the text, and leaves its placeholder in its place. */
-static int hide(struct proxy *proxy, const struct login *login, const char *part, char **text,
+static int hide(struct proxy *proxy, const struct login *login, const char *read_only, char **text,
                 struct error *error) {
-    AUTO_FREE char *name = xasprintf("%s%s", login->name, part);
+    AUTO_FREE char *name = xasprintf("%s%s", login->name, text == &login->user ? " (the user)" : "");
     const struct binding *made;
     int result = secrets_bind(
-        proxy, (struct binding){name, *text, NULL, (char *)login->host.text, login->port}, &made, error);
+        proxy, (struct binding){name, *text, NULL, (char *)login->host.text, login->port, read_only}, &made,
+        error);
     if (result < 0) {
         error_prefix(error, "%s", name);
         return result;
@@ -42,16 +43,16 @@ static int hide(struct proxy *proxy, const struct login *login, const char *part
 }
 
 /* Some registries take the token for the user's name, with no password or with a dummy. */
-static int hide_login(struct proxy *proxy, struct login *login, struct error *error) {
+static int hide_login(struct proxy *proxy, struct login *login, const char *read_only, struct error *error) {
     char *user = login->user;
     bool is_dummy = user && (strlen(login->secret) <= 1 || streq(login->secret, "x-oauth-basic"));
-    bool is_token = user && (!*login->secret || (strlen(user) > MAX_USER && !strchr(user, '@')));
+    bool is_token = is_dummy || (user && strlen(user) > MAX_USER && !strchr(user, '@'));
     for (const char *at = user ?: ""; *at; at++)
         if (iscntrl((uint8_t)*at))
             return refuse(error, "%s: the user's name has a control character", login->name);
     if (is_token)
-        TRY(hide(proxy, login, " (the user)", &login->user, error));
-    return is_token && is_dummy ? 0 : hide(proxy, login, "", &login->secret, error);
+        TRY(hide(proxy, login, read_only, &login->user, error));
+    return is_dummy ? 0 : hide(proxy, login, read_only, &login->secret, error);
 }
 
 static struct supplied_file *supply_file(struct proxy *proxy, const char *name) {
@@ -123,21 +124,24 @@ static void supply_pypirc(struct proxy *proxy, const struct logins *logins) {
         strings_add(&file->covers, real);
 }
 
-static bool has_rule(const struct proxy *proxy, enum login_kind kind, const struct login *login) {
+static const struct credential_rule *find_rule(const struct proxy *proxy, enum login_kind kind,
+                                               const struct login *login) {
     FOR_EACH(rule, &proxy->setup.rules)
         if (login_rule_is(rule, kind) && credential_rule_covers(rule, login->host.text, login->port))
-            return true;
-    return false;
+            return rule;
+    return NULL;
 }
 
 static int bind_all(struct proxy *proxy, enum login_kind kind, struct logins *logins, struct error *error) {
     if (!logins->items[0].secret)
         TRY(ask_keyring(proxy, logins, error));
     FOR_EACH(login, logins) {
-        if (!has_rule(proxy, kind, login))
+        const struct credential_rule *rule = find_rule(proxy, kind, login);
+        if (!rule)
             return refuse(error, "the login for %s is newer than this sandbox; start another",
                           login->host.text);
-        TRY(hide_login(proxy, login, error));
+        bool only_reads = (kind == LOGIN_NPM || kind == LOGIN_PYPI) && !ends_with(rule->name, LOGIN_WRITES);
+        TRY(hide_login(proxy, login, only_reads ? rule->name : NULL, error));
         if (login->variable)
             strings_addf(&proxy->supply.variables, "%s=%s", login->variable, login->secret);
     }

@@ -16,6 +16,7 @@ struct binding {
     char *value, *placeholder;
     char *host; /* a pattern */
     uint16_t port;
+    const char *read_only; /* the name of a registry's login that may only read, or NULL */
 };
 
 struct proxy {

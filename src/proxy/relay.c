@@ -66,20 +66,34 @@ static void shake_hands(struct relay *relay) {
         relay->timeout.deadline = 0;
 }
 
+/* A command that gives up on a response, or ends, must not leave the server at work and the connection open.
+ * It may also have only stopped writing, so the server is told just that. */
+static void watch_for_end(struct relay *relay) {
+    struct stream *client = &relay->client;
+    bool is_websocket = relay->exchange.downward == RESPONSE_WEBSOCKET;
+    /* What is read here has no wake-up of its own, so it must be something that has to wait anyway. */
+    if ((!is_websocket && stream_fill(client)) || client->input == STREAM_OPEN)
+        return;
+    stream_end(&relay->server, is_websocket && client->input == STREAM_ENDED);
+    client->watch.events |= POLLHUP;
+    if (client->watch.revents & POLLHUP)
+        relay->exchange.state = EXCHANGE_FAILED;
+}
+
 /* These two return whether they have done anything. */
 static bool step_upward(struct relay *relay) {
     struct exchange *exchange = &relay->exchange;
     struct stream *client = &relay->client;
-    if (!exchange_takes_request(exchange) || stream_is_behind(&relay->server) ||
+    if (exchange->state != EXCHANGE_GOING || stream_is_behind(&relay->server) ||
         (exchange->upward == REQUEST_AWAITED && stream_is_behind(client)))
         return false;
-    if (stream_fill(client)) {
+    if (exchange_takes_request(exchange) && stream_fill(client)) {
         while (client->in.left && exchange_takes_request(exchange))
             exchange_from_client(exchange, &client->in);
         return true;
     }
-    if (client->input != STREAM_OPEN && exchange->downward == RESPONSE_WEBSOCKET)
-        stream_end(&relay->server, client->input == STREAM_ENDED);
+    if (exchange->upward == REQUEST_SENT)
+        watch_for_end(relay);
     else if (client->input != STREAM_OPEN)
         exchange->state = EXCHANGE_ENDED;
     return false;

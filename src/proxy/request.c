@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "policy/network.h"
 #include "proxy/git_http.h"
-#include "proxy/github.h"
 #include "proxy/login_files.h"
+#include "proxy/read_only.h"
 #include "proxy/rego.h"
 
 bool request_refuse(struct request *request, const char *hint, const char *format, ...) {
@@ -58,9 +58,30 @@ static bool check_host(struct request *request) {
     return true;
 }
 
-static bool check_form(struct request *request) {
+const char *request_find_override(const struct request *request) {
     static const char *const overrides[] = {"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override",
                                             "X-Original-URL", "X-Rewrite-URL"};
+    FOR_EACH(field, &request->head->fields) {
+        /* CGI, and each interface that comes from it, cannot tell these two apart. */
+        AUTO_FREE char *name = xstrdup(field->name.data);
+        for (char *at = name; (at = strchr(at, '_'));)
+            *at = '-';
+        FOR_TABLE(known, overrides)
+            if (strcasecmp(name, *known) == 0)
+                return *known;
+    }
+    AUTO_FREE char *query = xstrdup(request->query);
+    for (char *rest = query, *pair; (pair = strsep(&rest, "&;"));) {
+        AUTO(buffer_free) struct buffer name = {0};
+        path_decode(&name, strsep(&pair, "="));
+        /* PHP reads a dot in a name as an underscore. */
+        if (streq(buffer_text(&name), "_method") || streq(buffer_text(&name), ".method"))
+            return "_method";
+    }
+    return NULL;
+}
+
+static bool check_form(struct request *request) {
     static const char fixed[] = "no option allows that";
     AUTO(buffer_free) struct buffer decoded = {0};
     const struct http_head *head = request->head;
@@ -75,12 +96,9 @@ static bool check_form(struct request *request) {
     if (problem)
         return request_refuse(request, fixed, "its path is ambiguous, since it has %s", problem);
     request->path = xstrdup(decoded.data);
-    FOR_TABLE(name, overrides)
-        if (judged && http_get(head, *name))
-            return request_refuse(request, fixed, "its %s header could make it another request", *name);
-    /* A proxy in front of the server would remove the fields that this one names. */
-    if (http_get(head, "Host") && http_lists(head, "Connection", "Host"))
-        return request_refuse(request, fixed, "its Connection header names Host");
+    const char *override = judged ? request_find_override(request) : NULL;
+    if (override)
+        return request_refuse(request, fixed, "its %s could make it another request", override);
     return check_host(request);
 }
 
@@ -92,7 +110,7 @@ static bool rule_matches(const struct credential_rule *rule, const struct reques
 }
 
 static bool check_rules(struct request *request) {
-    AUTO(buffer_free) struct buffer hint = {0};
+    AUTO(buffer_free) struct buffer wanted = {0}, hint = {0};
     const struct origin *origin = request->origin;
     bool has_rule = false;
     FOR_EACH(rule, &origin->proxy->setup.rules) {
@@ -102,12 +120,14 @@ static bool check_rules(struct request *request) {
     }
     if (!has_rule)
         return true;
-    AUTO_FREE char *wanted =
-        xasprintf("%s %s%s", request->head->method, origin_format(origin).text, request->spelled_path);
+    buffer_addf(&wanted, "%s %s", request->head->method, origin_format(origin).text);
+    for (const char *at = request->spelled_path; *at; at++)
+        buffer_addf(&wanted, strchr("{}[]", *at) ? "%%%02X" : "%c", *at);
     buffer_add_text(&hint, "allow it with --allow-request ");
-    text_add_shell_word(&hint, wanted);
-    return request_refuse(request, strlen(wanted) <= REQUEST_GLOB_MAX ? buffer_text(&hint) : NULL,
-                          "no request rule allows it");
+    text_add_shell_word(&hint, buffer_text(&wanted));
+    /* A star, even as an escape, would make the rule allow more than this request. */
+    bool has_hint = wanted.size <= REQUEST_GLOB_MAX && !strchr(request->path, '*');
+    return request_refuse(request, has_hint ? buffer_text(&hint) : NULL, "no request rule allows it");
 }
 
 bool request_judge(struct request *request) {
@@ -124,5 +144,5 @@ bool request_judge(struct request *request) {
     if (request->git)
         return rego_judge(request) && git_http_authenticate(request);
     return check_rules(request) && github_judge(request) && rego_judge(request) &&
-           login_files_judge(request) && request_authenticate(request);
+           login_files_judge(request) && request_authenticate(request) && registry_judge(request);
 }

@@ -22,7 +22,8 @@ struct request {
     char *path;         /* the same, decoded */
     const char *query;  /* without the "?" */
     bool wants_websocket;
-    bool has_secret; /* one has been put in */
+    bool has_secret;       /* one has been put in */
+    const char *read_only; /* as in struct binding, of one that has been put in */
     /* Unless NULL, nothing is sent until this has passed the start of the body. */
     enum inspection (*inspect)(struct request *request, const struct buffer *start, bool is_whole);
     struct git_request *git; /* NULL unless a git grant allows it */
@@ -37,6 +38,8 @@ struct request {
 bool request_judge(struct request *request);
 /* Sets the reason, and returns false. `hint` may be NULL. */
 bool request_refuse(struct request *request, const char *hint, const char *format, ...) PRINTF(3, 4);
+/* The header or parameter for which a server could take it for another request, or NULL. */
+const char *request_find_override(const struct request *request);
 void request_free(struct request *request);
 
 /* proxy/authenticate.c: puts the secrets into the authentication headers, and refuses other tokens. */

@@ -27,6 +27,8 @@ static void add_head(struct response *response, bool has_body, bool is_decompres
     AUTO(buffer_free) struct buffer text = {0};
     struct http_head *head = response->head;
     bool switches = head->status == 101;
+    if (response->client_is_old && head->status < 200 && !switches)
+        return;
     http_remove_hop_by_hop(head);
     if (is_decompressed) {
         http_remove(head, "Content-Encoding");

@@ -6,6 +6,9 @@
 
 #define BASE64_START "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 
+/* With fewer, a stream of plain text would often lag by a word. */
+#define MIN_LEAD 2
+
 static int compare_needles(const void *a, const void *b) {
     return COMPARE(((const struct needle *)b)->size, ((const struct needle *)a)->size);
 }
@@ -17,6 +20,10 @@ static void add(struct needles *needles, struct needle needle) {
             return;
     needle.text = xstrndup(needle.text, needle.size);
     needle.replacement = xstrndup(needle.replacement, needle.size);
+    while (needle.lead < needle.size &&
+           (needle.lead < MIN_LEAD || needle.text[needle.lead] == needle.replacement[needle.lead]))
+        needle.lead++;
+    needle.has_space = strchr(needle.text, ' ');
     *LIST_ADD(needles) = needle;
 }
 
@@ -40,7 +47,7 @@ static void add_base64(struct needles *needles, const char *alphabet, size_t shi
                        const char *placeholder) {
     AUTO_FREE char *real = encode(alphabet, shift, value), *shown = encode(alphabet, shift, placeholder);
     size_t bits = (shift + strlen(value)) * 8, first = (shift * 8 + 5) / 6, end = bits / 6;
-    struct needle needle = {real + first, shown + first, end - first, alphabet};
+    struct needle needle = {real + first, shown + first, end - first, .alphabet = alphabet};
     if (shift)
         needle.flip_before = digit_of(alphabet, real[first - 1]) ^ digit_of(alphabet, shown[first - 1]);
     if (bits % 6)
@@ -62,11 +69,13 @@ static void add_escaped(struct needles *needles, const char *format, const char 
 }
 
 void needles_add(struct needles *needles, const char *value, const char *placeholder) {
-    static const char reserved[] = " !\"#$%&'()*+,/:;<=>?@[\\]^`{|}";
+    static const char reserved[] = "/ !\"#$%&'()*+,:;<=>?@[\\]^`{|}";
     placeholder += strlen(placeholder) - strlen(value);
     add_escaped(needles, "", "", value, placeholder);
     add_escaped(needles, "%%%02X", reserved, value, placeholder);
     add_escaped(needles, "%%%02x", reserved, value, placeholder);
+    add_escaped(needles, "%%%02X", reserved + 1, value, placeholder); /* as in a path */
+    add_escaped(needles, "\\u%04X", "+<>&'\"`", value, placeholder);  /* .NET's JSON */
     add_escaped(needles, "\\%c", "\"\\", value, placeholder);
     add_escaped(needles, "\\%c", "\"\\/", value, placeholder);
     add_escaped(needles, "\\u%04x", "<>&", value, placeholder);
@@ -86,13 +95,18 @@ void needles_free(struct needles *needles) {
     *needles = (struct needles){0};
 }
 
-/* Where the earliest match starts of which we have yet to see the end, or else `size`. */
+/* Where the earliest match may start of which we have yet to see the end, or else `size`. A command sees what
+ * is held back, and can have a server end a piece with a guess. If the whole guess were compared, it would
+ * learn the secret byte by byte. So only the lead is, which is the prefix that the placeholder has too. */
 static size_t find_unfinished(const struct needles *needles, const char *data, size_t size) {
+    const char *end = data + size;
     size_t earliest = size;
     FOR_EACH(needle, needles) {
-        size_t longest = MIN(needle->size - !needle->flip_after, size);
-        for (const char *at = data + size - longest; (at = memchr(at, *needle->text, data + size - at)); at++)
-            if (memcmp(at, needle->text, data + size - at) == 0) {
+        const char *at = end, *first = end - MIN(needle->size - !needle->flip_after, size);
+        while (at > first && (unsigned char)at[-1] >= (needle->has_space ? ' ' : '!'))
+            at--;
+        for (; (at = memchr(at, *needle->text, end - at)); at++)
+            if (memcmp(at, needle->text, MIN(needle->lead, (size_t)(end - at))) == 0) {
                 earliest = MIN(earliest, (size_t)(at - data) - (needle->flip_before && at > data));
                 break;
             }

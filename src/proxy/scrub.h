@@ -9,6 +9,8 @@
 struct needle {
     char *text, *replacement;
     size_t size;
+    size_t lead; /* how much of it may decide what is held back */
+    bool has_space;
     /* In Base64, the characters on either side may hold some of its bits too. These are then the bits to flip
      * in their values. */
     const char *alphabet;

@@ -31,7 +31,7 @@ int secrets_bind(struct proxy *proxy, struct binding wanted, const struct bindin
     needles_add(&proxy->needles, wanted.value, placeholder);
     struct binding *binding = LIST_ADD(&proxy->bindings);
     *binding = (struct binding){xstrdup(wanted.name), xstrdup(wanted.value), xstrdup(placeholder),
-                                xstrdup(wanted.host), wanted.port};
+                                xstrdup(wanted.host), wanted.port,           wanted.read_only};
     if (made)
         *made = binding;
     return 0;
@@ -49,14 +49,8 @@ static int bind_rule(struct proxy *proxy, const struct credential_rule *rule, ch
 
 /* A word of the command that names a file in the workspace would let a sandbox choose what runs outside. */
 int secrets_check_command(const struct proxy *proxy, const char *command, struct error *error) {
-    AUTO_FREE char *copy = xstrdup(command);
-    for (char *rest = copy, *word; (word = strsep(&rest, " \t\n'\";|&()<>=`"));) {
-        const char *in_home = after_prefix(word, "$HOME/") ?: after_prefix(word, "${HOME}/");
-        AUTO_FREE char *path = xasprintf("%s%s", in_home ? "~/" : "", in_home ?: word);
-        if (host_is_workspaces(proxy, path))
-            return refuse(error, "its command names %s, which a sandbox could change", word);
-    }
-    return 0;
+    AUTO_FREE char *word = host_find_workspace_word(proxy, command);
+    return word ? refuse(error, "its command names %s, which a sandbox could change", word) : 0;
 }
 
 /* A file, or a command's output, may end in a line break. */

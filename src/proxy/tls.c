@@ -40,17 +40,61 @@ static SSL_CTX *context_new(const SSL_METHOD *method) {
     return context;
 }
 
-/* One that cannot be read is passed over, and so trusted for nothing. */
-static void add_roots(X509_STORE *store, const struct buffer *roots) {
-    BIO *text = BIO_new_mem_buf(buffer_text(roots), (int)roots->size);
+/* OpenSSL 3 takes longer to parse all the system's roots than a sandbox takes to start. So each waits here,
+ * in DER, until a server's chain names it. */
+static struct {
+    struct trusted_root {
+        unsigned char *der;
+        long size;
+        bool is_stored;
+    } * items;
+    size_t count;
+} roots;
+
+static void decode_roots(struct buffer *pem) {
+    BIO *text = pem->size ? BIO_new_mem_buf(pem->data, (int)pem->size) : NULL;
     while (text && !BIO_eof(text)) {
-        X509 *certificate = PEM_read_bio_X509_AUX(text, NULL, NULL, "");
-        if (certificate)
-            X509_STORE_add_cert(store, certificate);
-        X509_free(certificate);
+        struct trusted_root root = {0};
+        if (PEM_bytes_read_bio(&root.der, &root.size, NULL, PEM_STRING_X509_TRUSTED, text, NULL, ""))
+            *LIST_ADD(&roots) = root;
     }
     BIO_free(text);
-    ERR_clear_error();
+    buffer_free(pem);
+}
+
+/* Stores those that hold the name, or all if it is NULL. Returns whether there are any. */
+static bool store_roots(X509_STORE *store, const X509_NAME *name) {
+    const unsigned char *wanted = (const unsigned char *)"";
+    size_t size = 0;
+    bool has_any = false;
+    if (name && !X509_NAME_get0_der(name, &wanted, &size))
+        return false;
+    FOR_EACH(root, &roots) {
+        if (!memmem(root->der, root->size, wanted, size))
+            continue;
+        X509 *parsed =
+            root->is_stored ? NULL : d2i_X509_AUX(NULL, &(const unsigned char *){root->der}, root->size);
+        if (parsed)
+            X509_STORE_add_cert(store, parsed);
+        X509_free(parsed);
+        has_any = root->is_stored = true;
+    }
+    return has_any;
+}
+
+static int verify_server(X509_STORE_CTX *context, void *pem) {
+    X509_STORE *store = X509_STORE_CTX_get0_store(context);
+    STACK_OF(X509) *chain = X509_STORE_CTX_get0_untrusted(context);
+    bool has_any = false;
+    ERR_set_mark();
+    decode_roots(pem);
+    for (int i = 0; i < sk_X509_num(chain); i++)
+        has_any |= store_roots(store, X509_get_issuer_name(sk_X509_value(chain, i)));
+    /* The same name can be encoded in another way. */
+    if (!has_any)
+        store_roots(store, NULL);
+    ERR_pop_to_mark();
+    return X509_verify_cert(context) > 0;
 }
 
 bool tls_prepare(struct proxy *proxy) {
@@ -69,8 +113,7 @@ bool tls_prepare(struct proxy *proxy) {
     SSL_CTX_set_verify(servers, SSL_VERIFY_PEER, NULL);
     /* As in curl, a trusted certificate need not be self-signed. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(servers), X509_V_FLAG_PARTIAL_CHAIN);
-    add_roots(SSL_CTX_get_cert_store(servers), &proxy->roots);
-    buffer_free(&proxy->roots);
+    SSL_CTX_set_cert_verify_callback(servers, verify_server, &proxy->roots);
     return true;
 }
 

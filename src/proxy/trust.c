@@ -24,8 +24,7 @@ static const char *const system_bundles[] = {"/etc/ssl/certs/ca-certificates.crt
                                              "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
                                              "/etc/ssl/cert.pem"};
 
-/* The proxy does not trust these: an old one may have an authority that was withdrawn since. certifi's in an
- * environment of the user's is left out, since pip could not replace a file that is a mount. */
+/* The proxy does not trust these: an old one may have an authority that was withdrawn since. */
 static const char *const other_stores[] = {"/usr/lib/jvm/*/lib/security/cacerts",
                                            "/usr/lib/jvm/*/jre/lib/security/cacerts",
                                            "~/.sdkman/candidates/java/*/lib/security/cacerts",
@@ -39,7 +38,8 @@ static const char *const other_stores[] = {"/usr/lib/jvm/*/lib/security/cacerts"
 struct trust {
     struct proxy *proxy;
     struct buffer system;
-    struct buffer pips; /* those that the settings of pip and conda name */
+    struct buffer directories; /* those of SSL_CERT_DIR */
+    struct buffer pips;        /* those that the settings of pip and conda name */
     bool git_has_own;
 };
 
@@ -150,7 +150,8 @@ static void replace_given_variables(struct trust *trust) {
     for (const struct path_setting *variable = path_variables; variable->key; variable++) {
         AUTO(buffer_free) struct buffer pem = {0};
         if (variable->kind == NAMED_FILE || variable->kind == NAMED_DIRECTORY)
-            read_paths(trust, given(trust, variable->key), &pem);
+            read_paths(trust, given(trust, variable->key),
+                       streq(variable->key, "SSL_CERT_DIR") ? &trust->directories : &pem);
         if (variable->kind == NAMED_FILE && pem.size)
             set_variable(trust, variable->key, &pem);
     }
@@ -168,11 +169,10 @@ static void set_default(struct trust *trust, const char *name, const struct buff
 
 /* For the programs that bring their own certificates. Those of AWS, Nix and Codex fall back on these. */
 static void set_other_variables(struct trust *trust) {
-    AUTO(buffer_free) struct buffer none = {0}, directories = {0};
+    AUTO(buffer_free) struct buffer none = {0};
     AUTO_FREE char *git = program_find("git", &trust->proxy->setup.roots);
     /* httpx passes over SSL_CERT_DIR once SSL_CERT_FILE is set. */
-    read_paths(trust, given(trust, "SSL_CERT_DIR"), &directories);
-    set_default(trust, "SSL_CERT_FILE", &trust->system, &directories);
+    set_default(trust, "SSL_CERT_FILE", &trust->system, &trust->directories);
     /* In requests, and so in pip and conda, this one overrides all settings, and CURL_CA_BUNDLE. */
     read_paths(trust, given(trust, "PIP_CERT"), &trust->pips);
     read_paths(trust, given(trust, "CONDA_SSL_VERIFY"), &trust->pips);
@@ -187,6 +187,39 @@ static void set_other_variables(struct trust *trust) {
         set_default(trust, "GIT_SSL_CAINFO", &trust->system, &none);
 }
 
+/* certifi reads no variable, and its file in a virtual environment cannot be covered, since pip could not
+ * replace a mount. So Python gets this at its start. It then steps aside for the user's own sitecustomize. */
+static void redirect_certifi(struct trust *trust) {
+    const char *bundle = bundle_supply(trust->proxy, &trust->system, false)->name;
+    struct supplied_file *file = LIST_ADD(&trust->proxy->supply.files);
+    file->name = xstrdup("sitecustomize.py");
+    buffer_addf(&file->bytes,
+                "# specjail: certifi.where() names a file that also has the credential proxy's authority.\n"
+                "import sys\n"
+                "class CertifiFinder:\n"
+                "    def find_spec(self, name, path=None, target=None):\n"
+                "        if name != 'certifi':\n"
+                "            return None\n"
+                "        from importlib.machinery import PathFinder, SourceFileLoader\n"
+                "        spec = PathFinder.find_spec(name, path)\n"
+                "        if not spec or type(spec.loader) is not SourceFileLoader:\n"
+                "            return None\n"
+                "        def exec_module(module):\n"
+                "            SourceFileLoader.exec_module(spec.loader, module)\n"
+                "            module.where = lambda: '" SUPPLIED_DIRECTORY "/%s'\n"
+                "        spec.loader.exec_module = exec_module\n"
+                "        return spec\n"
+                "if sys.version_info >= (3, 4):\n"
+                "    sys.meta_path.insert(0, CertifiFinder())\n"
+                "sys.path[:] = [path for path in sys.path if path != '" SUPPLIED_DIRECTORY "']\n"
+                "this = sys.modules.pop(__name__)\n"
+                "try:\n"
+                "    import sitecustomize\n"
+                "except ImportError:\n"
+                "    sys.modules[__name__] = this\n",
+                bundle);
+}
+
 int trust_prepare(struct proxy *proxy, struct error *error) {
     struct trust trust = {proxy};
     FOR_TABLE(path, system_bundles)
@@ -199,7 +232,9 @@ int trust_prepare(struct proxy *proxy, struct error *error) {
     follow_settings(&trust, properties_paths);
     cover_stores(&trust);
     set_other_variables(&trust);
+    redirect_certifi(&trust);
     buffer_free(&trust.system);
+    buffer_free(&trust.directories);
     buffer_free(&trust.pips);
     ERR_clear_error();
     int result = buffer_status(&proxy->roots);

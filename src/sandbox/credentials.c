@@ -189,6 +189,11 @@ void credentials_set_variables(const struct sandbox *sandbox, struct strings *en
     FOR_EACH(setting, &sandbox->supply.variables)
         if (strchr(*setting, '='))
             environment_apply(environment, *setting);
+    /* For the sitecustomize.py of proxy/trust.c. An empty entry would stand for the working directory. */
+    const char *own = environment_get(environment->items, "PYTHONPATH") ?: "";
+    AUTO_FREE char *python_path = xasprintf(SUPPLIED_DIRECTORY "%s%s", *own ? ":" : "", own);
+    if (sandbox->supply.files.count)
+        environment_set(environment, "PYTHONPATH", python_path);
     FOR_EACH(setting, &sandbox->supply.git_settings)
         environment_add_git_setting(environment, *setting);
 }

@@ -83,7 +83,8 @@ def test_npm_with_verdaccio(box, internet):
     box.write("lib/package.json", '{"name": "@me/lib", "version": "1.0.0"}')
     box.write("lib/index.js", "console.log('private')")
     box.write("package.json", "{}")
-    internet.output("npm publish ./lib", "--credential", "npm", *OPEN)
+    assert "npm:write" in str(internet.run("npm publish ./lib", "--credential", "npm", *OPEN)["events"])
+    internet.output("npm publish ./lib", "--credential", "npm:write", *OPEN)
     script = (
         "npm install @me/lib >&2 && node -e 'require(\"@me/lib\")' && env && cat ~/.npmrc /.specjail/npmrc"
     )

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from api import TOKEN, Api, request, response, talk
+from api import SECRET, TOKEN, Api, request, response, talk
 from batches import job, reports, write_jobs
 from gate import with_rego
 from harness import PYTHON, REPOSITORY, SPECJAIL
@@ -60,7 +60,7 @@ def test_a_base_url_takes_the_providers_place(internet):
         ("anthropic,gemini", {"ANTHROPIC_API_KEY": KEY}, "set GEMINI_API_KEY"),
         ("openai", {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": "http://localhost:1/"}, "https:// URL"),
         ("openai", {"OPENAI_API_KEY": KEY + "\n"}, "control character"),
-        ("npm:write", {}, "expected github, github:write"),
+        ("openai:write", {}, "expected github, npm or pypi"),
     ],
 )
 def test_a_missing_login_says_how_to_get_one(box, login, env, message):
@@ -164,6 +164,29 @@ def test_github_only_reads_unless_it_may_write(internet):
     assert api.requests[2].header("Content-Type") == "application/json"
     allowed = talk(internet, WRITES, "--credential", "github,github:write", env={"GH_TOKEN": TOKEN})
     assert set(allowed.statuses) == {200}
+
+
+@pytest.mark.parametrize(("login", "variable"), [("npm", "NPM_TOKEN"), ("pypi", "TWINE_PASSWORD")])
+def test_a_registrys_login_only_reads_unless_it_may_write(internet, login, variable):
+    api = Api(internet)
+    url = "https://api.test/"
+    env = {variable: KEY, "npm_config_registry": url, "TWINE_REPOSITORY_URL": url}
+    bearer, audit = f"Authorization: Bearer {{{variable}}}", "POST /npm/-/npm/v1/security/advisories/bulk"
+    reads = [request("GET /@me%2flib", bearer), request(audit, bearer)]
+    reads += [request("POST /other", "Authorization: Bearer {API_TOKEN}")]
+    writes = [request(line, bearer) for line in ("PUT /@me%2flib", "POST /-/npm/v1/tokens", f"{audit}?a")]
+    writes += [request("POST /legacy/", f"Authorization: Basic <basic __token__:{{{variable}}}>")]
+    writes += [request("GET /", bearer, "X-HTTP-Method-Override: PUT")]
+    report = talk(internet, reads + writes, "--credential", login, *SECRET, env=env)
+    assert report.statuses == [200] * len(reads) + [403] * len(writes) and len(api.requests) == len(reads)
+    assert {event["hint"] for event in report["events"]} == {f"allow it with --credential {login}:write"}
+    assert set(talk(internet, writes, "--credential", f"{login}:write", env=env).statuses) == {200}
+
+
+def test_a_short_token_in_the_place_of_a_name_is_hidden(box):
+    env = {"PIP_INDEX_URL": "https://dummy-short:x-oauth-basic@api.test/simple"}
+    shown = box.output("cat $NETRC; env", "--credential", "pypi", env=env)
+    assert "machine api.test" in shown and "dummy-short" not in shown
 
 
 def guard(server, expected):

@@ -1,6 +1,7 @@
 """The credential proxy as HTTP: request rules, Rego, framing, streams, and secrets that come back."""
 
 import base64
+import contextlib
 import gzip
 import hashlib
 import os
@@ -58,6 +59,14 @@ def test_a_host_with_rules_takes_only_those_requests(internet):
     assert talk(internet, [request("GET /repos/a/b/issues")], *hinted).statuses == [200]
 
 
+def test_a_hint_allows_that_request_and_no_more(internet):
+    Api(internet)
+    report = talk(internet, [request("GET /a[0]"), request("DELETE /%2A%2A")], *rules("GET api.test/"))
+    brackets, stars = (event.get("hint") for event in report["events"])
+    hinted = shlex.split(brackets.removeprefix("allow it with "))
+    assert not stars and talk(internet, [request("GET /a[0]")], *hinted).statuses == [200]
+
+
 def test_a_refused_request_can_be_a_violation(internet):
     Api(internet)
     flags = (*rules("GET api.test/"), "--on-refusal", "abort", *OPEN)
@@ -83,6 +92,8 @@ def test_what_could_be_read_in_two_ways_is_refused(internet):
         request("POST /", "A: b\rContent-Length: 5", body=body),
         request("POST /", "Transfer-Encoding: chunked", body=body).replace("HTTP/1.1", "HTTP/1.0"),
         request("GET /", "X-HTTP-Method-Override: DELETE"),
+        request("GET /", "X_http-Method_Override: DELETE"),
+        request("POST /?a=b&%5Fmethod=DELETE"),
         request("GET /", *[f"A{n}: b" for n in range(300)]),
         request("GET /", "A: " + "b" * 70_000),
         request("TRACE /"),
@@ -115,6 +126,38 @@ def test_each_request_of_a_connection_is_judged(internet):
     assert api.requests[0].body == hidden.encode() and not api.requests[1].header("Upgrade")
 
 
+def test_no_request_follows_a_body_that_the_server_may_have_left_unread(internet, monkeypatch):
+    monkeypatch.setattr("api.read_body", lambda _: b"")
+    api = Api(internet, lambda asked: response(status="404 No" if "POST" in asked.line else "200 OK"))
+    with_body = request("GET /a", "Content-Length: 2", body="\r\n")
+    talk(internet, [with_body + request("GET /b"), request("GET /c") + request("GET /d")], *SECRET)
+    assert api.lines == ["GET /a", "GET /c", "GET /d"] and api.requests[0].header("Connection") == "close"
+    script = "curl -si -H 'Content-Length: 9' -d half https://api.test/"
+    assert "Connection: close" in internet.output(script, *SECRET, *OPEN, env=ENV)
+
+
+def test_a_request_that_is_given_up_ends_at_the_server_too(internet):
+    ended = threading.Event()
+
+    def answer(asked):
+        if "wait" in asked.line:
+            with contextlib.suppress(OSError):
+                asked.stream.read(1)
+            ended.set()
+            return [None]
+        return response(str(ended.wait(10)))
+
+    Api(internet, answer)
+    script = "curl -sm 2 https://api.test/wait; curl -s https://api.test/"
+    assert internet.output(script, *SECRET, *OPEN, env=ENV) == "True"
+
+
+def test_an_old_client_gets_no_interim_response(internet):
+    Api(internet, lambda _: response("", status="103 Early Hints", length=False) + response())
+    sent = [request().replace("HTTP/1.1", "HTTP/1.0"), request()]
+    assert talk(internet, sent, *SECRET).statuses == [200, 103]
+
+
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
@@ -127,6 +170,7 @@ def test_each_request_of_a_connection_is_judged(internet):
         ("GET api.test/a/../b", "ambiguous"),
         ("GET api.test/{a,b}", "only * and **"),
         ("GET api.test/50%", "must start an escape"),
+        ("GET api.test/50%25", "ambiguous"),
         ("GET */**", "anybody can have"),
     ],
 )
@@ -203,7 +247,17 @@ def test_an_echo_becomes_the_placeholder(internet):
     assert talk(internet, sent[:1], *rules("GET api.test/**")).answers[0].body == text
 
 
-def test_so_does_one_that_is_escaped(internet):
+def test_the_chunks_of_an_echo_do_not_confirm_a_guess(internet):
+    Api(internet, lambda asked: b"".join(chunked([asked.header("Guess").encode()])))
+    guesses = [TOKEN[:8], TOKEN[:7] + "-"]
+    report = talk(internet, [request("GET /", f"Guess: is {guess}") for guess in guesses], *SECRET)
+    right, wrong = (
+        each.raw.replace(g.encode(), b"") for each, g in zip(report.answers, guesses, strict=True)
+    )
+    assert report.statuses == [200, 200] and right == wrong
+
+
+def test_an_escaped_echo_is_replaced_too(internet):
     token = 'dummy/"value"+&?>>>~'
     escaped = [
         quote(token, safe=""),

@@ -246,6 +246,18 @@ def test_no_source_is_the_workspaces(box):
     assert box.stream("true", *elsewhere, env=path, cwd=box.outside).returncode == 0
 
 
+def test_a_source_gets_no_variable_that_leads_into_the_workspace(box):
+    (box.workspace / "loop").symlink_to("loop")
+    env = {
+        "NODE_OPTIONS": f"--require {box.workspace}/.pnp.cjs",
+        "PERL5OPT": f"-w -I{box.workspace}/lib",
+        "GEM_PATH": f"{box.workspace}/loop/gems:/gems",
+        "RUBYOPT": "-I/lib",
+    }
+    source = 'A@api.test from command echo "[$NODE_OPTIONS$PERL5OPT$GEM_PATH $RUBYOPT]" >&2; false'
+    assert "[/gems -I/lib]" in box.stream("true", "--secret", source, env=env).stderr
+
+
 def test_a_workspace_needs_trust_and_even_then_names_no_source(box):
     box.write("specjail.yaml", "credentials: {secrets: [API_TOKEN@api.test]}\n")
     done = box.stream("echo $API_TOKEN", env=ENV)

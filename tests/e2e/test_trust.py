@@ -3,13 +3,14 @@
 import shutil
 import ssl
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from api import Api, response
 from differential import needs
 from harness import PYTHON
-from internet import OPEN
+from internet import OPEN, TRUST_STORE
 from servers import Authority
 from test_toolchains import install
 
@@ -85,6 +86,19 @@ def test_a_jdk_whose_store_is_pkcs12(box, internet):
     assert api.requests and corp.requests, report
 
 
+def test_certifi_in_a_virtual_environment(box, internet):
+    api = Api(internet, absent)
+    box.bare(f"{PYTHON} -m venv --without-pip .venv")
+    (packages,) = box.workspace.glob(".venv/lib/*/site-packages")
+    box.write(packages / "certifi/__init__.py", "def where(): return __path__[0] + '/cacert.pem'")
+    box.write(packages / "certifi/cacert.pem", Path(TRUST_STORE).read_text())
+    box.write("own/sitecustomize.py", "print('own')")
+    client = "URL=https://api.test/certifi; " + CLIENTS["certifi"].replace(str(PYTHON), ".venv/bin/python")
+    for flags, printed in ((), ""), (("--env", "PYTHONPATH=own"), "own\n"):
+        assert internet.run(client, *RULE, *flags)["stdout"] == printed and reached(api) == {"certifi"}
+    assert "CERTIFICATE_VERIFY_FAILED" in internet.run(f"unset PYTHONPATH; {client}", *RULE)["stderr"]
+
+
 def certified(issuer, name):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*issuer.issue(name, f"DNS:{name}"))
@@ -125,6 +139,14 @@ def test_a_companys_authority_counts_where_it_does_bare(box, internet, setting, 
     report = internet.run(f"{script('corp.test', clients)}; {script('api.test', clients)}", *RULE)
     assert clients[0] in bare and bare != set(clients)
     assert (reached(corp), reached(api)) == (bare, set(clients)), report
+
+
+def test_a_root_counts_whose_name_the_server_spells_in_another_way(box, internet):
+    company, root = Authority("company"), box.outside / "root.pem"
+    api = Api(internet, certified=certified(company, "api.test"))
+    box.bare(f"openssl req -x509 -key {company.key} -subj /CN=COMPANY -set_serial 1 -out {root}")
+    env = {"NODE_EXTRA_CA_CERTS": root}
+    assert internet.output("curl -s https://api.test/", *RULE, env=env) == "ok" and api.requests
 
 
 def test_a_projects_own_authority_counts_inside_only(box, internet):

@@ -1,5 +1,5 @@
 #include "fuzz.h"
-#include "proxy/github.h"
+#include "proxy/read_only.h"
 
 /* The input is a GraphQL document. Nothing that follows a mutation can hide it, nor anything that passes and
  * comes before it. */

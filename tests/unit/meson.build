@@ -24,7 +24,9 @@ subjects = [
   'reader',
   'redact',
   'rego',
+  'request_path',
   'ruling',
+  'scrub',
   'seccomp',
   'secret_files',
   'spawn',
@@ -37,7 +39,7 @@ foreach subject : subjects
     'test_' + subject,
     'test_@0@.c'.format(subject),
     link_with: support,
-    dependencies: [core_dependency, cmocka],
+    dependencies: [proxy_dependency, core_dependency, cmocka],
   )
   test(subject, program, timeout: 180)
 endforeach

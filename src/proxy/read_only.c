@@ -1,10 +1,10 @@
-#include "proxy/github.h"
+#include "proxy/read_only.h"
 
 #include "base/json.h"
 #include "base/text.h"
 #include "policy/logins.h"
 
-#define HINT "allow it with --credential " GITHUB_WRITE
+#define HINT "allow it with --credential github" LOGIN_WRITES
 #define ONLY_READS "--credential github only reads"
 
 static bool starts_other_operation(const char *text) {
@@ -52,9 +52,10 @@ static bool is_query(json_t *object) {
 static bool is_download(json_t *object) {
     const char *key;
     json_t *value;
-    json_object_foreach(object, key,
-                        value) if (strcasecmp(key, "operation") == 0 &&
-                                   !streq(json_string_value(value) ?: "", "download")) return false;
+    json_object_foreach(object, key, value) {
+        if (strcasecmp(key, "operation") == 0 && !streq(json_string_value(value) ?: "", "download"))
+            return false;
+    }
     return json_object_get(object, "operation");
 }
 
@@ -70,7 +71,7 @@ static bool is_read_only(const struct origin *origin) {
     FOR_EACH(rule, &origin->proxy->setup.rules)
         if (login_rule_is(rule, LOGIN_GITHUB) &&
             credential_rule_covers(rule, origin->host.text, origin->port))
-            return !streq(rule->name, GITHUB_WRITE);
+            return !ends_with(rule->name, LOGIN_WRITES);
     return false;
 }
 
@@ -95,13 +96,29 @@ bool github_judge(struct request *request) {
     const char *method = request->head->method;
     if (!is_read_only(request->origin))
         return true;
-    FOR_EACH(field, &request->head->fields)
-        if (strcasestr(field->name.data, "-Method") || strcasestr(field->name.data, "-URL"))
-            return request_refuse(request, HINT, ONLY_READS ", and its %.80s header could change that",
-                                  field->name.data);
+    const char *override = request_find_override(request);
+    if (override)
+        return request_refuse(request, HINT, ONLY_READS ", and its %s could change that", override);
     /* A push would be refused at its second request, but git shows the reason only for the first. */
     bool reads = streq(method, "GET") || streq(method, "HEAD")
                      ? !request->wants_websocket && !streq(request->query, "service=git-receive-pack")
                      : streq(method, "POST") && judge_post(request);
     return reads || request_refuse(request, HINT, ONLY_READS);
+}
+
+static bool is_audit(const struct request *request) {
+    return streq(request->head->method, "POST") && !*request->query &&
+           !path_ambiguity(request->spelled_path, request->path, true) &&
+           (ends_with(request->path, "/-/npm/v1/security/advisories/bulk") ||
+            ends_with(request->path, "/-/npm/v1/security/audits/quick") ||
+            ends_with(request->path, "/-/npm/v1/security/audits"));
+}
+
+bool registry_judge(struct request *request) {
+    const char *method = request->head->method, *login = request->read_only;
+    if (!login || (!request_find_override(request) && !request->wants_websocket &&
+                   (streq(method, "GET") || streq(method, "HEAD") || is_audit(request))))
+        return true;
+    return request_refuse(request, short_format("allow it with --credential %s" LOGIN_WRITES, login).text,
+                          "--credential %s only reads", login);
 }
