@@ -116,7 +116,7 @@ proxy = executable(
   'specjail-proxy',
   'src/proxy/main.c',
   include_directories: include,
-  link_with: [proxy_core, core],
+  link_with: [proxy_core, core, default_plan],
   dependencies: proxy_libraries,
   link_args: ['-Wl,--gc-sections'] + (sanitized ? [] : ['-s']),
 )

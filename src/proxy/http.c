@@ -3,6 +3,8 @@
 #include <limits.h>
 #include <strings.h>
 
+#define CODING "Transfer-Encoding"
+
 static struct http_reader *reader_of_parser(http_parser *parser) {
     return parser->data;
 }
@@ -118,7 +120,7 @@ static const char *check_lines(struct http_reader *reader, const char *data, siz
 
 static const char *check_head(struct http_reader *reader) {
     struct http_head *head = &reader->head;
-    const char *coding = http_get(head, "Transfer-Encoding");
+    const char *coding = http_get(head, CODING);
     if (reader->parser.http_major != 1 || reader->parser.http_minor > 1)
         return "it is not HTTP/1.1";
     FOR_EACH(field, &head->fields) {
@@ -127,13 +129,17 @@ static const char *check_head(struct http_reader *reader) {
             buffer_truncate(value, value->size - 1);
         if (strpbrk(field->name.data, " \t"))
             return "a header's name has a space";
+        /* http-parser goes by the start of this name, and would object only once the head has passed. */
+        if (head->method && field->name.size > strlen(CODING) &&
+            strncasecmp(field->name.data, CODING, strlen(CODING)) == 0)
+            return "its length could be read in two ways";
         if (strcspn(buffer_text(value), "\r\n") != value->size)
             return "a header has a control character";
     }
     if (strcspn(buffer_text(&head->text), "\r\n") != head->text.size)
         return "its first line has a control character";
     if (http_count(head, "Content-Length") != head->has_length ||
-        http_count(head, "Transfer-Encoding") != head->is_chunked ||
+        http_count(head, CODING) != head->is_chunked ||
         (coding && (strcasecmp(coding, "chunked") != 0 || head->is_old || head->has_length)))
         return "its length could be read in two ways";
     return NULL;

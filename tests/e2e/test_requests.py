@@ -93,6 +93,7 @@ def test_what_could_be_read_in_two_ways_is_refused(internet):
         request("POST /", "Transfer-Encoding: chunked", body=body).replace("HTTP/1.1", "HTTP/1.0"),
         request("GET /", "X-HTTP-Method-Override: DELETE"),
         request("GET /", "X_http-Method_Override: DELETE"),
+        request("POST /", "Transfer-Encoding-X: a"),
         request("POST /?a=b&%5Fmethod=DELETE"),
         request("GET /", *[f"A{n}: b" for n in range(300)]),
         request("GET /", "A: " + "b" * 70_000),
