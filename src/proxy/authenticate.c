@@ -67,10 +67,11 @@ enum credential {
 /* The token is the password, or else the user's name, with a dummy such as "x-oauth-basic" for a password. */
 static enum credential fill_basic(struct request *request, const char *encoded, struct buffer *value) {
     AUTO(buffer_free) struct buffer given = {0}, login = {0}, user = {0}, password = {0};
-    if (text_decode_base64(&given, encoded, strlen(encoded)) < 0 ||
-        strlen(buffer_text(&given)) != given.size || !strchr(buffer_text(&given), ':'))
+    if (text_decode_base64(&given, encoded, strlen(encoded)) < 0 || strlen(buffer_text(&given)) != given.size)
         return OTHER_TOKEN;
     char *after = given.data, *before = strsep(&after, ":");
+    if (!before || !after)
+        return OTHER_TOKEN;
     bool is_user = substitute(request, before, &login, &user);
     buffer_put_u8(&login, ':');
     bool is_password = substitute(request, after, &login, &password);
