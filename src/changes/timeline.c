@@ -95,7 +95,9 @@ static bool is_pending(const struct timeline_entry *entry) {
 static void drop_pending(struct timeline *timeline, const struct timeline_entry *end) {
     size_t kept = 0;
     FOR_EACH(known, timeline)
-        if (is_pending(known) && streq(known->id, end->id))
+        if (is_pending(known) &&
+            (streq(known->id, end->id) ||
+             strstr(end->details, short_format("\"" TIMELINE_SETTLES "\":\"%.32s\"", known->id).text)))
             entry_free(known);
         else
             timeline->items[kept++] = *known;

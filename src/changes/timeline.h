@@ -74,6 +74,8 @@ int timeline_choose_conversation(const struct timeline *timeline, const char *co
 
 /* The first key in the details of a push that was recorded before it passed. */
 #define TIMELINE_PENDING "pending"
+/* An agent's step has an ID of its own, so this key has the one that its pushes were recorded under. */
+#define TIMELINE_SETTLES "settles"
 #define TIMELINE_LOG "log"
 #define TIMELINE_ENTRIES "entries"
 #define TIMELINE_OBJECTS "objects"

@@ -29,6 +29,7 @@ struct request_log {
     bool has_lost_push;
     push_recorder *record;
     void *owner;
+    uint64_t turns; /* each POST and each message, as with which an agent asks its model for the next step */
 };
 
 /* `log` must stay where it is. */

@@ -1,6 +1,7 @@
 core_sources += files(
   'address.c',
   'address_forms.c',
+  'agent.c',
   'cilium_export.c',
   'cilium_import.c',
   'credentials.c',

@@ -53,6 +53,7 @@ void policy_reset(struct policy *policy) {
     strings_free(&policy->git.fetch);
     strings_free(&policy->git.push);
     network_policy_free(&policy->network);
+    agent_profile_free(&policy->agent);
     free(policy->rego.items);
     *policy = (struct policy){.sources = policy->sources};
 }

@@ -146,8 +146,10 @@ bool git_http_judge(struct request *request) {
     struct repository *repository = route ? git_find(origin->proxy->git, &url) : NULL;
     if (!repository || (route->kind >= ROUTE_UPLOAD && !repository->globs.count))
         return !is_alone(origin) || refuse_ungranted(request, route, &url);
-    if (!request_check_overrides(request))
-        return false;
+    const char *override = request_find_override(request);
+    if (override)
+        return request_refuse(request, "no option allows that", "its %s could make it another request",
+                              override);
     http_remove(request->head, "Upgrade");
     request->wants_websocket = false;
     request->git = xcalloc(1, sizeof *request->git);

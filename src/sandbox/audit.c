@@ -137,6 +137,18 @@ int audit_command(const struct run *run, const struct result *result, const char
     return append(run->request.state, action, run->group.scratch.id, fields);
 }
 
+int audit_step(const struct run *run, const struct result *result, const char *id, json_t *changes) {
+    AUTO_JSON json_t *fields = audit_describe(run, result);
+    TRY(json_set_text(fields, "disposition", disposition_names[result->disposition]));
+    TRY(set_events(fields, run, result));
+    json_object_update(fields, changes);
+    json_object_update(fields, result->proxied);
+    if (json_object_get(fields, "pushes"))
+        TRY(json_set_text(fields, TIMELINE_SETTLES, run->group.scratch.id));
+    BEST_EFFORT(timeline_record_call(run->request.state, id, fields));
+    return append(run->request.state, "run", id, fields);
+}
+
 static int audit_proxied(const struct sandbox *sandbox, const char *action, json_t *fields) {
     AUTO(events_free) struct events events = {0};
     pushes_add_events(fields, &events);

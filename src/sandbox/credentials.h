@@ -10,3 +10,5 @@ int credentials_check_command(const struct policy *policy, const struct strings 
 int credentials_open(struct sandbox *sandbox, struct error *error);
 void credentials_set_variables(const struct sandbox *sandbox, struct strings *environment);
 void credentials_close(struct sandbox *sandbox);
+/* Returns a file with the proxy's struct proxy_setup. */
+int credentials_write_setup(const struct sandbox *sandbox, uint64_t *fingerprint);

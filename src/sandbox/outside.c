@@ -176,6 +176,12 @@ void outside_tell(struct sandbox *sandbox) {
     if (!search.places.count)
         return;
     caches_list(search.home, sandbox->environment.items, &search.caches);
+    /* An agent's profile says what becomes of its own files. */
+    FOR_EACH(directory, &sandbox->in.policy->agent.directories) {
+        struct buffer pattern = {0};
+        text_add_glob(&pattern, *directory);
+        strings_take(&search.caches, pattern.data);
+    }
     if (ask_helper(&search, &findings, &error) < 0) {
         events_add(&sandbox->events, EVENT_FILESYSTEM, false, NULL,
                    "cannot tell what was written outside the workspace: %s", error.text);
