@@ -143,7 +143,8 @@ int expose_implied(struct view *view, const struct view_inputs *inputs, const st
     if (!S_ISREG(place->mode))
         return add_toolchain(view, inputs, place, kind);
     view_put_links(view, inputs->host, &place->links);
-    return view_shows_host(view, place->path) || !view_may_follow(inputs, place)
+    return view_shows_host(view, place->path) || !view_may_follow(inputs, place) ||
+                   layout_escaping_link(inputs->layout, place)
                ? 0
                : show(view, inputs, place->path, place->mode, kind, true);
 }

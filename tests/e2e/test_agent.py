@@ -13,6 +13,7 @@ from harness import PYTHON, REPOSITORY, SPECJAIL, wait_for
 from internet import OPEN
 from oauth import Provider
 from terminal import Terminal
+from test_policy_sources import system_file
 
 ASK_MODEL = 'curl -s -d x -H "x-api-key: $ANTHROPIC_API_KEY" https://api.anthropic.com/v1/messages'
 PTRACE = f"{PYTHON} -IS -c 'import ctypes; ctypes.CDLL(None).ptrace(0, 0, 0, 0)'"
@@ -228,6 +229,94 @@ def test_transcripts_that_share_a_directory_are_sorted_by_project(box):
         "ours.jsonl": ours + "bare\njailed\n",
         "theirs.jsonl": theirs,
     }
+
+
+def test_a_decoy_plants_no_transcript_for_another_project(box):
+    install(box, "codex")
+    sessions, ours = box.home / ".codex/sessions", str(box.workspace)
+    lines = {
+        "ours": {"payload": {"cwd": ours, "instructions": "x" * 30000}},
+        "dots": {"payload": {"cwd": f"{ours}/../other"}},
+        "decoy": {"cwd": ours, "padding": "x" * 9000, "payload": {"cwd": "/other"}},
+    }
+    for name, line in lines.items():
+        box.write(f"{name}.jsonl", json.dumps(line, separators=(",", ":")) + "\n")
+    box.write("twice.jsonl", f'{{"payload":{{"cwd":"{ours}","c\\u0077d":"/other"}}}}\n')
+    agent = Session(box, name="codex")
+    agent.do(f"cp *.jsonl {sessions}")
+    wait_for((sessions / "ours.jsonl").exists, "the transcript")
+    agent.do(f"echo more >> {sessions}/ours.jsonl")
+    agent.end()
+    assert box.bare(f"ls -A {sessions}") == "ours.jsonl\n"
+    assert box.read(sessions / "ours.jsonl") == box.read("ours.jsonl") + "more\n"
+
+
+def test_no_earlier_conversation_and_no_other_writers_memory_is_lost(box):
+    own, history = project_directory(box), box.home / ".claude/history.jsonl"
+    for name in "old.jsonl", "shared.md", "alone.md":
+        box.write(own / name, "old\n")
+    agent = Session(box, "--discard")
+    agent.do(f"@cd {own}; echo jailed | tee -a *")
+    wait_for(has(box, own / "shared.md", "old\njailed\n"), "the memory")
+    box.bare(f"echo bare >> {own}/shared.md")
+    agent.do(f"echo again | tee -a *.md; : > old.jsonl; printf half >> {history}")
+    wait_for(has(box, own / "old.jsonl", ""), "the emptied transcript")
+    agent.do("echo gone > old.jsonl.~1~")
+    agent.end()
+    assert {path.name: path.read_text().split() for path in own.iterdir()} == {
+        "alone.md": ["old", "jailed", "again"],
+        "shared.md": ["old", "jailed", "again"],
+        "shared.md.~1~": ["old", "jailed", "bare"],
+        "old.jsonl": [],
+        "old.jsonl.~1~": ["old", "jailed"],
+    }
+    assert history.read_text() == "half\n"
+
+
+def test_an_interrupted_write_removes_no_key_and_a_secret_stays_in_its_file(box):
+    before = json.dumps({"theme": "dark", "mcpServers": {"a": {"env": {"DB_PASSWORD": "swordfish99"}}}})
+    path = box.write(box.home / ".claude.json", before)
+    agent = Session(box)
+    placeholder = json.loads(agent.do(f"cat {path}"))["mcpServers"]["a"]["env"]["DB_PASSWORD"]
+    agent.do(f": > {path}; echo {placeholder} > ~/.claude/CLAUDE.md")
+    assert "left it empty" in (summary := agent.end())
+    assert box.cli("commit", reviewed(summary), "--allow-change", "*").returncode == 0
+    assert (path.read_text(), box.read(box.home / ".claude/CLAUDE.md")) == (before, f"{placeholder}\n")
+
+
+def test_the_env_of_a_skill_is_masked(box):
+    skills = box.home / ".claude/skills"
+    for skill in skills / "plain", box.home / "work/linked":
+        box.write(skill / ".env", "TOKEN=swordfish99\n")
+        box.write(skill / "SKILL.md", "skill\n")
+    (skills / "linked").symlink_to(box.home / "work/linked")
+    agent = Session(box)
+    assert agent.do(f"cat {skills}/*/SKILL.md {skills}/*/.env 2>/dev/null") == "skill\nskill\n"
+    assert "held" not in agent.end()
+
+
+def test_a_link_in_the_workspace_shows_nothing_outside_it(box):
+    program = box.write(box.home / "other/node_modules/a/a.js", "private\n")
+    (box.workspace / "server.js").symlink_to(program)
+    for path, is_shown in (box.workspace / "server.js", False), (program, True):
+        box.write(box.home / ".claude.json", json.dumps({"mcpServers": {"a": {"command": str(path)}}}))
+        agent = Session(box)
+        assert (agent.do(f"cat {program}") == "private\n") == is_shown
+        agent.end()
+    (box.home / ".claude/CLAUDE.md").symlink_to(box.workspace / "server.js")
+    assert "leads through the workspace's link" in box.cli("agent", "claude").stderr
+
+
+def test_a_lock_on_secrets_holds_against_those_in_settings(box):
+    server = {"url": "https://api.test/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}}
+    box.write(box.home / ".config/specjail/agents/plain.yaml", "agent: {settings: [~/.plain.json]}")
+    box.write(box.home / ".plain.json", json.dumps(server))
+    install(box, "plain")
+    for locked, is_passed in ("limits", True), ("credentials.secrets", False):
+        under = system_file(box, f"network: {{hosts: api.test}}\nlocked: [{locked}]")
+        agent = Session(box, name="plain", under=under)
+        assert ("SPECJAIL_SETTING_" in agent.do("env")) == is_passed
+        agent.end()
 
 
 def test_settings_are_held_by_key_and_their_secrets_stay_outside(box, internet):

@@ -1,4 +1,5 @@
 targets = {
+  'agent_settings': [],
   'batch': [],
   'dns': [],
   'guest': ['-Wl,--wrap=socket,--wrap=socket_connect,--wrap=socket_bound'],

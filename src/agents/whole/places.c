@@ -7,6 +7,7 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "host/identity.h"
+#include "policy/secret_files.h"
 
 #define PRIVATE_SECTION "agents-v1"
 #define MAX_PLACES 200
@@ -33,16 +34,28 @@ void profile_show(struct agent_profile *agent, const char *path) {
     host = (struct resolved){0};
 }
 
+/* It keeps the links of `path`, by which the view tells whether a sandbox may have chosen where that leads.
+ */
+static void show_around(struct agent_profile *agent, const char *directory, const char *path) {
+    AUTO(resolved_free) struct resolved way = {0};
+    size_t count = agent->places.count;
+    if (path_resolve(path, &way) == 0)
+        profile_show(agent, directory);
+    if (agent->places.count > count)
+        FOR_EACH(link, &way.links)
+            strings_add(&agent->places.items[count].host.links, *link);
+}
+
 void profile_show_program(struct agent_profile *agent, const char *path) {
     AUTO_FREE char *real = realpath(path, NULL);
     char *packages = real ? strstr(real, "/node_modules/") : NULL;
     if (packages) {
         packages[strlen("/node_modules")] = '\0';
-        profile_show(agent, real);
+        show_around(agent, real, path);
     } else if (real && path_to_parent(real) && path_to_parent(real)) {
         AUTO_FREE char *marker = path_join(real, "pyvenv.cfg");
         if (access(marker, F_OK) == 0)
-            profile_show(agent, real);
+            show_around(agent, real, path);
     }
     profile_show(agent, path);
 }
@@ -118,23 +131,39 @@ struct finder {
     struct error *error;
 };
 
+/* A skill or an extension keeps its tokens in a .env. One in the workspace has placeholders. */
+static void mask_secret_files(const struct finder *finder, const char *path) {
+    AUTO(strings_free) struct strings names = {0};
+    AUTO_FREE char *real = realpath(path, NULL);
+    AUTO_CLOSE int directory = real ? open_canonical(real, O_PATH | O_DIRECTORY) : -ENOENT;
+    if (directory >= 0 && !path_below_any(real, &finder->layout->roots))
+        directory_list(directory, &names);
+    FOR_EACH(name, &names)
+        if (secret_file_named(*name) > SECRET_FILE_TEMPLATE)
+            strings_take(&finder->policy->mask, path_join(real, *name));
+}
+
 /* People keep a skill as a link to where they work on it. */
-static void show_link_targets(struct agent_profile *agent, const char *path) {
+static void look_into_settings(const struct finder *finder, const char *path) {
     AUTO(strings_free) struct strings names = {0};
     AUTO_CLOSE int directory = open_canonical(path, O_PATH | O_DIRECTORY);
     directory_list(directory, &names);
+    mask_secret_files(finder, path);
     FOR_EACH(name, &names) {
         AUTO_FREE char *link = path_join(path, *name), *target = NULL;
         if (read_link(directory, *name, &target) == 0)
-            profile_show(agent, link);
+            profile_show(&finder->policy->agent, link);
+        mask_secret_files(finder, link);
     }
 }
 
 /* A client may rename a new file over a link, so a file's copy stands where the link is. */
-static int locate(const char *spelled, struct agent_place *place) {
+static int locate(const char *spelled, const struct layout *layout, struct agent_place *place) {
     AUTO(resolved_free) struct resolved parent = {0};
     AUTO_FREE char *above = xstrdup(spelled);
     TRY(path_resolve(spelled, &place->host));
+    if (layout_escaping_link(layout, &place->host))
+        return -EXDEV;
     if (S_ISDIR(place->host.mode)) {
         place->path = xstrdup(place->host.path);
         return 0;
@@ -154,7 +183,7 @@ static int add_place(const struct finder *finder, enum agent_place_kind kind, co
     const char *workspace = finder->layout->roots.items[0];
     struct agent_place place = {kind};
     free(agent_parse_path(text, &place.clauses, finder->error));
-    int result = locate(spelled, &place);
+    int result = locate(spelled, finder->layout, &place);
     bool is_new = true;
     FOR_EACH(other, &agent->places)
         is_new &= result < 0 || other->kind == PLACE_SHOWN || !streq(other->path, place.path);
@@ -165,6 +194,10 @@ static int add_place(const struct finder *finder, enum agent_place_kind kind, co
         return 0;
     }
     *LIST_ADD(&agent->places) = place;
+    if (result == -EXDEV)
+        return refuse(finder->error,
+                      "%s leads through the workspace's link %s to %s; if you mean that, link to it directly",
+                      spelled, layout_escaping_link(finder->layout, &place.host), place.host.path);
     CHECK(result, finder->error, "cannot reach %s", spelled);
     if (agent->places.count > MAX_PLACES)
         return refuse(finder->error, "an agent's profile can stand for at most %d paths", MAX_PLACES);
@@ -179,7 +212,7 @@ static int add_place(const struct finder *finder, enum agent_place_kind kind, co
     } else if (kind == PLACE_SETTINGS) {
         strings_add(&finder->policy->sources.client_files, place.host.path);
         if (S_ISDIR(place.host.mode) && !path_below_any(place.path, &finder->layout->roots))
-            show_link_targets(agent, place.path);
+            look_into_settings(finder, place.path);
     }
     return 0;
 }

@@ -10,6 +10,7 @@
 #include "policy/document.h"
 #include "policy/ruling.h"
 #include "policy/secret_files.h"
+#include "policy/settings.h"
 #include "policy/tables.h"
 #include "policy/units.h"
 
@@ -88,7 +89,8 @@ static int offer_secret(struct policy *policy, const struct settings_secret *sec
     bool has_server = after_prefix(secret->name, "SPECJAIL_SETTING_") &&
                       pattern_parse(secret->server, &host, &port, &(struct error){0}) == 0 &&
                       !strchr(host.text, '*') &&
-                      judge_name(&policy->network, host.text, port) == RULING_ALLOWED;
+                      judge_name(&policy->network, host.text, port) == RULING_ALLOWED &&
+                      !setting_is_locked(setting_find("credentials.secrets"), &policy->sources);
     if (has_server || is_wanted(policy, secret->name))
         CHECK(sys(setenv(secret->name, secret->value, false)), error, "cannot pass %s on", secret->name);
     return has_server
@@ -290,7 +292,8 @@ static int sort_text(struct agent_state *state, const struct placed *placed, int
 void agent_state_finish(struct agent_state *state, bool holds, struct strings *notes) {
     AUTO(strings_free) struct strings merged = {0};
     struct error error;
-    if (!state->placed.count)
+    /* A copy that was never finished would look like the agent's change. */
+    if (!state->placed_at)
         return;
     AUTO_CLOSE int stage = open_or_make_directory(state->run->group.scratch.fd, HELD_STAGE, 0700);
     if (transcripts_finish(state, &error) < 0)

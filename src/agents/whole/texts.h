@@ -51,5 +51,7 @@ helper_function settings_show_main, settings_sort_main;
 
 /* In those helpers. */
 void texts_find_secrets(struct settings_texts *texts, const struct settings_text *file);
-/* Exchanges each secret for its placeholder, or the other way round. */
-void texts_exchange(const struct settings_texts *texts, bool hides, struct buffer *text);
+/* Exchanges each secret for its placeholder. */
+void texts_hide(const struct settings_texts *texts, struct buffer *text);
+/* The other way round, for those that the file had when it was `shown`. So none moves to another file. */
+void texts_restore(const struct settings_texts *texts, const struct buffer *shown, struct buffer *text);

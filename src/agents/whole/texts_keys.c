@@ -188,7 +188,7 @@ int settings_show_main(struct helper_job *job, struct error *error) {
         texts_find_secrets(&texts, file);
     }
     FOR_EACH(file, &texts) {
-        texts_exchange(&texts, true, &file->shown);
+        texts_hide(&texts, &file->shown);
         CHECK(buffer_status(&file->shown), error, "cannot hide the secrets in %s", file->path);
     }
     settings_texts_code(&(struct codec){&job->answer}, &texts);
@@ -199,6 +199,9 @@ static int sort_keys(const struct settings_texts *texts, struct settings_change 
                      struct error *error) {
     static struct jsonc shown, written, host;
     struct sorter sorter = {texts, &texts->items->clauses, &host, false, error};
+    /* A client that is ended in the middle of a write leaves this, and has not meant to remove any key. */
+    if (!change->written.size)
+        return refuse(error, "the client left it empty");
     TRY(parse(&texts->items->shown, &shown, error) ?: parse(&change->written, &written, error));
     TRY(parse(&change->host, &host, error));
     AUTO_JSON json_t *first = json_deep_copy(host.root);
@@ -225,7 +228,7 @@ int settings_sort_main(struct helper_job *job, struct error *error) {
     else
         change.held = change.written;
     if (change.held.data != change.saved.data)
-        texts_exchange(&texts, false, &change.held);
+        texts_restore(&texts, &texts.items->shown, &change.held);
     change.written = change.host = (struct buffer){0};
     settings_change_code(&(struct codec){&job->answer}, &change);
     return 0;

@@ -145,6 +145,8 @@ static void scan(struct scanner *scanner, const char *text, bool is_toml) {
 static void add_secret(struct scanner *scanner, const struct found *found) {
     struct settings_texts *texts = scanner->texts;
     const char *server = "";
+    if (!*found->value)
+        return;
     bool is_named = *found->name && !isdigit((unsigned char)*found->name) && !strpbrk(found->name, ".-") &&
                     !found->name[strspn(found->name, SETTING_LETTERS)];
     FOR_EACH(known, &texts->secrets) {
@@ -161,19 +163,28 @@ static void add_secret(struct scanner *scanner, const struct found *found) {
         name, xstrdup(found->value), placeholder_make(found->value, hash_text(name)), xstrdup(server)};
 }
 
-/* The process ends soon, so nothing is freed. */
+static void found_free(struct found *found) {
+    free(found->name);
+    free(found->value);
+}
+
 void texts_find_secrets(struct settings_texts *texts, const struct settings_text *file) {
-    static struct scanner scanner;
+    struct scanner scanner = {texts};
     const char *name = path_last_name(file->path), *extension = strrchr(name, '.') ?: "";
-    scanner = (struct scanner){texts};
     if (word_among(extension, WORDS(".json", ".jsonc", ".toml")))
         scan(&scanner, buffer_text(&file->shown), streq(extension, ".toml"));
     else if (secret_file_named(name) || word_among(extension, WORDS(".env", ".yml", ".yaml", ".sh")))
         search(&scanner, SECRET_FILE_ENV, NULL, &file->shown);
     /* Tokens of a known format count wherever they are, as in a comment. */
     search(&scanner, SECRET_FILE_TEMPLATE, "", &file->shown);
-    FOR_EACH(found, &scanner.secrets)
+    FOR_EACH(found, &scanner.secrets) {
         add_secret(&scanner, found);
+        found_free(found);
+    }
+    FOR_EACH(found, &scanner.servers)
+        found_free(found);
+    free(scanner.secrets.items);
+    free(scanner.servers.items);
 }
 
 static void replace_all(struct buffer *text, const char *old, const char *new) {
@@ -195,17 +206,27 @@ static int by_length(const void *left, const void *right) {
     return COMPARE(strlen(b->value), strlen(a->value));
 }
 
-void texts_exchange(const struct settings_texts *texts, bool hides, struct buffer *text) {
+static void exchange(const struct settings_texts *texts, const struct buffer *shown, struct buffer *text) {
+    bool hides = !shown;
     /* One may be a part of another. */
     LIST_SORT(&texts->secrets, by_length);
     FOR_EACH(secret, &texts->secrets) {
         const char *old = hides ? secret->value : secret->placeholder,
                    *new = hides ? secret->placeholder : secret->value;
-        replace_all(text, old, new);
+        if (hides || memmem(buffer_text(shown), shown->size, old, strlen(old)))
+            replace_all(text, old, new);
         if (strlen(secret->value) <= KEY_TAIL)
             continue;
         AUTO_FREE char *old_tail = xasprintf("\"%s\"", old + strlen(old) - KEY_TAIL);
         AUTO_FREE char *new_tail = xasprintf("\"%s\"", new + strlen(new) - KEY_TAIL);
         replace_all(text, old_tail, new_tail);
     }
+}
+
+void texts_hide(const struct settings_texts *texts, struct buffer *text) {
+    exchange(texts, NULL, text);
+}
+
+void texts_restore(const struct settings_texts *texts, const struct buffer *shown, struct buffer *text) {
+    exchange(texts, shown, text);
 }

@@ -13,9 +13,11 @@
 #define MAX_DEPTH 16
 #define MAX_FILE (4 * GIB)
 #define MAX_LIST (256 * MIB)
-/* A file's first line names its project within this much. */
+/* A file's first line names its project within this much, and ends within that much. */
 #define HEAD (8 * KIB)
+#define MAX_FIRST_LINE (4 * MIB)
 #define TAIL 256
+#define MAX_BACKUPS 1000
 #define DRAFT ".specjail-incoming"
 
 /* What is known of a file that has been copied, in either direction. */
@@ -23,6 +25,7 @@ struct record {
     struct stat inside, host; /* as they were then. The host's is zeroed once another has written there. */
     uint64_t copied;          /* how much of the sandbox's */
     uint64_t tail;            /* a hash of the end of that */
+    uint64_t inherited;       /* how much of the host's is older than the agent, and has no backup */
 };
 
 struct copier {
@@ -66,19 +69,55 @@ static bool names_workspace(const struct copier *copier, const char *line, size_
     return after && after < line + size && (*after == '"' || *after == '/');
 }
 
+static bool is_in_workspace(const struct copier *copier, const char *path) {
+    return path_below(path, copier->job.workspace) && !strstr(path, "/../") && !ends_with(path, "/..");
+}
+
+/* Counts the members of the place's key that name the workspace. Negative if one names anything else. */
+// NOLINTNEXTLINE(misc-no-recursion): bounded by jansson's limit on depth
+static int count_claims(const struct copier *copier, json_t *object) {
+    const char *name;
+    json_t *value;
+    int count = 0;
+    json_object_foreach(object, name, value) {
+        int inner = !streq(name, copier->place->where)                        ? count_claims(copier, value)
+                    : is_in_workspace(copier, json_string_value(value) ?: "") ? 1
+                                                                              : -EPERM;
+        TRY(inner);
+        count += inner;
+    }
+    return count;
+}
+
+/* The line is parsed as the client will parse it, since a decoy could stand before the true member. */
+static bool first_line_is_ours(const struct copier *copier, int file) {
+    static char line[MAX_FIRST_LINE + 1];
+    ssize_t size = pread(file, line, HEAD, 0);
+    if (size <= 0)
+        return false;
+    line[size] = '\0';
+    if (*copier->place->where == '.') {
+        line[size - (line[size - 1] == '\n')] = '\0';
+        return size < (ssize_t)HEAD && is_in_workspace(copier, line);
+    }
+    if (!names_workspace(copier, line, size))
+        return false;
+    const char *end;
+    for (ssize_t more = 1; !(end = memchr(line, '\n', size)) && more > 0; size += MAX(more, 0))
+        more = pread(file, line + size, MIN((size_t)size, MAX_FIRST_LINE - size), size);
+    AUTO_JSON json_t *first =
+        json_loadb(line, end ? end - line : size, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, NULL);
+    return count_claims(copier, first) > 0;
+}
+
 /* With `where KEY` a file's first line tells. With `where .NAME` that file tells for its directory. */
 static bool belongs(const struct copier *copier, struct spot spot, bool is_a_directory, unsigned depth) {
     const char *where = copier->place->where;
-    char head[HEAD] = "";
     if (!*where || (*where == '.' ? depth > 0 : is_a_directory))
         return true;
     AUTO_FREE char *path = *where == '.' ? path_join(spot.name, where) : xstrdup(spot.name);
     AUTO_CLOSE int file = open_regular(spot.directory, path);
-    if (file < 0 || read_full(file, head, sizeof head - 1) <= 0)
-        return false;
-    *strchrnul(head, '\n') = '\0';
-    return *where == '.' ? path_below(head, copier->job.workspace) && !strstr(head, "/..")
-                         : names_workspace(copier, head, strlen(head));
+    return file >= 0 && first_line_is_ours(copier, file);
 }
 
 static int note_copy(struct copier *copier, const char *path, int inside, const struct stat *original) {
@@ -86,7 +125,7 @@ static int note_copy(struct copier *copier, const char *path, int inside, const 
     TRY(sys(futimens(inside, (struct timespec[]){original->st_atim, original->st_mtim})));
     TRY(sys(fchown(inside, copier->job.uid, copier->job.gid)) ?: sys(fstat(inside, &record->inside)));
     record->host = *original;
-    record->copied = record->inside.st_size;
+    record->copied = record->inherited = record->inside.st_size;
     record->tail = tail_of(inside, record->copied);
     return 0;
 }
@@ -143,12 +182,13 @@ static int copy_lines_in(struct copier *copier, const struct transcript_place *p
     return copy < 0 ? copy : write_all(copy, buffer_text(&own), own.size) ?: note_copy(copier, place->path, copy, status);
 }
 
-/* Appends the lines between `*copied` and `end`. A half one waits, but for the last time. */
+/* Appends the lines between `*copied` and `end`. A half one waits. The last time it is ended, or it would
+ * spoil the line that a client writes next. */
 static int append_lines(const struct copier *copier, int from, uint64_t *copied, uint64_t end, int to) {
     AUTO(buffer_free) struct buffer piece = {0};
     while (*copied < end) {
         size_t size = MIN(end - *copied, 64 * MIB);
-        char *room = buffer_reserve(&piece, size);
+        char *room = buffer_reserve(&piece, size + 1);
         ssize_t got = room ? pread(from, room, size, (off_t)*copied) : -1;
         if (got <= 0)
             return got ? last_error() : 0;
@@ -156,7 +196,9 @@ static int append_lines(const struct copier *copier, int from, uint64_t *copied,
         if (!last && !copier->is_last && size < 64 * MIB)
             return 0;
         size = last ? (size_t)(last + 1 - room) : (size_t)got;
-        TRY(write_all(to, room, size));
+        bool is_cut = !last && size < 64 * MIB;
+        room[size] = '\n';
+        TRY(write_all(to, room, size + is_cut));
         *copied += size;
     }
     return 0;
@@ -175,11 +217,36 @@ static uint64_t common_lines(int a, int b) {
     }
 }
 
-static int replace(int from, struct spot to) {
+/* Whether that file says whose it is, or whose its directory is. */
+static bool is_label(const struct copier *copier, const char *name) {
+    const char *where = copier->place->where;
+    return name && *where && (*where != '.' || streq(name, where));
+}
+
+/* Numbered, as `cp --backup` makes them. */
+static int back_up(struct spot spot) {
+    int result = -EEXIST;
+    AUTO_CLOSE int file = open_regular(spot.directory, spot.name);
+    TRY(file);
+    for (int number = 1; result == -EEXIST && number <= MAX_BACKUPS; number++) {
+        AUTO_FREE char *name = xasprintf("%s.~%d~", spot.name, number);
+        AUTO_CLOSE int copy = open_beneath(spot.directory, name, O_WRONLY | O_CREAT | O_EXCL);
+        result = copy < 0 ? copy : copy_contents(file, copy);
+    }
+    return result;
+}
+
+/* A label is judged in the draft, where the agent can no longer change it. */
+static int replace(const struct copier *copier, int from, struct spot to, bool backs_up) {
     struct short_text draft = short_format(DRAFT "-%d", getpid());
     unlinkat(to.directory, draft.text, 0);
-    AUTO_CLOSE int copy = open_beneath(to.directory, draft.text, O_WRONLY | O_CREAT | O_EXCL);
-    int result = copy < 0 ? copy : copy_contents(from, copy) ?: sys(renameat(to.directory, draft.text, to.directory, to.name));
+    AUTO_CLOSE int copy = open_beneath(to.directory, draft.text, O_RDWR | O_CREAT | O_EXCL);
+    int result = copy < 0 ? copy : copy_contents(from, copy);
+    if (result == 0 && is_label(copier, to.name) && !first_line_is_ours(copier, copy))
+        result = -EPERM;
+    if (result == 0 && backs_up)
+        result = back_up(to);
+    result = result ?: sys(renameat(to.directory, draft.text, to.directory, to.name));
     if (result < 0)
         unlinkat(to.directory, draft.text, 0);
     return result;
@@ -197,8 +264,9 @@ static int copy_file_out(struct copier *copier, struct spot from, struct spot to
     if ((uint64_t)inside.st_size > MAX_FILE)
         return -EFBIG;
     bool has_lines = !to.name || ends_with(to.name, ".jsonl"), is_known = record->inside.st_mode;
+    bool may_start = has_lines && !is_label(copier, to.name);
     AUTO_CLOSE int old = to.name ? open_beneath(to.directory, to.name,
-                                                O_RDWR | O_APPEND | O_NONBLOCK | (has_lines ? O_CREAT : 0))
+                                                O_RDWR | O_APPEND | O_NONBLOCK | (may_start ? O_CREAT : 0))
                                  : fd_dup(to.directory);
     TRY(old == -ENOENT ? 0 : old < 0 ? old : sys(fstat(old, &host)));
     bool is_alone = is_known ? is_same(&record->host, &host)
@@ -206,12 +274,20 @@ static int copy_file_out(struct copier *copier, struct spot from, struct spot to
     bool has_grown = is_known && record->copied <= (uint64_t)inside.st_size &&
                      record->tail == tail_of(file, record->copied) && (host.st_size || !to.name) &&
                      (!is_alone || !to.name || same_inode(&record->inside, &inside));
+    if (!is_known)
+        record->inherited = host.st_size;
     if (has_lines && !has_grown)
         record->copied = to.name ? common_lines(file, old) : (uint64_t)inside.st_size;
-    if (has_lines && (has_grown || !to.name || !is_alone || record->copied == (uint64_t)host.st_size)) {
+    if (has_lines && (may_start || host.st_size) &&
+        (has_grown || !to.name || !is_alone || record->copied == (uint64_t)host.st_size)) {
         TRY(append_lines(copier, file, &record->copied, inside.st_size, old));
     } else {
-        TRY(replace(file, to) ?: sys(fstatat(to.directory, to.name, &host, AT_SYMLINK_NOFOLLOW)));
+        /* No undo reaches these files, so an earlier conversation and another writer's text are kept. */
+        bool backs_up = host.st_size && (has_lines ? record->copied < record->inherited
+                                                   : !is_alone && same_contents(file, old) != 1);
+        TRY(replace(copier, file, to, backs_up));
+        record->inherited = backs_up ? 0 : record->inherited;
+        TRY(sys(fstatat(to.directory, to.name, &host, AT_SYMLINK_NOFOLLOW)));
         record->copied = host.st_size;
         is_alone = true;
     }
@@ -231,6 +307,11 @@ static void note_failure(struct copier *copier, int result, const char *path) {
         copier->failure = fail(copier->error, result, "cannot write %s", path);
 }
 
+/* The agent may write over no backup, and over no draft of another agent's. */
+static bool is_own_name(const char *name) {
+    return after_prefix(name, DRAFT) || (strstr(name, ".~") && ends_with(name, "~"));
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
 static void copy_out(struct copier *copier, int inside, int host, const char *above, unsigned depth) {
     AUTO(strings_free) struct strings names = {0};
@@ -243,7 +324,7 @@ static void copy_out(struct copier *copier, int inside, int host, const char *ab
         if (fstatat(inside, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
             path_below_any(path, &copier->job.hidden) ||
             !(S_ISREG(status.st_mode) || (S_ISDIR(status.st_mode) && depth < MAX_DEPTH)) ||
-            ends_with(*name, ".lock"))
+            ends_with(*name, ".lock") || is_own_name(*name))
             continue;
         if (S_ISREG(status.st_mode) && !copier->is_last && is_same(&record_of(copier, path)->inside, &status))
             continue;
