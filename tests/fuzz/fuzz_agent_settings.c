@@ -1,7 +1,7 @@
 /* A client's file of settings, under each name that chooses a way to read it. */
 #include "agents/whole/texts.h"
-#include "base/text.h"
 #include "fuzz.h"
+#include "policy/units.h"
 
 int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     for (const char *const *path = WORDS("/a.json", "/a.toml", "/.env", "/a.md"); *path; path++) {
