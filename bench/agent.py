@@ -96,12 +96,16 @@ class Provider(BaseHTTPRequestHandler):
         pass
 
 
+class QuietServer(ThreadingHTTPServer):
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A client that is ended leaves its connections half done."""
+
+
 def serve(home: Path) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(home / "ca.pem", home / "key.pem")
-    server = ThreadingHTTPServer((ADDRESS, 443), Provider)
+    server = QuietServer((ADDRESS, 443), Provider)
     server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-    server.handle_error = lambda *_: None
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
