@@ -40,6 +40,7 @@ agent:
   shown: [~/.local/share/claude, ~/.claude/local]
   private: [~/.claude/file-history, ~/.claude/todos, ~/.claude/tasks, ~/.claude/plans, ~/.claude/paste-cache, ~/.claude/cache]
   transcripts:
+    - ~/.claude/projects where {cwd}
     - ~/.claude/projects/{directory}
     - ~/.claude/projects/{workspace}
     - ~/.claude/history.jsonl where project

@@ -47,6 +47,7 @@ core_sources += files(
   'whole/held_helper.c',
   'whole/places.c',
   'whole/profile.c',
+  'whole/projects.c',
   'whole/state.c',
   'whole/texts.c',
   'whole/texts_keys.c',

@@ -22,9 +22,9 @@ def install(box, name="claude", text=CLIENT):
     box.env |= dict.fromkeys(("ANTHROPIC_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), KEY)
 
 
-def project_directory(box):
+def project_directory(box, below=""):
     """Where Claude Code keeps the workspace's transcripts."""
-    return box.home / ".claude/projects" / re.sub("[^a-zA-Z0-9]", "-", str(box.workspace))
+    return box.home / ".claude/projects" / re.sub("[^a-zA-Z0-9]", "-", f"{box.workspace}{below}")
 
 
 def steps(box):

@@ -214,6 +214,67 @@ def test_transcripts_outlast_the_work_and_other_projects_are_not_shown(box, endi
     assert box.bare("ls") == ""
 
 
+def begun_in(directory, padding=0):
+    return '{"type":"mode"}\n' + json.dumps({"message": "x" * padding, "cwd": str(directory)}) + "\n"
+
+
+@pytest.mark.parametrize("user", ["own", pytest.param("root", marks=pytest.mark.root)])
+def test_conversations_below_the_workspace_last_and_a_namesakes_are_apart(box, user):
+    own, shared = project_directory(box), project_directory(box, "/c")
+    ours, theirs, new = (f"{digit * 8}-0000-0000-0000-000000000000" for digit in "123")
+    namesake = "-".join(str(box.workspace).rsplit("/", 1))
+    others = {
+        own / f"{theirs}.jsonl": begun_in(namesake),
+        own / theirs / "result": "private",
+        shared / f"{theirs}.jsonl": begun_in(f"{box.workspace}-c"),
+        shared / theirs / "result": "private",
+        shared / "memory/MEMORY.md": "private",
+    }
+    below = begun_in(box.workspace / "c", 100_000)
+    before = {
+        shared / f"{ours}.jsonl": below,
+        shared / ours / "result": "old",
+        own / "moved.jsonl": begun_in("/old"),
+    }
+    for path, text in (others | before).items():
+        box.write(path, text)
+    agent = Session(box)
+    assert set(agent.do(f"find {own.parent} -type f").split()) == set(map(str, before))
+
+    fresh = project_directory(box, "/.claude/worktrees/w")
+    agent.do(
+        f"@cd {shared}; mkdir -p {fresh}/{new} ../-other memory {theirs}; echo new > {fresh}/{new}/result"
+    )
+    targets = f"{fresh}/{new} {own}/{theirs} {theirs} memory ../-other/{new}"
+    agent.do(f"for to in {targets}; do cp {ours}.jsonl $to.jsonl; done; echo more >> {ours}.jsonl")
+    wait_for((shared / "memory.jsonl").exists, "a decoy")
+    agent.do(f"echo planted | tee memory/MEMORY.md memory/new.md {theirs}/result")
+    assert "transcripts are not saved" in agent.end()
+    after = before | {
+        shared / f"{ours}.jsonl": below + "more\n",
+        shared / "memory.jsonl": below,
+        fresh / f"{new}.jsonl": below,
+        fresh / new / "result": "new\n",
+    }
+    assert {path: path.read_text() for path in own.parent.rglob("*") if path.is_file()} == others | after
+    assert set(Session(box).do(f"find {own.parent} -type f").split()) == set(map(str, after))
+
+
+def test_a_conversation_that_moves_to_a_long_name_leaves_no_stump(box):
+    own, text = project_directory(box), begun_in(box.workspace)
+    long = own.with_name(project_directory(box, "/" + "w" * 200).name[:200] + "-1x2y3z")
+    for name in "moved", "cut":
+        box.write(own / f"{name}.jsonl", text + "old\n")
+    agent = Session(box)
+    agent.do(f"mkdir {long}; cd {long}; mv {own}/* .; echo more >> moved.jsonl; sed -i /^old/d cut.jsonl")
+    assert "not saved" not in agent.end()
+    assert {path: path.read_text() for path in own.parent.glob("*/*")} == {
+        long / "moved.jsonl": text + "old\nmore\n",
+        long / "cut.jsonl": text,
+        own / "cut.jsonl": text + "old\n",
+    }
+
+
 def test_transcripts_that_share_a_directory_are_sorted_by_project(box):
     install(box, "codex")
     day = box.home / ".codex/sessions/2026/01/02"

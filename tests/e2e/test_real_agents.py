@@ -192,6 +192,34 @@ def test_claude_code_refreshes_its_subscription_in_a_conversation_that_is_discar
 
 
 @full
+def test_claude_code_resumes_a_conversation_from_a_worktree_or_a_subdirectory(box, internet):
+    agent = WrappedClaude(box, internet)
+    box.bare("git commit -qm first --allow-empty")
+    (long := box.workspace / ("d" * 200)).mkdir()
+
+    def converse(script, words, cwd):
+        agent.model.play(script)
+        argv = SPECJAIL, "agent", "claude", *OPEN, "--discard", "--", *agent.words(False), *words
+        done = internet.call(*argv, cwd=cwd)
+        assert (done.returncode, agent.model.script) == (0, []), done.stderr
+        assert "not saved" not in done.stderr
+
+    starts = (
+        ([("EnterWorktree", {"name": "entered"})], [], box.workspace),
+        ([], ["--worktree", "given"], box.workspace),
+        ([], [], long),
+    )
+    for number, (calls, words, cwd) in enumerate(starts):
+        session = f"{number:08}-0000-4000-8000-000000000000"
+        converse([*calls, agent.shell("echo remember-$((6 * 7))")], [*words, "--session-id", session], cwd)
+        assert len(list(box.home.glob(f".claude/projects/*/{session}.jsonl"))) == 1
+        converse([], ["--resume", session], cwd)
+        assert "remember-42" in agent.model.bodies[0]
+    # The client and specjail have shortened the name alike.
+    assert len(list(box.home.glob(".claude/projects/*-dddd*"))) == 1
+
+
+@full
 def test_claude_code_at_a_terminal(box, internet):
     agent = WrappedClaude(box, internet)
     agent.model.play([agent.shell("echo one > a")])

@@ -1,8 +1,8 @@
-#include <ctype.h>
 #include <glob.h>
 #include <inttypes.h>
 
 #include "agents/whole/profile.h"
+#include "agents/whole/projects.h"
 #include "base/cursor.h"
 #include "base/program.h"
 #include "base/text.h"
@@ -96,30 +96,6 @@ static char *move_home(const struct agent_profile *agent, const char *path, cons
             return xasprintf("%s%s", moved, path + strlen(usual));
     }
     return place_in_home(path, places->home);
-}
-
-/* As Claude Code names a project's directory: a dash for each UTF-16 unit that is no letter or digit, and a
- * hash in place of the end of a long name. */
-static void add_dashed(struct buffer *out, const char *path) {
-    enum {
-        LONGEST = 200
-    };
-    size_t start = out->size;
-    uint32_t hash = 0, point = 0;
-    for (size_t size; *path; path += size ?: 1) {
-        size = utf8_decode(path, strlen(path), &point);
-        bool is_pair = size && point > 0xffff;
-        hash = !is_pair ? 31 * hash + point
-                        : 31 * (31 * hash + 0xd7c0 + (point >> 10)) + 0xdc00 + (point & 0x3ff);
-        buffer_addf(out, is_pair ? "%c-" : "%c", size == 1 && isalnum((unsigned char)*path) ? *path : '-');
-    }
-    if (out->size - start <= LONGEST)
-        return;
-    char digits[16] = "", *first = digits + sizeof digits - 1;
-    for (int64_t rest = llabs((int32_t)hash); rest || !*first; rest /= 36)
-        *--first = "0123456789abcdefghijklmnopqrstuvwxyz"[rest % 36];
-    buffer_truncate(out, start + LONGEST);
-    buffer_addf(out, "-%s", first);
 }
 
 struct finder {
@@ -226,9 +202,9 @@ static int add_places(const struct finder *finder, enum agent_place_kind kind, c
         return -EINVAL;
     for (const char *at = path, *rest; *at; at = rest) {
         if ((rest = after_prefix(at, "{directory}")))
-            add_dashed(&filled, finder->layout->directory);
+            project_add_name(&filled, finder->layout->directory);
         else if ((rest = after_prefix(at, "{workspace}")))
-            add_dashed(&filled, finder->layout->roots.items[0]);
+            project_add_name(&filled, finder->layout->roots.items[0]);
         else
             buffer_add(&filled, (rest = at + 1) - 1, 1);
     }

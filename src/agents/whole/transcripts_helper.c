@@ -1,10 +1,11 @@
 /* The role "agent-transcripts". It copies a project's own transcripts into the sandbox where no overlay shows
  * them, and copies out what is written there. It makes only directories and plain files that cannot be
- * executed, and removes nothing. A bare client may be writing to the same files, so lines are appended whole.
- */
+ * executed, and removes only what has moved. A bare client may be writing to the same files, so lines are
+ * appended whole. */
 #include <poll.h>
 #include <stdio.h>
 
+#include "agents/whole/projects.h"
 #include "agents/whole/state.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -31,7 +32,10 @@ struct record {
 struct copier {
     struct transcript_job job;
     const struct transcript_place *place;
-    json_t *indexes; /* of the records, by path */
+    const struct transcript_place *projects; /* the one with `where {KEY}`, or NULL */
+    struct strings mounted;                  /* its directories that the sandbox has by other means */
+    struct strings present;                  /* the conversations that the sandbox has there in the end */
+    json_t *indexes;                         /* of the records, by path */
     struct {
         struct record *items;
         size_t count;
@@ -110,13 +114,46 @@ static bool first_line_is_ours(const struct copier *copier, int file) {
     return count_claims(copier, first) > 0;
 }
 
+/* Its path in the directory of projects, or NULL. */
+static const char *in_projects(const struct copier *copier, const char *path) {
+    return copier->projects ? path_below(path, copier->projects->path) : NULL;
+}
+
+static bool is_conversation(const struct copier *copier, const char *path) {
+    const char *slash = strchr(in_projects(copier, path) ?: "", '/');
+    return slash && !strchr(slash + 1, '/');
+}
+
+/* A directory that is a place by itself is the workspace's own. All in it belongs, as after a project's move,
+ * but the conversations of another project with the same name. */
+static bool conversation_belongs(const struct copier *copier, struct spot spot, const char *path) {
+    AUTO_FREE char *project = project_of_conversation(spot.directory, spot.name, copier->projects->where);
+    AUTO_FREE char *above = xstrdup(path);
+    path_to_parent(above);
+    if (project && is_in_workspace(copier, project))
+        return true;
+    FOR_EACH(place, &copier->job.places)
+        if (streq(place->path, above))
+            return !project || !project_has_name(project, path_last_name(above));
+    return false;
+}
+
+static bool is_left_out(const struct copier *copier, const char *path) {
+    return path_below_any(path, &copier->job.hidden) || strings_contain(&copier->mounted, path);
+}
+
 /* With `where KEY` a file's first line tells. With `where .NAME` that file tells for its directory. */
-static bool belongs(const struct copier *copier, struct spot spot, bool is_a_directory, unsigned depth) {
+static bool belongs(const struct copier *copier, struct spot spot, const char *path, bool is_a_directory,
+                    unsigned depth) {
     const char *where = copier->place->where;
+    if (is_conversation(copier, path))
+        return conversation_belongs(copier, spot, path);
+    if (copier->place == copier->projects)
+        return depth > 0 || (is_a_directory && project_may_be_within(copier->job.workspace, spot.name));
     if (!*where || (*where == '.' ? depth > 0 : is_a_directory))
         return true;
-    AUTO_FREE char *path = *where == '.' ? path_join(spot.name, where) : xstrdup(spot.name);
-    AUTO_CLOSE int file = open_regular(spot.directory, path);
+    AUTO_FREE char *label = *where == '.' ? path_join(spot.name, where) : xstrdup(spot.name);
+    AUTO_CLOSE int file = open_regular(spot.directory, label);
     return file >= 0 && first_line_is_ours(copier, file);
 }
 
@@ -146,9 +183,8 @@ static int copy_in(struct copier *copier, int host, struct spot to, const char *
     FOR_EACH(name, &names) {
         AUTO_FREE char *path = path_join(above, *name);
         struct stat status;
-        if (fstatat(host, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-            path_below_any(path, &copier->job.hidden) ||
-            !belongs(copier, (struct spot){host, *name}, S_ISDIR(status.st_mode), depth))
+        if (fstatat(host, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 || is_left_out(copier, path) ||
+            !belongs(copier, (struct spot){host, *name}, path, S_ISDIR(status.st_mode), depth))
             continue;
         AUTO_CLOSE int from = S_ISDIR(status.st_mode) ? open_beneath(host, *name, O_PATH | O_DIRECTORY)
                                                       : open_regular(host, *name);
@@ -165,6 +201,36 @@ static int copy_in(struct copier *copier, int host, struct spot to, const char *
     /* Each would be looked into at every turn. */
     if (depth)
         unlinkat(to.directory, to.name, AT_REMOVEDIR);
+    return 0;
+}
+
+/* An overlay shows a whole directory. What is removed through it stays on the host. */
+static int hide_others(const struct copier *copier, int projects, const struct transcript_place *place) {
+    AUTO(strings_free) struct strings names = {0};
+    AUTO_CLOSE int inside = open_at(projects, path_last_name(place->path), O_PATH | O_DIRECTORY | O_NOFOLLOW);
+    TRY(inside < 0 ? inside : directory_list(place->host, &names));
+    FOR_EACH(name, &names) {
+        AUTO_FREE char *path = path_join(place->path, *name);
+        if (!is_left_out(copier, path) &&
+            !conversation_belongs(copier, (struct spot){place->host, *name}, path))
+            TRY(tree_remove(inside, *name));
+    }
+    return 0;
+}
+
+static int prepare_projects(struct copier *copier) {
+    AUTO(strings_free) struct strings names = {0};
+    const struct transcript_place *projects = copier->projects;
+    AUTO_CLOSE int inside = make_inside(copier, (struct spot){projects->inside, projects->name});
+    TRY(inside < 0 ? inside : directory_list(inside, &names));
+    FOR_EACH(name, &names)
+        strings_take(&copier->mounted, path_join(projects->path, *name));
+    FOR_EACH(place, &copier->job.places) {
+        if (!streq(in_projects(copier, place->path) ?: "", path_last_name(place->path)))
+            continue;
+        strings_add(&copier->mounted, place->path);
+        TRY(place->is_layer ? hide_others(copier, inside, place) : 0);
+    }
     return 0;
 }
 
@@ -220,7 +286,7 @@ static uint64_t common_lines(int a, int b) {
 /* Whether that file says whose it is, or whose its directory is. */
 static bool is_label(const struct copier *copier, const char *name) {
     const char *where = copier->place->where;
-    return name && *where && (*where != '.' || streq(name, where));
+    return name && *where && *where != '{' && (*where != '.' || streq(name, where));
 }
 
 /* Numbered, as `cp --backup` makes them. */
@@ -312,6 +378,22 @@ static bool is_own_name(const char *name) {
     return after_prefix(name, DRAFT) || (strstr(name, ".~") && ends_with(name, "~"));
 }
 
+/* Tells of a conversation or a memory that is for another project. */
+// NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
+static void note_dropped(struct copier *copier, struct spot spot, const char *path, unsigned depth) {
+    AUTO(strings_free) struct strings names = {0};
+    AUTO_FREE char *project = project_of_conversation(spot.directory, spot.name, copier->projects->where);
+    AUTO_CLOSE int directory = open_beneath(spot.directory, spot.name, O_PATH | O_DIRECTORY);
+    if (project || ends_with(spot.name, ".md"))
+        copier->failure = refuse(copier->error, "%s may be another project's", path);
+    else if (directory >= 0 && depth < MAX_DEPTH)
+        directory_list(directory, &names);
+    FOR_EACH(name, &names) {
+        AUTO_FREE char *below = path_join(path, *name);
+        note_dropped(copier, (struct spot){directory, *name}, below, depth + 1);
+    }
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
 static void copy_out(struct copier *copier, int inside, int host, const char *above, unsigned depth) {
     AUTO(strings_free) struct strings names = {0};
@@ -321,20 +403,32 @@ static void copy_out(struct copier *copier, int inside, int host, const char *ab
         AUTO_FREE char *path = path_join(above, *name);
         struct spot from = {inside, *name}, to = {host, *name};
         struct stat status, theirs = {0};
-        if (fstatat(inside, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-            path_below_any(path, &copier->job.hidden) ||
-            !(S_ISREG(status.st_mode) || (S_ISDIR(status.st_mode) && depth < MAX_DEPTH)) ||
+        if (fstatat(inside, *name, &status, AT_SYMLINK_NOFOLLOW) < 0 || is_left_out(copier, path))
+            continue;
+        /* A whiteout stands for a conversation that the client has moved, or removed. */
+        if (copier->is_last && is_conversation(copier, path) && ends_with(*name, ".jsonl")) {
+            if (S_ISCHR(status.st_mode))
+                record_of(copier, path);
+            else
+                strings_add(&copier->present, path);
+        }
+        if (!(S_ISREG(status.st_mode) || (S_ISDIR(status.st_mode) && depth < MAX_DEPTH)) ||
             ends_with(*name, ".lock") || is_own_name(*name))
             continue;
         if (S_ISREG(status.st_mode) && !copier->is_last && is_same(&record_of(copier, path)->inside, &status))
             continue;
         fstatat(host, *name, &theirs, AT_SYMLINK_NOFOLLOW);
         /* Neither may another project's be written, nor one be planted for it. */
-        if (!belongs(copier, from, S_ISDIR(status.st_mode), depth))
+        if (!belongs(copier, from, path, S_ISDIR(status.st_mode), depth)) {
+            if (copier->is_last && in_projects(copier, path))
+                note_dropped(copier, from, path, depth);
             continue;
+        }
+        /* The line that names the project may not have been whole at the last look. */
+        bool is_begun = is_conversation(copier, path) && record_of(copier, path)->inside.st_mode;
         if (theirs.st_mode && ((theirs.st_mode ^ status.st_mode) & S_IFMT ||
-                               ((theirs.st_size || S_ISDIR(theirs.st_mode)) &&
-                                !belongs(copier, to, S_ISDIR(status.st_mode), depth)))) {
+                               ((theirs.st_size || S_ISDIR(theirs.st_mode)) && !is_begun &&
+                                !belongs(copier, to, path, S_ISDIR(status.st_mode), depth)))) {
             note_failure(copier, -EEXIST, path);
             continue;
         }
@@ -347,6 +441,28 @@ static void copy_out(struct copier *copier, int inside, int host, const char *ab
         note_failure(copier, target, path);
         if (source >= 0 && target >= 0)
             copy_out(copier, source, target, path, depth + 1);
+    }
+}
+
+/* The client moves a conversation when it enters or leaves a worktree, and would resume the stump that stayed
+ * behind. That is removed only if the other file has all of it. */
+static void remove_if_moved(const struct copier *copier, const char *path) {
+    if (!is_conversation(copier, path) || strings_contain(&copier->present, path))
+        return;
+    AUTO_FREE char *above = xstrdup(path);
+    path_to_parent(above);
+    int projects = copier->projects->host;
+    AUTO_CLOSE int directory = open_beneath(projects, path_last_name(above), O_PATH | O_DIRECTORY);
+    struct spot spot = {directory, path_last_name(path)};
+    FOR_EACH(other, &copier->present) {
+        if (!streq(path_last_name(*other), spot.name) || !conversation_belongs(copier, spot, path))
+            continue;
+        AUTO_CLOSE int old = open_regular(directory, spot.name),
+                       moved = open_regular(projects, in_projects(copier, *other));
+        uint64_t common = common_lines(old, moved);
+        struct stat status;
+        if (common && fstat(old, &status) == 0 && common == (uint64_t)status.st_size)
+            unlinkat(directory, spot.name, 0);
     }
 }
 
@@ -378,6 +494,10 @@ int transcripts_main(struct helper_job *job, struct error *error) {
     transcript_job_code(&(struct codec){.in = &job->input, .fds = job->fds}, &copier.job);
     CHECK(reader_finish(&job->input), error, "cannot read the list of transcripts");
     FOR_EACH(place, &copier.job.places)
+        copier.projects = *place->where == '{' ? place : copier.projects;
+    if (copier.projects)
+        CHECK(prepare_projects(&copier), error, "cannot sort %s by project", copier.projects->path);
+    FOR_EACH(place, &copier.job.places)
         CHECK(visit(&copier, place, true), error, "cannot copy %s for the agent", place->path);
     TRY(write_all(job->socket, "", 1));
     while (!copier.is_last) {
@@ -387,5 +507,7 @@ int transcripts_main(struct helper_job *job, struct error *error) {
         FOR_EACH(place, &copier.job.places)
             BEST_EFFORT(visit(&copier, place, false));
     }
+    for (void *at = json_object_iter(copier.indexes); at; at = json_object_iter_next(copier.indexes, at))
+        remove_if_moved(&copier, json_object_iter_key(at));
     return copier.failure;
 }
