@@ -30,7 +30,7 @@ agent:
   transcripts: [~/.gemini/tmp where .project_root]
   settings:
     - ~/.gemini/settings.json without security.toolSandboxing saves ui.theme model.name general.vimMode
-    - ~/.gemini/projects.json saves projects.* holds nothing
+    - ~/.gemini/projects.json where projects saves projects.* holds nothing
     - ~/.gemini/state.json saves * holds nothing
     - ~/.gemini/google_accounts.json holds nothing
     - ~/.gemini/trustedFolders.json

@@ -346,6 +346,19 @@ def test_an_interrupted_write_removes_no_key_and_a_secret_stays_in_its_file(box)
     assert (path.read_text(), box.read(box.home / ".claude/CLAUDE.md")) == (before, f"{placeholder}\n")
 
 
+def test_geminis_list_of_projects_keeps_the_others_paths_and_entries(box):
+    install(box, "gemini")
+    others = {"/clients/a/project": "project", "/clients/b/site": "site"}
+    path = box.write(box.home / ".gemini/projects.json", json.dumps({"projects": others}))
+    agent = Session(box, name="gemini")
+    assert json.loads(agent.do(f"cat {path}")) == {"projects": {"hidden-0": "project", "hidden-1": "site"}}
+    ours = {str(box.workspace): "project-1"}
+    written = ours | {"hidden-0": "x", "/clients/b/site": "project-1", "/new": "x", str(box.home): "x"}
+    agent.do(f"echo {shlex.quote(json.dumps({'projects': written}))} > {path}")
+    assert "held" not in agent.end()
+    assert json.loads(path.read_text()) == {"projects": others | ours}
+
+
 def test_the_env_of_a_skill_is_masked(box):
     skills = box.home / ".claude/skills"
     for skill in skills / "plain", box.home / "work/linked":

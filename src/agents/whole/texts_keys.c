@@ -66,21 +66,27 @@ static bool leads_on(const struct sorter *sorter, const struct key *key) {
             match(&clauses->without, key) == MATCH_BELOW);
 }
 
-/* Returns whether it has taken something out. */
+/* Returns whether it has taken something out. Where a project's member is a text, that is the name of its
+ * directory of transcripts. It stays without its path, or the client would give it to a second project. */
 // NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH
 static bool hide(const struct sorter *sorter, json_t *object, struct key key) {
     const char *name;
     json_t *value;
     void *next;
     bool has_hidden = false;
+    AUTO_JSON json_t *taken = xcheck(json_object());
     key.count++;
     json_object_foreach_safe(object, next, name, value) {
         key.names[key.count - 1] = name;
-        if (is_hidden(sorter, &key))
-            has_hidden |= json_object_del(object, name) == 0;
-        else if (leads_on(sorter, &key))
-            has_hidden |= hide(sorter, value, key);
+        if (!is_hidden(sorter, &key)) {
+            has_hidden |= leads_on(sorter, &key) && hide(sorter, value, key);
+            continue;
+        }
+        if (key.count == 2 && json_is_string(value) && match(&sorter->clauses->without, &key) != MATCH_WHOLE)
+            json_object_set(taken, short_format("hidden-%zu", json_object_size(taken)).text, value);
+        has_hidden |= json_object_del(object, name) == 0;
     }
+    json_object_update(object, taken);
     return has_hidden;
 }
 
