@@ -6,7 +6,7 @@ import pytest
 
 from clients import PKG, Session, details, program, tries
 from harness import wait_for
-from internet import OPEN, V4, V6
+from internet import DNS_ADDRESS, OPEN, V4, V6
 from sealed import stand_in
 from servers import A, read_all
 
@@ -15,6 +15,14 @@ OTHER = "203.0.113.11"
 
 def lookups(internet):
     return internet.dns.queries.count(("pkg.test", A))
+
+
+def test_a_lookup_does_not_time_out_without_a_route_to_the_resolver(internet):
+    internet.site("pkg.test")
+    assert tries(internet, ["get()"], *PKG).results == [V4]
+    internet.configure(f"ip route flush table local {DNS_ADDRESS}")
+    (failure,) = details(tries(internet, ["get()"], *PKG))
+    assert "the host cannot resolve it: Could not contact DNS servers" in failure
 
 
 def test_an_answer_is_kept_for_its_ttl(internet):
