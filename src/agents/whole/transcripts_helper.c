@@ -121,7 +121,7 @@ static const char *in_projects(const struct copier *copier, const char *path) {
 
 static bool is_conversation(const struct copier *copier, const char *path) {
     const char *slash = strchr(in_projects(copier, path) ?: "", '/');
-    return slash && !strchr(slash + 1, '/');
+    return copier->projects && slash && !strchr(slash + 1, '/');
 }
 
 /* A directory that is a place by itself is the workspace's own. All in it belongs, as after a project's move,
