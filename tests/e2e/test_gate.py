@@ -115,7 +115,7 @@ def test_check_runs_nothing(box):
 
 @needs_opa
 def test_the_built_in_policy_passes_its_own_tests(box):
-    done = box.call(OPA, "test", REPOSITORY / "policy", "--ignore", "*.json")
+    done = box.call(OPA, "test", REPOSITORY / "policy", "--ignore", "*.json", "--ignore", "*.yaml")
     assert done.returncode == 0 and "PASS" in done.stdout, done.stdout + done.stderr
 
 

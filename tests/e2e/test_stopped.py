@@ -218,7 +218,8 @@ def test_a_time_out_catches_a_process_that_keeps_changing_its_pid(box, opened):
     source = """#include <unistd.h>
     int main(void) { for (int i = 0; i < 200000 && !fork(); i++) { setsid(); write(1, "x", 1); } }"""
     program = box.compile("hop", source)
-    sandbox = opened()
+    # On a busy machine it leaves zombies faster than init reaps them.
+    sandbox = opened("--pids", "20000")
     assert sandbox.run(f"{program} > /tmp/hops; sleep 600", "--timeout", "300ms").status == 124
     before, after = sandbox.output("wc -c < /tmp/hops; sleep 0.3; wc -c < /tmp/hops").split()
     assert before == after != "0"
