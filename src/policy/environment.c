@@ -172,7 +172,9 @@ void environment_set(struct strings *environment, const char *name, const char *
 
 void environment_add_git_setting(struct strings *environment, const char *setting) {
     AUTO(buffer_free) struct buffer all = {0};
-    const char *given = environment_get(environment->items, "GIT_CONFIG_PARAMETERS") ?: "";
+    const char *given = "";
+    FOR_EACH(variable, environment)
+        given = after_prefix(*variable, "GIT_CONFIG_PARAMETERS=") ?: given;
     buffer_addf(&all, "%s%s'", given, *given ? " " : "");
     for (; *setting; setting++)
         buffer_addf(&all, *setting == '\'' ? "'\\%c'" : "%c", *setting);

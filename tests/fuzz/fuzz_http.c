@@ -6,8 +6,8 @@
 
 #define SECRET "s3cr3t-value"
 
-int __wrap_socket_send(int socket, const void *data, size_t size, const struct fds *fds);
-int __wrap_socket_send(int socket, const void *data, size_t size, const struct fds *fds) {
+int fake_send(int socket, const void *data, size_t size, const struct fds *fds) __asm__("__wrap_socket_send");
+int fake_send(int socket, const void *data, size_t size, const struct fds *fds) {
     require(!memmem(data, size, SECRET, strlen(SECRET)));
     return (int)size;
 }

@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     buffer_add(&text, data, size);
     struct reader rest = reader_of(buffer_text(&text), text.size), found;
     while (pem_next_certificate(&rest, &found))
-        require(found.data + found.left <= text.data + text.size &&
+        require(found.data && found.data + found.left <= text.data + text.size &&
                 !memmem(found.data, found.left, "KEY-", 4));
     return 0;
 }
