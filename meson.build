@@ -91,7 +91,7 @@ endif
 proxy_libraries = [
   dependency('openssl', version: '>=3'),
   dependency('zlib'),
-  compiler.find_library('http_parser', has_headers: 'http_parser.h', static: get_option('wheel')),
+  compiler.find_library('http_parser', has_headers: 'http_parser.h', kwargs: get_option('wheel') ? {'static': true} : {}),
   jansson,
   dl,
 ]
