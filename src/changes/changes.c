@@ -1,8 +1,7 @@
 #include "changes/changes.h"
 
-#include <sys/mman.h>
-
 #include "base/digest.h"
+#include "base/memory_file.h"
 #include "base/process.h"
 
 struct short_text store_name(uint32_t index, enum side side) {
@@ -26,9 +25,9 @@ static int open_stored(const struct changes *changes, uint32_t index, enum side 
 }
 
 static int open_in_memory(const struct buffer *contents) {
-    AUTO_CLOSE int fd = sys(memfd_create("restored", MFD_CLOEXEC));
+    AUTO_CLOSE int fd = memory_file("restored", contents);
     TRY(fd);
-    TRY(write_all(fd, contents->data, contents->size) ?: sys(lseek(fd, 0, SEEK_SET)));
+    TRY(sys(lseek(fd, 0, SEEK_SET)));
     return fd_take(&fd);
 }
 
