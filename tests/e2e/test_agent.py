@@ -70,7 +70,9 @@ def test_the_agent_works_on_top_of_the_users_edits_and_commits(box):
     box.bare("git init -q; echo one > a; echo one > b; git add .; git commit -qm first")
     agent = Session(box)
     agent.do("echo agent > a; git commit -qam second")
-    wait_for(lambda: "second" in box.bare("git log"), "the agent's commit")
+    # A landing holds git's locks a little longer than it takes to move the branch.
+    landed = "git log --format=%s; git --no-optional-locks status -s; find .git -name '*.lock' || true"
+    wait_for(lambda: box.bare(landed) == "second\nfirst\n", "the agent's commit")
     box.bare("echo user > a; echo user > b; git commit -qam third")
     wait_for(lambda: agent.do("cat a b; git log -1 --format=%s") == "user\nuser\nthird\n", "the edits")
     agent.do('@echo "$(cat a) again" > a; sed -i s/user/both/ b; git commit -qam fourth')
