@@ -12,6 +12,7 @@ foreach directory : [
   'guest',
   'helper',
   'host',
+  'image',
   'init',
   'jail',
   'limits',

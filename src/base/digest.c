@@ -4,40 +4,52 @@
 
 #include "base/library.h"
 
-/* These need no configuration file and no provider, unlike SHA256(). */
-static _Thread_local struct crypto {
-    int (*begin)(void *state);
-    int (*add)(void *state, const void *data, size_t size);
-    int (*end)(uint8_t *hash, void *state);
-} crypto;
+/* OpenSSL's need no configuration file and no provider, unlike SHA256(), and cannot fail. */
+static _Thread_local struct sha256 {
+    void (*begin)(void *state);
+    void (*add)(void *state, const void *data, size_t size);
+    void (*end)(uint8_t *hash, void *state);
+} openssl, libmd;
 
-void digest_speed_up(void) {
-    static const struct symbol symbols[] = {{"SHA256_Init", offsetof(struct crypto, begin)},
-                                            {"SHA256_Update", offsetof(struct crypto, add)},
-                                            {"SHA256_Final", offsetof(struct crypto, end)}};
-    if (!crypto.end)
-        BEST_EFFORT(library_load("libcrypto.so.3", "", symbols, COUNT(symbols), &crypto, &(struct error){0}));
+static int load(const char *soname, const char *const names[3], struct sha256 *functions, struct error *error) {
+    const struct symbol symbols[] = {{names[0], offsetof(struct sha256, begin)},
+                                     {names[1], offsetof(struct sha256, add)},
+                                     {names[2], offsetof(struct sha256, end)}};
+    return functions->end ? 0 : library_load(soname, "computes SHA-256", symbols, COUNT(symbols), functions, error);
 }
 
-static bool digest_fast(const struct buffer *bytes, struct digest *digest) {
-    uint64_t state[32]; /* a SHA256_CTX has 112 bytes */
+void digest_speed_up(void) {
+    static const char *const names[] = {"SHA256_Init", "SHA256_Update", "SHA256_Final"};
+    BEST_EFFORT(load("libcrypto.so.3", names, &openssl, &(struct error){0}));
+}
+
+int hasher_begin(struct hasher *hasher, struct error *error) {
+    static const char *const names[] = {"SHA256Init", "SHA256Update", "SHA256Final"};
+    _Static_assert(sizeof(SHA2_CTX) <= sizeof hasher->state, "the state must fit");
+    hasher->functions = openssl.end ? &openssl : &libmd;
+    if (!openssl.end)
+        TRY(load("libmd.so.0", names, &libmd, error));
+    hasher->functions->begin(hasher->state);
+    return 0;
+}
+
+void hasher_add(struct hasher *hasher, const void *data, size_t size) {
+    hasher->functions->add(hasher->state, data, size);
+}
+
+struct digest hasher_end(struct hasher *hasher) {
+    struct digest digest = {""};
     uint8_t hash[SHA256_DIGEST_LENGTH];
-    if (!crypto.end || !crypto.begin(state) || !crypto.add(state, buffer_text(bytes), bytes->size) ||
-        !crypto.end(hash, state))
-        return false;
+    hasher->functions->end(hash, hasher->state);
     for (size_t i = 0; i < 2 * sizeof hash; i++)
-        digest->hex[i] = "0123456789abcdef"[hash[i / 2] >> (i % 2 ? 0 : 4) & 15];
-    digest->hex[2 * sizeof hash] = '\0';
-    return true;
+        digest.hex[i] = "0123456789abcdef"[hash[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    return digest;
 }
 
 int digest_bytes(const struct buffer *bytes, struct digest *digest, struct error *error) {
-    static _Thread_local __typeof__(SHA256Data) *sha256;
-    if (digest_fast(bytes, digest))
-        return 0;
-    if (!sha256)
-        TRY(library_load("libmd.so.0", "computes SHA-256", &(struct symbol){"SHA256Data", 0}, 1, &sha256,
-                         error));
-    sha256((const uint8_t *)buffer_text(bytes), bytes->size, digest->hex);
+    struct hasher hasher;
+    TRY(hasher_begin(&hasher, error));
+    hasher_add(&hasher, buffer_text(bytes), bytes->size);
+    *digest = hasher_end(&hasher);
     return 0;
 }

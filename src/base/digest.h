@@ -12,3 +12,12 @@ struct digest {
  * load, but has the processor's SHA instructions. */
 void digest_speed_up(void);
 int digest_bytes(const struct buffer *bytes, struct digest *digest, struct error *error);
+
+/* The same for bytes that come in pieces. */
+struct hasher {
+    const struct sha256 *functions;
+    uint64_t state[32]; /* either library's has at most 112 bytes */
+};
+int hasher_begin(struct hasher *hasher, struct error *error);
+void hasher_add(struct hasher *hasher, const void *data, size_t size);
+struct digest hasher_end(struct hasher *hasher);

@@ -30,6 +30,10 @@ int lock_directory(int parent, const char *name) {
     return lock_with(parent, name, LOCK_EX | LOCK_NB);
 }
 
+int share_directory(int parent, const char *name) {
+    return lock_with(parent, name, LOCK_SH);
+}
+
 int make_locked_directory(int parent, const char *name) {
     int fd = -ENOENT;
     for (int attempt = 0; attempt < 100 && fd == -ENOENT; attempt++) {

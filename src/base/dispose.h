@@ -9,6 +9,8 @@
 
 /* Opens a directory and locks it. -EAGAIN if someone else has. */
 int lock_directory(int parent, const char *name);
+/* The same with a shared lock, for which it waits. -ENOENT if the directory has gone meanwhile. */
+int share_directory(int parent, const char *name);
 /* For a name that is ours alone. Another process's tidying can take the directory before it is locked, so
  * this waits for that, and makes it again. */
 int make_locked_directory(int parent, const char *name);

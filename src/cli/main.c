@@ -92,6 +92,16 @@ static const struct subcommand {
       "A conversation goes as a whole. With a PATH, each goes that has a version of it, in any workspace.\n"
       "With only -w, all of that workspace's history goes. Kept runs stay."},
      prune_main},
+    {{"image pull", CMD_IMAGE_PULL, "[OPTIONS] REF [NAME]", "Fetch an image or refresh it, and print its ID", 1, 2,
+      "REF is docker://NAME, oci:DIR[:TAG], docker-archive:FILE, or anything else that skopeo reads.\n"
+      "Afterwards --image takes REF, NAME or the ID."},
+     image_pull_main},
+    {{"image list", CMD_IMAGE_LIST, "[OPTIONS]", "List the stored images, with their sizes", 0, 0},
+     image_list_main},
+    {{"image remove", CMD_IMAGE_REMOVE, "NAME...", "Remove images, and free their space", 1, SIZE_MAX,
+      "NAME may also be a REF or an ID. An image that has another name loses only this one.\n"
+      "One that a run or a sandbox is using is not removed."},
+     image_remove_main},
     {{"race", CMD_RACE, "[OPTIONS] --check 'TEXT' -c 'TEXT' -c 'TEXT'...",
       "Run candidates side by side, and take one that passes a check", 0, 0,
       "Without --commit or --keep the winner is discarded too. What the check writes is never kept.\n"

@@ -13,6 +13,7 @@ cli_sources = files(
   'hook_inside.c',
   'hook_install.c',
   'hook_run.c',
+  'image.c',
   'list.c',
   'live.c',
   'log.c',

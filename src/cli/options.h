@@ -41,6 +41,9 @@ enum command {
     CMD_STOP,
     CMD_PRUNE,
     CMD_AGENT,
+    CMD_IMAGE_PULL,
+    CMD_IMAGE_LIST,
+    CMD_IMAGE_REMOVE,
 };
 
 /* Those that work out a sandbox's policy, and take the options for it. All but `allow` also take --policy. */

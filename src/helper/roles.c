@@ -31,6 +31,9 @@
 #include "group/namespaces.h"
 #include "helper/run.h"
 #include "host/wildcards.h"
+#include "image/manifest.h"
+#include "image/unpack.h"
+#include "image/user.h"
 #include "init/init.h"
 #include "jail/jail.h"
 #include "limits/watchdog.h"
@@ -106,6 +109,10 @@ static const struct role roles[] = {
     /* These are handed roots after that. */
     {"scan", scan_main, CONFINE_WRITE_FIRST, restore_prepare},
     {"refresh-copy", refresh_copy_main, CONFINE_WRITE_FIRST, .obeys_modes = true},
+    /* These are handed an image's blobs, a new tree and then those, or that tree. */
+    {"image-manifest", image_manifest_main, CONFINE_READ, image_manifest_prepare},
+    {"image-unpack", image_unpack_main, CONFINE_WRITE_FIRST, image_unpack_prepare},
+    {"image-user", image_user_main, CONFINE_READ},
 
     {"keep-abandoned", abandoned_main, UNCONFINED},
     /* These confine themselves: see jail/jail.h. */
