@@ -52,7 +52,7 @@ int bridge_confine(struct error *error) {
     struct filter filter;
     TRY(confine_no_new_privs(error));
     TRY(confine_undumpable(error));
-    TRY(confine_capabilities(KEEP_DORMANT_LEASE, error));
+    TRY(confine_capabilities(KEEP_DORMANT_LEASE, false, error));
     CHECK(filter_compile(&filter, FILTER_DEFAULT, false, getuid()), error,
           "cannot compile the seccomp filter");
     CHECK(filter_load(&filter), error, "cannot load the seccomp filter");

@@ -34,6 +34,7 @@ struct confinement {
     bool follows_host;    /* the supervisor gets the overlays, and has them forget their lookups */
     bool relays_inotify;  /* as in init/inotify.h */
     bool spares_client;   /* its command is an agent, and a violation ends only that tool: see init/tool.h */
+    bool acts_as_root;    /* in an image: modes do not bind it, and a change of owner or user seems to work */
     uint64_t max_tasks;   /* RLIMIT_NPROC, or 0 */
     uint64_t max_file_size; /* RLIMIT_FSIZE, or 0 */
     struct {

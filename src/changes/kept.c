@@ -152,6 +152,8 @@ int kept_open(const struct state *state, const char *id, bool exclusive, struct 
     TRY(changes->store = open_run(state, id, exclusive, error));
     changes->is_kept = true;
     AUTO_JSON json_t *description = read_description(changes->store);
+    if (exclusive && json_object_get(description, "empty"))
+        return refuse(error, KEPT_IS_EMPTY);
     int result = version_of_description(description) > FORMAT_VERSION
                      ? -EPROTONOSUPPORT
                      : read_file(changes->store, MANIFEST, &bytes, MAX_MANIFEST);

@@ -190,6 +190,8 @@ static int keep_open(struct invocation *invocation, struct live *live, struct er
     AUTO_JSON json_t *info = NULL;
     AUTO_JSON json_t *kept = NULL;
     TRY(check_paths(live, &arguments->operands, error) ?: live_ask(live, "info", NULL, &info, error));
+    if (json_is_true(json_object_get(info, "empty")))
+        return refuse(error, KEPT_IS_EMPTY);
     CHECK(words_from_json(json_object_get(info, "allow_change"), &allowed), error,
           "cannot read the sandbox's --allow-change");
     FOR_EACH(glob, &allowed)

@@ -13,6 +13,9 @@ static int leave_directory(struct policy *policy) {
     struct strings *lists[] = {&policy->read, &policy->write, &policy->mask, &policy->unmask,
                                &policy->sources.given};
     FOR_TABLE(list, lists) {
+        /* A mask's relative path then starts in the sandbox. */
+        if (*list == &policy->mask && policy->is_empty)
+            continue;
         FOR_EACH(path, *list) {
             char *whole = anchor_path(*path, *list != &policy->sources.given);
             TRY(whole ? 0 : last_error());

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/path.h"
+#include "changes/kept.h"
 #include "cli/output.h"
 #include "cli/prompt.h"
 #include "ops/opa.h"
@@ -36,6 +37,8 @@ int request_check_settlement(const struct invocation *invocation, struct error *
     const struct policy *policy = &invocation->arguments.policy;
     if (!policy->keep && !policy->commit)
         return 0;
+    if (policy->commit && policy->is_empty)
+        return refuse(error, "--commit: " KEPT_IS_EMPTY);
     if (policy->discard)
         return refuse(error, "--discard contradicts %s", policy->keep ? "--keep" : "--commit");
     return invocation->state.path ? 0 : refuse(error, "%s", invocation->state_error.text);

@@ -19,6 +19,8 @@ static void say_disposition(const struct run *run, const struct arguments *argum
         say("nothing was committed, and the run is kept; 'specjail commit %s' tries again", id);
     } else if (run->result.disposition == DISPOSITION_KEPT && !count) {
         say("kept as %s, although nothing was changed", id);
+    } else if (run->result.disposition == DISPOSITION_KEPT && run->layout.is_empty) {
+        say("kept %zu change%s as %s; 'specjail diff %s' shows them", count, plural(count), id, id);
     } else if (run->result.disposition == DISPOSITION_KEPT || was_rolled_back) {
         if (was_rolled_back)
             say("rolled back: no file was changed");
@@ -37,6 +39,7 @@ static void say_disposition(const struct run *run, const struct arguments *argum
     } else if (count && !arguments->quiet) {
         say("discarded %zu change%s%s", count, plural(count),
             asked || arguments->policy.discard ? ""
+            : arguments->policy.is_empty       ? "; --keep saves them, and --json has their patch"
             : arguments->policy.commit         ? ", since the command failed"
                                                : "; --commit applies them, and --keep saves them");
     }
@@ -74,7 +77,7 @@ static int run_and_settle(struct invocation *invocation, enum interrupt *owed, s
     if (policy->workspace_mode == WORKSPACE_DIRECT && (policy->keep || policy->discard))
         return refuse(error, "--workspace-mode direct writes through, so there is nothing to %s",
                       policy->keep ? "keep" : "discard");
-    bool decided = policy->commit || policy->keep || policy->discard;
+    bool decided = policy->commit || policy->keep || policy->discard || policy->is_empty;
     bool may_ask = !decided && !arguments->json && invocation->state.path && request.approve;
     request.reads_input = true;
     request.asks = request.approve;

@@ -123,9 +123,9 @@ int setup_ebpf_main(struct invocation *invocation, struct error *error) {
 }
 
 int setup_microvm_main(struct invocation *invocation, struct error *error) {
-    AUTO(image_close) struct image image = {0};
-    TRY(image_open(&image, &(struct backend_inputs){.places = &invocation->places, .tell = say_line},
-                   &invocation->arguments.kernel, error));
+    AUTO(guest_image_close) struct guest_image image = {0};
+    TRY(guest_image_open(&image, &(struct backend_inputs){.places = &invocation->places, .tell = say_line},
+                         &invocation->arguments.kernel, error));
     say("the micro-VM's guest, with Linux %s, is in %s", image.release, image.path);
     return 0;
 }

@@ -52,14 +52,14 @@ static void job_free(struct job **slot) {
     free(job);
 }
 
-static int read_command(const struct rpc_call *request, struct strings *argv, char **text,
-                        struct error *error) {
+static int read_command(const struct run *run, const struct rpc_call *request, struct strings *argv,
+                        char **text, struct error *error) {
     TRY(param_words(request->params, "argv", argv, error)
             ?: param_word(request->params, "text", text, error));
     if (!*text == !argv->count)
         return refuse(error, "exec needs either 'argv' or 'text'");
     if (*text)
-        run_wrap_in_shell(argv, *text);
+        run_wrap_in_own_shell(run, argv, *text);
     return 0;
 }
 
@@ -121,7 +121,7 @@ static int read_job(struct job *job, struct error *error) {
     json_t *params = job->request->params;
     uint64_t terminal = 0, flags = 0, rows = 0, columns = 0, milliseconds = 0;
     AUTO_FREE char *directory = NULL;
-    TRY(read_command(job->request, &job->argv, &job->text, error));
+    TRY(read_command(run, job->request, &job->argv, &job->text, error));
     TRY(param_word(params, "cwd", &directory, error) ?: read_settings(job, error));
     TRY(param_word(params, "output_file", &job->output_file, error));
     TRY(param_number(params, "terminal", 7, &terminal, error));
@@ -138,7 +138,8 @@ static int read_job(struct job *job, struct error *error) {
     TRY(param_words(params, "approved", &job->approved, error));
     /* Its links are the sandbox's to follow. */
     if (directory)
-        job->directory = *directory == '/' ? TAKE(directory) : path_join(run->layout.directory, directory);
+        job->directory =
+            *directory == '/' ? TAKE(directory) : path_join(layout_start(&run->layout), directory);
     job->timeout = milliseconds * MILLISECOND ?: run->sandbox.limits.timeout;
     job->exec = (struct exec){&job->argv,        .flags = flags & CLIENT_FLAGS,
                               terminal,          {rows, columns},
@@ -187,7 +188,7 @@ static int judge(const struct job *job, struct judgement *judgement) {
         strings_add(&variables, *setting);
     policy.environment = variables;
     policy.limits.timeout = job->timeout;
-    layout.directory = job->directory ?: layout.directory;
+    layout.start = job->directory ?: layout.start;
     call.policy = &policy;
     call.layout = &layout;
     call.argv = &job->argv;
@@ -300,7 +301,7 @@ int method_explain(void *owner, struct rpc_call *request, struct error *error) {
     struct sandbox *sandbox = &daemon->run.sandbox;
     AUTO(strings_free) struct strings argv = {0};
     AUTO_FREE char *text = NULL;
-    TRY(read_command(request, &argv, &text, error));
+    TRY(read_command(&daemon->run, request, &argv, &text, error));
     const json_t *output = json_object_get(request->params, "output");
     struct events untold = sandbox->events;
     sandbox->events = (struct events){0};

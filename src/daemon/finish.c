@@ -169,6 +169,7 @@ static void finishing_free(struct finishing *finishing) {
 int method_commit(void *owner, struct rpc_call *request, struct error *error) {
     struct daemon *daemon = owner;
     AUTO(finishing_free) struct finishing finishing = {{DECIDE_COMMIT}};
+    TRY(finish_check_workspace(&daemon->run, error));
     TRY(param_words(request->params, "paths", &finishing.paths, error));
     TRY(param_flag(request->params, "force", &finishing.finish.force, error));
     TRY(param_flag(request->params, "allow_violation", &finishing.finish.allows_violation, error));
@@ -207,7 +208,7 @@ int method_sync(void *owner, struct rpc_call *request, struct error *error) {
     TRY(param_flag(request->params, "force", &asked.force, error));
     if (sandbox_is_direct(&run->sandbox))
         return refuse(error, "--workspace-mode direct writes through, so there is nothing to sync");
-    TRY(check_state(run, error) ?: fault_tell(daemon, request, error));
+    TRY(finish_check_workspace(run, error) ?: check_state(run, error) ?: fault_tell(daemon, request, error));
     bool was_busy = may_have_processes(daemon);
     int result = sync_run(run, &asked, &request->result, error);
     if (result < 0 && run->sandbox.fault) {

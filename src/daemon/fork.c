@@ -38,10 +38,16 @@ static int build(struct daemon *daemon, struct fork_args *args, struct error *er
     return 0;
 }
 
-static int leave_parent(const struct fork_args *args, const struct state *state) {
+static int leave_parent(const struct fork_args *args, const struct run *run) {
+    const struct state *state = run->request.state;
     const struct scratch *scratch = &args->group.scratch;
-    int keep[] = {scratch->base,   scratch->fd,  scratch->marker,
-                  args->git_index, args->socket, state->path ? state->fd : -1};
+    int keep[] = {scratch->base,
+                  scratch->fd,
+                  scratch->marker,
+                  args->git_index,
+                  args->socket,
+                  state->path ? state->fd : -1,
+                  run_image(run) ? run->image.lock : -1};
     return sys(setsid()) < 0 ? last_error() : fd_close_others(keep, COUNT(keep));
 }
 
@@ -49,7 +55,7 @@ static _Noreturn void run_daemon(const struct daemon *parent, struct fork_args *
     const struct run *old = &parent->run;
     struct error error = {"cannot leave the parent's session and descriptors"};
     struct daemon daemon = {
-        .run = {old->request, old->layout, args->group, .patch.limit = old->patch.limit,
+        .run = {old->request, old->layout, old->image, .group = args->group, .patch.limit = old->patch.limit,
                 .result = {old->result.argv, old->result.settings,
                            .judgement.sandbox = old->request.policy->sandbox}},
         .idle_timeout = parent->idle_timeout,
@@ -61,7 +67,7 @@ static _Noreturn void run_daemon(const struct daemon *parent, struct fork_args *
     daemon.run.request.policy = &policy;
     keep_user_namespace();
     memcpy(daemon.parent, old->group.scratch.id, sizeof daemon.parent);
-    int result = leave_parent(args, old->request.state) ?: build(&daemon, args, &error);
+    int result = leave_parent(args, old) ?: build(&daemon, args, &error);
     fd_close(&args->git_index);
     daemon_run(&daemon, args->socket, result ?: audit_unmask(&daemon.run, &error), &error);
     _exit(EXIT_SUCCESS);
@@ -117,6 +123,7 @@ static int prepare(struct daemon *daemon, const char *name, struct fork_args *ar
     TRY(checkpoints_check_mode(sandbox, error));
     TRY(checkpoints_check_name(&daemon->checkpoints, name, error));
     TRY(group_create(&args->group, error));
+    args->group.identity = daemon->run.group.identity;
     args->has_files = !name || !streq(name, CHECKPOINT_START);
     if (!args->has_files)
         return 0;

@@ -117,8 +117,9 @@ const struct rego_value *call_input(struct rego_arena *arena, const struct call 
         const char *key, *text;
     } words[] = {{"tool", call->tool ?: "run"},
                  {"client", call->client ?: "cli"},
-                 {"cwd", call->layout->directory},
-                 {"workspace", call->layout->roots.items[0]},
+                 {"cwd", layout_start(call->layout)},
+                 {"workspace", call->layout->workspace_at ?: call->layout->roots.items[0]},
+                 {"image", policy->image ?: ""},
                  {"workspace_mode", workspace_mode_names[policy->workspace_mode]},
                  {"sandbox", sandbox_kind_names[policy->sandbox]},
                  {"syscalls", syscall_profile_names[policy->syscalls]}};

@@ -55,6 +55,12 @@ int identity_choose(struct identity *identity, struct error *error) {
     return 0;
 }
 
+void identity_rename(struct identity *identity, uid_t uid, gid_t gid) {
+    identity->uid = uid;
+    identity->gid = gid;
+    identity->range = MIN(identity->range, 1);
+}
+
 /* Maps `owner` to the first of the range. It trades places with id 0, and the others keep their offsets. */
 static int write_map(pid_t pid, const char *file, unsigned owner, unsigned first, unsigned range) {
     AUTO(buffer_free) struct buffer map = {0};
@@ -99,18 +105,18 @@ int identity_clone(const struct identity *identity, int flags, pid_t *pid, struc
             _exit(EXIT_FAILURE);
         return 0;
     }
-    CHECK(write_maps(identity, *pid, 0, 0) ?: write_all(mapped, "", 1), error,
+    CHECK(write_maps(identity, *pid, identity->uid, identity->gid) ?: write_all(mapped, "", 1), error,
           "cannot give the sandbox a uid of its own");
     return 0;
 }
 
 static int set_ids(const struct identity *identity) {
     if (!identity_is_shifted(identity))
-        return userns_map_self(identity->uid, identity->gid);
+        return userns_map(identity->uid, identity->gid, identity->host_uid, identity->host_gid);
     if (getgroups(0, NULL) != 0)
         TRY(sys(setgroups(0, NULL)));
-    TRY(sys(setresgid(0, 0, 0)));
-    return sys(setresuid(0, 0, 0));
+    TRY(sys(setresgid(identity->gid, identity->gid, identity->gid)));
+    return sys(setresuid(identity->uid, identity->uid, identity->uid));
 }
 
 int identity_assume(const struct identity *identity, struct error *error) {

@@ -14,6 +14,9 @@ struct identity {
 
 int identity_choose(struct identity *identity, struct error *error);
 
+/* For an image: other numbers inside, and no other id. On the host it stays who it was. */
+void identity_rename(struct identity *identity, uid_t uid, gid_t gid);
+
 static inline bool identity_is_shifted(const struct identity *identity) {
     return identity->range != 0;
 }

@@ -5,10 +5,6 @@
 
 #define IMAGE_ID_PREFIX "sha256:"
 
-/* backend/microvm/image.h gives the guest's kernel the same names, so no file can include both. */
-#pragma redefine_extname image_open oci_image_open
-#pragma redefine_extname image_close oci_image_close
-
 /* A zeroed one is not open. Its texts and its tree are the image's own, and so hostile. */
 struct image {
     char *name; /* as it was asked for */
@@ -30,8 +26,8 @@ struct image_options {
     const struct strings *roots;
 };
 
-/* Opens a stored image by its name or id, or a reference such as docker://NAME or oci:DIR:TAG, which is pulled
- * unless the store has it. A registry is not asked whether that is still current. */
+/* Opens a stored image by its name or id, or a reference such as docker://NAME or oci:DIR:TAG, which is
+ * pulled unless the store has it. A registry is not asked whether that is still current. */
 int image_open(struct image *image, const struct places *places, const char *wanted,
                const struct image_options *options, struct error *error);
 /* The same for a reference alone, whose source is always asked. `name` may be NULL. */

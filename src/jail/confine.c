@@ -67,12 +67,13 @@ int confine_files(const struct confinement *confinement, int *abi, struct error 
 /* execve() gives uid 0 every capability of the bounding set (capabilities(7)), so that is emptied first,
  * while we still have CAP_SETPCAP. The kernel answers EINVAL past its last capability. Emptying the
  * inheritable set empties the ambient one too. */
-int confine_capabilities(enum kept_capability kept, struct error *error) {
+int confine_capabilities(enum kept_capability kept, bool overrides_modes, struct error *error) {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     uint32_t dormant = kept == KEEP_DORMANT_LEASE ? CAP_TO_MASK(CAP_LEASE) & capabilities_held() : 0;
-    struct __user_cap_data_struct sets[2] = {{.permitted = dormant}};
+    uint32_t active = overrides_modes ? CAP_TO_MASK(CAP_DAC_OVERRIDE) : 0;
+    struct __user_cap_data_struct sets[2] = {{.effective = active, .permitted = dormant | active}};
     int capability = 0;
-    while (prctl(PR_CAPBSET_DROP, capability) == 0)
+    while ((overrides_modes && capability == CAP_DAC_OVERRIDE) || prctl(PR_CAPBSET_DROP, capability) == 0)
         capability++;
     CHECK(errno == EINVAL && capability ? sys(syscall(SYS_capset, &header, sets)) : last_error(), error,
           "cannot drop capabilities");
@@ -85,6 +86,15 @@ int confine_setuid_files(const struct confinement *confinement, struct error *er
     if (confinement->writes_through) {
         /* Setgid is usual on directories, and dangerous only where the group may be root's. */
         filter_compile_modes(&filter, getuid() ? S_ISUID : S_ISUID | S_ISGID);
+        CHECK(filter_load(&filter), error, "cannot load the seccomp filter");
+    }
+    return 0;
+}
+
+int confine_fake_ids(const struct confinement *confinement, struct error *error) {
+    struct filter filter;
+    if (confinement->acts_as_root) {
+        filter_compile_fake_ids(&filter);
         CHECK(filter_load(&filter), error, "cannot load the seccomp filter");
     }
     return 0;
@@ -115,8 +125,9 @@ int confine_guest(const struct confinement *confinement, bool is_traced, struct 
     TRY(confine_undumpable(error));
     if (!is_traced)
         TRY(confine_files(confinement, &confined->landlock_abi, error));
-    TRY(confine_capabilities(KEEP_DORMANT_LEASE, error));
+    TRY(confine_capabilities(KEEP_DORMANT_LEASE, confinement->acts_as_root, error));
     TRY(confine_setuid_files(confinement, error));
+    TRY(confine_fake_ids(confinement, error));
     if (!is_traced)
         return confine_calls(confinement, &confined->listener, error);
     CHECK(filter_compile_traced(&filter, base_filter(confinement), getuid()), error,

@@ -27,9 +27,15 @@ int confine_no_new_privs(struct error *error);
 int confine_undumpable(struct error *error);
 /* Landlock. */
 int confine_files(const struct confinement *confinement, int *abi, struct error *error);
-int confine_capabilities(enum kept_capability kept, struct error *error);
+/* With `overrides_modes`, CAP_DAC_OVERRIDE stays too, also for the commands. It holds only for a file whose
+ * owner and group the user namespace maps (capabilities(7)), and the sandbox could chmod() any such file
+ * anyway. */
+int confine_capabilities(enum kept_capability kept, bool overrides_modes, struct error *error);
 /* Where files land on the host at once: a seccomp filter that refuses to make any setuid. */
 int confine_setuid_files(const struct confinement *confinement, struct error *error);
+/* For an image's root, who has only one uid: a filter that skips each change of owner, user or group, and
+ * answers that it worked. */
+int confine_fake_ids(const struct confinement *confinement, struct error *error);
 /* The seccomp allow-list of the commands. */
 int confine_calls(const struct confinement *confinement, int *listener, struct error *error);
 

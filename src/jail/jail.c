@@ -75,6 +75,15 @@ static int close_all_but(const struct jail_plan *plan, const struct fds *kept) {
     return fd_close_others(open, count);
 }
 
+/* A Landlock rule holds for all below its directory, and an image's "/" can be written. So there the mount
+ * has to do what the rules do otherwise, which is to keep /proc/PID/mem and /proc/sys from being written. */
+static int seal_proc(const struct jail_plan *plan) {
+    if (!plan->image.path || plan->confinement.profile == SYSCALLS_DEBUG)
+        return 0;
+    AUTO_CLOSE int proc = open_canonical("/proc", O_PATH);
+    return mount_seal(proc);
+}
+
 /* The whole confinement, in the order that the kernel demands. Every step returns at its first failure, and
  * the process then exits, so no command runs unless all of them have succeeded. */
 static int confine(struct jailed *jailed, const struct kernel_starter *starter, int answer,
@@ -122,6 +131,7 @@ static int confine(struct jailed *jailed, const struct kernel_starter *starter, 
     /* 5. Landlock. It follows the mounts, because its rules name inodes, and because a process under Landlock
      * can neither mount nor pivot. Without capabilities, Landlock and seccomp both demand no_new_privs, which
      * also makes execve() ignore setuid bits and file capabilities. */
+    CHECK(seal_proc(plan), error, "cannot make /proc read-only");
     TRY(confine_limits(confinement, error));
     TRY(confine_no_new_privs(error));
     TRY(confine_undumpable(error));
@@ -129,12 +139,13 @@ static int confine(struct jailed *jailed, const struct kernel_starter *starter, 
 
     /* 6. Capabilities. Opening the rules' paths was their last use. With them a command could undo the
      * mounts. */
-    TRY(confine_capabilities(KEEP_DORMANT_LEASE, error));
+    TRY(confine_capabilities(KEEP_DORMANT_LEASE, confinement->acts_as_root, error));
 
     /* 7. Seccomp. It comes last, because the filter forbids mounts and namespaces. Like the rest, it
      * is inherited across fork() and execve(), and cannot be lifted. Init, which the caller runs next, holds
      * the filter's listener and starts the commands. */
     TRY(confine_setuid_files(confinement, error));
+    TRY(confine_fake_ids(confinement, error));
     return confine_calls(confinement, &jailed->confined.listener, error);
 }
 

@@ -79,7 +79,6 @@ int mount_seal(int mount) {
  * it (pivot_root(2), "NOTES"). MNT_DETACH is needed because our own descriptors keep those busy. From then on
  * no path leads to them, not even for a process with every capability. */
 int mount_pivot(int root) {
-    TRY(mount_seal(root));
     TRY(sys(fchdir(root)));
     TRY(sys(syscall(SYS_pivot_root, ".", ".")));
     TRY(sys(umount2(".", MNT_DETACH)));

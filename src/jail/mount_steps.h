@@ -15,7 +15,7 @@ int mount_attach(int tree, int target);
 int mount_bind(int source, int target, uint64_t attributes);
 /* Makes one mount read-only. */
 int mount_seal(int mount);
-/* Makes `root` read-only and the root directory, and detaches every mount outside it. */
+/* Makes `root` the root directory, and detaches every mount outside it. */
 int mount_pivot(int root);
 
 /* A writable overlay, whose upper layer is `name` in `store`. That gets the mode and times of `lower`,

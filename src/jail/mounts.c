@@ -217,7 +217,10 @@ static int add_mask(struct builder *builder, const struct plan_mount *mount) {
 }
 
 static int add_pin(struct builder *builder, const struct plan_mount *mount) {
-    AUTO_CLOSE int place = open_beneath(builder->root, mount->target + 1, O_PATH);
+    AUTO_CLOSE int place =
+        open_beneath(builder->root, (*mount->text ? mount->text : mount->target) + 1, O_PATH);
+    if (*mount->text)
+        return bind_at(builder, mount, place, MOUNT_ATTR_RDONLY);
     if (place == -ENOENT && mount->kind == PLAN_PIN)
         return 0; /* a copy lacks what the host has made since, and so the masked file in it too */
     return mount_bind(place, place, mount->kind == PLAN_RO_PIN ? MOUNT_ATTR_RDONLY : 0);
@@ -361,6 +364,19 @@ static int open_stage(struct builder *builder) {
     return 0;
 }
 
+/* The image is hostile, and mount_point() follows none of its links. It gets a /dev of its own, which the
+ * overlay's "nodev" does not reach and the commands cannot write in. */
+static int mount_image(struct builder *builder) {
+    AUTO_CLOSE int lower = open_source(builder, &builder->plan->image, true);
+    TRY(lower);
+    TRY(mount_overlay(lower, builder->stores[STORE_SCRATCH], IMAGE_LAYER, IMAGE_FILES, true, builder->root));
+    fd_close(&builder->root);
+    TRY(builder->root = open_at(AT_FDCWD, MOUNT_STAGE "/root", O_PATH | O_DIRECTORY));
+    AUTO_CLOSE int dev = stage_name(builder, true, "");
+    TRY(dev < 0 ? dev : sys(chmod(fd_path(dev).text, 0755)));
+    return bind_at(builder, &(struct plan_mount){.target = "/dev", .is_directory = true}, dev, 0);
+}
+
 /* The supervisor gets it too, to name what was written there. */
 static int open_memory_store(struct builder *builder) {
     int *store = &builder->stores[STORE_MEMORY];
@@ -383,6 +399,7 @@ int mounts_build(const struct jail_plan *plan, struct error *error) {
                       "cannot mount in a user namespace: a security module or the container forbids it; "
                       "run 'specjail doctor' for the fix");
     CHECK(result, error, "cannot make the sandbox's root directory");
+    CHECK(plan->image.path ? mount_image(&builder) : 0, error, "cannot mount the image");
     TRY(mount_proc_and_dev(builder.root, plan->shm_size, error));
     if (attach_at(&builder, plan->sysfs, "/sys") < 0)
         mount_sys(builder.root);
@@ -390,6 +407,8 @@ int mounts_build(const struct jail_plan *plan, struct error *error) {
     TRY(add_all(&builder, error));
     TRY(seal_masks(&builder, error));
     TRY(replace_stand_ins(&builder, error));
+    AUTO_CLOSE int ours = open_beneath(builder.root, plan->image.path ? "dev" : ".", O_PATH);
+    CHECK(mount_seal(ours), error, "cannot make the sandbox's root directory read-only");
     umask(users_umask);
     return fd_take(&builder.root);
 }

@@ -215,6 +215,20 @@ void filter_compile_modes(struct filter *filter, mode_t forbidden) {
     load(filter, offsetof(struct seccomp_data, nr));
 }
 
+/* Of stacked filters an errno beats a notification, also if it is 0. A call of another ABI is let through to
+ * the allow-list, which takes it for a violation. */
+void filter_compile_fake_ids(struct filter *filter) {
+    filter->length = 0;
+    label allow = answer(filter, SECCOMP_RET_ALLOW), skip = answer(filter, SECCOMP_RET_ERRNO | 0),
+          next = allow;
+    size_t count;
+    const short *calls = syscalls_changing_ids(&count);
+    for (size_t i = 0; i < count; i++)
+        next = branch(filter, BPF_JEQ, calls[i], skip, next);
+    branch(filter, BPF_JEQ, NATIVE_ARCH, load(filter, offsetof(struct seccomp_data, nr)), allow);
+    load(filter, offsetof(struct seccomp_data, arch));
+}
+
 void filter_compile_automount(struct filter *filter) {
     filter->length = 0;
     label allow = answer(filter, SECCOMP_RET_ALLOW), trace = answer(filter, SECCOMP_RET_TRACE);

@@ -40,6 +40,8 @@ int filter_compile_traced(struct filter *filter, enum filter_kind kind, uid_t ui
 
 /* A filter to go on top, which refuses to give any file one of these mode bits. */
 void filter_compile_modes(struct filter *filter, mode_t forbidden);
+/* Another, which answers each call of syscalls_changing_ids() with 0 and does not run it. */
+void filter_compile_fake_ids(struct filter *filter);
 
 /* One that shows the tracer each statx() and fstatat() with AT_NO_AUTOMOUNT. */
 void filter_compile_automount(struct filter *filter);

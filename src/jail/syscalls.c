@@ -135,6 +135,10 @@ static const short gateway[] = {
     SYS_recvfrom, SYS_recvmsg, SYS_ppoll, SYS_clock_gettime, SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap,
     SYS_restart_syscall, SYS_exit_group, X86(SYS_poll)};
 
+static const short changing_ids[] = {
+    SYS_fchown, SYS_fchownat, SYS_setuid, SYS_setreuid, SYS_setresuid, SYS_setfsuid, SYS_setgid, SYS_setregid,
+    SYS_setresgid, SYS_setfsgid, SYS_setgroups, X86(SYS_chown, SYS_lchown)};
+
 static const short pausing[] = {SYS_ppoll, SYS_clock_nanosleep, X86(SYS_poll)};
 
 #define NAMED(name, verdict) {#name, SYS_##name, VERDICT_##verdict}
@@ -240,6 +244,11 @@ const struct mode_call *syscalls_taking_modes(size_t *count) {
     _Static_assert(COUNT(mode_calls) <= MODE_CALLS_MAX, "raise MODE_CALLS_MAX");
     *count = COUNT(mode_calls);
     return mode_calls;
+}
+
+const short *syscalls_changing_ids(size_t *count) {
+    *count = COUNT(changing_ids);
+    return changing_ids;
 }
 
 const short *syscalls_of_gateway(size_t *count) {

@@ -50,6 +50,9 @@ struct mode_call {
 #define MODE_CALLS_MAX 16
 const struct mode_call *syscalls_taking_modes(size_t *count);
 
+/* Those that give a file another owner, or a process another user or group. */
+const short *syscalls_changing_ids(size_t *count);
+
 /* Those that the gateway may make with any arguments. */
 const short *syscalls_of_gateway(size_t *count);
 

@@ -272,11 +272,11 @@ static void probe_kvm(struct finding *finding, const struct site *site) {
 }
 
 static void probe_microvm(struct finding *finding, const struct site *site) {
-    AUTO(image_close) struct image image = {0};
+    AUTO(guest_image_close) struct guest_image image = {0};
     struct error error;
     AUTO_FREE char *firecracker = monitor_program(VMM_FIRECRACKER, &site->roots, &error);
     AUTO_FREE char *qemu = monitor_program(VMM_QEMU, &site->roots, &error);
-    bool is_built = image_find(&image, site->places) == 0;
+    bool is_built = guest_image_find(&image, site->places) == 0;
     if (!firecracker && !qemu)
         conclude(finding, FINDING_WARN, error.text, "--sandbox microvm cannot work: there is no monitor");
     else

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "host/tables.h"
+#include "plan/placement.h"
 #include "policy/environment.h"
 #include "policy/merge.h"
 #include "policy/tables.h"
@@ -217,17 +218,31 @@ static void add_partial_root(struct view *view, const struct view_inputs *inputs
     }
 }
 
+static void add_named(struct view *view, const struct strings *paths) {
+    FOR_EACH(path, paths)
+        strings_add(&view->named, *path);
+}
+
 int expose_all(struct view *view, const struct view_inputs *inputs, struct error *error) {
-    add_private(view, inputs);
-    add_system(view, inputs);
+    if (!inputs->image) {
+        add_private(view, inputs);
+        add_system(view, inputs);
+    }
     add_roots(view, inputs);
-    CHECK(add_toolchains(view, inputs), error, "cannot plan the sandbox's files");
+    CHECK(inputs->image ? 0 : add_toolchains(view, inputs), error, "cannot plan the sandbox's files");
+    add_named(view, &inputs->layout->roots);
+    add_named(view, &inputs->layout->links);
     FOR_EACH(given, &inputs->policy->read) {
         AUTO(resolved_free) struct resolved place = {0};
-        int found = view_resolve_given(inputs, "--read", *given, &place, error);
+        const char *target;
+        AUTO_FREE char *source = placement_split(inputs, *given, &target);
+        int found = view_resolve_given(inputs, "--read", source, &place, error);
         TRY(policy_blame(inputs->policy, "filesystem.read", *given, found, error));
         if (!S_ISDIR(place.mode) && !S_ISREG(place.mode))
             return refuse(error, "--read '%s': only files and directories can be shown", *given);
+        strings_add(&view->named, place.path);
+        if (!target)
+            add_named(view, &place.links);
         if (expose_read_only(view, inputs, &place) < 0)
             return refuse(error, "--read '%s' needs more than %d mounts; name less", *given, VIEW_MAX);
     }

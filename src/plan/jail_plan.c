@@ -6,6 +6,7 @@ struct jail_plan jail_plan_empty(const struct identity *identity) {
                               .net_namespace = -1,
                               .listening = -1,
                               .stores = {{NULL, -1, -1}, {NULL, -1, -1}},
+                              .image = {NULL, -1, -1},
                               .sysfs = -1,
                               .link = -1,
                               .report = -1};
@@ -50,6 +51,7 @@ static void code_confinement(struct codec *codec, struct confinement *confinemen
     CODE(codec, confinement->follows_host);
     CODE(codec, confinement->relays_inotify);
     CODE(codec, confinement->spares_client);
+    CODE(codec, confinement->acts_as_root);
     CODE(codec, confinement->max_tasks);
     CODE(codec, confinement->max_file_size);
     CODE_EACH(codec, rule, &confinement->rules) {
@@ -73,6 +75,7 @@ void jail_plan_code_namespaces(struct codec *codec, struct jail_plan *plan) {
 void jail_plan_code_contents(struct codec *codec, struct jail_plan *plan) {
     FOR_TABLE(store, plan->stores)
         code_source(codec, store);
+    code_source(codec, &plan->image);
     CODE_EACH(codec, mount, &plan->mounts)
         code_mount(codec, mount);
     code_string(codec, &plan->outer.lower);
@@ -94,6 +97,7 @@ void jail_plan_free(struct jail_plan *plan) {
     free(plan->mounts.items);
     FOR_TABLE(store, plan->stores)
         free(store->path);
+    free(plan->image.path);
     free(plan->outer.lower);
     free(plan->outer.name);
     free(plan->dialled.items);

@@ -7,6 +7,10 @@
 #include "host/identity.h"
 #include "policy/network.h"
 
+/* Names in the scratch directory. */
+#define IMAGE_LAYER "layer-image"
+#define IMAGE_FILES "image-files"
+
 /* The directories that take a sandbox's writes. */
 enum store {
     STORE_SCRATCH,
@@ -25,7 +29,8 @@ enum plan_kind {
     /* The directory `name` of a store. Unless `text` is NULL, that directory of the scratch takes its writes.
      */
     PLAN_STORED,
-    /* These bind the target onto itself. A mount point cannot be renamed or removed. */
+    /* These bind the target onto itself, or the jail's own path `text` if that is not empty. A mount point
+     * cannot be renamed or removed. */
     PLAN_PIN,
     PLAN_RO_PIN,
     /* A read-only dummy over the target: an empty directory, or a file that holds `text`. */
@@ -79,6 +84,9 @@ struct jail_plan {
 
     /* Their contents. */
     struct plan_source stores[STORE_MEMORY];
+    /* Unless it has no path, "/" is an overlay: on this, then IMAGE_FILES of the scratch, then IMAGE_LAYER.
+     */
+    struct plan_source image;
     struct {
         struct plan_mount *items; /* a directory comes before what it holds */
         size_t count;

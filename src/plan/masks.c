@@ -4,10 +4,12 @@
 
 #include "base/scratch_base.h"
 #include "base/text.h"
+#include "image/image.h"
 #include "plan/config_files.h"
 #include "plan/expose.h"
 #include "plan/git_signing.h"
 #include "plan/hard_links.h"
+#include "plan/placement.h"
 #include "policy/merge.h"
 #include "policy/tables.h"
 
@@ -41,10 +43,18 @@ static void put_mask(struct masker *masker, const struct resolved *place, const 
     view_put(masker->view, VIEW_MASK, place->path, S_ISDIR(place->mode), text);
 }
 
+/* An image and an empty workspace lie in specjail's own directories, and are shown all the same. */
+static bool is_stored(const struct masker *masker, const char *path) {
+    const struct view_inputs *inputs = masker->inputs;
+    return (inputs->image && path_below(path, inputs->image->root)) ||
+           (inputs->layout->is_empty && path_below(path, inputs->layout->roots.items[0]));
+}
+
 /* Hides one path. With `in_home` a dummy stands in the private home too, where there is nothing to hide. */
 static int hide(struct masker *masker, const struct resolved *place, bool in_home) {
     struct view *view = masker->view;
-    if (path_below_any(place->path, &view->masked))
+    bool is_in_store = is_stored(masker, place->path);
+    if (is_in_store ? !view_shows_host(view, place->path) : path_below_any(place->path, &view->masked))
         return 0;
     strings_add(&view->masked, place->path);
     if (!place->mode)
@@ -52,7 +62,7 @@ static int hide(struct masker *masker, const struct resolved *place, bool in_hom
     bool was_shown = false;
     for (size_t i = view->count; i--;) {
         struct view_entry *entry = &view->items[i];
-        if (!path_below(entry->path, place->path))
+        if (!path_below(entry->path, place->path) || (!is_in_store && is_stored(masker, entry->path)))
             continue;
         if (entry->kind == VIEW_ROOT || (entry->kind == VIEW_PRIVATE && !entry->optional))
             return refuse(masker->error, "%s is masked, so the sandbox cannot use %s", place->path,
@@ -265,18 +275,35 @@ static int check_trust(const struct masker *masker, const char *given, const cha
         statement_origin(statement).text, statement->text, buffer_text(&workspace));
 }
 
+/* A new string: where the host has what a command finds at an absolute path or glob. NULL if that is the
+ * same.
+ */
+static char *find_moved(const struct masker *masker, const char *path) {
+    const struct view_inputs *inputs = masker->inputs;
+    AUTO(resolved_free) struct resolved inside = {0};
+    if (!masker->view->moves.count || *path != '/' ||
+        placement_resolve(inputs->image, inputs->host->ask->read_link, path, &inside) < 0)
+        return NULL;
+    AUTO_FREE char *on_host = view_on_host(masker->view, inside.path);
+    return on_host && !streq(on_host, path) ? TAKE(on_host) : NULL;
+}
+
 static int hide_named(struct masker *masker, const char *given, const char *path) {
     AUTO(resolved_free) struct resolved place = {0};
+    /* A link of the image leads to the image's files, not to the host's. */
+    AUTO_FREE char *inside = is_stored(masker, path) ? view_inside(masker->view, path) : NULL;
+    AUTO_FREE char *followed = inside ? find_moved(masker, inside) : NULL;
+    path = followed ?: path;
     CHECK(view_resolve(masker->inputs, path, &place), masker->error, "--mask '%s'", given);
     if (path_below(place.path, "/proc") || path_below(place.path, "/sys") || streq(place.path, "/dev"))
         return refuse(masker->error, "--mask '%s': the sandbox has its own /proc, /sys and /dev", given);
     return is_lifted(masker, place.path) ? 0 : check_trust(masker, given, place.path) ?: hide(masker, &place, true);
 }
 
-static int hide_matches(struct masker *masker, const char *given) {
+static int hide_matches(struct masker *masker, const char *given, const char *glob) {
     const struct host_facts *host = masker->inputs->host;
     AUTO(matches_free) struct matches matches = {0};
-    AUTO_FREE char *spelled = place_in_home(given, masker->inputs->places->home);
+    AUTO_FREE char *spelled = place_in_home(glob, masker->inputs->places->home);
     AUTO_FREE char *here = *spelled == '/' ? NULL : host->ask->current_directory();
     AUTO_FREE char *pattern = here ? path_join(here, spelled) : TAKE(spelled);
     int result = host->ask->expand(pattern, &matches);
@@ -296,18 +323,27 @@ static int hide_matches(struct masker *masker, const char *given) {
     return 0;
 }
 
+static int hide_pattern(struct masker *masker, const char *given, const char *pattern) {
+    if (has_wildcard(given))
+        TRY(hide_matches(masker, given, pattern));
+    /* Brackets may be part of the name of a file that does not exist yet. */
+    return strpbrk(given, "*?") ? 0 : hide_named(masker, given, pattern);
+}
+
 static int hide_asked(struct masker *masker) {
     FOR_EACH(rule, &masker->inputs->policy->network.credentials)
         if (rule->source == SECRET_FROM_FILE)
             TRY(hide_named(masker, rule->detail, rule->detail));
     FOR_EACH(path, &masker->inputs->policy->network.credentials.login_paths)
         TRY(hide_credential(masker, *path) ?: hide_named(masker, *path, *path));
+    /* A mask may name a file as the host does, or as a command does. */
     FOR_EACH(given, &masker->inputs->policy->mask) {
-        if (has_wildcard(*given))
-            TRY(hide_matches(masker, *given));
-        /* Brackets may be part of the name of a file that does not exist yet. */
-        if (!strpbrk(*given, "*?"))
-            TRY(hide_named(masker, *given, *given));
+        const struct layout *layout = masker->inputs->layout;
+        AUTO_FREE char *inside =
+            layout->is_empty && !strchr("/~", **given) ? path_join(layout->start, *given) : NULL;
+        AUTO_FREE char *moved = find_moved(masker, inside ?: *given);
+        TRY(hide_pattern(masker, *given, *given));
+        TRY(moved ? hide_pattern(masker, *given, moved) : 0);
     }
     return 0;
 }

@@ -8,6 +8,7 @@ core_sources += files(
   'jail_plan.c',
   'login_copies.c',
   'masks.c',
+  'placement.c',
   'planner.c',
   'pnpm.c',
   'view.c',

@@ -3,8 +3,10 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "image/image.h"
 #include "limits/watchdog.h"
 #include "plan/git_signing.h"
+#include "plan/placement.h"
 
 /* Checkpoints store these names. */
 char *planner_layer_name(const char *path) {
@@ -29,11 +31,11 @@ static bool can_copy_up(const struct host_facts *host, const char *path, const c
 static bool fits_outer_overlay(const struct planner_inputs *inputs, const struct jail_plan *plan,
                                const struct plan_mount *mount) {
     const struct host_facts *host = inputs->view.host;
-    const char *rest = plan->outer.lower ? path_below(mount->target, plan->outer.lower) : NULL;
+    const char *rest = plan->outer.lower ? path_below(mount->source.path, plan->outer.lower) : NULL;
     /* If the scratch has this layer already, it has come from a checkpoint and must be used. */
     AUTO_FREE char *own_layer = path_join(inputs->storage->scratch.path, mount->name);
     return rest && *rest && host->ask->lstat(own_layer, &(struct stat){0}) < 0 &&
-           can_copy_up(host, mount->target, plan->outer.lower);
+           can_copy_up(host, mount->source.path, plan->outer.lower);
 }
 
 static void plan_entry(const struct planner_inputs *inputs, const struct view_entry *entry,
@@ -44,7 +46,7 @@ static void plan_entry(const struct planner_inputs *inputs, const struct view_en
                                            [VIEW_PRIVATE] = PLAN_STORED,  [VIEW_MASK] = PLAN_MASK,
                                            [VIEW_PLAIN] = PLAN_FILE,      [VIEW_LINK] = PLAN_LINK};
     const struct root *root = entry->root;
-    const char *cache = inputs->storage->cache_path;
+    const char *cache = inputs->storage->cache_path, *source = entry->source ?: entry->path;
     struct plan_mount *mount = LIST_ADD(&plan->mounts);
     *mount = (struct plan_mount){
         .kind = entry->kind == VIEW_PLAIN && entry->is_directory ? PLAN_DIRECTORY : kinds[entry->kind],
@@ -60,18 +62,17 @@ static void plan_entry(const struct planner_inputs *inputs, const struct view_en
         mount->kind = root->mode == WORKSPACE_COPY ? PLAN_STORED : PLAN_BIND;
     if (entry->is_writable)
         mount->kind = PLAN_BIND;
-    /* The host's view shows each path where the host has it. */
     if (mount->kind <= PLAN_BIND)
-        mount->source = (struct plan_source){
-            xstrdup(entry->kind == VIEW_RO_BIND && *entry->text ? entry->text : entry->path),
-            root ? root->fd : -1, root ? root->tree : -1};
+        mount->source =
+            (struct plan_source){xstrdup(entry->kind == VIEW_RO_BIND && *entry->text ? entry->text : source),
+                                 root ? root->fd : -1, root ? root->tree : -1};
     switch (entry->kind) {
     case VIEW_THROWAWAY:
         if (*entry->text) {
             mount->name = xstrdup(entry->text);
             break;
         }
-        mount->name = planner_layer_name(entry->path);
+        mount->name = planner_layer_name(source);
         /* Two overlays on one upper layer would corrupt it, so a group's store is left to group/namespaces.h.
          */
         mount->second_store = disposable_store(inputs);
@@ -113,8 +114,10 @@ static void plan_mounts(const struct planner_inputs *inputs, const struct view *
         plan->outer.lower = xstrdup(home->path);
         plan->outer.name = planner_layer_name(home->path);
     }
+    if (inputs->view.image)
+        plan->image = (struct plan_source){xstrdup(inputs->view.image->root), -1, -1};
     FOR_EACH(entry, view)
-        if (entry->kind != VIEW_PART)
+        if (entry->kind != VIEW_PART && !streq(entry->path, "/"))
             plan_entry(inputs, entry, plan);
 }
 
@@ -167,6 +170,8 @@ static void plan_landlock(const struct view *view, bool in_group, struct confine
         if (entry->kind < COUNT(by_kind) && by_kind[entry->kind] &&
             (entry->root || !is_granted(confinement, entry->path, by_kind[entry->kind])))
             confinement_allow(confinement, entry->path, by_kind[entry->kind]);
+        if (entry->kind == VIEW_RO_PINNED && *entry->text)
+            confinement_allow(confinement, entry->path, ACCESS_READ);
         /* Such as a ~/.gitconfig that links to a place outside the home. */
         if (entry->kind == VIEW_PLAIN && !entry->is_directory && !view_cover(view, entry->path))
             confinement_allow(confinement, entry->path, ACCESS_READ);
@@ -210,8 +215,13 @@ int planner_plan_contents(const struct planner_inputs *inputs, struct view *view
     plan->confinement.aborts_on_probe = policy->network.on_refusal == REFUSAL_ABORT;
     plan->descriptors = inputs->view.places->descriptors;
     TRY(view_plan(view, &inputs->view, error));
-    plan_mounts(inputs, view, plan);
-    plan_landlock(view, inputs->group, &plan->confinement);
+    AUTO(view_free) struct view placed = {0};
+    if (view->moves.count && (inputs->group || policy->agent.is_running))
+        return refuse(error, "--read SOURCE:TARGET cannot serve a group or an agent; leave the target out");
+    TRY(view->moves.count ? placement_apply(view, &inputs->view, &placed, error) : 0);
+    plan_mounts(inputs, placed.count ? &placed : view, plan);
+    plan_landlock(placed.count ? &placed : view, inputs->group, &plan->confinement);
+    plan->confinement.acts_as_root = inputs->view.image && !plan->identity.uid;
     if ((plan->confinement.spares_client = policy->agent.is_running))
         confinement_allow(&plan->confinement, AGENT_DIRECTORY, ACCESS_SOCKETS);
     limits_backstop(inputs->host_limits, &policy->limits, inputs->cgroup, &plan->confinement);

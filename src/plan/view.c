@@ -5,6 +5,7 @@
 #include "plan/expose.h"
 #include "plan/login_copies.h"
 #include "plan/masks.h"
+#include "plan/placement.h"
 #include "plan/writable.h"
 
 bool view_is_kernels(const char *path) {
@@ -55,6 +56,7 @@ void view_code(struct codec *codec, struct view *view) {
 static void entry_free(struct view_entry *entry) {
     free(entry->path);
     free(entry->text);
+    free(entry->source);
 }
 
 void view_drop(struct view *view, struct view_entry *entry) {
@@ -160,14 +162,20 @@ static int compare_entries(const void *a, const void *b) {
     return path_compare(((const struct view_entry *)a)->path, ((const struct view_entry *)b)->path);
 }
 
+void view_sort(struct view *view) {
+    LIST_SORT(view, compare_entries);
+}
+
 static int plan(struct view *view, const struct view_inputs *inputs, struct error *error) {
     TRY(expose_all(view, inputs, error));
-    writable_plan(view, inputs);
+    if (!inputs->image)
+        writable_plan(view, inputs);
+    TRY(placement_begin(view, inputs, error));
     CHECK(agent_view_expose(view, inputs), error, "cannot plan the agent's files");
     TRY(masks_apply(view, inputs, error));
     writable_masks(view);
     agent_view_add_private(view, inputs);
-    CHECK(etc_plan(view, inputs), error, "cannot plan the sandbox's /etc");
+    CHECK(inputs->image ? 0 : etc_plan(view, inputs), error, "cannot plan the sandbox's /etc");
     FOR_EACH(file, inputs->supplied ?: &(const struct view_supplies){0}) {
         const struct view_entry *copy = view_find(view, file->target);
         bool is_there = view_shows_host(view, file->target) || (copy && copy->kind == VIEW_PLAIN);
@@ -180,8 +188,8 @@ static int plan(struct view *view, const struct view_inputs *inputs, struct erro
     for (size_t i = view->count; i--;)
         if (view->items[i].kind >= VIEW_PLAIN && view_shows_host(view, view->items[i].path))
             view_drop(view, &view->items[i]);
-    qsort(view->items, view->count, sizeof *view->items, compare_entries);
-    return 0;
+    view_sort(view);
+    return placement_finish(view, inputs, error);
 }
 
 int view_plan(struct view *view, const struct view_inputs *given, struct error *error) {
@@ -208,6 +216,12 @@ void view_free(struct view *view) {
     strings_free(&view->redacted);
     strings_free(&view->own);
     strings_free(&view->mask_links);
+    strings_free(&view->named);
+    FOR_EACH(move, &view->moves) {
+        free(move->host);
+        free(move->inside);
+    }
+    free(view->moves.items);
     free(view->pnpm_store);
     *view = (struct view){0};
 }

@@ -17,7 +17,7 @@ enum view_kind {
     VIEW_ROOT,       /* a directory of the transaction */
     VIEW_PART,       /* a part of a partial root. It is no mount: the one above it shows the root's layer */
     VIEW_PINNED,     /* within a direct root: as it is, but it cannot be renamed or removed */
-    VIEW_RO_PINNED,  /* the same, and read-only */
+    VIEW_RO_PINNED, /* the same, and read-only; if it has `text`, it shows that path of the sandbox instead */
     /* These hide whatever is there. */
     VIEW_PRIVATE, /* an empty directory from the scratch */
     VIEW_MASK,    /* a read-only dummy */
@@ -35,7 +35,14 @@ struct view_entry {
     bool is_writable; /* a VIEW_RO_BIND of a directory of specjail's own, which takes writes after all */
     const struct root *root;
     const struct root
-        *upper; /* of a lasting VIEW_PRIVATE: the partial root whose layer lies on it, or NULL */
+        *upper;   /* of a lasting VIEW_PRIVATE: the partial root whose layer lies on it, or NULL */
+    char *source; /* after placement_apply(), which changes `path`: the host's; else NULL */
+};
+
+/* A path of the host, with all below it, that a command sees under another name. */
+struct view_move {
+    char *host, *inside;
+    bool is_second; /* it is seen under its own name too, and this shows it again, read-only */
 };
 
 struct view {
@@ -46,7 +53,12 @@ struct view {
     struct strings redacted;   /* those of the masked that a project's secrets are the reason for */
     struct strings own;        /* those of the masked that are specjail's, and stay so under every option */
     struct strings mask_links; /* the links in the roots without which a later run would miss a mask */
-    char *pnpm_store;          /* see plan/pnpm.h; or NULL */
+    struct strings named;      /* what the user has asked for by name, and the links that lead there */
+    struct {
+        struct view_move *items;
+        size_t count;
+    } moves;          /* see plan/placement.h */
+    char *pnpm_store; /* see plan/pnpm.h; or NULL */
 };
 
 /* Files of specjail's own making, which are shown read-only. A file takes the place of one of the host's, and
@@ -78,6 +90,7 @@ struct view_inputs {
     bool scratch_holds_layers;
     bool home_lasts;
     const struct view_supplies *supplied; /* or NULL */
+    const struct image *image;            /* or NULL */
     /* view_plan() fills these in: the homes and XDG directories that it could list, with their names. */
     struct {
         const char *path;
@@ -106,6 +119,7 @@ struct view_entry *view_find(const struct view *view, const char *path);
 struct view_entry *view_put(struct view *view, enum view_kind kind, const char *path, bool is_directory,
                             const char *text);
 void view_drop(struct view *view, struct view_entry *entry);
+void view_sort(struct view *view);
 /* Recreates links of the host, unless they can be seen anyway. */
 void view_put_links(struct view *view, const struct host_facts *host, const struct strings *links);
 /* Adds the paths that a table of policy/tables.h stands for, also where an XDG variable moves them. */

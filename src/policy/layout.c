@@ -216,4 +216,6 @@ void layout_free(struct layout *layout) {
     strings_free(&layout->withheld);
     strings_free(&layout->links);
     free(TAKE(layout->directory));
+    free(TAKE(layout->workspace_at));
+    free(TAKE(layout->start));
 }

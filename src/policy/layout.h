@@ -17,7 +17,19 @@ struct layout {
     struct strings links;    /* the links that lead to any of these */
     char *directory;
     const char *home; /* the places' */
+    /* The workspace and the first directory as a command sees them. NULL if that is as the host does. */
+    char *workspace_at, *start;
+    bool is_empty; /* the workspace lies in an image or in our cache, and nothing may land there */
 };
+
+static inline const char *layout_start(const struct layout *layout) {
+    return layout->start ?: layout->directory;
+}
+
+/* The workspace, as reports and logs name it. */
+static inline const char *layout_name(const struct layout *layout) {
+    return layout->is_empty ? layout->workspace_at : layout->roots.count ? layout->roots.items[0] : NULL;
+}
 
 int layout_find(const struct policy *policy, const struct places *places, struct layout *layout,
                 struct error *error);

@@ -232,6 +232,12 @@ int policy_merge(struct policy *policy, struct error *error) {
             if (statement_source(statement) == source && is_due(statement, sources->chosen))
                 TRY(apply(&merger, statement, error));
     settle_rivals(&merger);
+    /* A file's habit of committing is meant for its workspace. Only the flag contradicts --empty. */
+    struct statement *commit = history_of(&merger, setting_find("changes.commit"))->applied;
+    if (policy->is_empty && commit && commit->file) {
+        policy->commit = COMMIT_NEVER;
+        commit->fate = STATEMENT_IDLE;
+    }
     if (policy->network.proxy_names && policy->network.denied.count)
         return refuse(error,
                       "egressDeny cannot be enforced with --proxy-names, since the addresses go unjudged");

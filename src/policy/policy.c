@@ -42,6 +42,8 @@ bool policy_emulates(const struct policy *policy) {
 
 void policy_reset(struct policy *policy) {
     free(policy->workspace);
+    free(policy->workspace_at);
+    free(policy->image);
     free(policy->cache);
     free(policy->group);
     strings_free(&policy->read);

@@ -70,6 +70,9 @@ struct rego_sources {
 
 struct policy {
     char *workspace; /* NULL for the default */
+    char *workspace_at;
+    bool is_empty; /* the workspace is not on the host */
+    char *image;
     enum workspace_mode workspace_mode;
     enum sandbox_kind sandbox;
     enum vmm vmm;

@@ -21,6 +21,9 @@ static const struct preset presets[] = {
     {"conda", {"*.anaconda.org", "*.anaconda.com"}},
     {"rubygems", {"rubygems.org", "*.rubygems.org"}},
     {"huggingface", {"huggingface.co", "cdn-lfs*.huggingface.co", "hf.co", "**.hf.co"}},
+    {"debian", {"deb.debian.org", "security.debian.org", "archive.debian.org", "snapshot.debian.org"}},
+    {"ubuntu", {"archive.ubuntu.com", "*.archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com"}},
+    {"alpine", {"dl-cdn.alpinelinux.org"}},
     {"anthropic", {"api.anthropic.com"}},
     {"openai", {"api.openai.com"}},
 };

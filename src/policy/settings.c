@@ -7,11 +7,16 @@
 #define AT(member) offsetof(struct policy, member)
 #define DESTINATIONS "network.presets network.hosts network.cidrs network.cilium "
 
+static int check_absolute(const char *text, struct error *error) {
+    return *text == '/' ? 0 : refuse(error, "'%s' is not an absolute path", text);
+}
+
 // clang-format off
 static const struct setting table[] = {
     {"sandbox", "sandbox", "KIND", SETTING_CHOICE, AT(sandbox), "the back end: process (default), gvisor or microvm", "210", sandbox_kind_names},
     {"vmm", "vmm", "MONITOR", SETTING_CHOICE, AT(vmm), "for microvm: auto (default), firecracker, qemu or qemu-tcg",
      "0001", vmm_names},
+    {"image", "image", "NAME|REF", SETTING_TEXT, AT(image), "an OCI image in place of the host's system"},
     {"syscalls", "syscalls", "PROFILE", SETTING_CHOICE, AT(syscalls), "default, strict, debug (allows ptrace), or lenient (no call is fatal)",
      "1032", syscall_profile_names},
     {"env", "env", "NAME[=VALUE]", SETTING_LIST, AT(environment), "pass or set a variable; NAME may be a glob",
@@ -22,6 +27,9 @@ static const struct setting table[] = {
 
     {"workspace.path", "workspace", "DIR", SETTING_TEXT, AT(workspace),
      "default: the git work tree, else the current directory", .is_path = true, .letter = 'w'},
+    {"workspace.at", "workspace-at", "PATH", SETTING_TEXT, AT(workspace_at), "where it appears; default: where the host has it",
+     .check = check_absolute},
+    {"workspace.empty", "empty", NULL, SETTING_SWITCH, AT(is_empty), "none of the host's: empty, or the image's working directory", "01"},
     {"workspace.mode", "workspace-mode", "MODE", SETTING_CHOICE, AT(workspace_mode),
      "auto (default), overlay, copy, or direct (no rollback)", "0001", workspace_mode_names,
      .bypasses = "changes.commit changes.discard changes.allow "},
@@ -49,7 +57,7 @@ static const struct setting table[] = {
     {"changes.patch", "patch", "FILES", SETTING_CHOICE, AT(patch),
      "in a patch: all (default), source (not what git ignores) or none", "012", patch_names},
 
-    {"filesystem.read", "read", "PATH", SETTING_LIST, AT(read), "show a host path, read-only", .is_path = true},
+    {"filesystem.read", "read", "PATH[:TARGET]", SETTING_LIST, AT(read), "show a host path, read-only", .is_path = true},
     {"filesystem.write", "write", "PATH", SETTING_LIST, AT(write), "add a directory, a file or a new path to the transaction",
      .is_path = true, .bypasses = "filesystem.read "},
     {"filesystem.mask", "mask", "PATH", SETTING_LIST, AT(mask), "cover a path or glob with an empty dummy", "0",

@@ -2,6 +2,10 @@
 
 #include "policy/places.h"
 
+const char *const certificate_bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+                                           "/etc/ssl/cert.pem", NULL};
+
 const char *const system_paths[] = {"/usr",
                                     "/etc",
                                     "/opt",

@@ -4,6 +4,8 @@
 
 /* Shown read-only. */
 extern const char *const system_paths[];
+/* Where distributions keep their root certificates as one file. */
+extern const char *const certificate_bundles[];
 /* Toolchains and their caches: shown copy-on-write, and thrown away. */
 extern const char *const toolchain_paths[];
 /* Variables that name a place where tools write. */

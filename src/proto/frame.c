@@ -9,6 +9,7 @@ void setup_encode(struct buffer *out, const struct confinement *confinement) {
     buffer_put_u8(out, confinement->aborts_on_probe);
     buffer_put_u8(out, confinement->watches_files);
     buffer_put_u8(out, confinement->writes_through);
+    buffer_put_u8(out, confinement->acts_as_root);
     buffer_put_u64(out, confinement->max_tasks);
     buffer_put_u64(out, confinement->max_file_size);
     buffer_put_u32(out, confinement->rules.count);
@@ -25,6 +26,7 @@ int setup_decode(struct reader *in, struct confinement *confinement) {
     confinement->aborts_on_probe = read_u8(in);
     confinement->watches_files = read_u8(in);
     confinement->writes_through = read_u8(in);
+    confinement->acts_as_root = read_u8(in);
     confinement->max_tasks = read_u64(in);
     confinement->max_file_size = read_u64(in);
     for (uint32_t left = read_u32(in); left; left--) {

@@ -8,7 +8,7 @@
 #include "base/file_event.h"
 #include "base/reader.h"
 
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 #define HEARTBEAT_PERIOD (500 * MILLISECOND)
 
 enum frame_type {

@@ -20,10 +20,6 @@
 #define MAX_MATCHES 32
 #define MAX_INCLUDE_DEPTH 10 /* git's own */
 
-static const char *const system_bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                             "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
-                                             "/etc/ssl/cert.pem"};
-
 /* The proxy does not trust these: an old one may have an authority that was withdrawn since. */
 static const char *const other_stores[] = {"/usr/lib/jvm/*/lib/security/cacerts",
                                            "/usr/lib/jvm/*/jre/lib/security/cacerts",
@@ -222,7 +218,7 @@ static void redirect_certifi(struct trust *trust) {
 
 int trust_prepare(struct proxy *proxy, struct error *error) {
     struct trust trust = {proxy};
-    FOR_TABLE(path, system_bundles)
+    for (const char *const *path = certificate_bundles; *path; path++)
         cover_and_trust(&trust, *path, trust.system.size ? NULL : &trust.system);
     replace_given_variables(&trust);
     for (const char *const *pattern = gitconfig_paths; *pattern; pattern++)

@@ -71,6 +71,8 @@ static json_t *describe_start(const struct run *run, const struct result *result
     AUTO_JSON json_t *object = json_pack("{s:o}", "time", time_now());
     int status = json_set_text(object, "workspace", run->layout.roots.count ? run->layout.roots.items[0] : "")
                      ?: set_command(object, run, result);
+    if (status == 0 && run_image(run))
+        status = json_set_text(object, "image", run->image.id);
     if (status == 0 && request->client)
         status = json_set_text(object, "client", request->client)
                      ?: json_set_text(object, "tool", request->tool ?: "run");

@@ -49,6 +49,7 @@ json_t *finish_describe(const struct run *run, const struct result *result, bool
         (expires && json_set(description, "expires", json_true()) < 0) ||
         (policy->agent.is_running &&
          json_set(description, "agent_files", words_to_json(&policy->sources.client_files)) < 0) ||
+        (run->layout.is_empty && json_set(description, "empty", json_true()) < 0) ||
         (run->has_synced && json_set(description, "synced", json_true()) < 0) ||
         (*violation && json_set_text(description, "violation", violation) < 0))
         return NULL;
@@ -85,8 +86,13 @@ static void note_landing(const struct commit_result *commit, struct result *resu
     }
 }
 
+int finish_check_workspace(const struct run *run, struct error *error) {
+    return run->layout.is_empty ? refuse(error, KEPT_IS_EMPTY) : 0;
+}
+
 static int land(struct run *run, const struct finish *finish, const char *id, struct result *result,
                 struct error *error) {
+    TRY(finish_check_workspace(run, error));
     struct effects_inputs inputs = run_effects(run);
     AUTO_JSON json_t *description =
         run->changes.manifest.count > 1

@@ -34,6 +34,9 @@ int finish_changes(struct run *run, const struct finish *finish, struct result *
  */
 void finish_run(struct run *run, enum decision decision, const struct progress *progress);
 
+/* Refuses if there is no workspace on the host to commit to. */
+int finish_check_workspace(const struct run *run, struct error *error);
+
 /* What a kept run says of itself. NULL without memory. */
 json_t *finish_describe(const struct run *run, const struct result *result, bool expires);
 

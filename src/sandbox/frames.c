@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "changes/scan.h"
+#include "plan/placement.h"
 #include "sandbox/hints.h"
 #include "sandbox/sandbox.h"
 
@@ -20,10 +21,20 @@ static int take_refusal(struct sandbox *sandbox, struct reader *payload) {
     return 0;
 }
 
+/* Returns false for a path that is none of the host's. */
+static bool name_as_host(const struct sandbox *sandbox, char **path) {
+    if (!sandbox->view.moves.count || !*path || **path != '/')
+        return true;
+    AUTO_FREE char *inside = TAKE(*path);
+    *path = view_on_host(&sandbox->view, inside);
+    return *path;
+}
+
 static int take_file_event(struct sandbox *sandbox, struct reader *payload) {
     AUTO(file_event_free) struct file_event event = {0};
     TRY(file_event_decode(payload, &event) ?: reader_finish(payload));
-    if (!found_record(&sandbox->file_events, &sandbox->roots, &event, &sandbox->found_budget) ||
+    if (!name_as_host(sandbox, &event.path) || !name_as_host(sandbox, &event.other) ||
+        !found_record(&sandbox->file_events, &sandbox->roots, &event, &sandbox->found_budget) ||
         !refresh_judge_event(sandbox, &event))
         return 0;
     return scan_record_event(&sandbox->file_events, &sandbox->roots, sandbox->started, &event);
@@ -66,9 +77,9 @@ static int take_answer(struct sandbox *sandbox, struct frame *frame) {
 static int take_watch(struct sandbox *sandbox, struct frame *frame) {
     AUTO_FREE char *path = read_string(&frame->payload);
     TRY(reader_finish(&frame->payload));
-    return sandbox->in.follows_host && strlen(path) < PATH_MAX
-               ? follower_take_request(sandbox, frame->id, path)
-               : -EBADMSG;
+    if (!sandbox->in.follows_host || strlen(path) >= PATH_MAX)
+        return -EBADMSG;
+    return follower_take_request(sandbox, frame->id, name_as_host(sandbox, &path) ? path : "");
 }
 
 int sandbox_on_frame(void *owner, struct frame *frame) {

@@ -4,6 +4,8 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include "image/image.h"
+#include "plan/placement.h"
 #include "policy/environment.h"
 #include "sandbox/hint_output.h"
 #include "scratch/foreign.h"
@@ -92,14 +94,15 @@ static bool explain_foreign(struct judge *judge, const struct resolved *place, u
 static bool explain_path(struct judge *judge, const struct cause *cause) {
     AUTO(resolved_free) struct resolved place = {0};
     struct sandbox *sandbox = judge->sandbox;
-    if (*cause->text != '/' ||
-        hint_resolve(sandbox->in.places->real_home, cause->text, &judge->budget, &place) < 0)
+    AUTO_FREE char *path = *cause->text == '/' ? view_on_host(&sandbox->view, cause->text) : NULL;
+    if (!path || (sandbox->in.image && path_below(path, sandbox->in.image->root)) ||
+        hint_resolve(sandbox->in.places->real_home, path, &judge->budget, &place) < 0)
         return false;
     if (cause->kind == CAUSE_FOREIGN_PATH)
         return explain_foreign(judge, &place, cause->clues);
     if (cause->clues & CLUE_IS_PREFIX && place.mode & S_IXUSR && view_shows_host(&sandbox->view, place.path))
         return false;
-    return hints_explain_place(sandbox, &place, cause->text, cause->clues);
+    return hints_explain_place(sandbox, &place, path, cause->clues);
 }
 
 static bool explain_variable(struct sandbox *sandbox, const char *name) {
@@ -154,7 +157,7 @@ void hints_explain(struct sandbox *sandbox, const struct strings *argv, const ch
         return;
     buffer_put_string(&input, in->places->home);
     buffer_put_string(&input, in->places->real_home);
-    buffer_put_string(&input, in->layout->directory);
+    buffer_put_string(&input, layout_start(in->layout));
     buffer_put_strings(&input, argv);
     buffer_put_u8(&input, identity_is_shifted(&in->group->identity));
     buffer_add(&input, output + size - MIN(size, MAX_OUTPUT), MIN(size, MAX_OUTPUT));

@@ -161,7 +161,7 @@ void outside_tell(struct sandbox *sandbox) {
     struct outside_search search = {sandbox->view, sandbox->in.places->real_home, sandbox->started};
     AUTO(findings_free) struct outside_findings findings = {0};
     struct error error;
-    if (sandbox->fault || !sandbox->is_confined)
+    if (sandbox->fault || !sandbox->is_confined || sandbox->in.image)
         return;
     if (remembers)
         read_file(store, TOLD, &search.told, MAX_TOLD + MAX_NEWS);

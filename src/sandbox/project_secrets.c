@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "changes/git_entries.h"
 #include "changes/git_tracked.h"
+#include "plan/placement.h"
 #include "sandbox/secret_search.h"
 
 #define MAX_TOLD 10
@@ -184,14 +185,19 @@ static void skip_tracked(struct sandbox *sandbox, struct placeholder_files *file
 }
 
 /* git then fails on it, and commits nothing in its place. */
-static void make_unreadable(struct sandbox *sandbox, struct plan_mount *mask) {
+static int make_unreadable(struct sandbox *sandbox, const struct jail_plan *plan, struct plan_mount *mask,
+                           struct error *error) {
+    const char *hint = sandbox_is_direct(sandbox) ? "leave --workspace-mode direct out"
+                                                  : "run 'git update-index --no-split-index'";
+    if (plan->confinement.acts_as_root)
+        return refuse(error, "%s is masked, and the image's root would commit it to git as empty; %s",
+                      mask->target, hint);
     mask->is_unreadable = true;
     struct event *event =
-        events_add(&sandbox->events, EVENT_FILESYSTEM, false,
-                   sandbox_is_direct(sandbox) ? "leave --workspace-mode direct out"
-                                              : "run 'git update-index --no-split-index'",
+        events_add(&sandbox->events, EVENT_FILESYSTEM, false, hint,
                    "%s is masked, and git cannot be told to pass over it, so it is unreadable", mask->target);
     event_set_topic(event, path_last_name(mask->target));
+    return 0;
 }
 
 static bool needs_layer(const struct sandbox *sandbox, const struct root *root) {
@@ -337,9 +343,10 @@ int project_secrets_place(struct sandbox *sandbox, struct jail_plan *plan, struc
     choose_layered(sandbox, &sandbox->placeholder_files);
     FOR_EACH(mount, &plan->mounts) {
         const struct root *root =
-            mount->kind == PLAN_OVERLAY ? root_of(&sandbox->roots, mount->target) : NULL;
-        if (strings_contain(&unskipped, mount->target))
-            make_unreadable(sandbox, mount);
+            mount->kind == PLAN_OVERLAY ? root_of(&sandbox->roots, mount->source.path) : NULL;
+        AUTO_FREE char *masked = unskipped.count ? view_on_host(&sandbox->view, mount->target) : NULL;
+        if (masked && strings_contain(&unskipped, masked))
+            TRY(make_unreadable(sandbox, plan, mount, error));
         if (!root || !needs_layer(sandbox, root))
             continue;
         mount->text = xstrdup(placeholder_files_layer_name(root - sandbox->roots.items).text);

@@ -4,6 +4,7 @@
 
 #include "backend/gvisor/gvisor.h"
 #include "base/cursor.h"
+#include "plan/placement.h"
 #include "sandbox/freeze.h"
 
 #define MAX_HELD 100000
@@ -18,10 +19,9 @@ static void add_link(const struct sandbox *sandbox, int directory, const char *n
     AUTO_FREE char *link = NULL;
     if (held->count >= MAX_HELD || read_link(directory, name, &link) < 0 || *link != '/')
         return;
-    char *path = link;
-    if (sandbox->in.backend->kind == SANDBOX_GVISOR && after_prefix(link, GOFER_ROOT "/"))
-        path += strlen(GOFER_ROOT);
-    const struct view_entry *cover = view_cover(&sandbox->view, path);
+    bool is_gofers = sandbox->in.backend->kind == SANDBOX_GVISOR && after_prefix(link, GOFER_ROOT "/");
+    AUTO_FREE char *path = view_on_host(&sandbox->view, link + (is_gofers ? strlen(GOFER_ROOT) : 0));
+    const struct view_entry *cover = path ? view_cover(&sandbox->view, path) : NULL;
     for (; is_cached(cover) && !streq(path, cover->path); path_to_parent(path))
         strings_add(held, path);
 }
@@ -54,7 +54,7 @@ bool refresh_is_same(const struct statx *shown, const struct statx *real) {
 
 /* One path, in each of the places that have it. */
 struct held {
-    const char *path, *below; /* the second from the top of its overlay */
+    const char *path, *below; /* as a command names it, and from the top of its overlay */
     int host, layer, middle;  /* those tops; a read-only overlay has only the first */
 };
 
@@ -73,7 +73,7 @@ static bool is_stale(const struct sandbox *sandbox, const struct held *held, int
  * whiteout that this leaves is then taken out of the layer. The sandbox must stand still. */
 static int evict(const struct sandbox *sandbox, const struct held *held) {
     const char *name = path_last_name(held->path);
-    AUTO_FREE char *above = xasprintf("./%.*s", (int)(name - held->below), held->below);
+    AUTO_FREE char *above = xasprintf("./%.*s", (int)(strlen(held->below) - strlen(name)), held->below);
     AUTO_FREE char *parent = xasprintf("%.*s", (int)(name - held->path), held->path);
     AUTO_CLOSE int shown = open_beneath(sandbox->jail.root, parent + 1, O_PATH | O_DIRECTORY);
     if (refresh_look_at(held->layer, held->below).stx_mode)
@@ -90,11 +90,12 @@ static void refresh_one(struct sandbox *sandbox, const char *path, int64_t last_
     AUTO_CLOSE int host = root ? fd_dup(root->fd) : open_canonical(cover->path, O_PATH | O_DIRECTORY);
     AUTO_CLOSE int layer = root ? refresh_open_layer(sandbox, root) : -EROFS;
     AUTO_CLOSE int middle = root ? refresh_open_middle(sandbox, root) : -EROFS;
-    const struct held held = {path, path_below(path, cover->path), host, layer, middle};
+    AUTO_FREE char *inside = view_inside(&sandbox->view, path);
+    const struct held held = {inside, path_below(path, cover->path), host, layer, middle};
     struct error ignored;
     if (!is_stale(sandbox, &held, last_refresh))
         return;
-    bool can_evict = root && !S_ISDIR(refresh_look_at(sandbox->jail.root, path + 1).stx_mode) &&
+    bool can_evict = root && !S_ISDIR(refresh_look_at(sandbox->jail.root, inside + 1).stx_mode) &&
                      (sandbox->is_frozen || sandbox_freeze(sandbox, &ignored) == 0);
     if (!can_evict || evict(sandbox, &held) < 0)
         events_add(

@@ -2,11 +2,13 @@
  * rename if that is mounted by itself, and has no mask for a secret that has appeared since. */
 #include "base/text.h"
 #include "host/wildcards.h"
+#include "plan/placement.h"
 #include "policy/tables.h"
 #include "sandbox/sandbox.h"
 
 static bool has_mask(const struct sandbox *sandbox, const char *path) {
-    AUTO_CLOSE int place = open_beneath(sandbox->jail.root, path + 1, O_PATH | O_NOFOLLOW);
+    AUTO_FREE char *inside = view_inside(&sandbox->view, path);
+    AUTO_CLOSE int place = open_beneath(sandbox->jail.root, inside + 1, O_PATH | O_NOFOLLOW);
     struct statx status;
     return place >= 0 && statx(place, "", AT_EMPTY_PATH, 0, &status) == 0 &&
            status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
@@ -89,9 +91,14 @@ const char *refresh_find_outdated(const struct sandbox *sandbox, bool *is_expose
     *is_exposed = true;
     if (found)
         return found;
-    FOR_EACH(glob, &sandbox->in.policy->mask)
-        if (has_wildcard(*glob) && has_new_match(sandbox, *glob, false))
+    FOR_EACH(glob, &sandbox->in.policy->mask) {
+        /* An image never changes. */
+        AUTO_FREE char *moved = **glob == '/' ? view_on_host(&sandbox->view, *glob) : NULL;
+        bool has_moved = moved && !streq(moved, *glob) && !path_below_any(moved, &sandbox->view.own);
+        if (has_wildcard(*glob) &&
+            (has_new_match(sandbox, *glob, false) || (has_moved && has_new_match(sandbox, moved, false))))
             return *glob;
+    }
     /* The prefixes of private_paths. */
     FOR_EACH(source, &sandbox->refresher.sources)
         if (source->is_secret && strchr(path_last_name(source->path), '*') &&

@@ -4,6 +4,7 @@
 
 #include "changes/origins.h"
 #include "changes/stages.h"
+#include "plan/placement.h"
 #include "sandbox/sandbox.h"
 
 #define MAX_READ (4 * MIB)
@@ -61,8 +62,10 @@ static void tell(struct host_news *news, const struct host_dirs *dirs, const str
     if (!dir->is_wanted || after_prefix(path_last_name(path), STAGE_PREFIX) ||
         !shows_through(dirs->sandbox, dir->root, path, event->mask))
         return;
+    AUTO_FREE char *inside = view_inside(&dirs->sandbox->view, path);
+    AUTO_FREE char *from = source ? view_inside(&dirs->sandbox->view, source) : NULL;
     if (news->events.size < MAX_EVENTS)
-        put_event(&news->events, event->mask, event->cookie, path, source);
+        put_event(&news->events, event->mask, event->cookie, inside, from);
     else
         news->has_overflowed = true;
 }

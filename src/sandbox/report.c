@@ -115,7 +115,11 @@ static int set_fields(json_t *report, const struct run *run, const struct result
                  json_pack("{s:f, s:f, s:I}", "wall_ms", (double)(int64_t)(result->wall / MICROSECOND) / 1000,
                            "cpu_ms", (double)ending->cpu_us / 1000, "max_rss_kb",
                            (json_int_t)ending->max_rss_kb)));
-    TRY(set_optional(report, "workspace", run->layout.roots.count ? run->layout.roots.items[0] : NULL));
+    TRY(set_optional(report, "workspace", layout_name(&run->layout)));
+    if (run_image(run))
+        TRY(json_set(
+            report, "image",
+            json_pack("{so so}", "name", json_text(run->image.name), "id", json_text(run->image.id))));
     TRY(set_optional(report, "workspace_mode", workspace ? workspace_mode_names[workspace->mode] : NULL));
     const struct policy *policy = run->request.policy;
     TRY(json_set(report, "policy_files", policy ? sources_list_files(&policy->sources, true) : json_array()));

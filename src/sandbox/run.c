@@ -16,11 +16,54 @@
 #include "sandbox/hints.h"
 #include "sandbox/outside.h"
 #include "sandbox/project_secrets.h"
+#include "sandbox/run_layout.h"
 #include "sandbox/view_warnings.h"
 
 #define PATCH_TIMEOUT (20 * SECOND)
 /* A command that has run for less than this cannot have left much to unmount. */
 #define BRIEF_RUN (100 * MILLISECOND)
+
+/* Models write bash, so that is the shell wherever it exists. */
+static void wrap_in_shell(const struct image *image, struct strings *argv, const char *text) {
+    bool has_bash = image ? image_look_at(image, "/bin/bash", NULL) : access("/bin/bash", X_OK) == 0;
+    strings_add(argv, has_bash ? "/bin/bash" : "/bin/sh");
+    strings_add(argv, "-c");
+    strings_add(argv, text);
+}
+
+void run_wrap_in_shell(struct strings *argv, const char *text) {
+    wrap_in_shell(NULL, argv, text);
+}
+
+void run_wrap_in_own_shell(const struct run *run, struct strings *argv, const char *text) {
+    wrap_in_shell(run_image(run), argv, text);
+}
+
+static int open_image(struct run *run, struct error *error) {
+    struct run_request *request = &run->request;
+    const struct policy *policy = request->policy;
+    const char *option = run_layout_option(policy);
+    /* These share directories with other runs and with the client's own tools, by the host's names. */
+    if (option && (policy->group || policy->agent.is_running || request->keeps_stopped))
+        return refuse(
+            error,
+            "%s cannot serve a group, a hooked call or a whole agent; use 'specjail open' or 'specjail mcp'",
+            option);
+    if (!policy->image)
+        return 0;
+    /* An earlier run may have written in the workspace that this one leaves out. */
+    AUTO(layout_free) struct layout left_out = {0};
+    if (policy->is_empty)
+        BEST_EFFORT(layout_find(policy, request->places, &left_out, error));
+    struct image_options options = {request->tell ? STDERR_FILENO : 0,
+                                    policy->is_empty ? &left_out.roots : &run->layout.roots};
+    TRY(image_open(&run->image, request->places, policy->image, &options, error));
+    if (request->text) {
+        run_wrap_in_own_shell(run, &run->shell_argv, request->text);
+        request->argv = run->command.argv = run->result.argv = &run->shell_argv;
+    }
+    return 0;
+}
 
 int run_prepare(struct run *run, const struct run_request *request, struct error *error) {
     *run = (struct run){
@@ -33,15 +76,10 @@ int run_prepare(struct run *run, const struct run_request *request, struct error
                    .err.limit = request->reports_output ? RUN_MAX_OUTPUT : RUN_HINT_OUTPUT},
     };
     TRY(credentials_check_command(request->policy, request->argv, error));
-    TRY(layout_find(request->policy, request->places, &run->layout, error));
+    TRY(request->policy->is_empty ? 0 : layout_find(request->policy, request->places, &run->layout, error));
+    TRY(open_image(run, error));
+    TRY(run_layout_place(request->policy, request->places, run_image(run), &run->layout, error));
     return request->state->path ? recover(request->state, &run->layout.roots, &run->commit.notes, error) : 0;
-}
-
-/* Models write bash, so that is the shell wherever it exists. */
-void run_wrap_in_shell(struct strings *argv, const char *text) {
-    strings_add(argv, access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
-    strings_add(argv, "-c");
-    strings_add(argv, text);
 }
 
 struct call run_call(const struct run *run) {
@@ -96,7 +134,8 @@ struct sandbox_inputs run_sandbox_inputs(struct run *run) {
                                    .argv = request->argv,
                                    .gate = request->gate,
                                    .state = request->state,
-                                   .conversation = request->conversation};
+                                   .conversation = request->conversation,
+                                   .image = run_image(run)};
 }
 
 int run_open(struct run *run, struct error *error) {
@@ -106,6 +145,8 @@ int run_open(struct run *run, struct error *error) {
     TRY(check_gate_can_hold(request, error));
     /* Also for a denied command, whose record in the log takes its id. */
     TRY(group_create(&run->group, error));
+    if (run_image(run))
+        identity_rename(&run->group.identity, run->image.uid, run->image.gid);
     if (run->result.outcome == OUTCOME_DENIED)
         return 0;
     int found = backend_open(&run->backend, run->result.judgement.sandbox,
@@ -309,6 +350,9 @@ void run_close(struct run *run) {
     strings_free(&run->recovered);
     loop_free(&run->loop);
     layout_free(&run->layout);
+    if (run_image(run))
+        image_close(&run->image);
+    strings_free(&run->shell_argv);
     capture_free(&run->patch);
     fds_close(&run->command.left_outputs);
     json_decref(TAKE(run->verdict));

@@ -6,6 +6,7 @@
 #include <signal.h>
 
 #include "gate/effects.h"
+#include "image/image.h"
 #include "sandbox/foreground.h"
 #include "sandbox/result.h"
 
@@ -39,6 +40,8 @@ struct run_request {
 struct run {
     struct run_request request;
     struct layout layout;
+    struct image image;        /* zeroed if there is none */
+    struct strings shell_argv; /* the request's `argv`, with the image's shell */
     struct sandbox_group group;
     struct backend backend;
     struct loop loop;
@@ -62,8 +65,13 @@ struct run {
 /* Finds the transaction's roots, and recovers any commit that broke off. run_close() is due whatever the
  * result. */
 int run_prepare(struct run *run, const struct run_request *request, struct error *error);
-/* Appends the words that run shell text. */
+/* Appends the words that run shell text: on the host's system, and on the run's. */
 void run_wrap_in_shell(struct strings *argv, const char *text);
+void run_wrap_in_own_shell(const struct run *run, struct strings *argv, const char *text);
+/* NULL if there is none. */
+static inline const struct image *run_image(const struct run *run) {
+    return run->image.root ? &run->image : NULL;
+}
 /* What the gate is given, at its two points. */
 struct call run_call(const struct run *run);
 struct effects_inputs run_effects(const struct run *run);

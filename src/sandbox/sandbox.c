@@ -149,7 +149,7 @@ int sandbox_start(struct sandbox *sandbox, struct exec *exec, struct error *erro
     AUTO(buffer_free) struct buffer payload = {0};
     start_encode(&payload,
                  &(struct start){*exec->argv, *(exec->environment ?: &sandbox->environment),
-                                 (char *)exec->directory ?: sandbox->in.layout->directory,
+                                 (char *)exec->directory ?: (char *)layout_start(sandbox->in.layout),
                                  exec->flags | START_WATCHED, exec->terminal, exec->window, exec->kinds});
     exec->id = ++sandbox->last_id;
     CHECK(sandbox->link && !sandbox->fault ? link_send(sandbox->link, FRAME_START, exec->id, &payload, NULL)

@@ -46,7 +46,8 @@ struct sandbox_inputs {
     const struct strings *argv; /* of that command */
     const struct gate *gate;    /* or NULL */
     const struct state *state;
-    const char *conversation; /* or NULL */
+    const char *conversation;  /* or NULL */
+    const struct image *image; /* or NULL */
 };
 
 struct sandbox {

@@ -239,6 +239,9 @@ int secret_search(const struct layout *layout, const char *state_path, bool watc
                   struct placeholder_files *files, struct error *error) {
     AUTO(search_free) struct search search = {layout, files, watches};
     AUTO(secret_places_free) struct secret_places known = {0};
+    /* What an image has is no secret of the host's. */
+    if (layout->is_empty)
+        return 0;
     CHECK(secret_places_load(&known, state_path, layout->roots.items[0]), error, "cannot read %s",
           known.record);
     find_files(&search);

@@ -7,8 +7,10 @@
 #include "gate/effects.h"
 #include "group/namespaces.h"
 #include "net/ports.h"
+#include "plan/placement.h"
 #include "sandbox/config_copies.h"
 #include "sandbox/credentials.h"
+#include "sandbox/image_files.h"
 #include "sandbox/lasting.h"
 #include "sandbox/output_file.h"
 #include "sandbox/project_secrets.h"
@@ -41,6 +43,7 @@ static struct planner_inputs planner_inputs(struct sandbox *sandbox, const struc
                  .read_only = &sandbox->frozen,
                  .secrets = &sandbox->placeholder_files,
                  .supplied = &sandbox->supplied,
+                 .image = in->image,
                  .home_lasts = member_fds(&sandbox->member) || in->group->cache_path,
                  .scratch_holds_layers = holds_layers},
         .storage = in->group,
@@ -84,6 +87,12 @@ static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reason
     if (sandbox_is_direct(sandbox))
         TRY(find_frozen(sandbox, error));
     TRY(secret_search(in->layout, in->state_path, in->follows_host, &sandbox->placeholder_files, error));
+    if (in->image && !inputs.scratch_holds_layers)
+        return refuse(error,
+                      "--image needs an overlay, whose changes %s cannot hold; set SPECJAIL_SCRATCH_DIR to a "
+                      "directory on another file system",
+                      in->group->scratch.base_path);
+    TRY(image_files_write(sandbox, error));
     TRY(credentials_open(sandbox, error));
     sandbox->output_path = in->passes_output ? output_file_path() : NULL;
     if (output_file_needs_mask(sandbox, sandbox->output_path, in->argv))
@@ -200,7 +209,11 @@ static int build(struct sandbox *sandbox, struct copy_reasons *reasons, struct e
         FOR_TABLE(reason, reasons->of)
             *reason = *reason ?: "the kernel would not put an overlay on it";
     TRY(result);
-    roots_hold_overlays(&sandbox->roots, probes.root);
+    FOR_EACH(root, &sandbox->roots) {
+        AUTO_FREE char *inside = view_inside(&sandbox->view, root->path);
+        if (root->mode == WORKSPACE_OVERLAY)
+            root->overlay = open_beneath(probes.root, inside + 1, O_PATH | O_DIRECTORY);
+    }
     if (sandbox->in.follows_host) {
         struct planner_inputs inputs = planner_inputs(sandbox, &host, NULL);
         sandbox->jail.root = fd_take(&probes.root);

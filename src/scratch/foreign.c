@@ -22,8 +22,8 @@ static bool is_foreign(const struct search *search, int directory, const char *n
         return status->st_uid != top->st_uid ||
                (status->st_gid != top->st_gid &&
                 (status->st_gid ?: top->st_gid) >= identity->range); /* as identity_lend() maps them */
-    if (status->st_uid == identity->uid)
-        return status->st_gid != identity->gid;
+    if (status->st_uid == identity->host_uid)
+        return status->st_gid != identity->host_gid;
     return !S_ISLNK(status->st_mode) && faccessat(directory, name, W_OK, AT_EACCESS) == 0;
 }
 

@@ -187,12 +187,6 @@ void roots_tidy(const struct roots *roots, const struct sandbox_group *group) {
     }
 }
 
-void roots_hold_overlays(struct roots *roots, int jail) {
-    FOR_EACH(root, roots)
-        if (root->mode == WORKSPACE_OVERLAY)
-            root->overlay = open_beneath(jail, root->path + 1, O_PATH | O_DIRECTORY);
-}
-
 void roots_release_overlays(struct roots *roots) {
     FOR_EACH(root, roots)
         fd_close(&root->overlay);

@@ -53,8 +53,6 @@ int roots_copy(struct roots *roots, const struct sandbox_group *group, const str
 /* Once the overlays are mounted: removes the markers that they leave against being mounted again. They are
  * half of the work of removing a scratch directory, which is then done while the command runs. */
 void roots_tidy(const struct roots *roots, const struct sandbox_group *group);
-/* `jail` is the sandbox's root directory. The last close unmounts an overlay, and is due before its layer is
- * used again. */
-void roots_hold_overlays(struct roots *roots, int jail);
+/* The last close unmounts an overlay, and is due before its layer is used again. */
 void roots_release_overlays(struct roots *roots);
 void roots_free(struct roots *roots);

@@ -117,7 +117,9 @@ class Layout:
 def busybox_layer():
     applets = subprocess.run([BUSYBOX, "--list"], capture_output=True, text=True, check=True).stdout.split()
     return layer(
-        *map(directory, [".", "bin", "dev", "etc", "home", "home/app", "proc", "sys", "usr", "usr/bin", "var"]),
+        *map(
+            directory, [".", "bin", "dev", "etc", "home", "home/app", "proc", "sys", "usr", "usr/bin", "var"]
+        ),
         directory("root", 0o700),
         directory("tmp", 0o1777),
         file("bin/busybox", BUSYBOX.read_bytes(), 0o755),

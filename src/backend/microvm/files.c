@@ -120,7 +120,7 @@ static int confine(const struct confinement *commands, struct error *error) {
     TRY(confine_limits(&own, error));
     TRY(confine_no_new_privs(error));
     TRY(confine_files(&own, &(int){0}, error));
-    TRY(confine_capabilities(KEEP_NO_CAPABILITY, error));
+    TRY(confine_capabilities(KEEP_NO_CAPABILITY, commands->acts_as_root, error));
     TRY(confine_setuid_files(&own, error));
     CHECK(filter_compile(&filter, FILTER_FILE_SERVER, false, getuid()), error,
           "cannot compile the seccomp filter");

@@ -43,7 +43,7 @@ static bool has_size(int directory, const char *name, off_t least) {
     return fstatat(directory, name, &status, 0) == 0 && status.st_size >= least;
 }
 
-static int hold(struct image *image, int cache, const char *path) {
+static int hold(struct guest_image *image, int cache, const char *path) {
     struct label label;
     TRY(read_label(cache, &label));
     AUTO_CLOSE int directory = cache_hold(cache, label.image);
@@ -144,7 +144,7 @@ static int write_image(int cache, struct error *error) {
     return 0;
 }
 
-static int build(struct image *image, int cache, const char *path, const struct backend_inputs *inputs,
+static int build(struct guest_image *image, int cache, const char *path, const struct backend_inputs *inputs,
                  const struct strings *sources, struct error *error) {
     struct label label;
     AUTO_CLOSE int lock = cache_lock(cache);
@@ -163,8 +163,8 @@ static int build(struct image *image, int cache, const char *path, const struct 
     return result;
 }
 
-int image_open(struct image *image, const struct backend_inputs *inputs, const struct strings *sources,
-               struct error *error) {
+int guest_image_open(struct guest_image *image, const struct backend_inputs *inputs,
+                     const struct strings *sources, struct error *error) {
     static const struct strings none;
     if (!init_image_size)
         return refuse(error, "a sanitized build has no init for a micro-VM");
@@ -178,13 +178,13 @@ int image_open(struct image *image, const struct backend_inputs *inputs, const s
     return build(image, cache, path, inputs, sources, error);
 }
 
-int image_find(struct image *image, const struct places *places) {
+int guest_image_find(struct guest_image *image, const struct places *places) {
     AUTO_FREE char *path = place_cache(places, CACHE_NAME);
     AUTO_CLOSE int cache = path ? open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY) : -ENOMEM;
     return cache < 0 ? cache : hold(image, cache, path);
 }
 
-void image_close(struct image *image) {
+void guest_image_close(struct guest_image *image) {
     if (image->path)
         fd_close(&image->directory);
     free(TAKE(image->path));

@@ -8,7 +8,7 @@
 #define IMAGE_KERNEL "kernel"
 #define IMAGE_INITRAMFS "initramfs"
 
-struct image {
+struct guest_image {
     char *path;    /* of its directory */
     int directory; /* with a shared lock, which keeps it from being pruned */
     char release[RELEASE_MAX];
@@ -16,9 +16,9 @@ struct image {
 
 /* Builds what is missing. `sources` may be NULL or empty; else they replace the present kernel, and are what
  * kernel_add() takes. Of `inputs` it uses the places and `tell`. */
-int image_open(struct image *image, const struct backend_inputs *inputs, const struct strings *sources,
-               struct error *error);
+int guest_image_open(struct guest_image *image, const struct backend_inputs *inputs,
+                     const struct strings *sources, struct error *error);
 /* Builds nothing, and fails if a run would have to. */
-int image_find(struct image *image, const struct places *places);
+int guest_image_find(struct guest_image *image, const struct places *places);
 /* Accepts a zeroed one. */
-void image_close(struct image *image);
+void guest_image_close(struct guest_image *image);

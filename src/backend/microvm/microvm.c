@@ -53,21 +53,21 @@ char *monitor_program(enum vmm vmm, const struct strings *roots, struct error *e
 }
 
 /* Goes as far as a saved state, which is the proof that this monitor works here. */
-static int try_monitor(struct monitor *monitor, enum vmm vmm, struct image *image,
+static int try_monitor(struct monitor *monitor, enum vmm vmm, struct guest_image *image,
                        const struct backend_inputs *inputs, struct fds *locks, struct error *error) {
     struct launch *launch = &monitor->launch;
     AUTO_FREE char *program = monitor_program(vmm, &inputs->layout->roots, error);
     if (!program)
         return -ENOENT;
     if (!image->path)
-        TRY(image_open(image, inputs, NULL, error));
+        TRY(guest_image_open(image, inputs, NULL, error));
     launch->vmm = vmm;
     snprintf(launch->program, PATH_MAX, "%s", program);
     snprintf(launch->image, PATH_MAX, "%s", image->path);
     return saved_find(monitor, image, inputs, locks, error);
 }
 
-static int choose(struct monitor *monitor, enum vmm wanted, struct image *image,
+static int choose(struct monitor *monitor, enum vmm wanted, struct guest_image *image,
                   const struct backend_inputs *inputs, struct backend *backend, struct error *error) {
     struct error first = {"out of memory"};
     if (wanted != VMM_QEMU_TCG && fds_add(&backend->passed, monitor->launch.kvm = kvm_open(&first)) < 0)
@@ -123,7 +123,7 @@ int microvm_open(struct backend *backend, const struct backend_inputs *inputs, s
     /* More than the host has could never be used, and the guest pays for each page that it is told of. */
     uint64_t memory = asked->memory ? MIN(asked->memory, host_memory().total)
                                     : MIN(DEFAULT_MEMORY, roundup(host_memory().total / 2, SIZE_STEP));
-    AUTO(image_close) struct image image = {0};
+    AUTO(guest_image_close) struct guest_image image = {0};
     struct monitor monitor = {choose_size(memory, asked->millicpus, wanted == VMM_QEMU_TCG)};
     TRY(choose(&monitor, wanted, &image, inputs, backend, error));
     CHECK(fds_add(&backend->locks, fd_take(&image.directory)), error, "cannot hold the micro-VM's guest");

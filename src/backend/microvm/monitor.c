@@ -103,7 +103,7 @@ static int enter_root(const struct monitor *monitor) {
     TRY(attach(root, MONITOR_SOCKETS, monitor->sockets));
     for (size_t i = 0; i < monitor->places.count; i++)
         TRY(attach(root, monitor->places.items[i], monitor->trees->items[i]));
-    return mount_pivot(root);
+    return mount_seal(root) ?: mount_pivot(root);
 }
 
 /* Leaves the lent descriptors in their places, with `*report` after them, and no other. */
@@ -137,7 +137,7 @@ static int confine_monitor(bool is_saving, struct error *error) {
         CHECK(allow_path(&ruleset, MONITOR_STATE, ACCESS_DEVICE), error,
               "cannot add a Landlock rule for " MONITOR_STATE);
     CHECK(ruleset_enforce(&ruleset), error, "cannot apply Landlock");
-    TRY(confine_capabilities(KEEP_NO_CAPABILITY, error));
+    TRY(confine_capabilities(KEEP_NO_CAPABILITY, false, error));
     filter_compile_monitor(&filter);
     int listener = filter_load_listening(&filter);
     CHECK(listener, error, "cannot load the seccomp filter");

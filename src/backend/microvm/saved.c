@@ -53,7 +53,8 @@ static int fingerprint(int directory, char text[FINGERPRINT_LENGTH + 1]) {
     return 0;
 }
 
-static int hold(struct monitor *monitor, const struct image *image, const char *name, struct fds *locks) {
+static int hold(struct monitor *monitor, const struct guest_image *image, const char *name,
+                struct fds *locks) {
     char seal[128], expected[FINGERPRINT_LENGTH + 1];
     AUTO_CLOSE int directory = cache_hold(image->directory, name);
     TRY(directory);
@@ -133,7 +134,7 @@ static int seal(int draft, const char *version) {
 }
 
 /* The files are made here, so that they are ours also where the monitor has another uid. */
-static int write_state(struct launch launch, const struct image *image, const struct identity *identity,
+static int write_state(struct launch launch, const struct guest_image *image, const struct identity *identity,
                        struct report *report) {
     AUTO_CLOSE int draft = cache_begin(image->directory);
     CHECK(draft < 0 ? draft
@@ -147,7 +148,7 @@ static int write_state(struct launch launch, const struct image *image, const st
     return 0;
 }
 
-int saved_find(struct monitor *monitor, const struct image *image, const struct backend_inputs *inputs,
+int saved_find(struct monitor *monitor, const struct guest_image *image, const struct backend_inputs *inputs,
                struct fds *locks, struct error *error) {
     struct report report = {.error = {"cannot keep the saved state"}};
     char name[NAME_MAX];
