@@ -17,8 +17,6 @@ credentials:
       refresh oauth2.googleapis.com/token
 network:
   requests: [POST oauth2.googleapis.com/tokeninfo, GET www.googleapis.com/oauth2/v2/userinfo]
-filesystem:
-  mask: ['~/.gemini/extensions/*/.env']
 agent:
   logins:
     - GEMINI_API_KEY@generativelanguage.googleapis.com

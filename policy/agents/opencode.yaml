@@ -34,7 +34,7 @@ agent:
     - ~/.local/share/opencode or $XDG_DATA_HOME/opencode
     - ~/.local/state/opencode or $XDG_STATE_HOME/opencode
     - ~/.local/share/opentui
-  shown: [~/.opencode/bin, ~/.cache/opencode, ~/.config/opencode/node_modules, ~/.config/opencode/package*.json, ~/.claude/CLAUDE.md, ~/.claude/skills]
+  shown: [~/.opencode/bin, ~/.cache/opencode, ~/.config/opencode/node_modules, ~/.config/opencode/package*.json]
   private:
     - ~/.local/share/opencode/sessions
     - ~/.local/share/opencode/snapshot
@@ -60,3 +60,5 @@ agent:
     - ~/.config/opencode/tool
     - ~/.config/opencode/tools
     - ~/.agents
+    - ~/.claude/CLAUDE.md
+    - ~/.claude/skills

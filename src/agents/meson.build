@@ -48,6 +48,8 @@ core_sources += files(
   'whole/places.c',
   'whole/profile.c',
   'whole/projects.c',
+  'whole/search_helper.c',
+  'whole/secrets.c',
   'whole/state.c',
   'whole/texts.c',
   'whole/texts_keys.c',

@@ -1,6 +1,7 @@
 #include "changes/manifest.h"
 
 #include "base/codec.h"
+#include "base/path.h"
 
 const char *const change_kind_names[] = {"none", "added", "modified", "deleted", "renamed", "mode", "type"};
 
@@ -171,4 +172,10 @@ int manifest_seek(const struct manifest *manifest, struct cursor *cursor, uint32
     while (steps--)
         TRY(cursor_down(cursor, manifest->items[way[steps]].name, way[steps]));
     return cursor_fd(cursor);
+}
+
+enum secret_file manifest_secret_file(const struct manifest *manifest, const struct entry *entry) {
+    const char *above = entry->parent == NO_ENTRY ? "" : path_last_name(manifest->items[entry->parent].name);
+    AUTO_FREE char *path = *above == '.' ? path_join(above, entry->name) : NULL;
+    return secret_file_named(path ?: entry->name);
 }

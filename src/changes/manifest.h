@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/cursor.h"
 #include "base/reader.h"
+#include "policy/secret_files.h"
 
 #define MANIFEST_MAX 4000000
 #define NO_ENTRY UINT32_MAX
@@ -186,6 +187,8 @@ const char *manifest_root_path(const struct manifest *manifest, size_t index);
 char *manifest_path(const struct manifest *manifest, size_t index);
 char *manifest_full_path(const struct manifest *manifest, size_t index);
 char *manifest_shown_path(const struct manifest *manifest, size_t index);
+/* What its name and its directory's tell. */
+enum secret_file manifest_secret_file(const struct manifest *manifest, const struct entry *entry);
 
 /* Moves a cursor, whose tags are entries, into a directory entry. Its top must be that entry's root, or it
  * must be inside an ancestor of it. Returns the directory's descriptor, which stays the cursor's. */

@@ -115,7 +115,7 @@ static const char *merge_file(const struct commit_request *request, const struct
     const char *cause = check_kind(entry, conflict);
     if (cause)
         return cause;
-    enum secret_file kind = secret_file_named(entry->name);
+    enum secret_file kind = manifest_secret_file(plan, entry);
     const struct entry_texts *texts = changes->manifest.items[index].texts;
     if (!kind && texts && (texts->shown[BEFORE].size || texts->restored.size))
         return "it has secrets, and its name does not tell their format";

@@ -65,7 +65,8 @@ static const char *load(struct differ *differ, uint32_t index, enum side side, s
                                 : "Not shown: the history lacks its contents.";
     if (strlen(buffer_text(&source->text)) < source->text.size)
         return "Not shown: it is binary.";
-    if (secret_spans_find(secret_file_named(entry->name) ?: SECRET_FILE_TEMPLATE, &source->text, &spans) < 0)
+    if (secret_spans_find(manifest_secret_file(&differ->changes->manifest, entry) ?: SECRET_FILE_TEMPLATE,
+                          &source->text, &spans) < 0)
         return "Not shown: it has too many secrets.";
     source->hidden = xcalloc(source->text.size + 1, sizeof *source->hidden);
     FOR_EACH(span, &spans)

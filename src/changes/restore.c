@@ -233,8 +233,8 @@ static int restore_file(const struct restorer *restorer, struct entry *entry, st
     if (result < 0)
         return result == -ENOENT || result == -EFBIG ? 0 : result;
     return restore_values(restorer, entry,
-                          &(struct target){path, own ? own->kind : secret_file_named(entry->name), own, &text,
-                                           entry, placeholder_count(&text) && is_tracked(restorer, path)});
+                          &(struct target){path, own ? own->kind : secret_file_named(path), own, &text, entry,
+                                           placeholder_count(&text) && is_tracked(restorer, path)});
 }
 
 static int restore_index(const struct restorer *restorer, struct entry *entry,
@@ -357,7 +357,7 @@ static int hide_all_new_secrets(const struct restorer *restorer) {
     FOR_EACH(entry, manifest) {
         bool is_config =
             entry->git_part && (streq(entry->name, "config") || streq(entry->name, "config.worktree"));
-        enum secret_file kind = is_config ? SECRET_FILE_GIT : secret_file_named(entry->name);
+        enum secret_file kind = is_config ? SECRET_FILE_GIT : manifest_secret_file(manifest, entry);
         if (kind && !(entry->texts && entry->texts->shown[BEFORE].size))
             TRY(hide_new_secrets(restorer, entry, kind));
     }
@@ -431,7 +431,7 @@ int restore_placeholder_files(struct changes *changes, int scratch) {
         if (placeholder_file_differs(file) && entry_at(&restorer, file->path))
             TRY(restore_own(&restorer, entry_at(&restorer, file->path), file));
     FOR_EACH(entry, &changes->manifest) {
-        enum secret_file kind = secret_file_named(entry->name);
+        enum secret_file kind = manifest_secret_file(&changes->manifest, entry);
         AUTO_FREE char *path =
             kind ? manifest_full_path(&changes->manifest, entry - changes->manifest.items) : NULL;
         struct placeholder_file *own = kind ? placeholder_files_find(&restorer.files, path) : NULL;

@@ -51,7 +51,8 @@ static void read_version(struct replay *replay, struct changes *step, uint32_t i
     replay->modes[into] = version_on(entry, side)->mode;
     buffer_truncate(&replay->texts[into], 0);
     /* Only a file's name could tell where the secrets are in the merged text. */
-    replay->has_failed |= entry->texts && secret_file_named(entry->name) <= SECRET_FILE_TEMPLATE;
+    replay->has_failed |=
+        entry->texts && manifest_secret_file(&step->manifest, entry) <= SECRET_FILE_TEMPLATE;
     if (S_ISREG(replay->modes[into]))
         replay->has_failed |= changes_read(step, index, side, &replay->texts[into], MERGE_MAX_FILE) < 0;
 }

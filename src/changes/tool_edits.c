@@ -75,8 +75,7 @@ void tool_edit_add(struct tool_edit *edit, const struct strings *paths, const st
         if (file)
             continue;
         file = LIST_ADD(edit);
-        *file = (struct tool_file){.secret_kind =
-                                       secret_file_named(name) ?: secret_file_named(path_last_name(path))};
+        *file = (struct tool_file){.secret_kind = secret_file_named(name) ?: secret_file_named(path)};
         file->path = TAKE(path);
         proposal_join(&file->proposal, proposal);
     }
@@ -321,7 +320,7 @@ static struct timeline_edit describe(const struct tool_file *before, const struc
     for (enum side side = BEFORE; side <= AFTER; side++) {
         made.versions[side] = sides[side]->version;
         made.contents[side] = sides[side]->has_contents ? &sides[side]->contents : NULL;
-        made.hides_contents |= before->secret_kind > secret_file_named(path_last_name(before->path)) &&
+        made.hides_contents |= before->secret_kind > secret_file_named(before->path) &&
                                may_have_secrets(before->secret_kind, &sides[side]->contents);
     }
     /* No tool changes a mode, so that was the user. */

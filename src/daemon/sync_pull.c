@@ -42,7 +42,7 @@ static bool may_show(const struct puller *puller, uint32_t index, const struct v
         if (source->is_secret && path_below(path, source->path))
             return false;
     return cover && (cover->kind == VIEW_ROOT || cover->kind == VIEW_PART) &&
-           !path_below_any(path, &sandbox->view.masked) && !secret_file_named(known->name) &&
+           !path_below_any(path, &sandbox->view.masked) && !secret_file_named(path) &&
            !streq(known->name, "config") && !streq(known->name, "config.worktree") &&
            !placeholder_files_find(&sandbox->placeholder_files, path) &&
            (host->uid == sandbox->roots.items[known->root].status.st_uid || host->mode & S_IROTH);

@@ -98,6 +98,8 @@ static const struct role roles[] = {
     /* These are handed the directories behind a sandbox's home and /tmp. */
     {"outside", outside_main, CONFINE_READ},
     {"merge-home", lasting_merge_main, CONFINE_WRITE},
+    /* It is handed the directories of an agent's plugins and skills. */
+    {"agent-search", settings_search_main, CONFINE_READ, .obeys_modes = true},
     /* It is handed an agent's transcripts, in the sandbox and on the host. */
     {"agent-transcripts", transcripts_main, CONFINE_WRITE, transcripts_prepare, .obeys_modes = true},
     /* It is handed a stage, and then a directory of an agent's settings on both sides. */

@@ -211,8 +211,8 @@ static int add_mask(struct builder *builder, const struct plan_mount *mount) {
     if (target == -ENOENT || target == -EACCES)
         return 0; /* the command, which has fewer rights, cannot reach it either */
     AUTO_CLOSE int dummy = stage_name(builder, mount->is_directory, mount->text);
-    if (mount->is_unreadable)
-        TRY(sys(chmod(fd_path(dummy).text, 0)));
+    if (mount->is_unreadable || mount->mode)
+        TRY(sys(chmod(fd_path(dummy).text, mount->mode)));
     return mount_bind(dummy, target, mount->is_directory ? 0 : MOUNT_ATTR_RDONLY);
 }
 

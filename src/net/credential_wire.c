@@ -13,6 +13,7 @@ void code_proxy_setup(struct codec *codec, struct proxy_setup *setup) {
         CODE_EACH(codec, hidden, &file->values) {
             code_text(codec, &hidden->value);
             code_text(codec, &hidden->placeholder);
+            CODE(codec, hidden->scope);
         }
     }
     CODE_EACH(codec, file, &setup->rego) {

@@ -77,7 +77,7 @@ static void add_new_lines(struct buffer *out, const struct buffer *text, const s
 /* A template's name counts only if no link has made the file more than that, as a stored mask would show. */
 static enum secret_file kind_of(const struct manifest *manifest, uint32_t index) {
     const struct entry *entry = &manifest->items[index];
-    enum secret_file kind = secret_file_named(entry->name);
+    enum secret_file kind = manifest_secret_file(manifest, entry);
     if (!streq(entry->name, "config") && !streq(entry->name, "config.worktree"))
         return kind == SECRET_FILE_TEMPLATE && entry->texts &&
                        (entry->texts->shown[BEFORE].size || entry->texts->shown[AFTER].size)

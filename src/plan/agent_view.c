@@ -42,6 +42,13 @@ int agent_view_expose(struct view *view, const struct view_inputs *inputs) {
 }
 
 void agent_view_add_private(struct view *view, const struct view_inputs *inputs) {
+    FOR_EACH(cover, &inputs->policy->agent.covers) {
+        if (path_below_any(cover->path, &view->masked))
+            continue;
+        strings_add(&view->masked, cover->path);
+        if (view_shows_host(view, cover->path))
+            view_put(view, VIEW_MASK, cover->path, false, cover->text)->is_program = cover->is_program;
+    }
     if (inputs->policy->agent.scripts)
         view_put(view, VIEW_RO_BIND, inputs->policy->agent.scripts, true, "");
     FOR_EACH(place, &inputs->policy->agent.places)

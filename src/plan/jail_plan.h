@@ -34,7 +34,7 @@ enum plan_kind {
     PLAN_PIN,
     PLAN_RO_PIN,
     /* A read-only dummy over the target: an empty directory, or a file that holds `text`. */
-    PLAN_MASK,
+    PLAN_MASK, /* a file's holds `text`, and has `mode` unless that is 0 */
     /* These are no mounts, and are made in place. */
     PLAN_DIRECTORY,
     PLAN_FILE, /* that holds `text`, and has `mode` unless that is 0 */

@@ -405,8 +405,7 @@ static int expose_unmasked(struct masker *masker, bool masks_are_on) {
             return refuse(masker->error, "--unmask '%s': specjail's own directories stay masked", *given);
         /* Whether a project's file is searched depends on where the command starts. */
         if (masks_are_on && !strings_contain(masker->used, place.path) &&
-            !(secret_file_named(path_last_name(place.path)) &&
-              path_below_any(place.path, &masker->inputs->layout->roots)))
+            !(secret_file_named(place.path) && path_below_any(place.path, &masker->inputs->layout->roots)))
             return refuse(masker->error, "--unmask '%s': that is not masked; --read shows other paths",
                           *given);
         if (!masks_are_on)

@@ -92,7 +92,7 @@ static void plan_entry(const struct planner_inputs *inputs, const struct view_en
         break;
     default:
         mount->text = xstrdup(entry->text);
-        mount->mode = streq(entry->path, GIT_SIGNER) ? 0555 : 0;
+        mount->mode = entry->is_program || streq(entry->path, GIT_SIGNER) ? 0555 : 0;
     }
 }
 

@@ -32,6 +32,7 @@ struct view_entry {
     char *text; /* a file's contents, a link's target, or the name in the scratch of what backs it */
     bool is_directory;
     bool optional;    /* if it cannot be mounted, it is left out */
+    bool is_program;  /* a VIEW_MASK whose text can be executed */
     bool is_writable; /* a VIEW_RO_BIND of a directory of specjail's own, which takes writes after all */
     const struct root *root;
     const struct root

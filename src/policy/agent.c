@@ -82,8 +82,8 @@ bool agent_is_telemetry(const struct agent_profile *agent, const char *detail, b
 }
 
 void agent_profile_free(struct agent_profile *agent) {
-    struct strings *const lists[] = {&agent->arguments, &agent->logins, &agent->telemetry, &agent->homes,
-                                     &agent->directories};
+    struct strings *const lists[] = {&agent->arguments, &agent->logins,      &agent->telemetry,
+                                     &agent->homes,     &agent->directories, &agent->searched};
     FOR_TABLE(list, lists)
         strings_free(*list);
     FOR_TABLE(list, agent->paths)
@@ -93,6 +93,11 @@ void agent_profile_free(struct agent_profile *agent) {
         resolved_free(&place->host);
         agent_clauses_free(&place->clauses);
     }
+    FOR_EACH(cover, &agent->covers) {
+        free(cover->path);
+        free(cover->text);
+    }
+    free(agent->covers.items);
     free(agent->places.items);
     free(agent->scripts);
     free(agent->program);

@@ -45,6 +45,14 @@ struct agent_profile {
     struct agent_places places;
     char *scripts;              /* the directory with the hook's shell prefix; or NULL */
     struct strings directories; /* the `homes`, canonical */
+    struct strings searched;    /* the directories of settings, and where their links lead */
+    struct {
+        struct agent_cover {
+            char *path, *text; /* a file in one of those, and its contents with placeholders */
+            bool is_program;
+        } * items;
+        size_t count;
+    } covers;
 };
 
 /* Returns the path as a new string, or NULL with a message. agent_clauses_free() is due whatever the result.

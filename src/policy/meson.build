@@ -41,6 +41,8 @@ core_sources += files(
   'ruling_hints.c',
   'schema.c',
   'secret_files.c',
+  'secret_names.c',
+  'secret_settings.c',
   'secret_signs.c',
   'secrets.c',
   'setting_values.c',

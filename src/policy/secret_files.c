@@ -7,6 +7,7 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "policy/password_options.h"
+#include "policy/secret_settings.h"
 #include "policy/secret_signs.h"
 #include "policy/secrets.h"
 
@@ -487,9 +488,21 @@ static void find_in_command(struct finder *finder) {
     }
 }
 
+static int find_in_client_settings(struct finder *finder) {
+    AUTO_LIST struct secret_spans found = {0};
+    int result = settings_find_secrets(finder->text, &found);
+    FOR_EACH(span, &found) {
+        const char *value = finder->text + span->start;
+        span->scope = secret_host_scope(finder->text + span->host.start, span->host.size);
+        if (!is_placeholder(value, span->size) && !is_reference(value, span->size))
+            *LIST_ADD(finder->spans) = *span;
+    }
+    return result;
+}
+
 static int by_place(const void *left, const void *right) {
     const struct secret_span *a = left, *b = right;
-    return COMPARE(a->start, b->start) ?: COMPARE(b->size, a->size) ?: COMPARE(b->scope, a->scope);
+    return COMPARE(a->start, b->start) ?: COMPARE(b->size, a->size) ?: COMPARE(b->scope, a->scope) ?: COMPARE(b->name.size, a->name.size);
 }
 
 static void join_overlaps(struct secret_spans *spans) {
@@ -519,7 +532,12 @@ static void name_spans(const char *text, struct secret_spans *spans) {
 }
 
 int secret_spans_find(enum secret_file kind, const struct buffer *text, struct secret_spans *spans) {
-    if (text->size > SECRET_FILE_MAX)
+    return secret_spans_find_within(kind, text, SECRET_FILE_MAX, spans);
+}
+
+int secret_spans_find_within(enum secret_file kind, const struct buffer *text, size_t limit,
+                             struct secret_spans *spans) {
+    if (text->size > limit)
         return -EFBIG;
     AUTO_FREE char *copy = memcpy(xcalloc(text->size + 1, 1), buffer_text(text), text->size);
     struct finder finder = {kind, copy, spans};
@@ -529,6 +547,8 @@ int secret_spans_find(enum secret_file kind, const struct buffer *text, struct s
         add(&finder, copy + secret.start, secret.size, 0);
     if (kind == SECRET_FILE_NETRC) {
         find_in_netrc(&finder);
+    } else if (kind == SECRET_FILE_SETTINGS) {
+        TRY(find_in_client_settings(&finder));
     } else if (kind != SECRET_FILE_TEMPLATE) {
         if (kind == SECRET_FILE_COMMAND) {
             find_in_command(&finder);

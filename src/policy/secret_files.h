@@ -14,14 +14,18 @@ enum secret_file {
     SECRET_FILE_NPMRC,
     SECRET_FILE_PYPIRC,
     SECRET_FILE_NETRC,
-    SECRET_FILE_GIT,     /* not known by its name */
-    SECRET_FILE_COMMAND, /* no file, but a command's words with COMMAND_SEPARATOR before and after each */
+    SECRET_FILE_GIT,      /* not known by its name */
+    SECRET_FILE_SETTINGS, /* an agent's client's, in JSON or TOML */
+    SECRET_FILE_COMMAND,  /* no file, but a command's words with COMMAND_SEPARATOR before and after each */
 };
 
 /* A carriage return ends a URL and a value, and a command hardly has one of its own. */
 #define COMMAND_SEPARATOR "\r"
 
-enum secret_file secret_file_named(const char *name);
+/* Takes a name or a path. Most of `client_secret_files` are known only with their directory. */
+enum secret_file secret_file_named(const char *path);
+/* DIRECTORY/NAME, where the agents' clients keep a project's settings. Ends in NULL. */
+extern const char *const client_secret_files[];
 /* The names that are looked up in a directory which is not listed whole. Ends in NULL. */
 extern const char *const usual_secret_files[];
 
@@ -35,6 +39,10 @@ struct secret_span {
     size_t start, size;
     uint64_t key;   /* a hash of the setting's name and of how often that came before, never of a secret */
     uint64_t scope; /* a hash of the host that it is sent to, or 0 if the file does not say */
+    /* Only in SECRET_FILE_SETTINGS: where the text has that name and that host. */
+    struct text_part {
+        size_t start, size;
+    } name, host;
 };
 
 struct secret_spans {
@@ -42,10 +50,16 @@ struct secret_spans {
     size_t count;
 };
 
+/* The `scope` in SECRET_FILE_SETTINGS, for the HOST[:PORT] of a URL. */
+uint64_t secret_host_scope(const char *host, size_t size);
+
 /* The rest is only for a confined helper. */
 
 /* In order, and none overlaps another. A placeholder is no secret. -EFBIG beyond the limits above. */
 int secret_spans_find(enum secret_file kind, const struct buffer *text, struct secret_spans *spans);
+/* The same with another limit on the text's size. */
+int secret_spans_find_within(enum secret_file kind, const struct buffer *text, size_t limit,
+                             struct secret_spans *spans);
 
 /* A new string with the value's well-known prefix, length and alphabet, and a marker after the prefix. The
  * rest follows from `seed` alone, so no guess at the value can be checked against it. */

@@ -5,37 +5,6 @@
 #include "policy/password_options.h"
 #include "policy/secrets.h"
 
-#define STAGE(name) ".env." name, ".env." name ".local"
-const char *const usual_secret_files[] = {
-    /* Each stage's, and then the rest. */
-    STAGE("dev"),
-    STAGE("development"),
-    STAGE("prod"),
-    STAGE("production"),
-    STAGE("stage"),
-    STAGE("staging"),
-    STAGE("test"),
-    STAGE("testing"),
-    STAGE("preview"),
-    STAGE("qa"),
-    STAGE("ci"),
-    STAGE("docker"),
-    ".env",
-    ".env.local",
-    ".env.secret",
-    ".env.secrets",
-    ".env.keys",
-    ".env.bak",
-    ".env.backup",
-    ".env.old",
-    ".env.orig",
-    ".envrc",
-    ".envrc.local",
-    ".npmrc",
-    ".pypirc",
-    ".netrc",
-    NULL};
-
 bool word_is_among(const char *words, const char *word, size_t size) {
     char spaced[32] = " ";
     if (size + 3 > sizeof spaced)
@@ -44,17 +13,6 @@ bool word_is_among(const char *words, const char *word, size_t size) {
         spaced[1 + i] = (char)tolower((uint8_t)word[i]);
     spaced[1 + size] = ' ';
     return strstr(words, spaced);
-}
-
-enum secret_file secret_file_named(const char *name) {
-    const char *rest = after_prefix(name, ".env"), *last = strrchr(name, '.');
-    if (rest && (strchr(".-_", *rest) || after_prefix(rest, "rc")))
-        return word_is_among(" .example .sample .template .dist ", last, strlen(last)) ? SECRET_FILE_TEMPLATE
-                                                                                       : SECRET_FILE_ENV;
-    return streq(name, ".npmrc")    ? SECRET_FILE_NPMRC
-           : streq(name, ".pypirc") ? SECRET_FILE_PYPIRC
-           : streq(name, ".netrc")  ? SECRET_FILE_NETRC
-                                    : SECRET_FILE_NONE;
 }
 
 static bool ends_like_secret(const char *word, size_t size) {
@@ -128,11 +86,24 @@ static bool has_login(const char *text) {
     return false;
 }
 
+/* In JSON and TOML a name may be quoted, and stand apart from its value. */
+static bool has_telling_word(const char *text) {
+    for (size_t size; *text; text += size ?: 1) {
+        for (size = 0; isalpha((uint8_t)text[size]);)
+            size++;
+        if (size > SETTING_NAME_MAX || secret_naming(text, size) ||
+            word_is_among(" extraheader ", text, size))
+            return true;
+    }
+    return false;
+}
+
 bool may_have_secrets(enum secret_file kind, const struct buffer *text) {
     const char *start = buffer_text(text);
     return kind == SECRET_FILE_NETRC || strlen(start) != text->size ||
            secret_find_next(start, text->size, &(struct secret){0}) ||
+           (kind == SECRET_FILE_SETTINGS && has_telling_word(start)) ||
            (kind != SECRET_FILE_TEMPLATE &&
-            (has_telling_name(start, kind == SECRET_FILE_COMMAND) || has_login(start) ||
+            (has_telling_name(start, kind >= SECRET_FILE_SETTINGS) || has_login(start) ||
              strcasestr(start, "webhook") || strstr(start, "://hooks.")));
 }

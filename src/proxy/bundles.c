@@ -30,7 +30,7 @@ static char *read_regular(const struct proxy *proxy, const char *path, struct bu
     AUTO(resolved_free) struct resolved place = {0};
     const struct strings *roots = &proxy->setup.roots;
     if (*path != '/' || path_resolve(path, &place) < 0 || !S_ISREG(place.mode) ||
-        secret_file_named(path_last_name(place.path)) ||
+        secret_file_named(place.path) ||
         (resolved_has_link_in(&place, roots) && !path_below_any(place.path, roots)))
         return NULL;
     AUTO_CLOSE int file = open_canonical(place.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);

@@ -4,6 +4,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "policy/secret_settings.h"
 #include "proxy/host.h"
 
 bool binding_covers(const struct binding *binding, const struct origin *origin) {
@@ -119,6 +120,29 @@ static bool line_sets(const char *line, const struct credential_rule *rule) {
            hostname_canonical(host, strcspn(host, ":/"), &name) && pattern_matches(rule->host, name.text);
 }
 
+struct search {
+    const char *name, *placeholder;
+    bool is_found;
+};
+
+static void match_setting(void *context, const struct setting_string *string) {
+    struct search *search = context;
+    search->is_found |= streq(string->name, search->name) && strstr(string->value, search->placeholder);
+}
+
+/* One that stands beside a server's URL is for that host alone, whatever its name. */
+static int bind_settings(struct proxy *proxy, const struct credential_rule *rule,
+                         const struct placeholder_file *file, struct error *error) {
+    AUTO_FREE char *host = xasprintf(rule->port == TLS_PORT ? "%s" : "%s:%u", rule->host, rule->port);
+    FOR_EACH(hidden, &file->values) {
+        struct search search = {rule->name, hidden->placeholder};
+        settings_read_strings(buffer_text(&file->shown), match_setting, &search);
+        if (hidden->scope ? hidden->scope == secret_host_scope(host, strlen(host)) : search.is_found)
+            TRY(bind_rule(proxy, rule, hidden->value, hidden->placeholder, error));
+    }
+    return 0;
+}
+
 static int bind_file(struct proxy *proxy, const struct credential_rule *rule,
                      const struct placeholder_file *file, struct error *error) {
     AUTO_FREE char *copy = xstrdup(buffer_text(&file->shown));
@@ -146,13 +170,16 @@ int secrets_bind_project(struct proxy *proxy, struct error *error) {
         if (rule->kind != CREDENTIAL_SECRET || rule->source != SECRET_FROM_VARIABLE)
             continue;
         FOR_EACH(file, &proxy->setup.project)
-            TRY(blame(rule, bind_file(proxy, rule, file, error), error));
+            TRY(blame(
+                rule,
+                (file->kind == SECRET_FILE_SETTINGS ? bind_settings : bind_file)(proxy, rule, file, error),
+                error));
         if (!is_bound(proxy, rule))
-            return refuse(
-                error,
-                "--secret %s: the variable is unset or empty, and no .env or .npmrc of the project has "
-                "a placeholder under that name",
-                rule->name);
+            return refuse(error,
+                          "--secret %s: the variable is unset or empty, and no .env or other settings of the "
+                          "project have "
+                          "a placeholder under that name",
+                          rule->name);
     }
     FOR_EACH(file, &proxy->setup.project)
         FOR_EACH(hidden, &file->values)

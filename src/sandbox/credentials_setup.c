@@ -56,7 +56,7 @@ static uint64_t fingerprint_of(struct proxy_setup setup) {
 static bool may_be_bound(const struct placeholder_file *file, const struct credential_rules *rules) {
     FOR_EACH(rule, rules)
         if (rule->kind == CREDENTIAL_SECRET && rule->source == SECRET_FROM_VARIABLE && file->values.count &&
-            strstr(buffer_text(&file->shown), rule->name))
+            (file->kind == SECRET_FILE_SETTINGS || strstr(buffer_text(&file->shown), rule->name)))
             return true;
     return false;
 }

@@ -17,9 +17,10 @@ static void tell(struct sandbox *sandbox, const struct placeholder_file *file) {
     AUTO(buffer_free) struct buffer hint = {0};
     const char *name = path_below(file->path, sandbox->in.layout->directory) ?: file->path;
     size_t count = file->values.count;
-    if (!file->is_closed && (file->kind == SECRET_FILE_ENV || file->kind == SECRET_FILE_NPMRC))
+    if (!file->is_closed && (file->kind == SECRET_FILE_ENV || file->kind == SECRET_FILE_NPMRC ||
+                             file->kind == SECRET_FILE_SETTINGS))
         buffer_addf(&hint, "for one that only goes to an HTTPS API, give --secret %s@HOST; else ",
-                    file->kind == SECRET_FILE_ENV ? "NAME" : "_authToken");
+                    file->kind == SECRET_FILE_NPMRC ? "_authToken" : "NAME");
     buffer_add_text(&hint, "add --unmask ");
     /* A hint is pasted in the workspace, wherever the command started. */
     text_add_shell_word(
@@ -299,7 +300,7 @@ static int guard_secrets(struct sandbox *sandbox) {
     FOR_EACH(file, &sandbox->placeholder_files) {
         AUTO_FREE char *directory = xstrdup(file->path);
         path_to_parent(directory);
-        if (sandbox->in.follows_host && file->values.count && file->kind != SECRET_FILE_GIT) {
+        if (sandbox->in.follows_host && file->values.count && file->kind < SECRET_FILE_GIT) {
             has_new |= add_guarded(sandbox, directory);
             has_new |= add_guarded(sandbox, sandbox->roots.items[0].path);
         }

@@ -112,7 +112,7 @@ static bool is_searched(const struct placeholder_files *files, const char *path)
         return !file->kind || file->shown.size ||
                (lstat(path, &status) == 0 && status_time(status.st_ctim) == file->changed &&
                 (size_t)status.st_size == file->real.size);
-    return !secret_file_named(path_last_name(path)) || !placeholder_files_are_stale(files);
+    return !secret_file_named(path) || !placeholder_files_are_stale(files);
 }
 
 static int fetch(struct syncer *syncer, const struct item *item) {

@@ -114,7 +114,7 @@ static void take(struct host_news *news, struct host_dirs *dirs, const struct in
         return;
     news->has_names |= !!(event->mask & NAMING);
     news->has_settings |=
-        secret_file_named(event->name) || placeholder_files_find(&sandbox->placeholder_files, path);
+        secret_file_named(path) || placeholder_files_find(&sandbox->placeholder_files, path);
     /* A directory's new place comes first, so that it takes the watches over. */
     if (event->mask & IN_ISDIR && event->mask & NAMING && !is_pair(event, next))
         host_dirs_renew(dirs, dir->root, path, source);

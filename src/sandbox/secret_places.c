@@ -10,7 +10,7 @@
 enum secret_file secret_place_kind(const char *path) {
     const char *name = path_last_name(path);
     return streq(name, "config") || streq(name, "config.worktree") ? SECRET_FILE_GIT
-                                                                   : secret_file_named(name);
+                                                                   : secret_file_named(path);
 }
 
 int secret_places_load(struct secret_places *places, const char *state_path, const char *workspace) {
@@ -39,7 +39,7 @@ static void add_names(const struct placeholder_file *file, struct strings *paths
     if ((file->is_listed || !file->links.count) && secret_place_kind(file->path))
         strings_add(paths, file->path);
     FOR_EACH(link, &file->links)
-        if (secret_file_named(path_last_name(*link)))
+        if (secret_file_named(*link))
             strings_add(paths, *link);
 }
 

@@ -86,7 +86,7 @@ static bool add_file(struct search *search, const char *directory, const char *n
     if (file == -ELOOP && path_resolve_in(path, read_link_if_open, NULL, &target) == 0 &&
         (lstat(target.path, &status) == 0 ? S_ISREG(status.st_mode) : errno == EACCES) &&
         path_below_any(target.path, &search->layout->roots)) {
-        enum secret_file named = secret_file_named(path_last_name(target.path));
+        enum secret_file named = secret_file_named(target.path);
         free(path);
         path = TAKE(target.path);
         kind = named > SECRET_FILE_TEMPLATE ? named : kind;
@@ -122,7 +122,7 @@ static void listing_free(struct listing *listing) {
     strings_free(&listing->directories);
 }
 
-/* Of the files, it keeps .git and those that may have secrets. */
+/* Of the files, it keeps those that may have secrets, and the hidden directories. */
 static int list(const char *path, size_t limit, struct listing *listing) {
     AUTO_CLOSE int directory = open_canonical(path, O_RDONLY | O_DIRECTORY);
     _Alignas(struct dirent64) char entries[32 * KIB];
@@ -136,7 +136,7 @@ static int list(const char *path, size_t limit, struct listing *listing) {
              entry = (void *)((char *)entry + entry->d_reclen)) {
             /* A password manager may serve .env through a FIFO, and take an open() for a request. */
             bool is_file = entry->d_type == DT_REG || entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN;
-            if (secret_file_named(entry->d_name) ? is_file : streq(entry->d_name, ".git"))
+            if (secret_file_named(entry->d_name) ? is_file : *entry->d_name == '.')
                 strings_add(&listing->files, entry->d_name);
             if (*entry->d_name != '.' && (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN))
                 strings_add(&listing->directories, entry->d_name);
@@ -165,6 +165,17 @@ static void add_git_directory(struct search *search, const char *path, bool is_m
     }
 }
 
+static void add_client_files(struct search *search, const char *path, const struct listing *listing) {
+    for (const char *const *file = client_secret_files; *file; file++) {
+        AUTO_FREE char *name = xstrndup(*file, strcspn(*file, "/")), *directory = path_join(path, name);
+        if (!listing->is_cut && !strings_contain(&listing->files, name))
+            continue;
+        if (search->watches && !strings_contain(&search->files->watched, directory))
+            placeholder_files_watch(search->files, directory);
+        add_file(search, path, *file, secret_file_named(*file));
+    }
+}
+
 static bool holds_projects(const char *path) {
     return strstr(" apps packages services ", short_format(" %s ", path_last_name(path)).text);
 }
@@ -188,6 +199,7 @@ static void look_in(struct search *search, const char *path, bool is_near, bool 
     listing.is_cut |= listed < 0;
     if (listing.is_cut || strings_contain(&listing.files, ".git"))
         add_git_directory(search, git, false);
+    add_client_files(search, path, &listing);
     for (const char *const *usual = usual_secret_files; listing.is_cut && *usual; usual++)
         if (!strings_contain(&listing.files, *usual))
             strings_add(&listing.files, *usual);
@@ -208,7 +220,7 @@ static void find_files(struct search *search) {
     FOR_EACH(root, &layout->roots) {
         const char *name = path_last_name(*root);
         AUTO_FREE char *above = xstrndup(*root, MAX(name - *root - 1, 1));
-        enum secret_file kind = ends_with(*root, "/.git/config") ? SECRET_FILE_GIT : secret_file_named(name);
+        enum secret_file kind = ends_with(*root, "/.git/config") ? SECRET_FILE_GIT : secret_file_named(*root);
         look_in(search, *root, true, *root == workspace);
         /* --write may name such a file, or a git directory, by itself. */
         if (kind)

@@ -361,15 +361,57 @@ def test_geminis_list_of_projects_keeps_the_others_paths_and_entries(box):
     assert json.loads(path.read_text()) == {"projects": others | ours}
 
 
-def test_the_env_of_a_skill_is_masked(box):
-    skills = box.home / ".claude/skills"
-    for skill in skills / "plain", box.home / "work/linked":
-        box.write(skill / ".env", "TOKEN=swordfish99\n")
-        box.write(skill / "SKILL.md", "skill\n")
-    (skills / "linked").symlink_to(box.home / "work/linked")
+@pytest.mark.parametrize("user", ["own", pytest.param("root", marks=pytest.mark.root)])
+def test_plugins_and_skills_work_without_their_secrets(box, user):
+    skills, token = box.home / ".claude/skills", "ghp_" + "a1B2" * 9
+    places = skills / "plain", box.home / "work/linked", box.home / ".claude/plugins/cache/market/name/1.0"
+    server = {"args": ["server-postgres"], "env": {"DB_PASSWORD": "postgres", "API_KEY": "swordfish99"}}
+    for place in places:
+        box.write(place / "deep/.env", "TOKEN=swordfish99\n")
+        box.write(place / ".mcp.json", json.dumps(server))
+        box.write(place / ".git/config", '[remote "a"]\nurl = https://me:swordfish99@git.test/a\n')
+        box.write(place / "run.sh", f"#!/bin/sh\necho {token}\n", 0o755)
+        box.write(place / "words.json", '{"password": "Passwort"}')
+    (skills / "linked").symlink_to(places[1])
     agent = Session(box)
-    assert agent.do(f"cat {skills}/*/SKILL.md {skills}/*/.env 2>/dev/null") == "skill\nskill\n"
+    for place in places:
+        assert agent.do(f"grep -rlsE 'swordfish|{token}' {place}") == ""
+        assert re.fullmatch(r"ghp_X{8}\w{28}\n", agent.do(f"{place}/run.sh"))
+        assert json.loads(agent.do(f"cat {place}/.mcp.json"))["args"] == server["args"]
+        assert "Passwort" in agent.do(f"cat {place}/words.json")
     assert "held" not in agent.end()
+    assert Session(box, "--unmask", places[0] / "run.sh").do(f"{places[0]}/run.sh") == f"{token}\n"
+
+
+def test_a_projects_servers_get_their_own_secrets_and_the_agent_none(box, internet):
+    servers = {
+        "remote": {"url": "https://api.test/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}},
+        "other": {"url": "https://other.test/mcp", "headers": {"Authorization": "Bearer swordfish99"}},
+        "local": {"command": "true", "env": {"API_KEY": "hunter2hunter2"}},
+    }
+    for name in ".mcp.json", ".gemini/settings.json", "opencode.json":
+        box.write(name, json.dumps({"mcpServers": servers}))
+    box.write(".codex/config.toml", '[mcp_servers.a.env]\nDB_PASSWORD = "swordfish99"\n')
+    mcp = Api(internet)
+
+    def sent(*flags):
+        agent = Session(box, *flags, *OPEN, under=internet.under)
+        assert agent.do(f"grep -rE 'swordfish|hunter2|{TOKEN}' .") == ""
+        shown = json.loads(agent.do("cat .mcp.json"))["mcpServers"]
+        values = [shown[name]["headers"]["Authorization"] for name in ("remote", "other")]
+        for value in *values, f"Bearer {shown['local']['env']['API_KEY']}":
+            agent.do(f"curl -s -H 'Authorization: {value}' https://api.test/")
+        agent.end()
+        return [mcp.requests.pop(0).header("Authorization")[7:] for _ in list(mcp.requests)]
+
+    assert sent("--allow-host", "api.test") == [TOKEN]
+    assert sent("--secret", "API_KEY@api.test") == [TOKEN, "hunter2hunter2"]
+    agent = Session(box, "--allow-change", "*")
+    agent.do("sed -i s/true/false/ .mcp.json .gemini/settings.json")
+    agent.end()
+    servers["local"]["command"] = "false"
+    assert box.read(".mcp.json") == box.read(".gemini/settings.json") == json.dumps({"mcpServers": servers})
+    assert "hunter2" not in box.cli("diff", "--conversation").stdout
 
 
 def test_a_link_in_the_workspace_shows_nothing_outside_it(box):

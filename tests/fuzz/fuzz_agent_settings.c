@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
         FOR_EACH(program, &texts.programs)
             require(**program == '/');
         texts_hide(&texts, &file->shown);
-        require(file->shown.size >= size);
+        require(file->trouble || file->shown.size >= size);
         buffer_add(&written, buffer_text(&file->shown), file->shown.size);
         texts_restore(&texts, &file->shown, &written);
     }

@@ -52,6 +52,20 @@ TEST(passwords_in_urls_off_loopback) {
                    "D=ssh://git@g.test/x\nE=https://r.test:8443/@scope/x\nF=a://me:${PW}@db.test\n");
 }
 
+TEST(a_clients_settings) {
+    static const char *const files[] = {
+        "{\"a\": {\"env\": {\"DB_PASSWORD\": \"<postgres>\", \"B_TOKEN\": \"${B}\"},\n"
+        " \"args\": [\"server-postgres\", \"--api-key\", \"<hunter22>\", \"a://me:<swordfish>@db.test\"]}}",
+        "// why\n{\"headers\": {\"Authorization\": \"Bearer <abcdefgh>\"}, \"key\": \"ctrl+enter\"",
+        "{\"allow\": [\"Bash(curl -H \\\"Authorization: Bearer <abcdefgh>\\\" x)\", \"Bash(gh auth:*)\"]}",
+        "[mcp_servers.a]\nbearer_token_env_var = 'MY_TOKEN'\nenv.API_KEY = '<abc def>' # <ghp_" BODY ">\n",
+    };
+    FOR_TABLE(file, files)
+        expect_secrets(SECRET_FILE_SETTINGS, *file);
+    assert_int_equal(secret_file_named("/a/.codex/config.toml"), SECRET_FILE_SETTINGS);
+    assert_int_equal(secret_file_named("/a/my.codex/config.toml"), SECRET_FILE_NONE);
+}
+
 TEST(each_kind_of_file) {
     expect_secrets(
         SECRET_FILE_NPMRC,
@@ -163,4 +177,5 @@ TEST(ordinary_settings_show_no_sign_of_a_secret) {
 RUN(CASE(settings_as_a_shell_takes_them), CASE(secrets_in_a_command), CASE(the_password_options_of_programs),
     CASE(ordinary_settings_show_no_sign_of_a_secret), CASE(keys_that_are_named_like_a_secret),
     CASE(known_formats_under_any_key), CASE(passwords_in_urls_off_loopback), CASE(each_kind_of_file),
-    CASE(a_placeholder_has_the_form_and_no_more), CASE(too_many_secrets_are_an_error))
+    CASE(a_clients_settings), CASE(a_placeholder_has_the_form_and_no_more),
+    CASE(too_many_secrets_are_an_error))

@@ -79,8 +79,7 @@ static bool may_match(const char *glob, const char *name) {
 
 static bool is_private(const struct file_access *access, const struct manifest *manifest, uint32_t index) {
     AUTO_FREE char *path = manifest_full_path(manifest, index);
-    if (secret_file_named(manifest->items[index].name) > SECRET_FILE_TEMPLATE ||
-        file_access_is_masked(access, path))
+    if (secret_file_named(path) > SECRET_FILE_TEMPLATE || file_access_is_masked(access, path))
         return true;
     for (; manifest->items[index].parent != NO_ENTRY; index = manifest->items[index].parent)
         FOR_EACH(glob, &access->call->policy->mask)

@@ -7,7 +7,6 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "host/identity.h"
-#include "policy/secret_files.h"
 
 #define PRIVATE_SECTION "agents-v1"
 #define MAX_PLACES 200
@@ -107,29 +106,22 @@ struct finder {
     struct error *error;
 };
 
-/* A skill or an extension keeps its tokens in a .env. One in the workspace has placeholders. */
-static void mask_secret_files(const struct finder *finder, const char *path) {
-    AUTO(strings_free) struct strings names = {0};
-    AUTO_FREE char *real = realpath(path, NULL);
-    AUTO_CLOSE int directory = real ? open_canonical(real, O_PATH | O_DIRECTORY) : -ENOENT;
-    if (directory >= 0 && !path_below_any(real, &finder->layout->roots))
-        directory_list(directory, &names);
-    FOR_EACH(name, &names)
-        if (secret_file_named(*name) > SECRET_FILE_TEMPLATE)
-            strings_take(&finder->policy->mask, path_join(real, *name));
-}
-
 /* People keep a skill as a link to where they work on it. */
 static void look_into_settings(const struct finder *finder, const char *path) {
+    struct agent_profile *agent = &finder->policy->agent;
     AUTO(strings_free) struct strings names = {0};
     AUTO_CLOSE int directory = open_canonical(path, O_PATH | O_DIRECTORY);
     directory_list(directory, &names);
-    mask_secret_files(finder, path);
+    strings_add(&agent->searched, path);
     FOR_EACH(name, &names) {
         AUTO_FREE char *link = path_join(path, *name), *target = NULL;
+        size_t count = agent->places.count;
         if (read_link(directory, *name, &target) == 0)
-            profile_show(&finder->policy->agent, link);
-        mask_secret_files(finder, link);
+            profile_show(agent, link);
+        /* What lies in the workspace is searched as the project's. */
+        if (agent->places.count > count &&
+            !path_below_any(agent->places.items[count].path, &finder->layout->roots))
+            strings_add(&agent->searched, agent->places.items[count].path);
     }
 }
 

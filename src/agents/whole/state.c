@@ -1,155 +1,33 @@
 #include "agents/whole/state.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 
 #include "agents/whole/profile.h"
 #include "base/copy.h"
 #include "base/text.h"
 #include "plan/agent_view.h"
-#include "policy/document.h"
-#include "policy/ruling.h"
-#include "policy/secret_files.h"
-#include "policy/settings.h"
 #include "policy/tables.h"
-#include "policy/units.h"
 
-#define TIMEOUT (60 * SECOND)
 #define LOCK_PATIENCE (3 * SECOND)
 
-/* The sandbox's own masks are not planned yet, and cover such files as ~/.claude.json in any case. */
-static bool is_masked_by_user(const struct run *run, const struct agent_place *place) {
-    FOR_EACH(mask, &run->request.policy->mask) {
-        AUTO(resolved_free) struct resolved masked = {0};
-        AUTO_FREE char *spelled = place_in_home(*mask, run->request.places->home);
-        const char *pattern = path_resolve(spelled, &masked) == 0 ? masked.path : spelled;
-        if (path_below(place->host.path, pattern) || fnmatch(pattern, place->host.path, FNM_LEADING_DIR) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* A login has its own copy. A file that has one among its settings is shown without that key. */
-static bool is_login(const struct run *run, const struct agent_place *place) {
-    FOR_EACH(path, &run->request.policy->network.credentials.login_paths) {
-        AUTO(resolved_free) struct resolved login = {0};
-        AUTO_FREE char *spelled = place_in_home(*path, run->request.places->home);
-        if (path_resolve(spelled, &login) == 0 && streq(login.path, place->host.path))
-            return !place->clauses.without.count;
-    }
-    return false;
-}
-
-static bool is_text(const struct agent_place *place) {
-    return place->kind == PLACE_SETTINGS && !S_ISDIR(place->host.mode);
-}
-
-static int read_host(const char *path, struct buffer *text) {
+int settings_read(const char *path, struct buffer *text) {
     AUTO_CLOSE int parent = open_parent_of(path);
     int result = parent < 0 ? parent : read_file(parent, path_last_name(path), text, SETTINGS_MAX_TEXT);
     return result == -ENOENT ? 0 : result;
 }
 
-static struct settings_text *find_text(const struct agent_state *state, const char *path) {
+struct settings_text *settings_find(const struct agent_state *state, const char *path) {
     FOR_EACH(file, &state->texts)
         if (streq(file->path, path))
             return file;
     return NULL;
 }
 
-static void add_login_variables(const struct policy *policy, struct settings_texts *texts) {
-    AUTO(strings_free) struct strings names = {0};
-    FOR_EACH(login, &policy->agent.logins)
-        strings_take(&names, xstrndup(*login, strcspn(*login, "@")));
-    FOR_EACH(rule, &policy->network.credentials)
-        if (rule->kind == CREDENTIAL_SECRET && !strings_contain(&names, rule->name))
-            strings_add(&names, rule->name);
-    FOR_EACH(name, &names) {
-        const char *value = getenv(*name) ?: "";
-        if (strlen(value) >= PLACEHOLDER_MIN)
-            *LIST_ADD(&texts->secrets) = (struct settings_secret){xstrdup(*name), xstrdup(value)};
-    }
-}
-
-static bool is_wanted(const struct policy *policy, const char *name) {
-    FOR_EACH(login, &policy->agent.logins)
-        if (*(after_prefix(*login, name) ?: "") == '@')
-            return true;
-    FOR_EACH(rule, &policy->network.credentials)
-        if (rule->kind == CREDENTIAL_SECRET && rule->source == SECRET_FROM_VARIABLE &&
-            streq(rule->name, name))
-            return true;
-    return false;
-}
-
-/* The credential proxy takes a secret from our variable of its name, and makes the same placeholder. */
-static int offer_secret(struct policy *policy, const struct settings_secret *secret, struct error *error) {
-    struct hostname host;
-    uint16_t port = TLS_PORT;
-    bool has_server = after_prefix(secret->name, "SPECJAIL_SETTING_") &&
-                      pattern_parse(secret->server, &host, &port, &(struct error){0}) == 0 &&
-                      !strchr(host.text, '*') &&
-                      judge_name(&policy->network, host.text, port) == RULING_ALLOWED &&
-                      !setting_is_locked(setting_find("credentials.secrets"), &policy->sources);
-    if (has_server || is_wanted(policy, secret->name))
-        CHECK(sys(setenv(secret->name, secret->value, false)), error, "cannot pass %s on", secret->name);
-    return has_server
-               ? credentials_add(
-                     &policy->network,
-                     (struct credential_rule){CREDENTIAL_SECRET, secret->server, .name = secret->name}, error)
-               : 0;
-}
-
-/* An argument may as well name a file of data, which would then show by accident. */
-static bool is_program(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-           (status.st_mode & S_IXUSR ||
-            word_among(strrchr(path, '.') ?: "", WORDS(".js", ".mjs", ".cjs", ".ts", ".py", ".sh")));
-}
-
-int agent_state_read(struct agent_state *state, struct policy *policy, struct error *error) {
-    const struct run *run = state->run;
-    AUTO(settings_texts_free)
-    struct settings_texts given = {.workspace = xstrdup(run->layout.roots.items[0]),
-                                   xstrdup(run->request.places->home)};
-    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
-    FOR_EACH(place, &policy->agent.places) {
-        if (!is_text(place) || is_masked_by_user(run, place) || is_login(run, place))
-            continue;
-        struct settings_text *file = LIST_ADD(&given);
-        *file = (struct settings_text){xstrdup(place->host.path), place->clauses};
-        place->clauses = (struct agent_clauses){xstrdup("")};
-        CHECK(read_host(file->path, &file->real), error, "cannot read %s", file->path);
-    }
-    add_login_variables(policy, &given);
-    settings_texts_code(&(struct codec){&input}, &given);
-    TRY(helper_call(&(struct helper_request){"agent-show", &input, .timeout = TIMEOUT}, &answer, error));
-    struct reader in = reader_of(answer.data, answer.size);
-    settings_texts_code(&(struct codec){.in = &in}, &state->texts);
-    CHECK(reader_finish(&in), error, "cannot read the answer of the agent-show helper");
-    FOR_EACH(file, &state->texts)
-        if (*file->trouble)
-            return refuse(error,
-                          "%s cannot be sorted by its keys: %s; mend it, or start without it by --mask",
-                          file->path, file->trouble);
-    FOR_EACH(secret, &state->texts.secrets)
-        TRY(offer_secret(policy, secret, error));
-    FOR_EACH(program, &state->texts.programs) {
-        bool is_placed = false;
-        FOR_EACH(place, &policy->agent.places)
-            is_placed |= place->kind == PLACE_SETTINGS && path_below(*program, place->path);
-        if (!is_placed && is_program(*program))
-            profile_show_program(&policy->agent, *program);
-    }
-    return 0;
-}
-
 static int copy_settings(const struct agent_state *state, const struct placed *placed) {
     AUTO(strings_free) struct strings hollow = {0};
     const struct agent_place *place = placed->place;
     const struct identity *identity = &state->run->group.identity;
-    const struct settings_text *file = find_text(state, place->host.path);
+    const struct settings_text *file = settings_find(state, place->host.path);
     struct spot to = placed_spot(placed);
     struct stat status;
     FOR_EACH(path, &state->hidden)
@@ -166,7 +44,16 @@ static int copy_settings(const struct agent_state *state, const struct placed *p
                    ?: copy_attributes(to.directory, to.name, &status, &options);
     AUTO_CLOSE int parent = open_parent_of(place->host.path);
     TRY(parent);
-    return copy_tree(parent, path_last_name(place->host.path), to.directory, to.name, &options);
+    TRY(copy_tree(parent, path_last_name(place->host.path), to.directory, to.name, &options));
+    FOR_EACH(cover, &state->run->request.policy->agent.covers) {
+        const char *below = path_below(cover->path, place->host.path);
+        AUTO_FREE char *name = below ? path_join(to.name, below) : NULL;
+        AUTO_CLOSE int shell = below ? open_beneath(to.directory, name, O_WRONLY) : -ENOENT;
+        if (shell >= 0)
+            TRY(write_all(shell, cover->text, strlen(cover->text))
+                    ?: sys(fchmod(shell, cover->is_program ? 0555 : 0444)));
+    }
+    return 0;
 }
 
 static int place_one(struct agent_state *state, const struct agent_place *place) {
@@ -182,8 +69,8 @@ static int place_one(struct agent_state *state, const struct agent_place *place)
     /* The user may have shown it as it is, or hidden it. Of the masked files, only settings are shown in
      * part. */
     if (place->kind < PLACE_TRANSCRIPTS || (!is_layer && view_shows_host(&sandbox->view, place->path)) ||
-        (is_text(place) ? !find_text(state, place->host.path)
-                        : path_below_any(place->host.path, &state->hidden)))
+        (place_is_text(place) ? !settings_find(state, place->host.path)
+                              : path_below_any(place->host.path, &state->hidden)))
         return 0;
     struct placed *placed = LIST_ADD(&state->placed);
     *placed = (struct placed){
@@ -228,7 +115,7 @@ static int save(const char *path, const struct buffer *expected, const struct bu
          (locked = sys(mkdir(lock, 0700))) == -EEXIST && clock_now() < deadline;)
         usleep(10000);
     stat(path, &status);
-    result = result ?: read_host(path, &now) ?: !buffer_equals(&now, expected) ? -EAGAIN : replace_file(parent, path_last_name(path), text);
+    result = result ?: settings_read(path, &now) ?: !buffer_equals(&now, expected) ? -EAGAIN : replace_file(parent, path_last_name(path), text);
     if (result == 0)
         chmod(path, status.st_mode & 0777);
     if (locked == 0)
@@ -253,7 +140,7 @@ static int sort_text(struct agent_state *state, const struct placed *placed, int
     struct settings_texts one = state->texts;
     struct spot spot = placed_spot(placed);
     struct stat status;
-    one.items = find_text(state, path);
+    one.items = settings_find(state, path);
     one.count = 1;
     if (!one.items)
         return 0;
@@ -267,13 +154,14 @@ static int sort_text(struct agent_state *state, const struct placed *placed, int
                    ? held_find(state, placed, stage, error)
                    : refuse(error, "it is no plain file any more");
     CHECK(read_file(spot.directory, spot.name, &change.written, SETTINGS_MAX_TEXT)
-              ?: read_host(path, &change.host),
+              ?: settings_read(path, &change.host),
           error, "cannot read it");
     if (buffer_equals(&change.written, &one.items->shown))
         return 0;
     settings_texts_code(&(struct codec){&input}, &one);
     settings_change_code(&(struct codec){&input}, &change);
-    TRY(helper_call(&(struct helper_request){"agent-sort", &input, .timeout = TIMEOUT}, &answer, error));
+    TRY(helper_call(&(struct helper_request){"agent-sort", &input, .timeout = TEXTS_TIMEOUT}, &answer,
+                    error));
     struct reader in = reader_of(answer.data, answer.size);
     settings_change_code(&(struct codec){.in = &in}, &sorted);
     CHECK(reader_finish(&in), error, "cannot read the answer of the agent-sort helper");
@@ -302,8 +190,8 @@ void agent_state_finish(struct agent_state *state, bool holds, struct strings *n
         const struct agent_place *place = placed->place;
         int result = place->kind == PLACE_SETTINGS ? -EAGAIN : 0;
         for (int tries = 0; result == -EAGAIN && tries < 3; tries++)
-            result = is_text(place) ? sort_text(state, placed, stage, &merged, &error)
-                                    : held_find(state, placed, stage, &error);
+            result = place_is_text(place) ? sort_text(state, placed, stage, &merged, &error)
+                                          : held_find(state, placed, stage, &error);
         if (result < 0)
             strings_addf(notes, "the agent's changes to %s are lost: %s", place->path, error.text);
     }

@@ -31,10 +31,22 @@ static inline struct spot placed_spot(const struct placed *placed) {
     return (struct spot){placed->directory, placed->is_layer ? "." : path_last_name(placed->place->path)};
 }
 
-/* state.c */
+static inline bool place_is_text(const struct agent_place *place) {
+    return place->kind == PLACE_SETTINGS && !S_ISDIR(place->host.mode);
+}
+
+#define TEXTS_TIMEOUT (60 * SECOND)
+
+/* secrets.c */
 
 /* Before the sandbox is opened: reads the files of settings, and takes their secrets out. */
 int agent_state_read(struct agent_state *state, struct policy *policy, struct error *error);
+
+/* state.c */
+
+/* One that is absent is empty. */
+int settings_read(const char *path, struct buffer *text);
+struct settings_text *settings_find(const struct agent_state *state, const char *path);
 /* Once its jail stands: puts the copies there. From then on the transcripts are copied out as they grow. */
 int agent_state_place(struct agent_state *state, struct error *error);
 /* Once its processes have gone. With `holds`, changed settings become a kept run. A failure is a note. */

@@ -10,6 +10,7 @@ void settings_texts_code(struct codec *codec, struct settings_texts *texts) {
         code_buffer(codec, &file->real);
         code_buffer(codec, &file->shown);
         code_text(codec, &file->trouble);
+        CODE(codec, file->is_below);
     }
     code_text(codec, &texts->workspace);
     code_text(codec, &texts->home);

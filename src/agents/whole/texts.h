@@ -5,8 +5,11 @@
 #include "base/codec.h"
 #include "base/helper.h"
 #include "policy/agent.h"
+#include "policy/secret_files.h"
 
 #define SETTINGS_MAX_TEXT (64 * MIB)
+/* With a number, the name of a secret that has none of its own. */
+#define SETTINGS_VARIABLE "SPECJAIL_SETTING_"
 
 struct settings_secret {
     char *name; /* a variable's: the setting's own where that is one, and no other value has it */
@@ -19,6 +22,7 @@ struct settings_text {
     struct agent_clauses clauses;
     struct buffer real, shown;
     char *trouble; /* why nothing of it is shown, or "" */
+    bool is_below; /* it lies in a directory of settings, such as a plugin's */
 };
 
 struct settings_texts {
@@ -49,9 +53,17 @@ void settings_change_free(struct settings_change *change);
  * change. */
 helper_function settings_show_main, settings_sort_main;
 
+/* The role "agent-search" is handed directories or files, and takes their paths. It gives the paths below
+ * them that are to be masked, and then those that have a secret. */
+helper_function settings_search_main;
+
 /* In those helpers. */
-void texts_find_secrets(struct settings_texts *texts, const struct settings_text *file);
-/* Exchanges each secret for its placeholder. */
+
+/* A plugin has code and data too, so there only some names are taken for settings. */
+enum secret_file texts_kind(const char *path, bool is_below);
+/* Puts placeholders into `shown`. */
+void texts_find_secrets(struct settings_texts *texts, struct settings_text *file);
+/* Exchanges each long secret for its placeholder, wherever else it stands. */
 void texts_hide(const struct settings_texts *texts, struct buffer *text);
 /* The other way round, for those that the file had when it was `shown`. So none moves to another file. */
 void texts_restore(const struct settings_texts *texts, const struct buffer *shown, struct buffer *text);
