@@ -35,6 +35,8 @@ cp -r --parents build/man/man? build/meson-info/intro-installed.json "$copy"
 if [ -e .tools/python39 ] && [[ " $* " == *" --full "* ]]; then cp -a --parents .tools/python39 "$copy"; fi
 [ ! -e .tools/first-release/specjail ] || cp --parents .tools/first-release/specjail "$copy"
 [ ! -e .tools/sshd ] || cp -r --parents .tools/sshd/usr/{sbin,lib} "$copy"
+[ ! -e .tools/docker-registry ] || cp -r --parents .tools/docker-registry/usr/bin "$copy"
+[ ! -e .tools/image-packages ] || cp -r --parents .tools/image-packages "$copy"
 [ ! -e .tools/runsc/runsc ] || cp --parents .tools/runsc/runsc "$copy"
 [ ! -e .tools/microvm/kernel ] || cp -r --parents .tools/microvm/kernel "$copy"
 [ ! -e .tools/vsock/vhost-device-vsock ] || cp --parents .tools/vsock/vhost-device-vsock "$copy"

@@ -14,9 +14,10 @@ TEST_PACKAGES=(
     libcmocka-dev python3-pytest python3-pytest-xdist python3-hypothesis python3-yaml python3-jsonschema python3-markdown-it
     ca-certificates curl git gdb iproute2 less nodejs:node openssl procps strace vim zsh fish man-db
     attr cmake g++ libnss-extrausers npm:npm openssh-client libwrap0 gnupg sqlite3 runsc qemu-system-x86
+    busybox-static skopeo umoci zstd
 )
 FULL_TEST_PACKAGES=(
-    busybox-static e2fsprogs systemd dbus-user-session
+    e2fsprogs systemd dbus-user-session
     bzip2 cargo:cargo chromium:chromium default-jdk-headless:javac golang-go:go python3-venv
     python3-pip python3-setuptools python3-wheel bubblewrap socat git-lfs
     gh python3-requests python3-httpx ripgrep

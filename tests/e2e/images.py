@@ -10,6 +10,10 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import pytest
+
+from harness import REPOSITORY, wait_for
+
 BUSYBOX = Path("/bin/busybox")
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 TIME = 1_600_000_000
@@ -143,3 +147,62 @@ def busybox_image(path, files=None, env=(), working_dir=None, user=None, entries
     settings = {"Env": [PATH, *env], "WorkingDir": working_dir or "", "User": user or ""}
     layout = Layout(path)
     return layout.tag(layout.image([busybox_layer(), layer(*extra, *entries)], settings), tag)
+
+
+def debian_layers():
+    """One for each package of a small Debian with Python, none of whose scripts has run."""
+    packages = sorted((REPOSITORY / ".tools/image-packages").glob("*.deb"))
+    if not packages:
+        pytest.skip("tools/image-packages.sh has not fetched Debian's packages")
+    return [subprocess.check_output(["dpkg-deb", "--fsys-tarfile", package]) for package in packages]
+
+
+class Registry:
+    """Debian's docker-registry, on the loopback of an `internet`. skopeo's settings are in the box's home."""
+
+    ADDRESS = "127.0.0.1:5000"
+    USER, PASSWORD = "dummy", "dummy-password"
+    BCRYPT = "$2b$04$v7sCEIDSode6s2Qo7FkhfuS.838OKImSoDbUIGoJ.i0PUBXOKn0/q"
+
+    def __init__(self, internet, needs_login=False):
+        program = REPOSITORY / ".tools/docker-registry/usr/bin/docker-registry"
+        if not program.exists():
+            pytest.skip("tools/docker-registry.sh has not fetched the registry")
+        self.internet, box = internet, internet.box
+        confine_skopeo(box)
+        box.write(box.env["CONTAINERS_REGISTRIES_CONF"], f'[[registry]]\nlocation="{self.ADDRESS}"\ninsecure=true\n')
+        self.storage = box.top / "registry"
+        config = {
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": str(self.storage)}},
+            "http": {"addr": self.ADDRESS},
+        }
+        if needs_login:
+            users = box.write(box.top / "htpasswd", f"{self.USER}:{self.BCRYPT}\n")
+            config["auth"] = {"htpasswd": {"realm": "test", "path": str(users)}}
+        settings, self.log = box.write(box.top / "registry.yml", json.dumps(config)), box.top / "registry.log"
+        # It would take that variable for a setting of its own.
+        options = {"env": {"REGISTRY_AUTH_FILE": None}, "stderr": subprocess.STDOUT}
+        with self.log.open("w") as log:
+            self.process = box.spawn(*internet.under, program, "serve", settings, stdout=log, **options)
+        wait_for(lambda: "listening on" in self.log.read_text() or self.process.poll(), "the registry")
+        assert not self.process.returncode, self.log.read_text()
+
+    def push(self, source, name, *flags):
+        """Returns the reference."""
+        target = f"docker://{self.ADDRESS}/{name}"
+        login = f"--dest-creds={self.USER}:{self.PASSWORD}"
+        done = self.internet.call("skopeo", "copy", login, *flags, source, target)
+        assert done.returncode == 0, done.stderr
+        return target
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def confine_skopeo(box):
+    """Keeps skopeo from the machine's registries and logins. Under root it would still write to /var/lib."""
+    settings = box.write(box.home / ".config/containers/registries.conf")
+    box.write(settings.with_name("policy.json"), '{"default": [{"type": "insecureAcceptAnything"}]}')
+    box.env |= {"CONTAINERS_REGISTRIES_CONF": settings, "REGISTRY_AUTH_FILE": settings.with_name("auth.json")}

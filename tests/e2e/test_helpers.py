@@ -10,6 +10,7 @@ from commits import Paused
 from daemons import opened_fixture  # noqa: F401
 from gate import OPA, PRIVATE_KEY, with_rego
 from hooked import Agent
+from images import busybox_image
 from test_group import end_daemons  # noqa: F401
 from test_tool_edits import NEW, OLD, USERS, Tools
 
@@ -199,6 +200,10 @@ def edit_under_a_copy(box):
         box.cli("discard", name)
 
 
+def pull_an_image(box):
+    assert box.cli("image", "pull", busybox_image(box.top / "layout")).returncode == 0
+
+
 # Each role, something that starts it, and all that it may reach. The gateway is in test_net_gateway.py.
 PARSERS = [
     ("scan", commit_a_file, {"workspace"}),
@@ -233,6 +238,9 @@ PARSERS = [
     ("refresh-copy", edit_under_a_copy, {"workspace"}),
     ("checkpoint", go_back_to_a_checkpoint, set()),
     ("disk-usage", measure_the_disk, set()),
+    ("image-manifest", pull_an_image, set()),
+    ("image-unpack", pull_an_image, set()),
+    ("image-user", pull_an_image, set()),
 ]
 
 
