@@ -7,3 +7,10 @@ def pytest_addoption(parser):
     parser.addoption("--sandbox", help="run every test on this back end, and on no other")
     parser.addoption("--git-seeds", metavar="FIRST-LAST", help="the sequences that test_git_model.py runs")
     parser.addoption("--soak", type=int, metavar="COUNT", help="the number of runs in each soak")
+
+
+def pytest_report_teststatus(report, config):
+    """--full takes an hour, so it shows a failure at once."""
+    if report.failed and report.when == "call" and config.getoption("--full"):
+        return "failed", f"\nFAILED {report.nodeid}\n{report.longreprtext}\n", "FAILED"
+    return None

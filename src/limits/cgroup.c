@@ -300,8 +300,8 @@ uint64_t cgroup_count_hits(const struct cgroup *cgroup, enum resource resource) 
 
 void cgroup_destroy(struct cgroup *cgroup) {
     FOR_TABLE(path, cgroup->paths) {
-        if (*path)
-            rmdir(*path);
+        if (*path && sys(rmdir(*path)) == -EBUSY)
+            cgroup->was_busy = true;
         free(TAKE(*path));
     }
     AUTO_FREE char *base = cgroup->leaf ? parent_of(cgroup->leaf) : NULL;

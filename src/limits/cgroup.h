@@ -21,6 +21,7 @@ struct cgroup {
     char *leaf;            /* v2: the cgroup that the supervisor and its forks have stepped down into */
     const char *within;    /* v2, if set beforehand: an empty cgroup to use in place of our own */
     const char *unlimited; /* v2, if set afterwards: one more to enter, where no limit has one */
+    bool was_busy;         /* cgroup_destroy() had to leave one, which still held a process */
 };
 
 /* Makes what it can. Asking systemd takes longer than a whole run, so it does that only with `may_ask`. */

@@ -339,6 +339,9 @@ void run_dismantle(struct run *run) {
             once_spend(run->request.state->fd, run->layout.roots.items[0], row->destination);
     changes_free(&run->changes);
     sandbox_close(&run->sandbox);
+    /* Pid 1 may still be on its way out, if its starter was killed before it had told us the pid. Only the
+     * scratch directory names the cgroups, for the next run's sweep. */
+    run->group.scratch.stays |= run->sandbox.cgroup.was_busy;
     backend_close(&run->backend);
     group_destroy(&run->group);
 }

@@ -72,13 +72,6 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="the tests were not started by root"))
 
 
-def pytest_report_teststatus(report, config):
-    """--full takes an hour, so it shows a failure at once."""
-    if report.failed and report.when == "call" and config.getoption("--full"):
-        return "failed", f"\nFAILED {report.nodeid}\n{report.longreprtext}\n", "FAILED"
-    return None
-
-
 @pytest.fixture
 def sandbox(request):
     return getattr(request, "param", request.config.getoption("--sandbox") or "process")

@@ -354,6 +354,17 @@ class TestCgroupV1:
         ids += [box.run("sleep 9 & sleep 9", "--timeout", "10ms")["id"] for _ in range(10)]
         assert [path for run_id in ids for path in cgroups_of(run_id)] == []
 
+    def test_the_next_run_removes_a_cgroup_that_was_still_busy(self, box):
+        process, run_id = self.start(box)
+        straggler = box.spawn("sleep", "60")
+        (cgroups_of(run_id)[0] / "cgroup.procs").write_text(str(straggler.pid))
+        process.communicate("\n")
+        straggler.kill()
+        straggler.wait()
+        assert len(cgroups_of(run_id)) == 1
+        box.output("true")
+        assert (cgroups_of(run_id), box.leftovers()) == ([], [])
+
     def test_the_next_run_removes_the_cgroups_of_a_killed_one(self, box):
         process, run_id = self.start(box, "--cpus", "1")
         process.kill()
