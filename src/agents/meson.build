@@ -43,6 +43,7 @@ core_sources += files(
   'settings_variables.c',
   'shared_tmp.c',
   'ticket.c',
+  'whole/abandoned.c',
   'whole/held.c',
   'whole/held_helper.c',
   'whole/places.c',

@@ -331,7 +331,8 @@ int commit(struct changes *changes, const struct commit_request *request, struct
     if (request->paths && request->paths->count)
         TRY(selection_make(&changes->manifest, request->paths, request->id, &committer.chosen, error));
     else if (request->withheld)
-        committer.chosen = selection_without(&changes->manifest, request->withheld);
+        committer.chosen =
+            selection_without(&changes->manifest, request->withheld, request->frees_work_trees);
     selection_count(&changes->manifest, committer.chosen, &result->landed, &result->remaining);
     if (request->withheld && !result->landed)
         return 0;

@@ -26,6 +26,7 @@ struct commit_request {
     struct progress progress;
     /* For a kept run, in place of `paths`: see changes/withheld.h. The result then names all objections. */
     const uint8_t *withheld;
+    bool frees_work_trees;
     bool only_plans;       /* it looks for holds and conflicts, and nothing lands */
     bool merges;           /* see changes/merge.h */
     const uint8_t *merged; /* in its place: for each entry, whether to merge it. `force` spares those. */

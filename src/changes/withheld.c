@@ -24,6 +24,7 @@ struct binder {
     uint32_t *next_link; /* for each entry: the next name of the same file, in a ring; or 0 */
     uint32_t *pending;   /* those that stay, and whose partners have not been looked for */
     size_t count;
+    bool frees_work_trees, repositories_stay;
 };
 
 static void stay(struct binder *binder, uint32_t top) {
@@ -67,6 +68,31 @@ static bool is_git_setting(const struct manifest *manifest, uint32_t index) {
     return streq(name, "config") || streq(name, "config.worktree") || streq(name, "hooks");
 }
 
+/* A commit leaves the work tree alone, so that can land without it, as edits. After a switch, a reset, a
+ * merge or a stash it would be another commit's, or lack what only the waiting objects have. */
+static bool git_has_moved_work_tree(const struct manifest *manifest) {
+    FOR_EACH(entry, manifest) {
+        uint32_t index = entry - manifest->items;
+        if (entry->git_directory == NO_ENTRY || entry->flags & LANDED ||
+            change_kind(manifest, index) == CHANGE_NONE)
+            continue;
+        bool is_own = entry->parent == entry->git_directory;
+        if (entry->git_directory == index ? !S_ISDIR(entry->after.mode) || !S_ISDIR(entry->before.mode)
+            : is_own                      ? streq(entry->name, "HEAD") || streq(entry->name, "ORIG_HEAD")
+                                          : streq(entry->name, "stash"))
+            return true;
+    }
+    return false;
+}
+
+/* One may have the objects or refs that another's index needs. */
+static void stay_in_repositories(struct binder *binder) {
+    binder->repositories_stay = true;
+    for (uint32_t index = 0; index < binder->manifest->count; index++)
+        if (binder->manifest->items[index].git_directory == index)
+            stay(binder, index);
+}
+
 /* A work tree without its index and refs would look edited all over. A new repository's is the directory
  * that holds it. One that the host has may have work trees anywhere, so then nothing lands. */
 static void bind_repository(struct binder *binder, uint32_t index) {
@@ -74,7 +100,10 @@ static void bind_repository(struct binder *binder, uint32_t index) {
     const struct entry *top = &manifest->items[manifest->items[index].git_directory];
     while (top->parent != NO_ENTRY && manifest->items[top->parent].git_directory != NO_ENTRY)
         top = &manifest->items[top->parent];
-    if (top->before.mode)
+    if (top->before.mode && binder->frees_work_trees) {
+        if (!binder->repositories_stay)
+            stay_in_repositories(binder);
+    } else if (top->before.mode)
         FOR_ROOTS(root, manifest)
             stay(binder, root);
     else
@@ -128,7 +157,8 @@ static void bind_partners(struct binder *binder, uint32_t index) {
     if (entry->parent == NO_ENTRY)
         return;
     /* The search for secrets passes over what the run's own ignore rules cover. */
-    if (streq(entry->name, ".git") || streq(entry->name, ".gitignore"))
+    if ((streq(entry->name, ".git") && !(binder->frees_work_trees && entry->git_directory == index)) ||
+        streq(entry->name, ".gitignore"))
         stay(binder, entry->parent);
     if (!entry_is_directory(entry))
         bind_database(binder, entry);
@@ -142,12 +172,13 @@ static void bind_new_objects(struct binder *binder) {
             stay(binder, entry - binder->manifest->items);
 }
 
-uint8_t *selection_without(const struct manifest *manifest, const uint8_t *withheld) {
+uint8_t *selection_without(const struct manifest *manifest, const uint8_t *withheld, bool frees_work_trees) {
     size_t count = manifest->count;
     AUTO_FREE bool *stays = xcalloc(count, sizeof *stays), *leads = xcalloc(count, sizeof *leads);
     AUTO_FREE uint32_t *links = xcalloc(count, sizeof *links), *pending = xcalloc(count, sizeof *pending);
     struct binder binder = {manifest, stays, leads, links, pending};
     uint8_t *chosen = xcalloc(count, 1);
+    binder.frees_work_trees = frees_work_trees && !git_has_moved_work_tree(manifest);
     find_hard_links(&binder);
     for (uint32_t index = 0; index < count; index++)
         if (withheld[index])

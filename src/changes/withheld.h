@@ -18,5 +18,7 @@ uint32_t objection_entry(const struct manifest *manifest, const struct objection
 /* Returns false if that entry was withheld already. */
 bool withhold(const struct manifest *manifest, const struct objection *objection, uint8_t *withheld);
 
-/* A new array with an enum choice for each entry. git_classify() must have seen the manifest. */
-uint8_t *selection_without(const struct manifest *manifest, const uint8_t *withheld);
+/* A new array with an enum choice for each entry. git_classify() must have seen the manifest. With
+ * `frees_work_trees` a repository that stays does not hold the other files back, unless git itself has
+ * replaced those. */
+uint8_t *selection_without(const struct manifest *manifest, const uint8_t *withheld, bool frees_work_trees);

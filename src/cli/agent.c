@@ -130,12 +130,12 @@ static int before_start(void *owner, struct error *error) {
     questions->never_waits = !wrapper->waits;
     if (isatty(STDERR_FILENO))
         questions->tell = NULL;
-    return agent_state_place(&wrapper->state, error) ?: agent_begin(&wrapper->agent, error);
+    return agent_state_place(&wrapper->state, error) ?: agent_begin(&wrapper->agent, wrapper->policy, error);
 }
 
 static void after_step(void *owner) {
     struct wrapper *wrapper = owner;
-    if (wrapper->agent.turns != wrapper->run.sandbox.requests.turns)
+    if (wrapper->agent.turns != wrapper->policy->agent.turns)
         transcripts_nudge(&wrapper->state);
     agent_turn(&wrapper->agent, wrapper->policy);
 }
@@ -145,6 +145,8 @@ static void finish(struct wrapper *wrapper) {
     struct meter meter = {0};
     struct progress progress = meter_start(&meter);
     agent_end(&wrapper->agent);
+    /* While the run is still marked as one to keep if we are killed. */
+    agent_state_finish(&wrapper->state, !wrapper->policy->discard, &wrapper->agent.notes);
     /* Ctrl-C and a closed terminal are how people leave an agent, and all before them has landed. */
     bool lands = background_may_stay(wrapper->policy) && run->result.outcome <= OUTCOME_SIGNALED;
     if (lands)
@@ -153,7 +155,6 @@ static void finish(struct wrapper *wrapper) {
     finish_in_part(run);
     meter_clear(&meter);
     wrapper->agent.steps += run->commit.landing == LANDING_DONE && run->commit.landed;
-    agent_state_finish(&wrapper->state, !wrapper->policy->discard, &wrapper->agent.notes);
 }
 
 /* The steps' events and the run's own, without those that need not have mattered. */

@@ -131,7 +131,7 @@ static size_t count_bound(const struct manifest *manifest, const struct objectio
     size_t count = 0;
     FOR_EACH(objection, asked)
         withhold(manifest, objection, withheld);
-    AUTO_FREE uint8_t *chosen = selection_without(manifest, withheld);
+    AUTO_FREE uint8_t *chosen = selection_without(manifest, withheld, false);
     for (uint32_t index = 0; index < manifest->count; index++)
         count += !chosen[index] && !withheld[index] && change_kind(manifest, index);
     return count;
@@ -206,7 +206,7 @@ static bool ask_round(struct reviewed *run) {
     bool has_any = false;
     LIST_SORT(all, by_question_and_path);
     for (size_t first = 0, end = 0; first < all->count; first = end) {
-        AUTO_FREE uint8_t *chosen = selection_without(manifest, run->withheld);
+        AUTO_FREE uint8_t *chosen = selection_without(manifest, run->withheld, false);
         AUTO_LIST struct objections asked = {0};
         /* Conflicts that --force does not override come first, and may take the others with them. */
         for (; end < all->count && !suggest_compare_questions(&all->items[first], &all->items[end]); end++)
@@ -253,8 +253,8 @@ static int land_allowed(struct reviewed *run, struct error *error) {
 static int drop(struct reviewed *run, bool with_rest, struct error *error) {
     const struct state *state = run->review->state;
     struct manifest *manifest = &run->changes.manifest;
-    AUTO_FREE uint8_t *spared = selection_without(manifest, run->dropped);
-    AUTO_FREE uint8_t *rest = selection_without(manifest, run->withheld);
+    AUTO_FREE uint8_t *spared = selection_without(manifest, run->dropped, false);
+    AUTO_FREE uint8_t *rest = selection_without(manifest, run->withheld, false);
     size_t before = manifest_count_changes(manifest);
     for (uint32_t index = 0; index < manifest->count; index++)
         if (!spared[index] || (with_rest && rest[index] == CHOSEN))

@@ -74,7 +74,7 @@ struct agent_run {
 /* agent_steps.c */
 
 /* For `before_start` and `after_step` of the command. `policy` is the run's. */
-int agent_begin(struct agent_run *agent, struct error *error);
+int agent_begin(struct agent_run *agent, struct policy *policy, struct error *error);
 void agent_turn(struct agent_run *agent, struct policy *policy);
 /* Lands and records the step so far. With a `tool`, the next one is that call. */
 void agent_end_step(struct agent_run *agent, const char *tool, const struct strings *words);

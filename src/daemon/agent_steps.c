@@ -130,7 +130,7 @@ static int start_step(struct agent_run *agent) {
 static bool has_content(const struct agent_run *agent) {
     const struct sandbox *sandbox = &agent->background.run->sandbox;
     return agent->step.landed || agent->step.result.events.count || sandbox->events.count ||
-           sandbox->requests.pushes;
+           request_log_has_pushes(&sandbox->requests);
 }
 
 static void record_step(struct agent_run *agent) {
@@ -138,7 +138,7 @@ static void record_step(struct agent_run *agent) {
     struct agent_step *step = &agent->step;
     struct sandbox *sandbox = &run->sandbox;
     hints_review_refusals(sandbox, run->result.argv);
-    request_log_take(&sandbox->requests, &step->result.proxied);
+    request_log_take_answered(&sandbox->requests, &step->result.proxied);
     pushes_add_events(step->result.proxied, &sandbox->events);
     events_add_all(&agent->events, &sandbox->events);
     events_add_all(&step->result.events, &sandbox->events);
@@ -210,8 +210,15 @@ static void poll_files(struct agent_run *agent, struct policy *policy) {
     agent->poll.deadline = clock_now() + MIN(MAX(pause, POLL), MAX_POLL);
 }
 
-int agent_begin(struct agent_run *agent, struct error *error) {
+static void count_turn(void *owner, const char *host) {
+    struct policy *policy = owner;
+    policy->agent.turns += agent_is_provider(&policy->agent, &policy->network.credentials, host);
+}
+
+int agent_begin(struct agent_run *agent, struct policy *policy, struct error *error) {
     struct run *run = agent->background.run;
+    run->sandbox.requests.on_post = count_turn;
+    run->sandbox.requests.post_owner = policy;
     CHECK(start_step(agent), error, "cannot make an ID");
     CHECK(agent_calls_listen(agent), error, "cannot listen in %s", run->group.scratch.path);
     background_begin(&agent->background);
@@ -231,8 +238,8 @@ void agent_turn(struct agent_run *agent, struct policy *policy) {
         catch_up(sandbox);
     agent->has_begun = true;
     sync_follow_edits(run);
-    if (agent->turns != sandbox->requests.turns) {
-        agent->turns = sandbox->requests.turns;
+    if (agent->turns != policy->agent.turns) {
+        agent->turns = policy->agent.turns;
         agent_end_step(agent, NULL, NULL);
     }
     agent_calls_answer(agent);

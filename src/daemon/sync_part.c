@@ -24,7 +24,7 @@ static void flag_waiting(struct manifest *manifest, const uint32_t *flags, const
                          struct strings *waiting) {
     FOR_EACH(entry, manifest)
         entry->flags = flags[entry - manifest->items];
-    AUTO_FREE uint8_t *chosen = selection_without(manifest, withheld);
+    AUTO_FREE uint8_t *chosen = selection_without(manifest, withheld, true);
     for (uint32_t index = 0; index < manifest->count; index++) {
         manifest->items[index].flags |= chosen[index] ? 0 : LANDED;
         if (!chosen[index])

@@ -117,6 +117,7 @@ static const struct role roles[] = {
     {"image-user", image_user_main, CONFINE_READ},
 
     {"keep-abandoned", abandoned_main, UNCONFINED},
+    {"agent-abandoned", agent_abandoned_main, UNCONFINED},
     /* These confine themselves: see jail/jail.h. */
     {JAIL_ROLE, init_jail_main, UNCONFINED},
     {"gvisor", gvisor_main, UNCONFINED},

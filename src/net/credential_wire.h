@@ -80,7 +80,7 @@ enum proxy_note {
     NOTE_REQUEST, /* u64 id, method, host, path */
     NOTE_STATUS,  /* u64 id, u32 status */
     NOTE_PUSH,    /* u64 id, u8 status, URL, ref, old ID, new ID. It comes again with the server's answer. */
-    NOTE_MESSAGE, /* nothing; the command has begun to send on a WebSocket, after the server's turn */
+    NOTE_MESSAGE, /* host; the command has begun to send on a WebSocket, after the server's turn */
     NOTE_PUSH_READY, /* u64 id. It follows a push's refs, and is answered with a struct push_receipt. */
 };
 

@@ -13,6 +13,7 @@ core_sources += files(
   'proxy.c',
   'proxy_settings.c',
   'request_log.c',
+  'request_report.c',
   'resolver.c',
   'routes.c',
   'socket_helper.c',

@@ -17,11 +17,18 @@ static void take_event(struct request_log *log, struct reader *note) {
 static void take_request(struct request_log *log, struct reader *note) {
     uint64_t id = read_u64(note);
     AUTO_FREE char *method = read_string(note), *host = read_string(note), *path = read_string(note);
-    log->turns += streq(method ?: "", "POST") && !strstr(path ?: "", "/git-");
+    if (log->on_post && streq(method ?: "", "POST") && host)
+        log->on_post(log->post_owner, host);
     if (reader_finish(note) < 0 || log->requests.count == REQUEST_LOG_MAX)
         log->omitted++;
     else
         *LIST_ADD(&log->requests) = (struct logged_request){id, TAKE(method), TAKE(host), TAKE(path)};
+}
+
+static void take_message(struct request_log *log, struct reader *note) {
+    AUTO_FREE char *host = read_string(note);
+    if (log->on_post && host)
+        log->on_post(log->post_owner, host);
 }
 
 static void take_status(struct request_log *log, struct reader *note) {
@@ -61,18 +68,6 @@ static void record_push(struct request_log *log, struct reader *note) {
     socket_send(log->watch.fd, &receipt, sizeof receipt, NULL);
 }
 
-static void move_pushes(struct request_log *log, json_t **fields) {
-    AUTO_JSON json_t *pushes = TAKE(log->pushes);
-    const char *id;
-    json_t *push;
-    if (!pushes)
-        return;
-    *fields = *fields ?: xcheck(json_pack("{s:[]}", "requests"));
-    if (!json_object_get(*fields, "pushes"))
-        json_set(*fields, "pushes", xcheck(json_array()));
-    json_object_foreach(pushes, id, push) json_array_append(json_object_get(*fields, "pushes"), push);
-}
-
 static bool take_note(struct request_log *log) {
     char packet[PROXY_MAX_PACKET];
     ssize_t size = recv(log->watch.fd, packet, sizeof packet, 0);
@@ -88,7 +83,8 @@ static bool take_note(struct request_log *log) {
         take_push(log, &note);
     else if (type == NOTE_PUSH_READY)
         record_push(log, &note);
-    log->turns += type == NOTE_MESSAGE;
+    else if (type == NOTE_MESSAGE)
+        take_message(log, &note);
     return size > 0;
 }
 
@@ -117,43 +113,7 @@ void request_log_finish(struct request_log *log) {
         continue;
 }
 
-static void forget(struct request_log *log) {
-    FOR_EACH(row, &log->requests) {
-        free(row->method);
-        free(row->host);
-        free(row->path);
-    }
-    free(TAKE(log->requests.items));
-    log->requests.count = log->omitted = 0;
-}
-
-void request_log_take(struct request_log *log, json_t **fields) {
+void request_log_catch_up(struct request_log *log) {
     for (int i = 0; log->watch.events && i < REQUEST_LOG_MAX && take_note(log); i++)
         continue;
-    move_pushes(log, fields);
-    if (!log->requests.count)
-        return;
-    *fields = *fields ?: xcheck(json_pack("{s:[]}", "requests"));
-    FOR_EACH(row, &log->requests)
-        json_append(json_object_get(*fields, "requests"),
-                    xcheck(json_pack("{s:o, s:o, s:o, s:o}", "method", json_text(row->method), "host",
-                                     json_text(row->host), "path", json_text(row->path), "status",
-                                     row->status ? json_integer(row->status) : json_null())));
-    json_int_t omitted =
-        json_integer_value(json_object_get(*fields, "requests_omitted")) + (json_int_t)log->omitted;
-    if (omitted)
-        json_set(*fields, "requests_omitted", xcheck(json_integer(omitted)));
-    forget(log);
-}
-
-void request_log_free(struct request_log *log) {
-    if (!log->loop)
-        return;
-    loop_remove(log->loop, &log->watch);
-    fd_close(&log->watch.fd);
-    fd_close(&log->theirs);
-    json_decref(log->pushes);
-    json_decref(log->announced);
-    forget(log);
-    *log = (struct request_log){0};
 }

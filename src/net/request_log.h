@@ -29,7 +29,10 @@ struct request_log {
     bool has_lost_push;
     push_recorder *record;
     void *owner;
-    uint64_t turns; /* each POST and each message, as with which an agent asks its model for the next step */
+    /* Optional. It is told the HOST[:PORT] of each POST, and of each message that begins a turn on a
+     * WebSocket. */
+    void (*on_post)(void *owner, const char *host);
+    void *post_owner;
 };
 
 /* `log` must stay where it is. */
@@ -37,7 +40,16 @@ int request_log_open(struct request_log *log, struct loop *loop, struct net_list
                      push_recorder *record, void *owner);
 /* Takes in the last notes. The proxy can send no more of them, and so no more requests. */
 void request_log_finish(struct request_log *log);
+/* Takes in the notes that are waiting. */
+void request_log_catch_up(struct request_log *log);
+
+/* request_report.c */
+
 /* Moves the requests and pushes so far to `*fields`, which it makes if need be. Those are members of a
  * report, and of a record in the audit log. */
 void request_log_take(struct request_log *log, json_t **fields);
+/* The same, but leaves the pushes that the server has yet to answer. The second tells if it would give any.
+ */
+void request_log_take_answered(struct request_log *log, json_t **fields);
+bool request_log_has_pushes(const struct request_log *log);
 void request_log_free(struct request_log *log);

@@ -1,6 +1,7 @@
 #include "policy/agent.h"
 
 #include "base/text.h"
+#include "policy/logins.h"
 #include "policy/network.h"
 
 #define AT_START " at start"
@@ -71,14 +72,40 @@ int agent_check_host(const char *text, struct error *error) {
     return pattern_parse(pattern, &(struct hostname){""}, &(uint16_t){TLS_PORT}, error);
 }
 
-bool agent_is_telemetry(const struct agent_profile *agent, const char *detail, bool has_begun) {
+bool agent_is_telemetry(const struct agent_profile *agent, const char *detail) {
     AUTO_FREE char *name = xstrndup(detail, strcspn(detail, ": "));
     FOR_EACH(text, &agent->telemetry) {
         AUTO_FREE char *pattern = xstrndup(*text, strcspn(*text, " "));
-        if (agent->is_running && pattern_matches(pattern, name) && !(has_begun && ends_with(*text, AT_START)))
+        if (agent->is_running && pattern_matches(pattern, name) &&
+            !(agent->turns && ends_with(*text, AT_START)))
             return true;
     }
     return false;
+}
+
+static bool is_login(const struct agent_profile *agent, const struct credential_rule *rule) {
+    FOR_EACH(login, &agent->logins)
+        if (rule->kind == CREDENTIAL_SECRET && *(after_prefix(*login, rule->name) ?: "") == '@')
+            return true;
+    return rule->kind == CREDENTIAL_LOGIN_FILE || login_rule_is(rule, LOGIN_ANTHROPIC) ||
+           login_rule_is(rule, LOGIN_OPENAI) || login_rule_is(rule, LOGIN_GEMINI);
+}
+
+bool agent_is_provider(const struct agent_profile *agent, const struct credential_rules *rules,
+                       const char *host) {
+    struct hostname name;
+    uint16_t port = TLS_PORT;
+    bool has_login = false, gets_secret = false;
+    if (pattern_parse(host, &name, &port, &(struct error){0}) < 0)
+        return false;
+    FOR_EACH(rule, rules) {
+        bool covers = credential_rule_covers(rule, name.text, port);
+        if (covers && is_login(agent, rule))
+            return true;
+        has_login |= is_login(agent, rule);
+        gets_secret |= covers && rule->kind == CREDENTIAL_SECRET;
+    }
+    return gets_secret && !has_login;
 }
 
 void agent_profile_free(struct agent_profile *agent) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/path.h"
+#include "policy/credentials.h"
 
 /* A private directory in the sandbox, with the socket on which a hook reaches the supervisor. */
 #define AGENT_DIRECTORY "/.specjail-agent"
@@ -42,6 +43,7 @@ struct agent_profile {
 
     /* `specjail agent` fills in the rest, once the policy has been worked out. */
     bool is_running;
+    uint64_t turns; /* how often the client has turned to its provider */
     struct agent_places places;
     char *scripts;              /* the directory with the hook's shell prefix; or NULL */
     struct strings directories; /* the `homes`, canonical */
@@ -65,7 +67,9 @@ int agent_check_home(const char *text, struct error *error);
 int agent_check_login(const char *text, struct error *error);
 int agent_check_host(const char *text, struct error *error);
 
-/* Whether an event's detail starts with a host of `telemetry`. `has_begun`: the client has asked its model.
- */
-bool agent_is_telemetry(const struct agent_profile *agent, const char *detail, bool has_begun);
+/* Whether an event's detail starts with a host of `telemetry`. */
+bool agent_is_telemetry(const struct agent_profile *agent, const char *detail);
+/* Whether that HOST[:PORT] gets one of the client's logins. Without any, whether it gets a secret. */
+bool agent_is_provider(const struct agent_profile *agent, const struct credential_rules *rules,
+                       const char *host);
 void agent_profile_free(struct agent_profile *agent);

@@ -189,7 +189,7 @@ void exchange_from_client(struct exchange *exchange, struct reader *in) {
         /* Only a frame of text or bytes: a ping or a pong is no message. */
         if (!exchange->client_has_turn && !(*in->data & WEBSOCKET_CONTROL)) {
             exchange->client_has_turn = true;
-            BEST_EFFORT(note_send(&exchange->origin, &(struct buffer){(char[]){NOTE_MESSAGE}, 1}));
+            note_message(&exchange->origin);
         }
         buffer_add(&exchange->to_server, read_bytes(in, size), size);
         return;

@@ -82,3 +82,10 @@ void note_status(const struct origin *origin, uint64_t id, unsigned status) {
     buffer_put_u32(&packet, status);
     note_send(origin, &packet);
 }
+
+void note_message(const struct origin *origin) {
+    AUTO(buffer_free) struct buffer packet = {0};
+    buffer_put_u8(&packet, NOTE_MESSAGE);
+    buffer_put_string(&packet, origin_format(origin).text);
+    note_send(origin, &packet);
+}

@@ -65,6 +65,7 @@ int note_event(const struct origin *origin, bool is_refusal, const char *hint, c
     PRINTF(4, 5);
 /* Gives the request's id. */
 int note_request(const struct origin *origin, const char *method, const char *path, uint64_t *id);
+void note_message(const struct origin *origin);
 void note_status(const struct origin *origin, uint64_t id, unsigned status);
 
 /* It goes on serving, but the next sandbox of its group starts another, which reads the sources anew. */

@@ -58,13 +58,15 @@ static int write_note(struct run *run, const struct result *result, bool is_scan
     AUTO_JSON json_t *description = finish_describe(run, result, !run->request.policy->keep);
     AUTO_FREE char *text = json_dumps(description, JSON_COMPACT);
     int scratch = run->group.scratch.fd;
-    if (!text || sandbox_is_direct(sandbox))
+    if (!text || (sandbox_is_direct(sandbox) && !run->request.policy->agent.is_running))
         return -EINVAL;
     put_header(&note, run->request.state);
     buffer_put_string(&note, text);
     buffer_put_u64(&note, sandbox->started);
     buffer_put_strings(&note, &sandbox->view.masked);
     FOR_EACH(root, &sandbox->roots) {
+        if (sandbox_is_direct(sandbox))
+            break; /* only an agent's settings are left to keep */
         if (root->mode == WORKSPACE_COPY && !is_scanned && !run->is_marked)
             TRY(save_snapshot(sandbox, scratch, root));
         buffer_put_string(&note, root->path);
@@ -169,6 +171,8 @@ int abandoned_main(struct helper_job *job, struct error *error) {
                                  .may_commit = true};
     read_strings(in, &masked);
     TRY(read_roots(in, inputs.scratch, &roots, error));
+    if (!roots.count)
+        return 0;
     AUTO_JSON json_t *description = json_loads(text, 0, NULL);
     AUTO_JSON json_t *kept_already = kept_describe(&state, id);
     if (synced_exists(inputs.scratch))
@@ -216,6 +220,18 @@ static bool await_stopping(int base, const char *id, const char *note) {
     return waited;
 }
 
+static int keep_agents_settings(const struct state *state, int scratch, struct strings *notes,
+                                struct error *error) {
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0};
+    int fds[] = {state->fd, scratch};
+    if (faccessat(scratch, ABANDONED_AGENT_NOTE, F_OK, 0) < 0)
+        return 0;
+    buffer_put_string(&input, state->path);
+    TRY(helper_call(&(struct helper_request){"agent-abandoned", &input, fds, COUNT(fds)}, &answer, error));
+    read_strings(&(struct reader){answer.data, answer.size}, notes);
+    return 0;
+}
+
 /* Returns whether it dropped a note. */
 static bool settle_one(const struct state *state, int base, const char *id, enum abandoned_action action,
                        struct strings *notes) {
@@ -241,8 +257,9 @@ static bool settle_one(const struct state *state, int base, const char *id, enum
     buffer_put_string(&input, state->path);
     buffer_add(&input, note.data + header.size, note.size - header.size);
     int fds[] = {state->fd, scratch};
-    int result =
-        helper_call(&(struct helper_request){"keep-abandoned", &input, fds, COUNT(fds)}, &answer, &error);
+    int result = keep_agents_settings(state, scratch, notes, &error)
+                     ?: helper_call(&(struct helper_request){"keep-abandoned", &input, fds, COUNT(fds)},
+                                    &answer, &error);
     struct reader in = reader_of(answer.data, answer.size);
     if (result < 0)
         strings_addf(

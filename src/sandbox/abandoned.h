@@ -14,6 +14,9 @@ void abandoned_leave(struct run *run);
 /* Due before the run is dropped. */
 void abandoned_unmark(struct run *run);
 
+/* In the scratch directory of a whole agent, for the role "agent-abandoned". */
+#define ABANDONED_AGENT_NOTE "agent-note"
+
 enum abandoned_action {
     ABANDONED_KEEP,
     ABANDONED_KEEP_NEW, /* passes over those that have failed before, which would slow every run */

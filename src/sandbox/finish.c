@@ -108,7 +108,8 @@ static int land(struct run *run, const struct finish *finish, const char *id, st
                                      .force = finish->force,
                                      .continues = run->has_synced,
                                      .progress = finish->progress,
-                                     .withheld = finish->withheld};
+                                     .withheld = finish->withheld,
+                                     .frees_work_trees = run->request.policy->agent.is_running};
     /* Only a kept run can land in parts. The rest is a mere copy if the sandbox goes on under its own id. */
     if (finish->paths && finish->paths->count) {
         TRY(keep(run, id, finish->id, result, error));

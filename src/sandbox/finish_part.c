@@ -25,8 +25,10 @@ void finish_in_part(struct run *run) {
         return;
     AUTO(changes_free) struct changes changes = {0};
     struct effects_inputs inputs = run_effects(run);
-    struct commit_request request = {run->request.state, result->kept, .judge = effects_judge,
-                                     .context = &inputs, .continues = run->has_synced};
+    struct commit_request request = {
+        run->request.state,           result->kept,
+        .judge = effects_judge,       .context = &inputs,
+        .continues = run->has_synced, .frees_work_trees = run->request.policy->agent.is_running};
     struct error error;
     if (kept_open(request.state, request.id, true, &changes, &error) < 0 ||
         commit_in_part(&changes, &request, &run->commit, &error) < 0) {

@@ -144,7 +144,7 @@ void sandbox_violate(struct sandbox *sandbox, const char *detail);
 bool sandbox_is_booting(const struct sandbox *sandbox);
 
 static inline bool sandbox_is_telemetry(const struct sandbox *sandbox, const char *detail) {
-    return agent_is_telemetry(&sandbox->in.policy->agent, detail, sandbox->requests.turns);
+    return agent_is_telemetry(&sandbox->in.policy->agent, detail);
 }
 
 static inline bool sandbox_is_direct(const struct sandbox *sandbox) {

@@ -51,11 +51,14 @@ def test_bad_input_names_the_cause(box):
 
 def test_each_turn_to_the_model_is_a_step_that_another_terminal_can_rewind(box, internet):
     model = Api(internet, name="api.anthropic.com")
-    agent = Session(box, *OPEN, under=internet.under)
+    internet.add_address("203.0.113.11")
+    other = Api(internet, address="203.0.113.11")
+    agent = Session(box, "--allow-request", "POST api.test/**", *OPEN, under=internet.under)
     assert KEY not in agent.do("env; cat /proc/*/environ")
-    for line in "echo one > a", "echo two >> a; echo b > b":
+    for line in "echo one > a", "echo two >> a; curl -s -d x https://api.test/; echo b > b":
         agent.do(f"{line}; {ASK_MODEL}")
     wait_for(lambda: len(steps(box)) == 2, "two steps")
+    assert (len(other.requests), steps(box)[1]["change_count"] >= 2) == (1, True)
     assert {request.header("x-api-key") for request in model.requests} == {KEY}
     assert "+two" in box.cli("diff", "--conversation").stdout
 
@@ -111,6 +114,42 @@ def test_held_changes_wait_for_the_user_while_the_rest_lands(box):
     assert box.read(".envrc") == "x\n"
     assert "+y" in box.cli("diff", reviewed(summary)).stdout
     assert len(json.loads(box.cli("status", "--json").stdout)["held"]) == 1
+
+
+@pytest.mark.parametrize("then", ["true", "git switch -qc topic"])
+def test_edits_land_beside_a_commit_that_is_held_unless_git_has_moved_them(box, then):
+    box.bare("git init -q; echo a > a; git add .; git commit -qm first")
+    agent = Session(box)
+    commit = f"echo ghp_{'a1B2' * 9} > t; git add t; git commit -qm leak"
+    agent.do(f"{commit}; {then}")
+    agent.do("echo b > b; git add b; git commit -qm b")
+    if then == "true":
+        wait_for(has(box, "b", "b\n"), "the edit")
+    agent.do("echo c > c")
+    held = reviewed(agent.end(121))
+    assert box.bare("git log --format=%s; ls") == "first\na\n" + "b\nc\n" * (then == "true")
+    assert box.cli("commit", held, "--allow-change", "*").returncode == 0
+    assert box.bare("git fsck --no-dangling; git log -1 --format=%s; git status -s") == "b\n?? c\n"
+
+
+@pytest.mark.parametrize("mode", ["auto", "direct"])
+def test_the_settings_of_a_killed_agent_are_held(box, mode):
+    before = {"mcpServers": {"a": {"env": {"DB_PASSWORD": "swordfish99"}}}, "theme": "dark"}
+    path = box.write(box.home / ".claude.json", json.dumps(before))
+    skill = box.write(box.home / ".claude/skills/one/SKILL.md", "old\n")
+    agent = Session(box, "--workspace-mode", mode)
+    agent.do(f"""sed -i 's/"a"/"b"/; s/dark/light/' {path}; echo new | tee {skill} ~/.claude/CLAUDE.md""")
+    agent.process.kill()
+    agent.end(-9)
+    found = []
+    wait_for(
+        lambda: found.extend(json.loads(box.cli("status", "--json").stdout)["held"]) or found, "the hold"
+    )
+    assert (json.loads(path.read_text()), skill.read_text()) == (before | {"theme": "light"}, "old\n")
+    assert box.cli("commit", found[0]["id"], "--allow-change", "*").returncode == 0
+    assert json.loads(path.read_text())["mcpServers"] == {"b": before["mcpServers"]["a"]}
+    assert skill.read_text() == box.read(box.home / ".claude/CLAUDE.md") == "new\n"
+    assert json.loads(box.cli("status", "--json").stdout)["held"] == []
 
 
 def test_a_refresh_survives_a_discard_and_the_login_is_never_shown(box, internet):

@@ -90,7 +90,7 @@ static int add_entry(const struct builder *builder, const char *root, const char
 
 /* The workspace, the home, or else the nearest directory that exists above the place that holds it. */
 static char *root_for(const struct agent_state *state, const char *path) {
-    const char *workspace = state->run->layout.roots.items[0], *home = state->run->request.places->real_home;
+    const char *workspace = state->texts.workspace, *home = state->home;
     char *root = xstrdup(path_below(path, workspace) ? workspace : path_below(path, home) ? home : path);
     FOR_EACH(placed, &state->placed)
         if (streq(root, path) && path_below(path, placed->place->host.path)) {
@@ -112,7 +112,7 @@ static int list_changes(struct agent_state *state, int stage, const struct strin
     const struct builder builder = {&changes->manifest, host, stage, merged};
     changes->manifest.started = state->placed_at;
     LIST_SORT(&state->held, by_path);
-    strings_add(&roots, state->run->layout.roots.items[0]);
+    strings_add(&roots, state->texts.workspace);
     FOR_EACH(path, &state->held) {
         AUTO_FREE char *root = root_for(state, *path);
         if (!strings_contain(&roots, root))
@@ -130,19 +130,22 @@ static int list_changes(struct agent_state *state, int stage, const struct strin
     return 0;
 }
 
-int held_keep(struct agent_state *state, int stage, const struct strings *merged, struct error *error) {
-    AUTO(changes_free) struct changes changes = {.spares_layers = true};
-    struct run *run = state->run;
+json_t *held_describe(const struct run *run) {
     struct result result = {run->result.argv, run->result.settings, .disposition = DISPOSITION_HELD};
-    char id[ID_LENGTH + 1];
-    CHECK(id_make(id) ?: list_changes(state, stage, merged, &changes), error, "cannot list them");
-    TRY(root_fds_open_host(&changes.host, &changes.manifest, error));
-    AUTO_JSON json_t *description = finish_describe(run, &result, !run->request.policy->keep);
+    json_t *description = xcheck(finish_describe(run, &result, !run->request.policy->keep));
     /* They are no step of the conversation, and a rewind of that leaves them alone. */
     json_object_del(description, "conversation");
     json_object_del(description, "synced");
-    TRY(description ? kept_save(run->request.state, id, description, &changes, error) : out_of_memory(error));
+    return description;
+}
+
+int held_keep(struct agent_state *state, int stage, const struct strings *merged, struct error *error) {
+    AUTO(changes_free) struct changes changes = {.spares_layers = true};
+    char id[ID_LENGTH + 1];
+    CHECK(id_make(id) ?: list_changes(state, stage, merged, &changes), error, "cannot list them");
+    TRY(root_fds_open_host(&changes.host, &changes.manifest, error));
+    TRY(kept_save(state->store, id, state->description, &changes, error));
     memcpy(state->held_id, id, sizeof id);
-    audit_action(run->request.state, "keep", id, run->layout.roots.items[0], "held", state->held.count);
+    audit_action(state->store, "keep", id, state->texts.workspace, "held", state->held.count);
     return 0;
 }

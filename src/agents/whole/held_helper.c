@@ -67,10 +67,11 @@ static int compare(struct comparer *comparer, struct spot ours, struct spot host
     fstatat(host.directory, host.name, &theirs, AT_SYMLINK_NOFOLLOW);
     if (!S_ISREG(mine.st_mode) && !S_ISDIR(mine.st_mode) && !S_ISLNK(mine.st_mode))
         mine.st_mode = 0;
-    /* A copy does not follow the host, so it lacks what the host has made or changed since. */
-    bool is_untouched = mine.st_mode
-                            ? status_time(mine.st_ctim) < started && !S_ISDIR(mine.st_mode) && is_whole
-                            : !S_ISDIR(theirs.st_mode) && status_time(theirs.st_ctim) >= started;
+    /* A copy does not follow the host, so it lacks what the host has made or changed since. A file keeps its
+     * time when its directory is renamed. */
+    bool is_untouched = mine.st_mode ? status_time(mine.st_ctim) < started && !S_ISDIR(mine.st_mode) &&
+                                           is_whole && host.directory >= 0
+                                     : !S_ISDIR(theirs.st_mode) && status_time(theirs.st_ctim) >= started;
     if (is_untouched)
         return 0;
     size_t before = comparer->changed.count;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "plan/agent_view.h"
 #include "policy/tables.h"
+#include "sandbox/abandoned.h"
 
 #define LOCK_PATIENCE (3 * SECOND)
 
@@ -56,6 +57,16 @@ static int copy_settings(const struct agent_state *state, const struct placed *p
     return 0;
 }
 
+/* Of a directory that is private to the sandbox. */
+static char *stored_path(const struct run *run, const char *path) {
+    const struct view_entry *cover = view_cover(&run->sandbox.view, path);
+    if (!cover || cover->kind != VIEW_PRIVATE)
+        return xstrdup("");
+    bool lasts = run->group.cache_path && after_prefix(cover->text, "home");
+    return xasprintf("%s/%s%s", lasts ? run->group.cache_path : run->group.scratch.path, cover->text,
+                     path + strlen(cover->path));
+}
+
 static int place_one(struct agent_state *state, const struct agent_place *place) {
     const struct sandbox *sandbox = &state->run->sandbox;
     const struct identity *identity = &state->run->group.identity;
@@ -79,6 +90,8 @@ static int place_one(struct agent_state *state, const struct agent_place *place)
                  : open_or_make_path(sandbox->jail.root, above, identity),
         is_layer};
     TRY(placed->directory);
+    placed->stored =
+        is_layer ? path_join(state->run->group.scratch.path, layer.text) : stored_path(state->run, above);
     return place->kind == PLACE_SETTINGS && !is_layer ? copy_settings(state, placed) : 0;
 }
 
@@ -97,6 +110,11 @@ int agent_state_place(struct agent_state *state, struct error *error) {
     TRY(transcripts_start(state, error));
     CHECK(scratch_stamp(&run->group.scratch, clock_read(CLOCK_REALTIME), &state->placed_at), error,
           "cannot write in %s", run->group.scratch.path);
+    state->store = run->request.state;
+    state->scratch = run->group.scratch.fd;
+    state->description = held_describe(run);
+    state->home = xstrdup(run->request.places->real_home);
+    CHECK(agent_state_mark(state), error, "cannot write in %s", run->group.scratch.path);
     return 0;
 }
 
@@ -183,7 +201,9 @@ void agent_state_finish(struct agent_state *state, bool holds, struct strings *n
     /* A copy that was never finished would look like the agent's change. */
     if (!state->placed_at)
         return;
-    AUTO_CLOSE int stage = open_or_make_directory(state->run->group.scratch.fd, HELD_STAGE, 0700);
+    /* An earlier try may have been killed. */
+    tree_remove(state->scratch, HELD_STAGE);
+    AUTO_CLOSE int stage = open_or_make_directory(state->scratch, HELD_STAGE, 0700);
     if (transcripts_finish(state, &error) < 0)
         strings_addf(notes, "some of the agent's transcripts are not saved: %s", error.text);
     FOR_EACH(placed, &state->placed) {
@@ -197,12 +217,17 @@ void agent_state_finish(struct agent_state *state, bool holds, struct strings *n
     }
     if (holds && state->held.count && held_keep(state, stage, &merged, &error) < 0)
         strings_addf(notes, "the agent's changes to its settings are lost: %s", error.text);
+    unlinkat(state->scratch, ABANDONED_AGENT_NOTE, 0);
 }
 
 void agent_state_free(struct agent_state *state) {
     helper_stop(&state->copier);
-    FOR_EACH(placed, &state->placed)
+    FOR_EACH(placed, &state->placed) {
         fd_close(&placed->directory);
+        free(placed->stored);
+    }
+    json_decref(state->description);
+    free(state->home);
     free(state->placed.items);
     strings_free(&state->hidden);
     strings_free(&state->held);

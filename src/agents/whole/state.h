@@ -11,10 +11,15 @@ struct placed {
     const struct agent_place *place;
     int directory; /* the overlay's upper layer, or else the directory that holds the copy */
     bool is_layer;
+    char *stored; /* that directory's path on the host */
 };
 
 struct agent_state {
-    struct run *run;
+    struct run *run; /* NULL if that was killed. The next four are all that the end needs of it. */
+    const struct state *store;
+    int scratch;
+    json_t *description; /* of the kept run with the held changes */
+    char *home;          /* canonical */
     struct {
         struct placed *items;
         size_t count;
@@ -78,11 +83,18 @@ struct transcript_job {
 void transcript_job_code(struct codec *codec, struct transcript_job *job);
 helper_function transcripts_prepare, transcripts_main;
 
+/* abandoned.c */
+
+/* Writes what the role "agent-abandoned" needs in order to finish in the place of a killed supervisor. */
+int agent_state_mark(struct agent_state *state);
+helper_function agent_abandoned_main;
+
 /* held.c, and the role "agent-held" */
 
 /* In the scratch directory. The new version of each held path lies below it, under its whole path. */
 #define HELD_STAGE "agent-held"
 
+json_t *held_describe(const struct run *run);
 /* Stages what has changed in a directory of settings, and adds its paths. */
 int held_find(struct agent_state *state, const struct placed *placed, int stage, struct error *error);
 helper_function held_find_main;

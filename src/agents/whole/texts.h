@@ -10,6 +10,8 @@
 #define SETTINGS_MAX_TEXT (64 * MIB)
 /* With a number, the name of a secret that has none of its own. */
 #define SETTINGS_VARIABLE "SPECJAIL_SETTING_"
+/* Claude Code remembers this much of each key that the user has approved. */
+#define KEY_TAIL 20
 
 struct settings_secret {
     char *name; /* a variable's: the setting's own where that is one, and no other value has it */

@@ -8,9 +8,6 @@
 #include "policy/secret_signs.h"
 #include "policy/units.h"
 
-/* Claude Code remembers this much of each key that the user has approved. */
-#define KEY_TAIL 20
-
 static void add_program(struct settings_texts *texts, const char *word) {
     const char *in_home = after_prefix(word, "~/") ?: after_prefix(word, "$HOME/") ?: after_prefix(word, "${HOME}/");
     AUTO_FREE char *path = in_home ? path_join(texts->home, in_home) : xstrdup(word);
