@@ -37,6 +37,7 @@ if [ -e .tools/python39 ] && [[ " $* " == *" --full "* ]]; then cp -a --parents 
 [ ! -e .tools/sshd ] || cp -r --parents .tools/sshd/usr/{sbin,lib} "$copy"
 [ ! -e .tools/docker-registry ] || cp -r --parents .tools/docker-registry/usr/bin "$copy"
 [ ! -e .tools/image-packages ] || cp -r --parents .tools/image-packages "$copy"
+if [ -e .tools/debian-image.tar ] && [[ " $* " == *" --full "* ]]; then cp --parents .tools/debian-image.tar "$copy"; fi
 [ ! -e .tools/runsc/runsc ] || cp --parents .tools/runsc/runsc "$copy"
 [ ! -e .tools/microvm/kernel ] || cp -r --parents .tools/microvm/kernel "$copy"
 [ ! -e .tools/vsock/vhost-device-vsock ] || cp --parents .tools/vsock/vhost-device-vsock "$copy"

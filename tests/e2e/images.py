@@ -170,7 +170,9 @@ class Registry:
             pytest.skip("tools/docker-registry.sh has not fetched the registry")
         self.internet, box = internet, internet.box
         confine_skopeo(box)
-        box.write(box.env["CONTAINERS_REGISTRIES_CONF"], f'[[registry]]\nlocation="{self.ADDRESS}"\ninsecure=true\n')
+        box.write(
+            box.env["CONTAINERS_REGISTRIES_CONF"], f'[[registry]]\nlocation="{self.ADDRESS}"\ninsecure=true\n'
+        )
         self.storage = box.top / "registry"
         config = {
             "version": "0.1",

@@ -151,7 +151,8 @@ def test_debian_unpacks_as_umoci_has_it(box):
 
 
 @pytest.mark.parametrize(
-    ("types", "compression"), [(OCI, "plain"), (OCI, "gzip"), (OCI, "zstd"), (DOCKER, "plain"), (DOCKER, "gzip")]
+    ("types", "compression"),
+    [(OCI, "plain"), (OCI, "gzip"), (OCI, "zstd"), (DOCKER, "plain"), (DOCKER, "gzip")],
 )
 def test_media_types(box, types, compression):
     layout, contents = Layout(box.top / "layout", types), os.urandom(300_000)
@@ -161,7 +162,12 @@ def test_media_types(box, types, compression):
 
 
 def test_modes_and_times(box):
-    first = [directory("shut", 0o555, mtime=5), file("shut/none", "x", 0), file("shut/gone"), directory("no", 0)]
+    first = [
+        directory("shut", 0o555, mtime=5),
+        file("shut/none", "x", 0),
+        file("shut/gone"),
+        directory("no", 0),
+    ]
     second = [
         file("shut/new", "y", 0o6755, mtime=7.25),
         file("shut/.wh.gone"),
@@ -170,7 +176,9 @@ def test_modes_and_times(box):
         directory("shared", 0o3777),
     ]
     root = pull(box, image_of(box, first, second), umask=0o077)
-    found = {path: (os.lstat(root / path).st_mode & 0o7777, os.lstat(root / path).st_mtime) for path in paths(root)}
+    found = {
+        path: (os.lstat(root / path).st_mode & 0o7777, os.lstat(root / path).st_mtime) for path in paths(root)
+    }
     assert {path: value for path, value in found.items() if path != "no/file"} == {
         "shut": (0o555, 5),
         "shut/none": (0, TIME),
@@ -181,12 +189,16 @@ def test_modes_and_times(box):
         "shared": (0o1777, TIME),
     }
     assert stat.S_IMODE(store(box).stat().st_mode) == 0o700
-    assert box.cli("image", "remove", root.parent.name).returncode == 0 and os.listdir(store(box)) == ["locks"]
+    assert box.cli("image", "remove", root.parent.name).returncode == 0 and os.listdir(store(box)) == [
+        "locks"
+    ]
 
 
 def test_names_keep_their_bytes(box):
     wanted = ["caf\u00e9", "cafe\u0301", "\udcff\n", "long" * 60, "._apple"]
-    root = pull(box, image_of(box, [*map(file, wanted), *(symlink(f"l{n}", to) for n, to in enumerate(wanted))]))
+    root = pull(
+        box, image_of(box, [*map(file, wanted), *(symlink(f"l{n}", to) for n, to in enumerate(wanted))])
+    )
     assert [os.readlink(root / f"l{n}") for n in range(len(wanted))] == wanted
     assert all((root / name).is_file() for name in wanted)
 
@@ -194,7 +206,9 @@ def test_names_keep_their_bytes(box):
 def test_a_sparse_file(box):
     box.bare("printf a > f; truncate -s 1M f; printf b >> f; truncate -s 2M f; tar -cSf f.tar f")
     root = pull(box, image_of(box, (box.workspace / "f.tar").read_bytes()))
-    assert (root / "f").read_bytes() == (box.workspace / "f").read_bytes() and (root / "f").stat().st_blocks < 99
+    assert (root / "f").read_bytes() == (box.workspace / "f").read_bytes() and (
+        root / "f"
+    ).stat().st_blocks < 99
 
 
 LOWER = [file("d/old"), file("d/sub/old"), file("other")]
@@ -204,9 +218,15 @@ LOWER = [file("d/old"), file("d/sub/old"), file("other")]
     ("upper", "expected"),
     [
         ([file(".wh.d")], "other"),
-        ([file("d/.wh.old"), file("d/.wh.absent"), file("none/.wh.x"), file("other/.wh.x")], "d d/sub d/sub/old other"),
+        (
+            [file("d/.wh.old"), file("d/.wh.absent"), file("none/.wh.x"), file("other/.wh.x")],
+            "d d/sub d/sub/old other",
+        ),
         ([file("d/.wh..wh..opq"), file("d/sub/new")], "d d/sub d/sub/new other"),
-        ([file("d/sub/new"), directory("d/empty"), file("d/.wh..wh..opq")], "d d/empty d/sub d/sub/new other"),
+        (
+            [file("d/sub/new"), directory("d/empty"), file("d/.wh..wh..opq")],
+            "d d/empty d/sub d/sub/new other",
+        ),
         ([file("d/old", "new"), file(".wh.d")], "d d/old other"),
         ([hard_link("d/link", "d/old"), file("d/.wh..wh..opq")], "d d/link other"),
         ([file(".wh..wh..opq"), file("new")], "new"),
@@ -237,7 +257,9 @@ def test_a_replaced_file_leaves_its_other_names_alone(box):
     ],
 )
 def test_the_configuration(box, user, ids, home):
-    reference = busybox_image(box.top / "layout", env=["A=1", "B=x=\n", "A=2"], working_dir="a/../../w//x/", user=user)
+    reference = busybox_image(
+        box.top / "layout", env=["A=1", "B=x=\n", "A=2"], working_dir="a/../../w//x/", user=user
+    )
     config = config_of(pull(box, reference))
     assert (config["ids"], config["home"], config["directory"]) == (ids, home, "/w/x")
     assert config["environment"][1:] == ["A=2", "B=x=\n"]
@@ -245,7 +267,10 @@ def test_the_configuration(box, user, ids, home):
 
 def test_users_are_the_images_own(box):
     box.write(box.outside / "passwd", "app:x:1:1::/host:\n")
-    link, own = symlink("etc/passwd", box.outside / "passwd"), file(f"{box.outside}/passwd", "app:x:2:2::/own:\n")
+    link, own = (
+        symlink("etc/passwd", box.outside / "passwd"),
+        file(f"{box.outside}/passwd", "app:x:2:2::/own:\n"),
+    )
     assert "'app' is not in its /etc/passwd" in refusal(box, image_of(box, [link], settings={"User": "app"}))
     assert "'g' is not in its /etc/group" in refusal(box, image_of(box, [link], settings={"User": "1:g"}))
     assert config_of(pull(box, image_of(box, [link, own], settings={"User": "app"})))["home"] == "/own"
@@ -301,7 +326,12 @@ def header_alone(size):
     return file("bomb", size=size)[0].tobuf(tarfile.PAX_FORMAT) + bytes(1024)
 
 
-SPARSE = {"GNU.sparse.major": "1", "GNU.sparse.minor": "0", "GNU.sparse.name": "s", "GNU.sparse.realsize": str(40 << 30)}
+SPARSE = {
+    "GNU.sparse.major": "1",
+    "GNU.sparse.minor": "0",
+    "GNU.sparse.name": "s",
+    "GNU.sparse.realsize": str(40 << 30),
+}
 HOLE = file("s", b"1\n0\n1\n".ljust(512, b"\0") + b"x", pax_headers=SPARSE)
 
 
@@ -361,7 +391,9 @@ def test_digests_are_checked(box, damaged, compression):
     wrong = {"rootfs": {"diff_ids": [digest(b"other")]}} if damaged == "diff_id" else {}
     descriptor = layout.image([layer(file("a", "good"))], compression=compression, **wrong)
     manifest = json.loads(layout.file_of(descriptor).read_text())
-    blob = layout.file_of({"manifest": descriptor, "config": manifest["config"]}.get(damaged, manifest["layers"][0]))
+    blob = layout.file_of(
+        {"manifest": descriptor, "config": manifest["config"]}.get(damaged, manifest["layers"][0])
+    )
     if damaged == "layer":
         blob.write_bytes(layer(file("a", "evil")))
     elif damaged != "diff_id":
@@ -384,7 +416,10 @@ def test_a_bad_layout_is_refused(box):
         (layout.blob("manifest", b"{"), "not valid JSON"),
         (layout.blob("manifest", b" " * (4 << 20) + b"{}"), "larger than 4 MiB"),
         (layout.blob("manifest", {"fsLayers": []}), "obsolete schema 1"),
-        (layout.blob("manifest", manifest | {"config": layout.blob("text/chart", {})}), "not a container image"),
+        (
+            layout.blob("manifest", manifest | {"config": layout.blob("text/chart", {})}),
+            "not a container image",
+        ),
         (layout.blob("manifest", manifest | {"layers": []}), "lists 0 layers, and the configuration 1"),
         (layout.blob("manifest", manifest | {"layers": [encrypted]}), "+encrypted', which is not a tar"),
         (layout.image([], {"Env": ["NAME"]}), "'NAME' is not NAME=VALUE"),
@@ -406,7 +441,9 @@ def test_a_bad_layout_is_refused(box):
 
 def for_platform(layout, architecture, system="linux", **more):
     text = "/".join([system, architecture, *more.values()])
-    image = layout.image([layer(file("text", text))], compression="gzip", architecture=architecture, os=system)
+    image = layout.image(
+        [layer(file("text", text))], compression="gzip", architecture=architecture, os=system
+    )
     return image | {"platform": {"os": system, "architecture": architecture, **more}}
 
 
@@ -471,14 +508,20 @@ def test_list_and_remove(box):
     [image] = listed(box)
     assert (image["id"], image["root"], image["in_use"]) == (done.stdout.strip(), str(root), False)
     assert image["size"] == pytest.approx(int(box.bare(f"du -sB1 {root}").split()[0]), rel=0.02)
-    assert re.fullmatch(rf"{image['id'][7:19]} .*Z +\dM  busybox:1  {reference}  other\n", box.cli("image", "list").stdout)
+    assert re.fullmatch(
+        rf"{image['id'][7:19]} .*Z +\dM  busybox:1  {reference}  other\n", box.cli("image", "list").stdout
+    )
     assert "stays" in box.cli("image", "remove", "other").stdout and root.exists()
     done = box.cli("image", "remove", "absent", "busybox:1", "other")
     assert done.returncode == 125 and "no image 'absent'" in done.stderr and "no image 'other'" in done.stderr
-    assert re.fullmatch(r"removed busybox:1, and freed \dM\n", done.stdout) and os.listdir(store(box)) == ["locks"]
+    assert re.fullmatch(r"removed busybox:1, and freed \dM\n", done.stdout) and os.listdir(store(box)) == [
+        "locks"
+    ]
 
 
-@pytest.mark.parametrize("name", ["-a", "a b", "", "oci:a", "docker://a", "a" * 256, "0123456789ab", "sha256:1"])
+@pytest.mark.parametrize(
+    "name", ["-a", "a b", "", "oci:a", "docker://a", "a" * 256, "0123456789ab", "sha256:1"]
+)
 def test_a_bad_name(box, name):
     done = box.cli("image", "pull", "--", saying(box, "1"), name)
     assert done.returncode == 125 and "cannot name an image" in done.stderr and listed(box) == []
@@ -552,7 +595,9 @@ def test_a_kill_leaves_the_whole_image_or_none(box, verb, call, count):
     reference = image_of(box, [file("a"), directory("b", 0o555), symlink("b/c", "a"), file("d")])
     if verb == "remove":
         pull(box, reference)
-    done, _ = traced(box, call, "image", verb, reference, inject=[f"--inject={call}:signal=KILL:when={count}"])
+    done, _ = traced(
+        box, call, "image", verb, reference, inject=[f"--inject={call}:signal=KILL:when={count}"]
+    )
     assert done.returncode in (-9, 125) and done.stdout == ""
     assert paths(pull(box, reference)) == ["a", "b", "b/c", "d"]
     assert names(box) == [[reference]] and leftovers(box) == []
@@ -560,7 +605,9 @@ def test_a_kill_leaves_the_whole_image_or_none(box, verb, call, count):
 
 def test_a_full_disk_leaves_nothing(box):
     reference = image_of(box, [file("large", bytes(1 << 20))])
-    script = 'mount -t tmpfs -o size=512k,mode=700 none "$XDG_STATE_HOME"; "$@"; ls "$XDG_STATE_HOME"/*/images-v1'
+    script = (
+        'mount -t tmpfs -o size=512k,mode=700 none "$XDG_STATE_HOME"; "$@"; ls "$XDG_STATE_HOME"/*/images-v1'
+    )
     words = ["unshare", "-cm", "--keep-caps", "sh", "-c", script, "sh", SPECJAIL, "image", "pull", reference]
     done = box.call(*words, env={"XDG_STATE_HOME": box.outside})
     assert "No space left on device" in done.stderr and done.stdout == "locks\n"
