@@ -22,6 +22,18 @@ bool call_is_fatal(const struct seccomp_data *call, enum fatal_calls fatal) {
     return fatal == FATAL_ALL || (fatal == FATAL_BUT_PROBES && !is_probe);
 }
 
+bool call_keeps_root(int proc, pid_t pid, const struct seccomp_data *call) {
+    if (call->arch != NATIVE_ARCH || call->nr != SYS_chroot)
+        return false;
+    AUTO_CLOSE int memory = open_at(proc, short_format("%d/mem", pid).text, O_RDONLY);
+    AUTO_FREE char *here = NULL;
+    char path[2];
+    if (pread(memory, path, sizeof path, (off_t)call->args[0]) != sizeof path || path[1])
+        return false;
+    return *path == '/' || (*path == '.' && read_link(proc, short_format("%d/cwd", pid).text, &here) == 0 &&
+                            streq(here, "/"));
+}
+
 char *describe_call(const struct seccomp_data *call) {
     if (call->arch != NATIVE_ARCH || call->nr & X32_BIT)
         return xasprintf("system call %u of a foreign ABI (%s)", call->nr & ~X32_BIT,
@@ -116,6 +128,10 @@ bool listener_serve(int listener, struct file_tracker *tracker, enum fatal_calls
         return false;
     }
     AUTO_CLOSE int proc = open_at(AT_FDCWD, "/proc", O_PATH | O_DIRECTORY);
+    if (getuid() == 0 && call_keeps_root(proc, (pid_t)notice.pid, &notice.data)) {
+        listener_answer(listener, &notice, 0);
+        return false;
+    }
     *refusal = (struct refusal){describe_call(&notice.data), describe_program(proc, (pid_t)notice.pid),
                                 call_is_fatal(&notice.data, fatal)};
     if (refusal->fatal && client)

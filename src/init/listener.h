@@ -15,6 +15,10 @@ enum fatal_calls {
 enum fatal_calls fatal_calls_of(enum syscall_profile profile, bool aborts_on_probe);
 bool call_is_fatal(const struct seccomp_data *call, enum fatal_calls fatal);
 
+/* Whether it is a chroot() to the directory that is the root already, as apk makes before each of a package's
+ * scripts. Root is told that it worked. The call never runs, so nothing rests on the caller's memory. */
+bool call_keeps_root(int proc, pid_t pid, const struct seccomp_data *call);
+
 /* Each gives a new string for a refusal. `proc` is a /proc that knows `pid`. */
 char *describe_call(const struct seccomp_data *call);
 char *describe_program(int proc, pid_t pid);

@@ -79,12 +79,13 @@ static void judge_call(struct tracer *tracer, pid_t pid) {
     struct seccomp_data data = {(int)call.CALL_NUMBER, NATIVE_ARCH, .args = {call.FIRST_ARGUMENT}};
     if (call.CALL_NUMBER == SYS_statx || call.CALL_NUMBER == SYS_newfstatat) {
         *(call.CALL_NUMBER == SYS_statx ? &call.THIRD_ARGUMENT : &call.FOURTH_ARGUMENT) &= ~AT_NO_AUTOMOUNT;
-    } else if (report_call(tracer, pid, &data)) {
-        return;
     } else {
+        bool is_idle = !tracer->given[TRACER_UID] && call_keeps_root(tracer->proc, pid, &data);
+        if (!is_idle && report_call(tracer, pid, &data))
+            return;
         /* The number -1 skips the call, and leaves the result as we set it (seccomp(2)). */
         call.CALL_NUMBER = -1;
-        call.RESULT = -EPERM;
+        call.RESULT = is_idle ? 0 : -EPERM;
     }
     if (ptrace(PTRACE_SETREGSET, pid, NT_PRSTATUS, &registers) == 0)
         ptrace(PTRACE_CONT, pid, NULL, NULL);

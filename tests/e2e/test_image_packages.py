@@ -42,7 +42,8 @@ def serve_package(box, server):
     box.write(top / "usr/bin/greet", "#!/bin/sh\necho greetings\n", 0o755)
     box.bare(f"chmod -R go+rX {top}; dpkg-deb --root-owner-group -b {top}")
     package = top.with_suffix(".deb").read_bytes()
-    index = f"{control}Filename: greeter.deb\nSize: {len(package)}\nSHA256: {hashlib.sha256(package).hexdigest()}\n"
+    digest = hashlib.sha256(package).hexdigest()
+    index = f"{control}Filename: greeter.deb\nSize: {len(package)}\nSHA256: {digest}\n"
     server.pages |= {"/debian/./Packages": index.encode(), "/debian/greeter.deb": package}
 
 

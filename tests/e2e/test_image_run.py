@@ -75,9 +75,12 @@ def test_root_passes_over_modes_and_may_give_files_away(box, starter):
     flags = image(box, entries=[directory("locked", 0o555), file("locked/shadow", "old\n", 0o000)])
     script = (
         "set -e; echo new >> /locked/shadow; touch /locked/more; cat /locked/shadow; "
-        "tar xf in.tar -C /; cat /d/a; chown app:staff /d/a; mv /locked /opened; su app -c 'echo dropped'"
+        "tar xf in.tar -C /; cat /d/a; chown app:staff /d/a; mv /locked /opened; su app -c 'echo dropped';"
+        "cd /; chroot . echo stays; ! chroot /opened true 2>&-; cd /d; ! chroot . true 2>&-"
     )
-    assert box.output(script, *flags) == "old\nnew\na\ndropped\n"
+    report = box.run(script, *flags)
+    assert (report.status, report["stdout"]) == (0, "old\nnew\na\ndropped\nstays\n"), report["stderr"]
+    assert sum(event["count"] for event in report.events("syscall")) == 2
 
 
 @IDENTITIES
