@@ -2,6 +2,7 @@ core_sources += files(
   'cgroup.c',
   'probes.c',
   'proc_usage.c',
+  'processors.c',
   'scope.c',
   'watchdog.c',
 )

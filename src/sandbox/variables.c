@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "image/image.h"
+#include "limits/processors.h"
 #include "plan/git_signing.h"
 #include "plan/writable.h"
 #include "policy/environment.h"
@@ -71,6 +72,7 @@ void make_environment(struct sandbox *sandbox, const struct host_facts *host) {
     else
         add_hosts(sandbox, host);
     set_all(&sandbox->environment, ours, COUNT(ours));
+    processors_set_variables(&in->policy->limits, &sandbox->environment);
     FOR_EACH(setting, &in->policy->environment)
         environment_apply(&sandbox->environment, *setting);
     registries_inherit(&in->policy->network, &sandbox->environment, &sandbox->events);
