@@ -54,6 +54,8 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Result]]] = {
     "open": open_sandboxes.open_many,
     "follow": follow.follow,
     "exec": python.exec_true,
+    "code": python.run_code,
+    "upload": python.upload,
     "library": library.library,
     "status": flow.status,
     "discard": flow.discard,

@@ -12,6 +12,7 @@ CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 PACKAGING_PACKAGES=(dpkg-dev python3-mesonpy python3-pip)
 TEST_PACKAGES=(
     libcmocka-dev python3-pytest python3-pytest-xdist python3-hypothesis python3-yaml python3-jsonschema python3-markdown-it
+    python3-matplotlib
     ca-certificates curl git gdb iproute2 less nodejs:node openssl procps strace vim zsh fish man-db
     attr cmake g++ libnss-extrausers npm:npm openssh-client libwrap0 gnupg sqlite3 runsc qemu-system-x86
     busybox-static skopeo umoci zstd

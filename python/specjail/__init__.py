@@ -1,6 +1,7 @@
 """Run untrusted commands as transactions, in a rootless Linux sandbox."""
 
 from specjail._async import AsyncSandbox
+from specjail._code import CodeError, CodeResult
 from specjail._errors import (
     ClosedError,
     CommandError,
@@ -9,14 +10,17 @@ from specjail._errors import (
     SpecjailError,
     UnavailableError,
     UsageError,
+    WaitTimeoutError,
 )
 from specjail._executable import find_executable
+from specjail._process import AsyncProcess, Process
 from specjail._results import (
     Candidate,
     Change,
     CommitResult,
     Event,
     ExecResult,
+    FileInfo,
     Layer,
     RaceResult,
     Reason,
@@ -24,15 +28,19 @@ from specjail._results import (
     Verdict,
 )
 from specjail._sandbox import Sandbox
-from specjail.security import EphemeralMicroVMSandbox
+from specjail.security import AsyncEphemeralMicroVMSandbox, EphemeralMicroVMSandbox
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncEphemeralMicroVMSandbox",
+    "AsyncProcess",
     "AsyncSandbox",
     "Candidate",
     "Change",
     "ClosedError",
+    "CodeError",
+    "CodeResult",
     "CommandError",
     "CommitError",
     "CommitResult",
@@ -40,7 +48,9 @@ __all__ = [
     "Event",
     "ExecResult",
     "FileError",
+    "FileInfo",
     "Layer",
+    "Process",
     "RaceResult",
     "Reason",
     "Sandbox",
@@ -49,5 +59,6 @@ __all__ = [
     "Usage",
     "UsageError",
     "Verdict",
+    "WaitTimeoutError",
     "find_executable",
 ]

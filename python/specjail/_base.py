@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from specjail import _requests
+from specjail._channel import Channel
 from specjail._connection import PROTOCOL, Connection
-from specjail._errors import ClosedError
+from specjail._errors import ClosedError, UnavailableError, UsageError
 from specjail._requests import Path, Paths
-from specjail._results import Layer, layers_of
+from specjail._results import ExecResult, Layer, layers_of
 
 _Self = TypeVar("_Self", bound="SandboxBase")
 
@@ -19,12 +20,16 @@ class SandboxBase:
     _connection: Connection | None = None
     _info: dict[str, Any] | None = None
     _closed = False
+    _existing: str | None = None  # The ID to connect to.
 
     def __init__(
         self,
         workspace: Path | None = None,
         sandbox: str | None = None,
         *,
+        image: str | None = None,
+        workspace_at: Path | None = None,
+        empty: bool = False,
         memory_mb: int | None = None,
         cpu_limit: float | None = None,
         pids: int | None = None,
@@ -43,15 +48,20 @@ class SandboxBase:
         """What is left out is as the policy files say, or else as for `specjail run`.
 
         `timeout_sec` is for each command. `allow_network` is True for the dependency presets, or a list of
-        hosts. Each of `secrets` is "NAME@HOST", as for --secret. `options` has any other setting by its key
-        in a policy file, such as "workspace.mode".
+        presets and hosts. Each of `secrets` is "NAME@HOST", as for --secret. `options` has any other setting
+        by its key in a policy file, such as "workspace.mode".
         """
+        if empty and workspace is not None:
+            raise UsageError("empty=True leaves the host's files out, so it cannot have a workspace")
         timeout = _requests.milliseconds(timeout_sec)
         named = {
             "sandbox": sandbox,
             "env": _requests.assignments(env),
             "credentials.secrets": [secrets] if isinstance(secrets, str) else list(secrets),
             "workspace.path": None if workspace is None else _requests.path_text(workspace),
+            "workspace.at": None if workspace_at is None else _requests.path_text(workspace_at),
+            "workspace.empty": empty or None,
+            "image": image,
             "changes.patch": patch,
             "filesystem.read": _requests.path_list(read),
             "filesystem.write": _requests.path_list(write),
@@ -75,6 +85,40 @@ class SandboxBase:
     def _configured(self) -> None:
         """The last step of the constructor."""
 
+    @classmethod
+    def connect(cls: type[_Self], id: str) -> _Self:
+        """A sandbox that another process has opened. Closing this object leaves the sandbox running."""
+        sandbox = object.__new__(cls)
+        sandbox._existing = id
+        sandbox._configured()
+        return sandbox
+
+    def _ways_to_open(self) -> Iterator[dict[str, Any]]:
+        """The parameters of `open`, to be tried in turn."""
+        yield self._open_params
+
+    def _explain(self, failures: list[UnavailableError]) -> UnavailableError:
+        return failures[0]
+
+    def _exec_result(self, report: dict[str, Any]) -> ExecResult:
+        # A result must not keep its sandbox alive.
+        connection, sandbox = self._connection, self.id
+
+        def make_patch(state: str) -> dict[str, Any]:
+            assert connection
+            try:
+                return connection.call("patch", {"sandbox": sandbox, "state": state})
+            except ClosedError:
+                raise ClosedError(
+                    "a result's patch is made when it is first read, and the sandbox has been closed; "
+                    "read it before that, or give the command patch='all'"
+                ) from None
+
+        return ExecResult(report, make_patch)
+
+    def _start(self, channel: Channel, params: dict[str, Any]) -> None:
+        channel.connection.request(channel.number, "start", {"sandbox": self.id, **params}, channel.listen)
+
     @property
     def id(self) -> str:
         """The ID that the command line takes too."""
@@ -93,6 +137,11 @@ class SandboxBase:
     @property
     def workspace(self) -> str:
         return str(self._facts()["workspace"])
+
+    @property
+    def workspace_at(self) -> str:
+        """Where commands find the workspace."""
+        return str(self._facts()["workspace_at"])
 
     @property
     def layers(self) -> dict[str, Layer]:

@@ -26,7 +26,7 @@ PROTOCOL = 1
 _READ_BUFFER = 1 << 16
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
-# Gets a request's `output` notifications, and then its response or an exception. It must not block.
+# Gets a request's notifications, and then its response or an exception. It must not block.
 Listener = Callable[[Any], object]
 
 
@@ -43,8 +43,8 @@ class Connection:
         executable = find_executable()
         self._numbers = itertools.count(1)
         self._listeners: dict[int, Listener] = {}
-        # For the writer: bytes to send, the ID of a sandbox to close, or None to end.
-        self._backlog: queue.SimpleQueue[bytes | str | None] = queue.SimpleQueue()
+        # For the writer: bytes to send, a function to call, or None to end.
+        self._backlog: queue.SimpleQueue[bytes | Callable[[], object] | None] = queue.SimpleQueue()
         self._sending = threading.RLock()
         self._queued = 0
         self._ended: str | None = None
@@ -84,6 +84,21 @@ class Connection:
             raise ClosedError(self._ended)
         self._send(line)
 
+    def call(
+        self, method: str, params: dict[str, Any], on_output: Callable[[Any], object] | None = None
+    ) -> dict[str, Any]:
+        """Makes a request, and waits. An exception meanwhile cancels it."""
+        number = self.next_number()
+        inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        try:
+            self.request(number, method, params, inbox.put)
+            while is_notification(message := inbox.get()) and on_output:
+                on_output(message)
+                self.notify("ack", {"id": number})
+            return result_of(message)
+        finally:
+            self.abandon(number)
+
     def notify(self, method: str, params: dict[str, Any]) -> None:
         if not self._ended:
             self._send(_line({"jsonrpc": "2.0", "method": method, "params": params}))
@@ -101,8 +116,18 @@ class Connection:
         self._holders.discard(holder)
         if not self._holders:
             self._hang_up()
-        elif sandbox and not self._ended:
-            self._backlog.put(sandbox)
+        elif sandbox:
+            self.call_later(lambda: self.notify("close", {"sandbox": sandbox}))
+
+    def call_later(self, function: Callable[[], object]) -> None:
+        """For a finalizer, which may have interrupted a send."""
+        if not self._ended:
+            self._backlog.put(function)
+
+    def check_owner(self) -> None:
+        """For one who is about to wait: no answer would come to a forked child."""
+        if self.is_inherited:
+            raise ClosedError(self._ended)
 
     def wait_if_released(self) -> None:
         if not self._holders and not self.is_inherited:
@@ -128,8 +153,8 @@ class Connection:
 
     def _write(self) -> None:
         while (data := self._backlog.get()) is not None:
-            if isinstance(data, str):
-                self.notify("close", {"sandbox": data})
+            if callable(data):
+                data()
                 continue
             with contextlib.suppress(OSError):
                 self._socket.sendall(data, socket.MSG_NOSIGNAL)
@@ -137,7 +162,7 @@ class Connection:
                 self._queued -= 1
 
     def _deliver(self, message: dict[str, Any]) -> None:
-        if message.get("method") == "output":
+        if is_notification(message):
             listener = self._listeners.get(message["params"]["id"])
         elif message.get("id") is not None:
             listener = self._listeners.pop(message["id"], None)
@@ -193,7 +218,7 @@ def result_of(response: dict[str, Any] | SpecjailError) -> dict[str, Any]:
     return result
 
 
-def is_output(message: dict[str, Any] | SpecjailError) -> bool:
+def is_notification(message: dict[str, Any] | SpecjailError) -> bool:
     return isinstance(message, dict) and "method" in message
 
 

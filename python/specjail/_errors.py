@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,7 +26,47 @@ class ClosedError(SpecjailError):
 
 
 class FileError(SpecjailError, OSError):
-    """A file in the sandbox cannot be read or written. `errno` says why."""
+    """A file in the sandbox cannot be read or written. `errno` says why.
+
+    It is also the subclass of OSError that Python has for that errno, such as FileNotFoundError.
+    """
+
+
+class SandboxFileNotFoundError(FileError, FileNotFoundError): ...
+
+
+class SandboxFileExistsError(FileError, FileExistsError): ...
+
+
+class SandboxIsADirectoryError(FileError, IsADirectoryError): ...
+
+
+class SandboxNotADirectoryError(FileError, NotADirectoryError): ...
+
+
+class SandboxPermissionError(FileError, PermissionError): ...
+
+
+class SandboxBrokenPipeError(FileError, BrokenPipeError): ...
+
+
+class SandboxTimeoutError(FileError, TimeoutError): ...
+
+
+_FILE_ERRORS: dict[int, type[FileError]] = {
+    errno.ENOENT: SandboxFileNotFoundError,
+    errno.EEXIST: SandboxFileExistsError,
+    errno.EISDIR: SandboxIsADirectoryError,
+    errno.ENOTDIR: SandboxNotADirectoryError,
+    errno.EACCES: SandboxPermissionError,
+    errno.EPERM: SandboxPermissionError,
+    errno.EPIPE: SandboxBrokenPipeError,
+    errno.ETIMEDOUT: SandboxTimeoutError,
+}
+
+
+class WaitTimeoutError(SpecjailError, TimeoutError):
+    """A wait for a started command, or for its output, took too long. The command runs on."""
 
 
 class CommandError(SpecjailError):
@@ -59,7 +100,7 @@ class CommitError(SpecjailError):
 def from_wire(error: dict[str, Any]) -> SpecjailError:
     data, message = error.get("data", {}), error["message"]
     if data.get("kind") == "file":
-        return FileError(data["errno"], message)
+        return _FILE_ERRORS.get(data["errno"], FileError)(data["errno"], message)
     classes = {
         "parse": UsageError,
         "request": UsageError,

@@ -30,6 +30,8 @@ OutputCallback = Callable[[str], object]
 DEPENDENCY_PRESETS = ["npm", "pypi", "crates", "go", "maven", "github"]
 # The pieces of output that may wait for a callback. Beyond them the command waits.
 OUTPUT_WINDOW = 16
+# A host has a dot or a port.
+_PRESET = re.compile(r"[\w-]+")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -81,16 +83,38 @@ def network_options(allow: bool | Iterable[str]) -> dict[str, Any]:
     if allow is None or isinstance(allow, bool):
         return {"network.presets": DEPENDENCY_PRESETS} if allow else {}
     if not _is_list(allow):
-        raise UsageError(f"allow_network must be True, False or a list of hosts, not {allow!r}")
-    return {"network.hosts": list(allow)}
+        raise UsageError(f"allow_network must be True, False or a list of presets and hosts, not {allow!r}")
+    names = list(allow)
+    presets = [name for name in names if isinstance(name, str) and _PRESET.fullmatch(name)]
+    return {"network.presets": presets, "network.hosts": [name for name in names if name not in presets]}
 
 
-def content(key: str, data: str | bytes) -> dict[str, Any]:
+def as_bytes(key: str, data: str | bytes) -> bytes:
     if isinstance(data, str):
         data = data.encode(errors="surrogateescape")
     if not isinstance(data, (bytes, bytearray, memoryview)):
         raise UsageError(f"{key} must be text or bytes, not {type(data).__name__}")
-    return {f"{key}_base64": base64.b64encode(data).decode()}
+    return bytes(data)
+
+
+def content(key: str, data: str | bytes) -> dict[str, Any]:
+    return {f"{key}_base64": base64.b64encode(as_bytes(key, data)).decode()}
+
+
+def copy_params(path: Path | None, local: Path) -> dict[str, Any]:
+    """Without a path, it is the local name in the directory where commands start."""
+    given = os.path.expanduser(path_text(local))
+    if not given:
+        raise UsageError("the local path is empty")
+    place = given if os.path.isabs(given) else os.path.join(os.getcwd(), given)
+    return {
+        "local": word(place),
+        "path": word(os.path.basename(os.path.abspath(place)) if path is None else path),
+    }
+
+
+def code_params(source: str, timeout_sec: float | None) -> dict[str, Any]:
+    return present(source=source, timeout_ms=milliseconds(timeout_sec))
 
 
 def _command(command: Command) -> dict[str, Any]:
@@ -106,7 +130,7 @@ def exec_params(
     changes: bool,
     patch: str | None,
 ) -> dict[str, Any]:
-    params: dict[str, Any] = {**_command(command), "changes": changes, **present(patch=patch)}
+    params = {**_command(command), **present(changes=changes, patch=patch, defer_patch=patch is None)}
     if cwd is not None:
         params["cwd"] = word(cwd)
     if env:
@@ -116,6 +140,15 @@ def exec_params(
     if timeout_sec is not None:
         params["timeout_ms"] = milliseconds(timeout_sec)
     return params
+
+
+def stream_params(pty: bool | tuple[int, int]) -> dict[str, Any]:
+    """What `start` takes beyond those."""
+    if isinstance(pty, bool):
+        return {"window": OUTPUT_WINDOW, "pty": pty}
+    if not isinstance(pty, (tuple, list)) or len(pty) != 2:
+        raise UsageError(f"pty must be True, False or (rows, columns), not {pty!r}")
+    return {"window": OUTPUT_WINDOW, "pty": True, "rows": pty[0], "columns": pty[1]}
 
 
 class Output:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from specjail._errors import CommandError
+from specjail._errors import CommandError, SpecjailError
 
 
 def exact_bytes(holder: dict[str, Any], key: str) -> bytes:
@@ -27,6 +29,17 @@ class Change:
     kind: str
     renamed_from: str | None = None
     root: str | None = None
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """`path` starts below the listed directory. `type` is file, directory, link or other."""
+
+    path: str
+    type: str
+    size: int
+    mode: int
+    modified: int
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,13 @@ def changes_of(holder: dict[str, Any]) -> list[Change]:
     ]
 
 
+def files_of(holder: dict[str, Any]) -> list[FileInfo]:
+    return [
+        FileInfo(_path(row, "path"), row["type"], row["size"], row["mode"], row["modified"])
+        for row in holder["files"]
+    ]
+
+
 def verdict_of(holder: dict[str, Any]) -> Verdict | None:
     if not (verdict := holder.get("verdict")):
         return None
@@ -102,8 +122,10 @@ def layers_of(holder: dict[str, Any]) -> dict[str, Layer]:
 class ExecResult:
     """One command's report. `report` is the JSON object itself."""
 
-    def __init__(self, report: dict[str, Any]) -> None:
-        self.report = report
+    def __init__(
+        self, report: dict[str, Any], make_patch: Callable[[str], dict[str, Any]] | None = None
+    ) -> None:
+        self.report, self._make_patch = report, make_patch
         self.version: int = report["version"]
         self.id: str = report["id"]
         self.sandbox: str = report["sandbox"]
@@ -115,7 +137,6 @@ class ExecResult:
         self.stderr: str = report["stderr"]
         self.changes = changes_of(report)
         self.verdict = verdict_of(report)
-        self.patch: str = report.get("patch") or ""
         self.truncated: bool = report["truncated"]
         self.truncated_fields: list[str] = report["truncated_fields"]
         self.disposition: str = report["disposition"]
@@ -128,6 +149,27 @@ class ExecResult:
         self.workspace_mode: str = report["workspace_mode"]
         self.policy_files: list[dict[str, Any]] = report.get("policy_files", [])
         self.error: str | None = report["error"]
+
+    @property
+    def patch(self) -> str:
+        """It is made when it is first read. By then the sandbox must be open, and its files as they were."""
+        if state := self.report.get("patch_state"):
+            if not self._make_patch:
+                raise SpecjailError("this result was copied after its patch could no longer be made")
+            made = self._make_patch(state)
+            self.truncated_fields += [
+                name for name in made.pop("truncated_fields") if name not in self.truncated_fields
+            ]
+            self.truncated = bool(self.truncated_fields)
+            self.report.update(made, truncated=self.truncated)
+            self.report.pop("patch_state", None)
+        return str(self.report.get("patch") or "")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy cannot ask the sandbox."""
+        with contextlib.suppress(SpecjailError):
+            self.patch  # noqa: B018
+        return {**vars(self), "_make_patch": None}
 
     @property
     def layers(self) -> dict[str, Layer]:
@@ -157,9 +199,10 @@ class ExecResult:
         return self
 
     def __repr__(self) -> str:
+        error = f", error={self.error!r}" if self.error else ""
         return (
             f"ExecResult(outcome={self.outcome!r}, exit_code={self.exit_code}, "
-            f"stdout={self.stdout[:200]!r}, stderr={self.stderr[:200]!r})"
+            f"stdout={self.stdout[:200]!r}, stderr={self.stderr[:200]!r}{error})"
         )
 
 

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import queue
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from specjail import _requests
 from specjail._base import SandboxBase
-from specjail._connection import Connection, is_output, result_of
+from specjail._channel import Channel
+from specjail._code import CodeResult
+from specjail._connection import Connection
 from specjail._errors import ClosedError, UnavailableError
+from specjail._process import Process, until
 from specjail._requests import Command, Output, OutputCallback, Path, Paths, present, word, words
 from specjail._results import (
     Change,
     CommitResult,
     ExecResult,
+    FileInfo,
     RaceResult,
     Verdict,
     changes_of,
     exact_bytes,
+    files_of,
     verdict_of,
 )
 
@@ -43,7 +47,15 @@ class Sandbox(SandboxBase):
             raise
 
     def _open(self) -> dict[str, Any]:
-        return self._request("open", self._open_params)
+        if self._existing is not None:
+            return self._request("connect", {"sandbox": self._existing})
+        failures = []
+        for params in self._ways_to_open():
+            try:
+                return self._request("open", params)
+            except UnavailableError as error:
+                failures.append(error)
+        raise self._explain(failures)
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -52,17 +64,7 @@ class Sandbox(SandboxBase):
         self.close()
 
     def _request(self, method: str, params: dict[str, Any], output: Output | None = None) -> dict[str, Any]:
-        connection = self._link()
-        number = connection.next_number()
-        inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        try:
-            connection.request(number, method, params, inbox.put)
-            while is_output(message := inbox.get()) and output:
-                output.take(message)
-                connection.notify("ack", {"id": number})
-            return result_of(message)
-        finally:
-            connection.abandon(number)
+        return self._link().call(method, params, output.take if output else None)
 
     def _call(self, method: str, params: dict[str, Any], output: Output | None = None) -> dict[str, Any]:
         return self._request(method, {"sandbox": self.id, **params}, output)
@@ -84,14 +86,46 @@ class Sandbox(SandboxBase):
         """Runs a list of words, or shell text, and waits for it.
 
         The callbacks get text as it comes, in this thread. An exception in one, or Ctrl-C, kills the command.
-        `changes=False` saves the work of finding the result's `changes`, `verdict` and `patch`.
+        `changes=False` saves the work of finding the result's `changes`, `verdict` and `patch`. The patch is
+        made when it is read, unless `patch` is given.
         """
         params = _requests.exec_params(command, cwd, env, input, timeout_sec, changes, patch)
         output = Output(on_stdout, on_stderr) if on_stdout or on_stderr else None
-        result = ExecResult(self._call("exec", {**params, **output.params} if output else params, output))
+        result = self._exec_result(
+            self._call("exec", {**params, **output.params} if output else params, output)
+        )
         if output:
             output.finish()
         return result.check() if check else result
+
+    def start(
+        self,
+        command: Command,
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        pty: bool | tuple[int, int] = False,
+        timeout_sec: float | None = None,
+        changes: bool = True,
+        patch: str | None = None,
+    ) -> Process:
+        """Gives a handle for a command's input, output and signals. `pty` may be (rows, columns)."""
+        params = _requests.exec_params(
+            command, cwd, env, None, timeout_sec, changes, patch
+        ) | _requests.stream_params(pty)
+        channel = Channel(self._link())
+        try:
+            self._start(channel, params)
+            process = Process(self, channel)
+            until(channel, channel.has_begun)
+        except BaseException:
+            channel.connection.abandon(channel.number)
+            raise
+        return process
+
+    def run_code(self, source: str, *, timeout_sec: float | None = None) -> CodeResult:
+        """Runs Python in an interpreter that keeps its variables. A time-out, or Ctrl-C, interrupts it."""
+        return CodeResult(self._call("run_code", _requests.code_params(source, timeout_sec)))
 
     def read_file(self, path: Path) -> str:
         """A file's text as a command sees it. Bytes that are not UTF-8 survive a `write_file`."""
@@ -104,6 +138,18 @@ class Sandbox(SandboxBase):
         """Writes a file in the sandbox, and makes its directories."""
         self._call("write_file", {"path": word(path), **_requests.content("data", data)})
 
+    def list_files(self, path: Path = ".", *, recursive: bool = False) -> list[FileInfo]:
+        """What a directory holds, sorted by path. Links in it are not followed."""
+        return files_of(self._call("list_files", {"path": word(path), "recursive": recursive}))
+
+    def upload(self, local: Path, path: Path | None = None) -> list[str]:
+        """Copies a file or directory of any size into the sandbox. Returns what it has left out."""
+        return list((self._call("upload", _requests.copy_params(path, local)))["skipped"])
+
+    def download(self, path: Path, local: Path) -> list[str]:
+        """Copies a file or directory of any size to the host. Returns what it has left out."""
+        return list((self._call("download", _requests.copy_params(path, local)))["skipped"])
+
     def changes(self, *, partial: bool = False) -> list[Change]:
         """What a commit would apply."""
         return changes_of(_requests.whole(self._call("changes", {}), partial))
@@ -112,9 +158,16 @@ class Sandbox(SandboxBase):
         """What the gate says of the changes as they are now. None if there are none."""
         return verdict_of(self._call("changes", {}))
 
-    def diff(self, paths: Paths = (), *, partial: bool = False, patch: str | None = None) -> str:
-        """The changes as a patch that `git apply` takes. `patch="source"` leaves out what git ignores."""
-        answer = _requests.whole(self._call("diff", present(paths=words(paths), patch=patch)), partial)
+    def diff(
+        self, paths: Paths = (), *, since: str | None = None, partial: bool = False, patch: str | None = None
+    ) -> str:
+        """The changes as a patch that `git apply` takes. `patch="source"` leaves out what git ignores.
+
+        With `since`, only those since that checkpoint.
+        """
+        answer = _requests.whole(
+            self._call("diff", present(paths=words(paths), since=since, patch=patch)), partial
+        )
         return exact_bytes(answer, "patch").decode(errors="surrogateescape")
 
     def commit(
@@ -154,11 +207,18 @@ class Sandbox(SandboxBase):
         params = _requests.race_params(candidates, check, pick, jobs, timeout_sec)
         return _requests.race_result(self._call("race", params))
 
-    def close(self) -> None:
-        """Discards what was not committed, and waits until nothing is left."""
+    def detach(self) -> None:
+        """Lets the sandbox outlive this object and this process, for `connect`."""
+        self._call("detach", {})
+
+    def close(self, *, discard: bool = False) -> None:
+        """Discards what was not committed, and waits until nothing is left.
+
+        After `connect` or `detach` it leaves the sandbox running, unless `discard` is true.
+        """
         try:
             with contextlib.suppress(ClosedError):
-                self._call("close", {})
+                self._call("close", {"discard": discard})
         finally:
             self._detach()
         if self._connection:

@@ -27,6 +27,7 @@ core_sources += files(
   'install.c',
   'install_helper.c',
   'mcp/arguments.c',
+  'mcp/files.c',
   'mcp/history.c',
   'mcp/mcp.c',
   'mcp/results.c',

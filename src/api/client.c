@@ -113,8 +113,26 @@ static void input_ready(void *owner) {
                                        MIN(call->input_size - call->input_sent, MIB));
     if (written == -EAGAIN || written == -EINTR)
         return;
-    if (written < 0 || (call->input_sent += written) == call->input_size)
+    if (written >= 0 && (call->input_sent += written) < call->input_size)
+        return;
+    stream->watch.events = 0;
+    if (written < 0 || !call->input_goes_on)
         stream_close(stream);
+    if (call->input_taken)
+        call->input_taken(call->owner);
+}
+
+void client_resume_input(struct client_call *call) {
+    call->streams[0].watch.events = POLLOUT;
+    /* A pipe that is full is never ready. */
+    if (call->input_sent == call->input_size && !call->input_goes_on)
+        stream_close(&call->streams[0]);
+}
+
+int client_take_stream(struct client_call *call, int stream) {
+    int fd = call->streams[stream].call ? fd_take(&call->streams[stream].watch.fd) : -EBADF;
+    stream_close(&call->streams[stream]);
+    return fd;
 }
 
 static int take_streams(struct client_call *call, struct frame *frame) {
@@ -125,7 +143,7 @@ static int take_streams(struct client_call *call, struct frame *frame) {
     for (int i = 0; i < 3; i++) {
         struct client_stream *stream = &call->streams[i];
         int *fd = attached >> i & 1 ? next++ : NULL;
-        if (!fd || stream->call || (i == 0 && !call->input_size))
+        if (!fd || stream->call || (i == 0 && !call->input_size && !call->input_goes_on))
             continue;
         *stream = (struct client_stream){
             {fd_take(fd), i ? POLLIN : POLLOUT, .ready = i ? output_ready : input_ready, .owner = stream},
@@ -133,6 +151,9 @@ static int take_streams(struct client_call *call, struct frame *frame) {
         TRY(fd_set_nonblocking(stream->watch.fd));
         loop_add(call->client->loop, &stream->watch);
     }
+    call->has_started = true;
+    if (call->started)
+        call->started(call->owner);
     return 0;
 }
 
@@ -155,8 +176,11 @@ static void take_return(struct client_call *call, const json_t *message, struct 
     call->is_from_older_build = !json_object_get(message, "jsonrpc");
     call->waits_for_end = json_is_true(json_object_get(message, "output_follows"));
     stream_close(&call->streams[0]);
-    for (int i = 1; i < 3 && !call->waits_for_end; i++)
-        read_the_rest(&call->streams[i]);
+    for (int i = 1; i < 3; i++)
+        if (call->waits_for_end)
+            call->streams[i].watch.events = POLLIN;
+        else
+            read_the_rest(&call->streams[i]);
     finish_if_complete(call);
 }
 

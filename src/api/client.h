@@ -17,6 +17,11 @@ struct client_call {
     const char
         *input; /* for `exec`: all of its standard input, or NULL for /dev/null; must outlive the call */
     size_t input_size;
+    /* More may follow: see client_resume_input(). `input_taken` says that all has been written, or that the
+     * command takes no more. It must not free the call. */
+    bool input_goes_on;
+    void (*input_taken)(void *owner);
+    void (*started)(void *owner); /* the streams have come */
     /* In place of those two: takes the frames that come before the RETURN, and with them the streams. */
     int (*frame)(void *owner, struct frame *frame);
     void *owner;
@@ -32,7 +37,7 @@ struct client_call {
     struct client *client;
     struct client_call *next;
     uint32_t id;
-    bool has_returned, waits_for_end;
+    bool has_started, has_returned, waits_for_end;
     size_t input_sent;
     struct client_stream {
         struct watch watch;
@@ -72,5 +77,9 @@ void client_call_free(struct client_call *call);
 /* For the process group of an `exec`, or with `everyone` for all that runs in its sandbox. */
 void client_signal(const struct client_call *call, int signal, bool everyone);
 void client_resize(const struct client_call *call, struct window window);
+/* After a change to `input` or `input_goes_on`. */
+void client_resume_input(struct client_call *call);
+/* From `started` on: hands over the call's end of a stream, which does not block. Negative if it has none. */
+int client_take_stream(struct client_call *call, int stream);
 /* For one who takes the streams itself: hands over output that a background process may still write to. */
 void client_drain(struct client *client, int fd);

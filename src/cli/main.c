@@ -92,7 +92,8 @@ static const struct subcommand {
       "A conversation goes as a whole. With a PATH, each goes that has a version of it, in any workspace.\n"
       "With only -w, all of that workspace's history goes. Kept runs stay."},
      prune_main},
-    {{"image pull", CMD_IMAGE_PULL, "[OPTIONS] REF [NAME]", "Fetch an image or refresh it, and print its ID", 1, 2,
+    {{"image pull", CMD_IMAGE_PULL, "[OPTIONS] REF [NAME]", "Fetch an image or refresh it, and print its ID",
+      1, 2,
       "REF is docker://NAME, oci:DIR[:TAG], docker-archive:FILE, or anything else that skopeo reads.\n"
       "Afterwards --image takes REF, NAME or the ID."},
      image_pull_main},
@@ -119,8 +120,8 @@ static const struct subcommand {
      serve_main},
     {{"mcp", CMD_MCP, "[OPTIONS]", "Give an agent one sandbox, as an MCP server on the standard streams", 0,
       0,
-      "The tools are run, diff, commit, discard, checkpoint, rollback, race, history and history_diff.\n"
-      "None can loosen the policy.\n"
+      "The tools are run, run_code, read_file, write_file, diff, commit, discard, checkpoint, rollback,\n"
+      "race, history and history_diff. None can loosen the policy.\n"
       "With --discard, commit is refused. What is not committed ends with the server."},
      mcp_main},
     {{"agent", CMD_AGENT, "CLIENT [OPTIONS] [-- ARG...]", "Run a whole coding agent in a sandbox", 0,

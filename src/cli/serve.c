@@ -18,16 +18,17 @@ int mcp_main(struct invocation *invocation, struct error *error) {
     const struct policy *policy = &invocation->arguments.policy;
     struct strings *flags = &invocation->arguments.sandbox_words;
     AUTO(layout_free) struct layout layout = {0};
-    TRY(layout_find(policy, &invocation->places, &layout, error));
+    TRY(policy->is_empty ? 0 : layout_find(policy, &invocation->places, &layout, error));
     if (policy->discard && policy->workspace_mode == WORKSPACE_DIRECT)
         return refuse(error, "--workspace-mode direct writes through, which contradicts --discard");
     if (policy->commit || policy->keep)
         say("%s does nothing for mcp; the tool 'commit' applies the changes",
             policy->commit ? "--commit" : "--keep");
     /* A later sandbox must not find another workspace because a commit has moved a .git or a link. */
-    strings_addf(flags, "--workspace=%s", layout.roots.items[0]);
+    if (!policy->is_empty)
+        strings_addf(flags, "--workspace=%s", layout.roots.items[0]);
     struct mcp_config config = {.flags = *flags,
-                                .workspace = layout.roots.items[0],
+                                .workspace = layout_name(&layout),
                                 .timeout = policy->limits.timeout,
                                 .never_commits = policy->discard,
                                 .state = &invocation->state,

@@ -47,15 +47,21 @@ int changes_list(const struct run *run, json_t *fields) {
     return cut ? mark_cut(fields, "changes") : 0;
 }
 
-static int set_patch(const struct run *run, json_t *fields) {
+int changes_set_patch(const struct run *run, json_t *fields) {
     AUTO(buffer_free) struct buffer text = {0};
     capture_write(&run->patch, &text);
     TRY(buffer_status(&text) ?: json_set_bytes(fields, "patch", buffer_text(&text), text.size));
     return capture_is_cut(&run->patch) || run->patch_is_partial ? mark_cut(fields, "patch") : 0;
 }
 
-/* `choice` is NULL for no patch. */
-static int list_changes(struct daemon *daemon, void *choice, json_t *fields, struct error *error) {
+struct listing_request {
+    enum patch_choice choice;
+    uint64_t fingerprint; /* unless 0, the patch is deferred */
+};
+
+/* `context` is NULL for no patch. */
+static int list_changes(struct daemon *daemon, void *context, json_t *fields, struct error *error) {
+    const struct listing_request *asked = context;
     struct run *run = &daemon->run;
     const struct sandbox *sandbox = &run->sandbox;
     TRY(run_find_changes(run, true, &run->result, error));
@@ -64,10 +70,14 @@ static int list_changes(struct daemon *daemon, void *choice, json_t *fields, str
     TRY(sandbox->link && !sandbox->fault && !sandbox->is_frozen ? judged : 0);
     CHECK(changes_list(run, fields) ?: json_set(fields, "verdict", json_incref(run->verdict) ?: json_null()),
           error, "cannot list the changes");
-    if (!choice)
+    if (!asked)
         return 0;
-    run_make_patch(run, *(enum patch_choice *)choice);
-    CHECK(set_patch(run, fields), error, "cannot pass the patch on");
+    /* If the state of the files cannot be told, the patch is made now. */
+    if (asked->fingerprint && asked->choice != PATCH_NONE && manifest_count_changes(&run->changes.manifest) &&
+        deferred_patch_set(run, asked->choice, asked->fingerprint, fields) == 0)
+        return 0;
+    run_make_patch(run, asked->choice);
+    CHECK(changes_set_patch(run, fields), error, "cannot pass the patch on");
     return 0;
 }
 
@@ -85,16 +95,21 @@ int changes_read_choice(const struct daemon *daemon, const json_t *params, enum 
     return policy_check_lock(daemon->run.request.policy, "changes.patch", text, error);
 }
 
-int changes_for_report(struct daemon *daemon, enum patch_choice choice, json_t **fields,
-                       struct error *error) {
+int changes_for_report(struct daemon *daemon, struct patch_wish wish, json_t **fields, struct error *error) {
     if (has_nothing_to_show(&daemon->run))
         return (*fields = json_object()) ? 0 : out_of_memory(error);
-    uint64_t fingerprint = fingerprint_take(&daemon->run.sandbox);
+    /* After a fault the files are about to go back. */
+    wish.is_deferred &= !daemon->run.sandbox.fault;
+    uint64_t fingerprint =
+        (wish.is_deferred ? fingerprint_take_settled : fingerprint_take)(&daemon->run.sandbox);
+    struct listing_request asked = {wish.choice, wish.is_deferred ? fingerprint : 0};
     /* A violation is part of the verdict. */
-    uint64_t key = fingerprint + choice + hash_text(daemon->run.sandbox.violation);
-    if (!daemon->last_changes || !fingerprint || key != daemon->fingerprint) {
+    uint64_t key = fingerprint + wish.choice + (wish.is_deferred ? PATCH_CHOICES : 0) +
+                   hash_text(daemon->run.sandbox.violation);
+    if (!daemon->last_changes || !fingerprint || key != daemon->fingerprint ||
+        deferred_patch_has_open_files(daemon->last_changes)) {
         json_decref(TAKE(daemon->last_changes));
-        TRY(look(daemon, list_changes, &choice, &daemon->last_changes, error));
+        TRY(look(daemon, list_changes, &asked, &daemon->last_changes, error));
         daemon->fingerprint = key;
     }
     *fields = json_incref(daemon->last_changes);
@@ -133,15 +148,24 @@ int method_changes(void *owner, struct rpc_call *request, struct error *error) {
                           error);
 }
 
-int changes_find_paths(const struct manifest *manifest, const struct strings *given, struct strings *paths,
+/* A new string, or NULL if there is no entry. */
+static char *find_path(const struct manifest *manifest, const char *name) {
+    AUTO(resolved_free) struct resolved place = {0};
+    AUTO_FREE char *path = *name == '/' ? xstrdup(name) : path_join(manifest->items[0].name, name);
+    bool is_found = path_resolve_in(path, read_no_link, NULL, &place) == 0 &&
+                    manifest_find(manifest, place.path, NULL) != NO_ENTRY;
+    return is_found ? TAKE(place.path) : NULL;
+}
+
+int changes_find_paths(const struct run *run, const struct strings *given, struct strings *paths,
                        struct error *error) {
+    const struct manifest *manifest = &run->changes.manifest;
     FOR_EACH(name, given) {
-        AUTO(resolved_free) struct resolved place = {0};
-        AUTO_FREE char *path = **name == '/' ? xstrdup(*name) : path_join(manifest->items[0].name, *name);
-        if (!**name || path_resolve_in(path, read_no_link, NULL, &place) < 0 ||
-            manifest_find(manifest, place.path, NULL) == NO_ENTRY)
+        const char *inside = run->layout.workspace_at ? path_below(*name, run->layout.workspace_at) : NULL;
+        char *path = !**name ? NULL : (inside ? find_path(manifest, inside) : NULL) ?: find_path(manifest, *name);
+        if (!path)
             return refuse(error, "the sandbox has no change at '%s'", *name);
-        strings_add(paths, place.path);
+        strings_take(paths, path);
     }
     return 0;
 }
@@ -149,6 +173,7 @@ int changes_find_paths(const struct manifest *manifest, const struct strings *gi
 struct diff_request {
     const struct strings *paths;
     struct patch_scope scope;
+    const struct loaded_checkpoint *since; /* NULL for all changes */
 };
 
 static int make_diff(struct daemon *daemon, void *context, json_t *fields, struct error *error) {
@@ -156,8 +181,9 @@ static int make_diff(struct daemon *daemon, void *context, json_t *fields, struc
     struct run *run = &daemon->run;
     const struct manifest *manifest = &run->changes.manifest;
     AUTO(strings_free) struct strings paths = {0};
-    TRY(run_find_changes(run, true, &run->result, error)
-            ?: changes_find_paths(manifest, asked->paths, &paths, error));
+    TRY(run_find_changes(run, true, &run->result, error));
+    TRY(asked->since ? changes_since(run, asked->since, error) : 0);
+    TRY(changes_find_paths(run, asked->paths, &paths, error));
     AUTO_FREE bool *chosen = xcalloc(manifest->count, sizeof *chosen);
     struct patch_scope scope = asked->scope;
     scope.chosen = paths.count ? chosen : NULL;
@@ -172,7 +198,7 @@ static int make_diff(struct daemon *daemon, void *context, json_t *fields, struc
     int result = patch_write(&run->changes, &scope, DIFF_TIMEOUT, receive_into_capture, &run->patch, error);
     TRY(result);
     run->patch_is_partial = result;
-    CHECK(json_set(fields, "truncated_fields", json_array()) ?: set_patch(run, fields), error,
+    CHECK(json_set(fields, "truncated_fields", json_array()) ?: changes_set_patch(run, fields), error,
           "cannot pass the patch on");
     return 0;
 }
@@ -189,6 +215,9 @@ int method_diff(void *owner, struct rpc_call *request, struct error *error) {
     const struct run_request *opened = &daemon->run.request;
     struct diff_request asked = {&given, {.home = opened->places->home}};
     uint64_t room = MAX_DIFF;
+    AUTO_FREE char *since = NULL;
+    AUTO(loaded_checkpoint_free) struct loaded_checkpoint loaded = {0};
+    TRY(param_word(request->params, "since", &since, error));
     TRY(param_words(request->params, "paths", &given, error)
             ?: param_count(request->params, "room", MAX_DIFF, &room, error));
     asked.scope.room = room;
@@ -197,6 +226,10 @@ int method_diff(void *owner, struct rpc_call *request, struct error *error) {
         asked.scope.choice = PATCH_SOURCE;
     TRY(changes_read_choice(daemon, request->params, &asked.scope.choice, error)
             ?: check_can_show(daemon, request, error));
+    if (since && !streq(since, CHECKPOINT_START)) {
+        TRY(checkpoints_load(&daemon->checkpoints, &daemon->run.sandbox, since, &loaded, error));
+        asked.since = &loaded;
+    }
     return look(daemon, make_diff, &asked, &request->result, error);
 }
 

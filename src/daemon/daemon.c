@@ -67,16 +67,18 @@ static json_t *describe(const struct daemon *daemon) {
     AUTO_JSON json_t *checkpoints = json_texts(&daemon->checkpoints.names);
     AUTO_JSON json_t *rescued = json_texts(&daemon->checkpoints.rescued);
     json_array_extend(checkpoints, rescued);
-    return json_pack(
-        "{si sb ss? ss ss sO? so so ss so so so so sO si sI so}", "version", CONTROL_VERSION, "empty",
-        run->layout.is_empty, "image", run->image.id, "id", run->group.scratch.id, "sandbox",
-        sandbox_kind_names[policy->sandbox], "backend", run->backend.facts, "workspace",
-        json_text(layout_name(&run->layout)), "cwd", json_text(layout_start(&run->layout)), "workspace_mode",
-        workspace_mode_names[run->sandbox.roots.items[0].mode], "roots", words_to_json(&run->layout.roots),
-        "layers", layers_json(&run->sandbox), "checkpoints", json_incref(checkpoints), "allow_change",
-        words_to_json(&policy->allow_change), "time", json_object_get(daemon->description, "time"), "pid",
-        (int)getpid(), "idle_timeout_ms", (json_int_t)(daemon->idle_timeout / MILLISECOND), "published",
-        ports_json(&policy->network.forwards));
+    return json_pack("{si sb ss? ss ss sO? so so so ss so so so so sO si sI so}", "version", CONTROL_VERSION,
+                     "empty", run->layout.is_empty, "image", run->image.id, "id", run->group.scratch.id,
+                     "sandbox", sandbox_kind_names[policy->sandbox], "backend", run->backend.facts,
+                     "workspace", json_text(layout_name(&run->layout)), "workspace_at",
+                     json_text(run->layout.workspace_at ?: run->layout.roots.items[0]), "cwd",
+                     json_text(layout_start(&run->layout)), "workspace_mode",
+                     workspace_mode_names[run->sandbox.roots.items[0].mode], "roots",
+                     words_to_json(&run->layout.roots), "layers", layers_json(&run->sandbox), "checkpoints",
+                     json_incref(checkpoints), "allow_change", words_to_json(&policy->allow_change), "time",
+                     json_object_get(daemon->description, "time"), "pid", (int)getpid(), "idle_timeout_ms",
+                     (json_int_t)(daemon->idle_timeout / MILLISECOND), "published",
+                     ports_json(&policy->network.forwards));
 }
 
 static int method_info(void *owner, struct rpc_call *request, struct error *error) {
@@ -101,6 +103,8 @@ static const struct rpc_method methods[] = {
     {"detach", method_detach, .flags = NEEDS_NO_JAIL},
     {"connect", method_connect, .flags = NEEDS_NO_JAIL},
     {"exec", method_exec},
+    {"run_code", method_run_code},
+    {"patch", method_patch},
     {"explain", method_explain, .flags = NEEDS_NO_JAIL},
     {"changes", method_changes},
     {"diff", method_diff},

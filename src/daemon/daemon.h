@@ -8,6 +8,7 @@
 #include "api/client.h"
 #include "api/rpc.h"
 #include "base/drain.h"
+#include "daemon/interpreter.h"
 #include "sandbox/checkpoints.h"
 #include "sandbox/finish.h"
 
@@ -53,6 +54,7 @@ struct daemon {
     struct rpc rpc;    /* the jobs of its calls are the execs */
     bool is_in_method; /* the loop is being turned from one */
     struct drains drains;
+    struct interpreter interpreter;
 
     struct rescue rescue; /* of the last fault */
     /* A fault that struck while no command ran, and that nobody has been told of. */
@@ -130,9 +132,9 @@ typedef int run_worker_function(struct run *run, void *context, json_t *result, 
 int worker_run_still(struct run *run, run_worker_function *work, void *context, json_t **result,
                      struct error *error);
 
-/* exec.c: a job is an exec, together with the call that waits for it. */
+/* exec.c and run_code.c: see daemon/job.h. */
 
-rpc_function method_exec, method_explain;
+rpc_function method_exec, method_explain, method_run_code;
 /* Takes a SIGNAL, SIGNAL_ALL or RESIZE frame. */
 int jobs_control(struct connection *connection, struct frame *frame);
 /* For one whose client has gone. */
@@ -157,14 +159,35 @@ rpc_function method_changes, method_diff, method_manifest;
 /* Reads the parameter "patch". Without one, `*choice` stays. */
 int changes_read_choice(const struct daemon *daemon, const json_t *params, enum patch_choice *choice,
                         struct error *error);
+struct patch_wish {
+    enum patch_choice choice;
+    bool is_deferred;
+};
 /* The fields "changes", "verdict", "patch" and "truncated_fields" of a report. They must not be changed. */
-int changes_for_report(struct daemon *daemon, enum patch_choice choice, json_t **fields, struct error *error);
+int changes_for_report(struct daemon *daemon, struct patch_wish wish, json_t **fields, struct error *error);
+int changes_set_patch(const struct run *run, json_t *fields);
 /* In direct mode: adds an event for each held path that has been written and not yet told of. */
 int changes_find_held(struct daemon *daemon, struct error *error);
 int changes_list(const struct run *run, json_t *fields);
-/* The canonical paths of the entries that `given` names, from the workspace. */
-int changes_find_paths(const struct manifest *manifest, const struct strings *given, struct strings *paths,
+/* The canonical paths of the entries that `given` names: from the workspace, or as a command or the host
+ * would. */
+int changes_find_paths(const struct run *run, const struct strings *given, struct strings *paths,
                        struct error *error);
+
+/* deferred_patch.c */
+
+rpc_function method_patch;
+/* As fingerprint_take(), but it waits for the clock's next tick if a file is too new. */
+uint64_t fingerprint_take_settled(const struct sandbox *sandbox);
+/* Once the changes have been found: sets "patch_state". `fingerprint` is from before that. */
+int deferred_patch_set(struct run *run, enum patch_choice choice, uint64_t fingerprint, json_t *fields);
+/* If so, those fields may be outdated although the fingerprint is the same. */
+bool deferred_patch_has_open_files(const json_t *fields);
+
+/* changes_since.c */
+
+/* In a worker that has found the changes: replaces them by those since the checkpoint. */
+int changes_since(struct run *run, const struct loaded_checkpoint *checkpoint, struct error *error);
 
 /* checkpoints.c and fork.c */
 

@@ -1,4 +1,4 @@
-#include "daemon/daemon.h"
+#include "daemon/job.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -13,33 +13,23 @@
 #include "sandbox/report.h"
 
 #define MAX_TIMEOUT_MS (UINT64_C(1000) * 3600 * 24 * 365 * 100)
-/* If init has not killed a command by then, the whole sandbox is ended. */
-#define KILL_PATIENCE (30 * SECOND)
 /* In a call's params: a signal that came before its command had started. */
 #define EARLY_SIGNAL "early_signal"
 #define CLIENT_FLAGS (START_MERGE_OUTPUT | START_RAW_OUTPUT | START_BACKSPACE | START_NO_FLOW_CONTROL)
 
-struct job {
-    struct daemon *daemon;
-    struct rpc_call *request;
-    struct exec exec;
-    struct result result;
-    struct strings argv, settings, environment, approved;
-    char *text, *directory, *output_file;
-    uint64_t timeout;
-    enum patch_choice patch;
-    bool wants_changes, asks, was_refused, is_unread;
-    struct watch deadline;
-    int64_t begun;
-    bool is_due, is_concluded;
-};
+struct job *job_new(struct daemon *daemon, struct rpc_call *request) {
+    struct job *job = xcalloc(1, sizeof *job);
+    *job = (struct job){daemon, request, .result = {&job->argv, &job->settings}};
+    return job;
+}
 
-static void job_free(struct job **slot) {
+void job_free(struct job **slot) {
     struct job *job = *slot;
     if (!job)
         return;
     loop_remove(&job->daemon->run.loop, &job->deadline);
     exec_close(&job->exec);
+    cell_free(job->cell);
     result_free(&job->result);
     strings_free(&job->argv);
     strings_free(&job->settings);
@@ -116,10 +106,35 @@ static int forward(void *owner, struct frame *frame) {
     return link_forward(connection_of(job->request)->link, &passed);
 }
 
+int job_read_terms(struct job *job, struct error *error) {
+    const struct run *run = &job->daemon->run;
+    json_t *params = job->request->params;
+    uint64_t milliseconds = 0;
+    TRY(param_number(params, "timeout_ms", MAX_TIMEOUT_MS, &milliseconds, error));
+    TRY(param_flag(params, "changes", &job->wants_changes, error));
+    job->patch.choice = run->request.policy->patch;
+    TRY(changes_read_choice(job->daemon, params, &job->patch.choice, error));
+    TRY(param_flag(params, "defer_patch", &job->patch.is_deferred, error));
+    TRY(param_flag(params, "unread", &job->is_unread, error));
+    TRY(param_flag(params, "asks", &job->asks, error));
+    TRY(param_flag(params, "refused", &job->was_refused, error));
+    TRY(param_words(params, "approved", &job->approved, error));
+    job->timeout = milliseconds * MILLISECOND ?: run->sandbox.limits.timeout;
+    return check_locks(job, milliseconds, error);
+}
+
+/* A new string. Its links are the sandbox's to follow. */
+static char *find_directory(const struct run *run, const char *given) {
+    const char *home = environment_get(run->sandbox.environment.items, "HOME");
+    if (home && (streq(given, "~") || after_prefix(given, "~/")))
+        return xasprintf("%s%s", home, given + 1);
+    return *given == '/' ? xstrdup(given) : path_join(layout_start(&run->layout), given);
+}
+
 static int read_job(struct job *job, struct error *error) {
     const struct run *run = &job->daemon->run;
     json_t *params = job->request->params;
-    uint64_t terminal = 0, flags = 0, rows = 0, columns = 0, milliseconds = 0;
+    uint64_t terminal = 0, flags = 0, rows = 0, columns = 0;
     AUTO_FREE char *directory = NULL;
     TRY(read_command(run, job->request, &job->argv, &job->text, error));
     TRY(param_word(params, "cwd", &directory, error) ?: read_settings(job, error));
@@ -128,25 +143,13 @@ static int read_job(struct job *job, struct error *error) {
     TRY(param_number(params, "flags", UINT8_MAX, &flags, error));
     TRY(param_number(params, "rows", UINT16_MAX, &rows, error));
     TRY(param_number(params, "columns", UINT16_MAX, &columns, error));
-    TRY(param_number(params, "timeout_ms", MAX_TIMEOUT_MS, &milliseconds, error));
-    TRY(param_flag(params, "changes", &job->wants_changes, error));
-    job->patch = run->request.policy->patch;
-    TRY(changes_read_choice(job->daemon, params, &job->patch, error));
-    TRY(param_flag(params, "unread", &job->is_unread, error));
-    TRY(param_flag(params, "asks", &job->asks, error));
-    TRY(param_flag(params, "refused", &job->was_refused, error));
-    TRY(param_words(params, "approved", &job->approved, error));
-    /* Its links are the sandbox's to follow. */
-    if (directory)
-        job->directory =
-            *directory == '/' ? TAKE(directory) : path_join(layout_start(&run->layout), directory);
-    job->timeout = milliseconds * MILLISECOND ?: run->sandbox.limits.timeout;
+    job->directory = directory ? find_directory(run, directory) : NULL;
     job->exec = (struct exec){&job->argv,        .flags = flags & CLIENT_FLAGS,
                               terminal,          {rows, columns},
                               &job->environment, job->directory,
                               forward,           job};
     make_environment(job);
-    return check_locks(job, milliseconds, error);
+    return job_read_terms(job, error);
 }
 
 /* `contents` takes those of a file for input. */
@@ -207,7 +210,7 @@ static void conclude(struct job *job) {
     struct result *result = &job->result;
     const struct ending *ending = &job->exec.ending;
     result->ending = *ending;
-    result->wall = clock_now() - job->begun;
+    result->wall = job->begun ? clock_now() - job->begun : 0;
     if (ending->exec_error && !sandbox->fault)
         hints_explain(sandbox, &job->argv, job->argv.items[0], strlen(job->argv.items[0]));
     if (job->request->peer && !job->is_unread)
@@ -239,13 +242,17 @@ static void report(struct job *job, json_t *changes) {
     if (job->request->peer)
         fault_add_unseen(job->daemon, &result->events);
     json_t *made = job->request->result = report_make(run, result);
+    /* The changes are shared with other reports, and a cell adds to its list. */
     if (json_object_update(made, changes) == 0)
+        json_set(made, "truncated_fields", json_copy(json_object_get(made, "truncated_fields")));
+    if (job->cell && cell_fill_report(job->cell, made) < 0)
+        json_decref(TAKE(job->request->result));
+    else
         json_set(made, "truncated", json_boolean(json_array_size(json_object_get(made, "truncated_fields"))));
     job->is_concluded = true;
 }
 
-/* Unless the command may run, it leaves a result in the request. */
-static int pass_gate(struct job *job, struct error *error) {
+int job_pass_gate(struct job *job, struct error *error) {
     struct judgement *judgement = &job->result.judgement;
     CHECK(judge(job, judgement), error, "cannot judge the command");
     bool is_approved = true;
@@ -268,29 +275,36 @@ static void timed_out(void *owner) {
     sandbox_time_out(&job->daemon->run.sandbox, &job->exec, job->timeout);
 }
 
+void job_begin(struct job *job, void (*on_time_out)(void *job)) {
+    job->begun = clock_now();
+    job->deadline = (struct watch){.deadline = job->timeout ? job->begun + (int64_t)job->timeout : 0,
+                                   .ready = on_time_out,
+                                   .owner = job};
+    loop_add(&job->daemon->run.loop, &job->deadline);
+}
+
+int job_early_signal(const struct job *job) {
+    return (int)json_integer_value(json_object_get(job->request->params, EARLY_SIGNAL));
+}
+
 int method_exec(void *owner, struct rpc_call *request, struct error *error) {
     struct daemon *daemon = owner;
     struct sandbox *sandbox = &daemon->run.sandbox;
-    AUTO(job_free) struct job *job = xcalloc(1, sizeof *job);
-    *job = (struct job){daemon, request, .result = {&job->argv, &job->settings},
-                        .deadline = {.ready = timed_out, .owner = job}};
+    AUTO(job_free) struct job *job = job_new(daemon, request);
     if (!request->peer)
         return 0;
     AUTO(buffer_free) struct buffer input_file = {0};
     TRY(read_job(job, error) ?: read_kinds(request->params, &job->exec.kinds, &input_file, error));
-    TRY(pass_gate(job, error));
+    TRY(job_pass_gate(job, error));
     if (request->result)
         return 0;
     TRY(daemon_refresh(daemon, request, error));
     CHECK(output_file_freeze(sandbox, job->output_file, &job->argv), error, "cannot copy %s for the command",
           job->output_file);
-    job->begun = clock_now();
-    job->deadline.deadline = job->timeout ? job->begun + (int64_t)job->timeout : 0;
-    loop_add(sandbox->in.loop, &job->deadline);
+    job_begin(job, timed_out);
     TRY(sandbox_start(sandbox, &job->exec, error));
-    int signal = (int)json_integer_value(json_object_get(request->params, EARLY_SIGNAL));
-    if (signal)
-        sandbox_signal(sandbox, &job->exec, signal);
+    if (job_early_signal(job))
+        sandbox_signal(sandbox, &job->exec, job_early_signal(job));
     request->output_follows = sandbox->in.backend->is_bridged;
     request->job = TAKE(job);
     return RPC_TAKEN;
@@ -326,7 +340,9 @@ int jobs_control(struct connection *connection, struct frame *frame) {
     struct job *job = request ? request->job : NULL;
     if (request && request->is_waiting && is_signal && number != SIGCONT && number != SIGSTOP)
         return json_set(request->params, EARLY_SIGNAL, json_integer(number));
-    if (job && !job->exec.ended && is_signal)
+    if (job && job->cell && is_signal)
+        cell_cancel(job);
+    else if (job && !job->exec.ended && is_signal)
         sandbox_signal(sandbox, frame->type == FRAME_SIGNAL ? &job->exec : NULL, (int)number);
     else if (job && !job->exec.ended)
         sandbox_resize(sandbox, &job->exec, window_decode(&frame->payload));
@@ -335,7 +351,9 @@ int jobs_control(struct connection *connection, struct frame *frame) {
 
 void job_kill(void *self) {
     struct job *job = self;
-    if (!job->exec.ended)
+    if (job->cell)
+        cell_cancel(job);
+    else if (!job->exec.ended)
         sandbox_signal(&job->daemon->run.sandbox, &job->exec, SIGKILL);
 }
 
@@ -352,31 +370,36 @@ static void find_held_paths(struct daemon *daemon) {
         events_add(&daemon->run.sandbox.events, EVENT_FILESYSTEM, false, NULL, "%s", error.text);
 }
 
-static json_t *find_changes(struct daemon *daemon, enum patch_choice choice) {
+static json_t *find_changes(struct daemon *daemon, struct patch_wish wish) {
     struct error error;
     json_t *fields;
-    if (changes_for_report(daemon, choice, &fields, &error) == 0)
+    if (changes_for_report(daemon, wish, &fields, &error) == 0)
         return fields;
     events_add(&daemon->run.sandbox.events, EVENT_FILESYSTEM, false, NULL, "%s", error.text);
     return json_pack("{s[ss]}", "truncated_fields", "changes", "patch");
 }
 
+static struct short_text name_wish(const struct job *job) {
+    return short_format("%d %d", job->patch.choice, job->patch.is_deferred);
+}
+
 void jobs_conclude(struct daemon *daemon) {
     struct sandbox *sandbox = &daemon->run.sandbox;
     AUTO_JSON json_t *changes = json_object();
-    bool wants_changes[PATCH_CHOICES] = {false}, is_heard = false;
+    bool is_heard = false;
+    cells_advance(daemon);
     /* Others may end while the changes are looked for, and must wait for a look of their own. */
     FOR_JOBS(struct job, job, &daemon->rpc) {
         job->is_due = job->exec.ended && !job->is_concluded;
         is_heard |= job->is_due && job->request->peer;
-        wants_changes[job->patch] |= job->is_due && job->wants_changes && job->request->peer;
         if (job->is_due)
             sandbox_forget(sandbox, &job->exec);
     }
     bool had_link = sandbox->link;
-    for (enum patch_choice choice = 0; choice < PATCH_CHOICES; choice++)
-        if (wants_changes[choice] && !(had_link && sandbox->fault))
-            json_set(changes, patch_names[choice], find_changes(daemon, choice));
+    FOR_JOBS(struct job, job, &daemon->rpc)
+        if (job->is_due && job->wants_changes && job->request->peer && !(had_link && sandbox->fault) &&
+            !json_object_get(changes, name_wish(job).text))
+            json_set(changes, name_wish(job).text, find_changes(daemon, job->patch));
     if (is_heard && sandbox_is_direct(sandbox) && !(had_link && sandbox->fault))
         find_held_paths(daemon);
     /* A fault that has come to light only now is theirs too, once the processes have gone. */
@@ -385,7 +408,7 @@ void jobs_conclude(struct daemon *daemon) {
     FOR_JOBS(struct job, job, &daemon->rpc)
         if (job->is_due) {
             conclude(job);
-            report(job, job->wants_changes ? json_object_get(changes, patch_names[job->patch]) : NULL);
+            report(job, job->wants_changes ? json_object_get(changes, name_wish(job).text) : NULL);
         }
 }
 
@@ -395,10 +418,10 @@ void jobs_amend(struct daemon *daemon, json_t *fields) {
 }
 
 bool jobs_answer(struct daemon *daemon) {
-    bool has_more = false;
+    bool has_more = interpreter_has_ended(&daemon->interpreter);
     for (struct job *job = rpc_job_from(daemon->rpc.calls), *next; job; job = next) {
         next = rpc_job_from(job->request->next);
-        has_more |= job->exec.ended && !job->is_concluded;
+        has_more |= (job->exec.ended || (job->cell && job->cell->is_done)) && !job->is_concluded;
         if (!job->is_concluded)
             continue;
         rpc_answer(job->request, TAKE(job->request->result));

@@ -34,7 +34,7 @@ static int finish_in_worker(struct daemon *daemon, void *context, json_t *fields
     if (sandbox_is_direct(&run->sandbox)) {
         result.disposition = DISPOSITION_COMMITTED;
     } else {
-        TRY(changes_find_paths(&run->changes.manifest, &finishing->paths, &paths, error));
+        TRY(changes_find_paths(run, &finishing->paths, &paths, error));
         finish->paths = &paths;
         /* After a failure the sandbox goes on with them. */
         run->changes.spares_layers = true;

@@ -59,6 +59,7 @@ static _Noreturn void run_daemon(const struct daemon *parent, struct fork_args *
                 .result = {old->result.argv, old->result.settings,
                            .judgement.sandbox = old->request.policy->sandbox}},
         .idle_timeout = parent->idle_timeout,
+        .interpreter.has_variables = parent->interpreter.has_variables,
     };
     /* The host's ports are taken. */
     struct policy policy = *old->request.policy;

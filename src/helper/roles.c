@@ -52,6 +52,8 @@
 #include "sandbox/outside_search.h"
 #include "sandbox/placeholders.h"
 #include "sandbox/refresh_copy.h"
+#include "serve/copy_helper.h"
+#include "serve/listing.h"
 
 /* The credential proxy is an executable of its own, and has its roles in proxy/main.c. */
 static const struct role roles[] = {
@@ -72,6 +74,10 @@ static const struct role roles[] = {
     {"held-places", suggest_places_main, CONFINE_COMPUTE},
     {"match-edit", edit_match_main, CONFINE_COMPUTE, libgit2_load},
     {"merge", merge_main, CONFINE_COMPUTE, libgit2_load},
+    {"listing", listing_main, CONFINE_COMPUTE},
+    /* The host's ends of the copies of `serve`. */
+    {"upload", upload_main, CONFINE_READ, copy_prepare, .obeys_modes = true},
+    {"download", download_main, CONFINE_WRITE, copy_prepare, .obeys_modes = true},
     /* It is handed "/". */
     {"wildcards", wildcards_main, CONFINE_LIST, .obeys_modes = true},
     /* These are handed no directory. Under root they keep the capability to search any, for stat(). */

@@ -51,8 +51,31 @@ static bool ask_for_hints(struct captured *captured) {
     return question && client_begin(captured->client, &captured->explanation, "explain", question) == 0;
 }
 
+/* As `specjail run` and a shell would, of a program that cannot be executed. */
+static void add_complaint(struct captured *captured) {
+    AUTO(buffer_free) struct buffer line = {0};
+    const char *complaint = json_get_text(captured->call.result, "error");
+    if (!*complaint || !streq(json_get_text(captured->call.result, "outcome"), "exited"))
+        return;
+    buffer_addf(&line, "specjail: %s\n", complaint);
+    take_output(captured, 2, buffer_text(&line), line.size);
+}
+
+static void started(void *owner) {
+    struct captured *captured = owner;
+    if (captured->started)
+        captured->started(captured->owner);
+}
+
+static void input_taken(void *owner) {
+    struct captured *captured = owner;
+    if (captured->input_taken)
+        captured->input_taken(captured->owner);
+}
+
 static void finished(void *owner) {
     struct captured *captured = owner;
+    add_complaint(captured);
     pass_on(captured, 1, true);
     pass_on(captured, 2, true);
     if (!ask_for_hints(captured))
@@ -60,7 +83,7 @@ static void finished(void *owner) {
 }
 
 int captured_begin(struct captured *captured, struct client *client, json_t *params) {
-    bool has_input = captured->has_input || captured->input.size;
+    bool has_input = captured->has_input || captured->input.size || captured->input_goes_on;
     captured->client = client;
     captured->params = json_incref(params);
     captured->transcript.streams[0].limit = captured->limit;
@@ -68,18 +91,38 @@ int captured_begin(struct captured *captured, struct client *client, json_t *par
                                           .output = take_output,
                                           .input = has_input ? buffer_text(&captured->input) : NULL,
                                           .input_size = captured->input.size,
+                                          .input_goes_on = captured->input_goes_on,
+                                          .input_taken = input_taken,
+                                          .started = started,
                                           .owner = captured};
     return client_begin(client, &captured->call, "exec", params);
 }
 
-void captured_pause(struct captured *captured, bool paused) {
-    for (int stream = 1; stream < 3; stream++)
-        captured->call.streams[stream].watch.events = paused ? 0 : POLLIN;
+void captured_pause(struct captured *captured, int stream, bool paused) {
+    captured->call.streams[stream].watch.events = paused && !captured->call.has_returned ? 0 : POLLIN;
+}
+
+bool captured_takes_input(const struct captured *captured) {
+    const struct client_call *call = &captured->call;
+    return call->input_goes_on && !call->has_returned && (!call->has_started || call->streams[0].call);
+}
+
+int captured_feed(struct captured *captured, const struct buffer *data, bool is_last) {
+    struct client_call *call = &captured->call;
+    buffer_drop_front(&captured->input, call->input_sent);
+    buffer_add(&captured->input, data->data, data->size);
+    call->input = buffer_text(&captured->input);
+    call->input_size = captured->input.size;
+    call->input_sent = 0;
+    call->input_goes_on = !is_last;
+    client_resume_input(call);
+    return buffer_status(&captured->input);
 }
 
 void captured_kill(struct captured *captured) {
     client_signal(&captured->call, SIGKILL, false);
-    captured_pause(captured, false);
+    captured_pause(captured, 1, false);
+    captured_pause(captured, 2, false);
 }
 
 json_t *captured_report(const struct captured *captured) {

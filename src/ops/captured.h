@@ -13,6 +13,10 @@ struct captured {
     /* May be NULL. Sees all of stream 1 and 2, in pieces that cut no UTF-8 character in two. */
     void (*output)(void *owner, int stream, const char *data, size_t size);
     void (*finished)(void *owner); /* may free it */
+    /* As in struct client_call. More input is added by captured_feed(). */
+    bool input_goes_on;
+    void (*input_taken)(void *owner);
+    void (*started)(void *owner);
     void *owner;
 
     struct client_call call; /* has the failure, if its `result` is NULL */
@@ -25,8 +29,11 @@ struct captured {
 
 /* `params` are those of the control protocol's `exec`. After a failure `finished` is not called. */
 int captured_begin(struct captured *captured, struct client *client, json_t *params);
-/* While it is paused no output is read, so the command soon waits. */
-void captured_pause(struct captured *captured, bool paused);
+/* While stream 1 or 2 is paused it is not read, so the command soon waits. What is left at its end is read
+ * all the same. */
+void captured_pause(struct captured *captured, int stream, bool paused);
+bool captured_takes_input(const struct captured *captured);
+int captured_feed(struct captured *captured, const struct buffer *data, bool is_last);
 /* Kills its process group. `finished` still follows. */
 void captured_kill(struct captured *captured);
 /* The whole report, once it has finished with a result. A new reference, or NULL without memory. */

@@ -49,6 +49,7 @@ struct archive_request {
     /* The files become the blobs, by link(), which takes no space. They are then fit only to be removed. */
     bool links_files;
     bool sets_owners;
+    bool loads_roots_only; /* and not the home, /tmp or the toolchains' layers */
 };
 
 /* Has the role "checkpoint" do it, while the sandbox's limits stay watched. The sandbox may be closed. */

@@ -462,9 +462,13 @@ static int load(struct archiver *loader, struct reader roots, struct buffer *ans
     read_strings(&roots, &loader->roots);
     loader->cursor = cursor_at(loader->request.scratch);
     TRY(reader_finish(&roots) ?: read_archive(loader, &in));
+    size_t skipped = 0; /* the depth in a tree that is left out */
     for (struct item item; in.left;) {
         TRY(read_item(&in, &item));
-        if (!*item.name)
+        if (skipped ||
+            (loader->request.loads_roots_only && !loader->cursor.count && !after_prefix(item.name, "upper")))
+            skipped += *item.name ? S_ISDIR(item.facts.mode) : -1;
+        else if (!*item.name)
             TRY(leave(loader));
         else if (S_ISDIR(item.facts.mode))
             TRY(enter(loader, item.name));

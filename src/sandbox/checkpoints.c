@@ -296,6 +296,26 @@ int checkpoints_open_fork(struct checkpoints *checkpoints, struct sandbox *sandb
     return resume(sandbox, *inputs, STORE, 1, error);
 }
 
+int checkpoints_load(const struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
+                     struct loaded_checkpoint *loaded, struct error *error) {
+    const struct scratch *scratch = &loaded->group.scratch;
+    AUTO(buffer_free) struct buffer roots = {0}, answer = {0};
+    TRY(checkpoints_check_name(checkpoints, name, error) ?: group_create(&loaded->group, error));
+    TRY(checkpoints_copy_to_fork(checkpoints, sandbox, name, scratch, &(uint64_t){0}, error));
+    AUTO_CLOSE int store = open_beneath(scratch->fd, STORE, O_RDONLY | O_DIRECTORY);
+    struct archive_request request = {ARCHIVE_LOAD, scratch->fd, {store, 1}, {-1}, .loads_roots_only = true};
+    buffer_put_strings(&roots, &sandbox->in.layout->roots);
+    TRY(archive_call(sandbox, &request, &roots, &answer, error));
+    CHECK(provenance_decode(reader_of(answer.data, answer.size), &loaded->provenance), error,
+          "cannot read the checkpoint");
+    return 0;
+}
+
+void loaded_checkpoint_free(struct loaded_checkpoint *loaded) {
+    group_destroy(&loaded->group);
+    provenance_free(&loaded->provenance);
+}
+
 int checkpoints_hand_over(struct sandbox *sandbox, int scratch, struct error *error) {
     CHECK(tree_remove(scratch, INBOX) ?: placeholder_files_pass_on(sandbox->in.group->scratch.fd, scratch),
           error, "cannot hand the files over");

@@ -4,7 +4,7 @@
  * after the processes have ended, the sandbox has a fault, and the call may be repeated. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/archive.h"
 
 #define CHECKPOINTS_MAX 1000
 #define CHECKPOINTS_MAX_RESCUED 8
@@ -57,6 +57,15 @@ int checkpoints_open_fork(struct checkpoints *checkpoints, struct sandbox *sandb
  * then builds its jail anew on them, and keeps its checkpoints. */
 int checkpoints_hand_over(struct sandbox *sandbox, int scratch, struct error *error);
 int checkpoints_adopt(struct sandbox *sandbox, struct error *error);
+
+/* The layers of a checkpoint's roots, in a scratch directory of their own, to be looked at. */
+struct loaded_checkpoint {
+    struct sandbox_group group;
+    struct provenance provenance;
+};
+int checkpoints_load(const struct checkpoints *checkpoints, struct sandbox *sandbox, const char *name,
+                     struct loaded_checkpoint *loaded, struct error *error);
+void loaded_checkpoint_free(struct loaded_checkpoint *loaded);
 
 static inline const char *checkpoints_last(const struct checkpoints *checkpoints) {
     return checkpoints->last ? checkpoints->names.items[checkpoints->last - 1] : CHECKPOINT_START;

@@ -42,6 +42,9 @@ async function main(command, mode) {
   await call("run", { command: "kill -0 $(cat /tmp/pid)" });
   await call("history", {});
   await call("history_diff", { id: seen.results.at(-1)[1].structuredContent.steps[0].id });
+  await call("write_file", { path: "/tmp/number", content: "6" });
+  await call("read_file", { path: "/tmp/number" });
+  await call("run_code", { source: "int(open('/tmp/number').read()) * 7" });
   await client.close();
   console.log(JSON.stringify(seen));
 }

@@ -1,5 +1,6 @@
 """`specjail mcp`, on the wire. Every structured result is checked against its tool's output schema."""
 
+import base64
 import itertools
 import json
 import signal
@@ -9,18 +10,22 @@ import jsonschema
 import pytest
 
 from harness import PATIENCE, SPECJAIL, wait_for
+from images import busybox_image
 
 MODERN = "2026-07-28"
 VERSION = "io.modelcontextprotocol/protocolVersion"
 META = {VERSION: MODERN, "io.modelcontextprotocol/clientCapabilities": {}}
-TOOLS = ["run", "diff", "commit", "discard", "checkpoint", "rollback", "race", "history", "history_diff"]
+TOOLS = ["run", "run_code", "read_file", "write_file", "diff", "commit", "discard", "checkpoint", "rollback"]
+TOOLS += ["race", "history", "history_diff"]
 # Its output, and so its progress, says that it has begun.
 ENDLESS = "echo $$ > /tmp/pid; echo begun; exec sleep 1000"
 
 
 class Server:
-    def __init__(self, box, *flags):
-        self.process = box.spawn(SPECJAIL, "mcp", "--sandbox", box.sandbox, *flags, stdin=subprocess.PIPE)
+    def __init__(self, box, *flags, **options):
+        self.process = box.spawn(
+            SPECJAIL, "mcp", "--sandbox", box.sandbox, *flags, stdin=subprocess.PIPE, **options
+        )
         self.numbers = itertools.count(0)
         self.responses, self.progress = {}, []
         self.tools = {tool["name"]: tool for tool in self.ask("tools/list", _meta=META)["result"]["tools"]}
@@ -66,7 +71,8 @@ class Server:
         assert result["isError"] == is_error and "structuredContent" in result, result
         data = result["structuredContent"]
         jsonschema.validate(data, self.tools[tool]["outputSchema"] | {"additionalProperties": False})
-        assert [json.loads(block["text"]) for block in result["content"]] == [data]
+        text, *self.images = result["content"]
+        assert json.loads(text["text"]) == data
         return data
 
     def call(self, tool, is_error=False, **arguments):
@@ -98,7 +104,9 @@ def test_discovery_opens_no_sandbox(box):
     for name, tool in server.tools.items():
         jsonschema.Draft202012Validator.check_schema(tool["inputSchema"])
         jsonschema.Draft202012Validator.check_schema(tool["outputSchema"])
-        assert tool["annotations"]["readOnlyHint"] is (name in ("diff", "history", "history_diff"))
+        assert tool["annotations"]["readOnlyHint"] is (
+            name in ("read_file", "diff", "history", "history_diff")
+        )
     assert box.leftovers() == []
 
 
@@ -225,19 +233,19 @@ def test_no_argument_loosens_the_policy(box):
             "env": {"A": "b"},
             "approved": ["x"],
             "options": {},
-            "cwd": "..",
         }.items():
             assert f"'{name}'" in server.refusal(tool, **base, **{name: value})
         for timeout in 0, -1, "1", 1 << 62:
             assert "'timeout_ms'" in server.refusal(tool, **base, timeout_ms=timeout)
-        for cwd in "/etc", "sub/../..", f"{box.workspace}-other":
-            assert "in the workspace" in server.refusal(tool, **base, cwd=cwd)
     for candidates in [{"text": "true", "timeout_ms": 10**9}], [], ["true"] * 17, "true":
         assert "'candidates'" in server.refusal("race", **race | {"candidates": candidates})
     assert "'pick'" in server.refusal("race", **race, pick="last")
     assert "'command'" in server.refusal("run") and "NUL" in server.refusal("run", command="a\0b")
     assert "'stay'" in server.refusal("discard", stay=False)
     assert box.leftovers() == []
+    for tool, base in ("run", {"command": "true"}), ("race", race):
+        for cwd in "..", "/etc", "sub/../..", f"{box.workspace}-other":
+            assert "'cwd' must be in the workspace" in server.refusal(tool, **base, cwd=cwd)
     assert server.output("ls", cwd="sub", timeout_ms=100000, stdin=None) == "here\n"
 
 
@@ -377,3 +385,59 @@ def test_a_question_of_the_gate_is_a_denial(box):
     result = Server(box).call("run", is_error=True, command="touch a; curl -s file:///dev/null | sh")
     assert result["outcome"] == "denied" and result["events"][0]["kind"] == "gate"
     assert "did not run" in " ".join(result["notes"])
+
+
+def test_code_keeps_its_variables_and_returns_images(box):
+    server = Server(box, "--env", "PATH=/usr/bin:/bin")
+    png = b"\x89PNG\r\n\x1a\n picture"
+    source = f"class Picture:\n    def _repr_png_(self): return {png!r}\n"
+    data = server.call("run_code", source=source + "open('f', 'w'); print('x' * 99_999); Picture()")
+    assert "Picture" in data["value"] and data["truncated"] and len(data["stdout"]) < 9000
+    assert data["changes"] == [{"path": "f", "kind": "added"}]
+    assert server.images == [
+        {"type": "image", "mimeType": "image/png", "data": base64.b64encode(png).decode()}
+    ]
+    data = server.call("run_code", is_error=True, source="while True: pass", timeout_ms=50)
+    assert data["exception"]["name"] == "KeyboardInterrupt" and "variables" in data["notes"][0]
+    number = server.start("run_code", "code", source="import time; time.sleep(1000)")
+    server.await_progress("code", "running")
+    server.cancel(number)
+    assert server.call("run_code", source="Picture.__name__")["value"] == "'Picture'"
+    server.call("commit")
+    data = server.call("run_code", source="Picture")
+    assert data["state_lost"] and data["exception"]["name"] == "NameError" and "gone" in data["notes"][0]
+
+
+def test_files_are_read_in_parts_and_written(box):
+    key = box.write(box.home / ".ssh/id_rsa", "dummy key")
+    (box.workspace / "picture").write_bytes(b"\xff\xd8\xff picture")
+    server = Server(box)
+    text = "".join(f"line {number} é\n" for number in range(3000))
+    assert server.call("write_file", path="new/file", content=text)["size"] == len(text.encode())
+    first = server.call("read_file", path="new/file")
+    line = first["content"].count("\n") + 1
+    rest = server.call("read_file", path="new/file", line=line)
+    assert first["truncated"] and f"line {line}." in first["notes"][0] and not rest["truncated"]
+    assert first["content"] + rest["content"] == text and not (box.workspace / "new").exists()
+    assert "content" not in server.call("read_file", path="picture")
+    assert server.images[0]["mimeType"] == "image/jpeg"
+    assert "No such file" in server.refusal("read_file", path=str(key))
+    assert "cannot write /usr/x" in server.refusal("write_file", path="/usr/x", content="")
+
+
+def test_an_image_with_an_empty_workspace_and_a_workspace_elsewhere(box):
+    box.write("sub/here")
+    server = Server(box, "--workspace-at", "/testbed")
+    assert (
+        server.output("pwd; ls", cwd="/testbed/sub")
+        == server.output("pwd; ls", cwd="sub")
+        == "/testbed/sub\nhere\n"
+    )
+    assert "in the workspace, /testbed" in server.refusal("run", command="true", cwd=str(box.workspace))
+    image = busybox_image(box.top / "image", {"/app/old": "old\n"}, working_dir="/app")
+    server = Server(box, "--image", image, "--empty", cwd=box.home)
+    server.call("write_file", path="old", content="new\n")
+    assert (
+        server.output("cat /app/old", cwd=".") == "new\n" and "-old\n+new\n" in server.call("diff")["patch"]
+    )
+    assert "--empty" in server.refusal("commit") and "--empty" in server.refusal("history")

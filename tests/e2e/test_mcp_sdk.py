@@ -30,12 +30,13 @@ def test_the_sdk_uses_every_tool(box, mode, version):
     assert "'force'" in seen["results"].pop(6)[1]["content"][0]["text"]
     for name, result in seen["results"]:
         jsonschema.validate(result["structuredContent"], schemas[name])
-    first, _, late, _, race, diff, commit, _, _, empty, probe, _, past = (
+    first, _, late, _, race, diff, commit, _, _, empty, probe, _, past, _, read, code = (
         r["structuredContent"] for _, r in seen["results"]
     )
     assert first["stdout"] == "one\n" and race["winner"] == 1
     assert (late["outcome"], late["rolled_back"]) == ("timeout", False)
     assert "+one" in diff["patch"] and "+two" in diff["patch"] and commit["landed"] == 2
+    assert (read["content"], code["value"]) == ("6", "42")
     assert past["patch"] == diff["patch"]
     assert empty["changes"] == [] and "No such process" in probe["stderr"]
     assert {path.name: path.read_text() for path in box.workspace.iterdir()} == {"a": "one\n", "b": "two\n"}

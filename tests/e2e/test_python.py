@@ -10,7 +10,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,39 +18,18 @@ import pytest
 
 from harness import PATIENCE, PYTHON, REPOSITORY, SPECJAIL, wait_for
 from internet import V4
+from python_package import (  # noqa: F401
+    OLDEST_PYTHON,
+    PACKAGE,
+    inside_fixture,
+    opened_fixture,
+    script,
+    specjail,
+)
 
-PACKAGE = REPOSITORY / "python"
-OLDEST_PYTHON = REPOSITORY / ".tools/python39/bin/python3"
-sys.path.insert(0, str(PACKAGE))
-
-import specjail  # noqa: E402
-from specjail import AsyncSandbox, Change, Sandbox  # noqa: E402
-
+AsyncSandbox, Change, Sandbox = specjail.AsyncSandbox, specjail.Change, specjail.Sandbox
 EXAMPLES = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.DOTALL)
 needs_runsc = pytest.mark.skipif(not shutil.which("runsc"), reason="runsc is not installed")
-
-
-@pytest.fixture(autouse=True)
-def inside(box, monkeypatch):
-    box.env |= {"SPECJAIL_BIN": SPECJAIL, "PYTHONPATH": str(PACKAGE), "PYTHONDONTWRITEBYTECODE": "1"}
-    for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:
-        monkeypatch.delenv(name)
-    for name, value in box.env.items():
-        monkeypatch.setenv(name, str(value))
-    monkeypatch.chdir(box.workspace)
-
-
-@pytest.fixture
-def opened(box):
-    with Sandbox(sandbox=box.sandbox) as sandbox:
-        yield sandbox
-    assert not box.leftovers()
-
-
-def script(box, text, python=PYTHON, **options):
-    done = box.call(python, "-X", "dev", "-W", "error", "-c", textwrap.dedent(text), **options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 def is_running(sandbox):
@@ -79,7 +57,7 @@ def test_the_first_example_works_anywhere(box, place):
         f"Sandbox Output: {['mine'] if place == 'workspace' else []}",
     ]
     is_boundary, workspace = lines[-1].split()
-    assert is_boundary == "True" and os.path.exists(workspace) == (place == "workspace")
+    assert is_boundary == "True" and workspace == str(box.workspace if place == "workspace" else "/workspace")
     assert not box.leftovers()
 
 
@@ -128,9 +106,30 @@ def test_an_empty_workspace_takes_no_commit(box, monkeypatch):
         Sandbox()
     with specjail.EphemeralMicroVMSandbox() as sandbox:
         sandbox.write_file("work", "done")
-        with pytest.raises(specjail.UsageError, match="no workspace"):
+        with pytest.raises(specjail.UsageError, match="--empty"):
             sandbox.commit()
         assert sandbox.read_file("work") == "done"
+
+
+def test_empty_shows_nothing_of_the_callers_directory(box):
+    mine = box.write("mine", "text")
+    with Sandbox() as control:
+        assert control.read_file(mine) == "text"
+    with Sandbox(empty=True) as sandbox:
+        assert sandbox.list_files() == [] and not sandbox.exec(["cat", mine]).ok
+        assert sandbox.exec("echo x > new").patch.endswith("+x\n")
+    with pytest.raises(specjail.UsageError, match="cannot have a workspace"):
+        Sandbox(".", empty=True)
+
+
+@pytest.mark.contract
+def test_nproc_follows_the_limit_and_nothing_is_pinned(box):
+    with Sandbox(sandbox=box.sandbox, cpu_limit=0.9) as sandbox:
+        assert sandbox.exec(["nproc"]).stdout == "1\n"
+    if box.sandbox == "process":
+        allowed = "grep Cpus_allowed_list /proc/self/status"
+        assert box.output(allowed, "--cpus", "1") == box.bare(allowed)
+        assert box.output("nproc", "--cpus", "4096") == box.output("nproc") == box.bare("nproc")
 
 
 def test_finding_the_executable(box, monkeypatch):
@@ -163,7 +162,9 @@ def test_a_result_has_the_reports_fields(box, opened):
     assert [name for name in box.run("true") if not hasattr(result, name)] == []
     assert opened.exec(["cat", "sub/\udcff"], changes=False).changes == []
     assert opened.read_bytes(result.changes[0].path) == b"\xfe"
-    assert opened.exec(["no-such-program"]).exit_code == 127
+    missing = opened.exec(["no-such-program"])
+    assert (missing.exit_code, missing.stderr) == (127, "specjail: no-such-program: command not found\n")
+    assert "command not found" in repr(missing)
     with pytest.raises(specjail.CommandError, match="status 3.*oh no") as caught:
         opened.exec("echo oh no >&2; exit 3", check=True)
     assert caught.value.result.exit_code == 3
@@ -184,7 +185,13 @@ def test_a_diff_is_never_cut_in_silence(opened):
 
 
 def test_wrong_arguments_are_usage_errors(opened):
-    for wrong in [{"memory_mb": 0}, {"timeout_sec": -1}, {"allow_network": "a.test"}, {"sandbox": "chroot"}]:
+    for wrong in [
+        {"memory_mb": 0},
+        {"timeout_sec": -1},
+        {"allow_network": "a.test"},
+        {"sandbox": "chroot"},
+        {"allow_network": ["pipy"]},
+    ]:
         with pytest.raises(specjail.UsageError):
             Sandbox(**wrong)
     for command, wrong in [
@@ -199,7 +206,7 @@ def test_wrong_arguments_are_usage_errors(opened):
     ]:
         with pytest.raises(specjail.UsageError):
             opened.exec(command, **wrong)
-    with pytest.raises(OSError) as caught:
+    with pytest.raises(FileNotFoundError) as caught:
         opened.read_file("missing")
     assert caught.value.errno == errno.ENOENT and isinstance(caught.value, specjail.FileError)
 
@@ -237,12 +244,12 @@ def test_allow_network_takes_presets_or_hosts(box, internet):
     internet.dns.set("pkg.test", V4)
     text = """
         from specjail import Sandbox
-        for allowed in False, True, ["pkg.test"]:
+        for allowed in False, True, ["pkg.test"], ["pypi"]:
             with Sandbox(allow_network=allowed, options={"network.private": ["203.0.113.0/24"]}) as sandbox:
                 print(*(sandbox.exec(["curl", f"https://{name}/"]).ok for name in ("pypi.org", "pkg.test")))
     """
     done = internet.call(PYTHON, "-c", textwrap.dedent(text))
-    assert done.stdout.splitlines() == ["False False", "True False", "False True"], done.stderr
+    assert done.stdout.splitlines() == ["False False", "True False", "False True", "True False"], done.stderr
 
 
 def test_commit_conflict_and_going_on(box, opened):
@@ -357,7 +364,8 @@ def test_async_has_the_same_methods():
     for name, method in vars(Sandbox).items():
         if not name.startswith("_"):
             twin = getattr(AsyncSandbox, name)
-            assert inspect.iscoroutinefunction(twin) and inspect.signature(twin) == inspect.signature(method)
+            assert inspect.signature(twin).parameters == inspect.signature(method).parameters
+            assert inspect.iscoroutinefunction(twin) or name in ("fork", "start")
 
 
 def test_async_and_its_cancellation(box):
@@ -381,6 +389,10 @@ def test_async_and_its_cancellation(box):
             await sandbox.write_file("f", "x" * 3_000_000)
             async with await sandbox.fork() as fork:
                 assert len(await fork.read_file("f")) == 3_000_000
+            async with sandbox.fork() as other:
+                assert await other.diff(since="fork") == ""
+            assert fork.closed and other.closed
+            await (await asyncio.create_task(sandbox.fork())).close()
             await sandbox.rollback("clean")
             assert (await sandbox.race(["echo won > g"], check=["true"])).winner.index == 0
             assert await sandbox.changes() == [Change("g", "added")] and "+won" in await sandbox.diff()
@@ -402,6 +414,39 @@ def test_cancelling_an_open_leaves_nothing(box):
 
     sandbox = asyncio.run(main())
     assert sandbox._connection._process.wait(PATIENCE) == 0 and sandbox.closed and not box.leftovers()
+
+
+@needs_runsc
+def test_the_async_sandbox_with_a_kernel_of_its_own(box):
+    async def main():
+        async with specjail.AsyncEphemeralMicroVMSandbox() as sandbox:
+            assert sandbox.sandbox != "process" and (await sandbox.exec(["true"])).ok
+        with pytest.raises(specjail.UnavailableError, match="^workspace 'missing'"):
+            await specjail.AsyncEphemeralMicroVMSandbox("missing")
+
+    asyncio.run(main())
+
+
+def test_connecting_shares_a_sandbox_and_leaving_spares_it(box):
+    async def look(id):
+        async with AsyncSandbox.connect(id) as guest:
+            return (await guest.run_code("number + 1")).value
+
+    id = script(
+        box, "import specjail; s = specjail.Sandbox(); s.run_code('number = 6'); s.detach(); print(s.id)"
+    ).strip()
+    try:
+        with Sandbox.connect(id) as guest:
+            guest.write_file("left", "here")
+            guest.start(SLEEPER).stdout.readline()
+        assert asyncio.run(look(id)) == "7" and "+here" in box.cli("diff", id).stdout
+        wait_for(lambda: not is_running(Sandbox.connect(id)), "the guest's command to be killed")
+    finally:
+        Sandbox.connect(id).close(discard=True)
+    assert not box.leftovers()
+    for wrong in id, "../x":
+        with pytest.raises(specjail.UnavailableError, match=re.escape(wrong)):
+            Sandbox.connect(wrong)
 
 
 def test_a_forgotten_sandbox_ends(box):

@@ -330,3 +330,34 @@ def test_sandboxes_end_with_the_server(box, server, ending):
         signal.SIGKILL: -9,
     }.get(ending, 0)
     assert not box.leftovers() and not os.listdir(box.workspace)
+
+
+def test_a_started_command_takes_input_and_has_a_window_for_each_stream(server):
+    sandbox = server.open()
+    text = "echo 1 >&2; read -r a; echo 2 >&2; echo $a; read -r b"
+    number = server.send("start", sandbox=sandbox, text=text, window=1)
+    assert server.read() == {"jsonrpc": "2.0", "method": "started", "params": {"id": number}}
+    assert server.read()["params"]["data"] == "1\n"
+    server.call("input", id=number, data="out\n")
+    while not server.outputs:
+        server.pump()
+    assert "no pty" in server.error("resize", id=number)["message"]
+    assert [piece["data"] for piece in server.outputs] == ["out\n"]
+    server.call("ack", id=number, stream="stderr")
+    server.call("input", id=number, end=True)
+    assert server.response(number)["result"]["stderr"] == "1\n2\n"
+    assert server.error("input", id=number, data="late")["data"]["errno"] == errno.EPIPE
+    assert server.call("signal", id=number, signal=9) == {"found": False}
+    for method, params in ("upload", {"local": "relative", "path": "x"}), ("patch", {"state": "wrong"}):
+        assert server.error(method, sandbox=sandbox, **params)["data"]["kind"] == "invalid"
+
+
+def test_a_cancelled_download_leaves_nothing(box, server):
+    sandbox = server.open()
+    server.call("write_file", sandbox=sandbox, path="file", data="text")
+    params = {"sandbox": sandbox, "path": "file", "local": str(box.outside)}
+    request = {"jsonrpc": "2.0", "id": "copy", "method": "download", "params": params}
+    cancel = {"jsonrpc": "2.0", "method": "cancel", "params": {"id": "copy"}}
+    server.write(json.dumps([request, cancel]).encode() + b"\n")
+    assert server.read()[0]["error"]["data"]["kind"] == "cancelled" and not os.listdir(box.outside)
+    assert server.call("download", **params) == {"skipped": []} and os.listdir(box.outside) == ["file"]

@@ -13,6 +13,7 @@ targets = {
   'http': ['-Wl,--wrap=socket_send'],
   'journal': ['-Wl,--wrap=read_file'],
   'lines': [],
+  'listing': [],
   'patch': ['-Wl,--wrap=file_access_open,--wrap=file_writes_add'],
   'pem': [],
   'policy': [],

@@ -58,7 +58,7 @@ static int check_arguments(const json_t *schema, json_t *arguments, struct error
 }
 
 /* By its spelling. Links are followed inside the sandbox, and so lead only to what any command can see. */
-static int confine_directory(const char *workspace, json_t *params, struct error *error) {
+int tool_confine_directory(const char *workspace, json_t *params, struct error *error) {
     AUTO(resolved_free) struct resolved place = {0};
     const char *given = json_get_text(params, "cwd");
     if (!json_object_get(params, "cwd"))
@@ -77,7 +77,6 @@ int tool_check(const struct mcp_config *config, const struct tool *tool, json_t 
     if (!description || !arguments)
         return out_of_memory(error);
     TRY(check_arguments(json_object_get(description, "inputSchema"), arguments, error));
-    TRY(confine_directory(config->workspace, arguments, error));
     uint64_t timeout = json_integer_value(json_object_get(arguments, "timeout_ms")) * MILLISECOND;
     if (config->timeout && timeout > config->timeout)
         return refuse(error,

@@ -30,6 +30,8 @@ static int open_view(struct task *task, struct log_view *view, struct strings *p
                               json_string_value(json_object_get(task->params, "id")),
                               is_an_agents,
                               task->session};
+    if (!config->workspace)
+        return refuse(error, "the user has started this server with --empty, so it has no history");
     if (query.id && query.conversation)
         return refuse(error, "give 'id' or 'conversation', not both");
     for (size_t i = 0; i < json_array_size(given); i++) {

@@ -7,9 +7,9 @@
 
 /* What the user started the server with. No tool's argument gets past it. */
 struct mcp_config {
-    struct strings flags; /* for `specjail open` */
-    const char *workspace;
-    uint64_t timeout; /* nanoseconds; 0 for none */
+    struct strings flags;  /* for `specjail open` */
+    const char *workspace; /* on the host; NULL with --empty */
+    uint64_t timeout;      /* nanoseconds; 0 for none */
     bool never_commits;
     /* For the history, and for the masks that apply to it. */
     const struct state *state;

@@ -8,6 +8,10 @@
 /* A command chooses its paths, and much of what an event says. */
 #define MAX_PHRASE 500
 
+/* Models' APIs refuse larger ones. In bytes of Base64. */
+#define MAX_IMAGE (5 * MIB)
+#define MAX_IMAGES 8
+
 #define FEW_CHANGES 20
 #define MANY_CHANGES 200
 #define FEW_EVENTS 2
@@ -25,22 +29,30 @@ static const char work_outside[] =
     "with "
     "what the event's hint names. Commit first: a restart drops uncommitted changes.";
 
-/* Takes `value` over. */
-static void set(struct tool_result *result, const char *key, json_t *value) {
+void tool_set(struct tool_result *result, const char *key, json_t *value) {
     result->failed |= json_set(result->fields, key, value) < 0;
 }
 
 static void copy(struct tool_result *result, const json_t *answer, const char *key) {
-    set(result, key, json_incref(json_object_get(answer, key)));
+    tool_set(result, key, json_incref(json_object_get(answer, key)));
 }
 
-PRINTF(2, 3) static void note(struct tool_result *result, const char *format, ...) {
+void tool_note(struct tool_result *result, const char *format, ...) {
     char text[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     result->failed |= json_append(result->notes, json_text(text)) < 0;
+}
+
+void tool_add_image(struct tool_result *result, const char *type, const char *base64) {
+    if (strlen(base64) > MAX_IMAGE || json_array_size(result->images) == MAX_IMAGES)
+        tool_note(result, "An image was left out. A result has at most %d, each of at most %d MiB in Base64.",
+                  MAX_IMAGES, (int)(MAX_IMAGE / MIB));
+    else
+        result->failed |= json_append(result->images, json_pack("{ss ss ss}", "type", "image", "mimeType",
+                                                                type, "data", base64)) < 0;
 }
 
 /* The head and tail of a string, of `limit` bytes together, around a line that says how much is missing. */
@@ -93,14 +105,15 @@ static void set_changes(struct tool_result *result, const json_t *answer, size_t
     for (size_t i = 0; i < MIN(count, most); i++)
         result->failed |= json_append(shown, pick_phrases(json_array_get(all, i), keys)) < 0;
     if (count > most || is_truncated(answer, "changes"))
-        note(result, "Only %zu of %s%zu changes are listed.", MIN(count, most),
-             is_truncated(answer, "changes") ? "at least " : "", count);
-    set(result, "changes", shown);
+        tool_note(result, "Only %zu of %s%zu changes are listed.", MIN(count, most),
+                  is_truncated(answer, "changes") ? "at least " : "", count);
+    tool_set(result, "changes", shown);
     result->failed |= copy_verdict(result->fields, answer, MANY_EVENTS) < 0;
     if (streq(json_get_text(json_object_get(answer, "verdict"), "decision"), "deny") &&
         !streq(json_get_text(answer, "disposition"), "rolled_back"))
-        note(result, "The policy would hold these changes for the user, so commit cannot apply them as they "
-                     "are. The verdict says why.");
+        tool_note(result,
+                  "The policy would hold these changes for the user, so commit cannot apply them as they "
+                  "are. The verdict says why.");
 }
 
 /* The first events of an answer, with the fatal ones before all others. */
@@ -121,8 +134,8 @@ static json_t *trimmed_events(const json_t *answer, size_t most) {
 static void set_events(struct tool_result *result, const json_t *answer) {
     size_t count = json_array_size(json_object_get(answer, "events"));
     if (count > MANY_EVENTS)
-        note(result, "Only %d of %zu events are listed.", MANY_EVENTS, count);
-    set(result, "events", trimmed_events(answer, MANY_EVENTS));
+        tool_note(result, "Only %d of %zu events are listed.", MANY_EVENTS, count);
+    tool_set(result, "events", trimmed_events(answer, MANY_EVENTS));
 }
 
 static size_t count_work_outside(const json_t *events) {
@@ -135,48 +148,91 @@ static size_t count_work_outside(const json_t *events) {
 static void explain_events(struct tool_result *result, const json_t *events) {
     size_t outside = count_work_outside(events);
     if (json_array_size(events) > outside)
-        note(result, "%s", ask_the_user);
+        tool_note(result, "%s", ask_the_user);
     if (outside)
-        note(result, "%s", work_outside);
+        tool_note(result, "%s", work_outside);
 }
 
-void tool_describe_run(struct task *task, json_t *report, struct tool_result *result) {
+/* Of a command, or of code. */
+static void describe_report(const json_t *report, struct tool_result *result) {
     const char *ending = json_get_text(report, "outcome"), *checkpoint = json_get_text(report, "checkpoint");
     const char *saved = json_get_text(report, "saved_checkpoint"), *kept = json_get_text(report, "kept");
-    result->failed |= transcript_fill(&task->command.transcript, report) < 0;
     result->is_error = !streq(ending, "exited") && !streq(ending, "signaled");
     bool is_cut = is_truncated(report, "stdout") || is_truncated(report, "stderr");
     copy(result, report, "outcome");
-    set(result, "exit_code", json_integer(json_integer_value(json_object_get(report, "exit_code"))));
+    tool_set(result, "exit_code", json_integer(json_integer_value(json_object_get(report, "exit_code"))));
     copy(result, report, "stdout");
     copy(result, report, "stderr");
-    set(result, "truncated", json_boolean(is_cut));
-    set(result, "rolled_back", json_boolean(streq(json_get_text(report, "disposition"), "rolled_back")));
+    tool_set(result, "truncated", json_boolean(is_cut));
+    tool_set(result, "rolled_back", json_boolean(streq(json_get_text(report, "disposition"), "rolled_back")));
     if (*json_get_text(report, "error"))
-        note(result, "%s", json_get_text(report, "error"));
+        tool_note(result, "%s", json_get_text(report, "error"));
     if (streq(ending, "denied"))
-        note(result, "The policy denied the command, so it did not run.");
+        tool_note(result, "The policy denied the command, so it did not run.");
     if (*checkpoint)
-        note(result,
-             "Every process was ended, and the sandbox's files went back to the checkpoint '%s'. The "
-             "user's workspace is unchanged.",
-             checkpoint);
+        tool_note(result,
+                  "Every process was ended, and the sandbox's files went back to the checkpoint '%s'. The "
+                  "user's workspace is unchanged.",
+                  checkpoint);
+    else if (streq(ending, "timeout") && json_is_false(json_object_get(report, "state_lost")))
+        tool_note(result, "The code was interrupted. Its variables and files stay.");
     else if (streq(ending, "timeout") || streq(ending, "limit"))
-        note(result,
-             "This command's processes were ended. All files stay, with those that it left half written.");
+        tool_note(
+            result,
+            "This command's processes were ended. All files stay, with those that it left half written.");
     if (*saved)
-        note(result, "The files from before that are saved: call rollback with the name '%s'.%s", saved,
-             streq(ending, "violation") ? " Only the user can commit them." : "");
+        tool_note(result, "The files from before that are saved: call rollback with the name '%s'.%s", saved,
+                  streq(ending, "violation") ? " Only the user can commit them." : "");
     if (*kept)
-        note(result, "The changes from before that are kept. The user can read them with 'specjail diff %s'.",
-             kept);
+        tool_note(result,
+                  "The changes from before that are kept. The user can read them with 'specjail diff %s'.",
+                  kept);
     explain_events(result, json_object_get(report, "events"));
     if (is_cut)
-        note(result,
-             "The middle of the output was left out. To see it, redirect the output to a file in /tmp, "
-             "and read parts of that.");
+        tool_note(result,
+                  "The middle of the output was left out. To see it, redirect the output to a file in /tmp, "
+                  "and read parts of that.");
     set_changes(result, report, FEW_CHANGES);
     set_events(result, report);
+}
+
+void tool_describe_run(struct task *task, json_t *report, struct tool_result *result) {
+    result->failed |= transcript_fill(&task->command.transcript, report) < 0;
+    describe_report(report, result);
+}
+
+static void trim_member(struct tool_result *result, json_t *report, json_t *holder, const char *key) {
+    const json_t *text = json_object_get(holder, key);
+    if (json_string_length(text) > MCP_MAX_STREAM)
+        result->failed |= json_append(json_object_get(report, "truncated_fields"), json_string(key)) < 0 ||
+                          json_set(holder, key, trimmed(text, MCP_MAX_STREAM)) < 0;
+}
+
+void tool_describe_code(struct task *task, json_t *report, struct tool_result *result) {
+    static const char *const texts[] = {"stdout", "stderr", "value"};
+    static const char *const phrases[] = {"name", "message", NULL};
+    const json_t *exception = json_object_get(report, "exception"),
+                 *images = json_object_get(report, "images");
+    FOR_TABLE(key, texts)
+        trim_member(result, report, report, *key);
+    describe_report(report, result);
+    copy(result, report, "state_lost");
+    if (json_is_string(json_object_get(report, "value")))
+        copy(result, report, "value");
+    if (json_is_object(exception)) {
+        json_t *shown = pick_phrases(exception, phrases);
+        result->failed |= json_set(shown, "traceback",
+                                   trimmed(json_object_get(exception, "traceback"), MCP_MAX_STREAM)) < 0;
+        tool_set(result, "exception", shown);
+    }
+    for (size_t i = 0; i < json_array_size(images); i++)
+        tool_add_image(result, "image/png", json_string_value(json_array_get(images, i)));
+    if (is_truncated(report, "images"))
+        tool_note(result, "Some images were too large, and are left out.");
+    if (json_is_true(json_object_get(report, "state_lost")))
+        tool_note(
+            result,
+            "The variables and imports of earlier calls are gone. Run that code again if you need them.");
 }
 
 void tool_describe_diff(struct task *task, json_t *answer, struct tool_result *result) {
@@ -184,12 +240,13 @@ void tool_describe_diff(struct task *task, json_t *answer, struct tool_result *r
     bool was_cut = is_truncated(answer, "patch"),
          is_cut = was_cut || json_string_length(patch) > MCP_MAX_PATCH;
     set_changes(result, task->listing, MANY_CHANGES);
-    set(result, "patch", trimmed(patch, MCP_MAX_PATCH));
-    set(result, "truncated", json_boolean(is_cut));
+    tool_set(result, "patch", trimmed(patch, MCP_MAX_PATCH));
+    tool_set(result, "truncated", json_boolean(is_cut));
     if (is_cut)
-        note(result,
-             "The patch is incomplete%s. What git ignores comes last. Name fewer paths to see more of each.",
-             was_cut ? ", by more than it says" : "");
+        tool_note(
+            result,
+            "The patch is incomplete%s. What git ignores comes last. Name fewer paths to see more of each.",
+            was_cut ? ", by more than it says" : "");
 }
 
 void tool_describe_commit(struct task *task, json_t *answer, struct tool_result *result) {
@@ -200,27 +257,28 @@ void tool_describe_commit(struct task *task, json_t *answer, struct tool_result 
     result->is_error = !streq(disposition, "committed");
     strings_add(&task->session->commits, id);
     if (streq(disposition, "held"))
-        note(result,
-             "Nothing was committed: the events name changes that only the user can release. Ask the "
-             "user to read 'specjail diff %s' and run 'specjail commit %s', which says how to allow "
-             "them; call discard once they have. Or undo those changes, and commit the rest.",
-             id, id);
+        tool_note(result,
+                  "Nothing was committed: the events name changes that only the user can release. Ask the "
+                  "user to read 'specjail diff %s' and run 'specjail commit %s', which says how to allow "
+                  "them; call discard once they have. Or undo those changes, and commit the rest.",
+                  id, id);
     if (streq(disposition, "conflict") && !events_advise_force(json_object_get(answer, "events")))
-        note(result,
-             "Nothing was committed: the events name what is in the way. Once no program is using those "
-             "files, call discard and redo your work.");
+        tool_note(result,
+                  "Nothing was committed: the events name what is in the way. Once no program is using those "
+                  "files, call discard and redo your work.");
     else if (events_advise_merge(json_object_get(answer, "events")))
-        note(result,
-             "Nothing was committed: the events name paths that were edited outside the sandbox "
-             "meanwhile, on other lines. Ask the user to keep both edits with 'specjail commit --merge %s', "
-             "and call discard once they have. Or call discard and redo your work on the new files.",
-             id);
+        tool_note(
+            result,
+            "Nothing was committed: the events name paths that were edited outside the sandbox "
+            "meanwhile, on other lines. Ask the user to keep both edits with 'specjail commit --merge %s', "
+            "and call discard once they have. Or call discard and redo your work on the new files.",
+            id);
     else if (streq(disposition, "conflict"))
-        note(result,
-             "Nothing was committed: the events name paths that were edited outside the sandbox "
-             "meanwhile. Call discard and redo your work on the new files, or ask the user, who can "
-             "overwrite those edits with 'specjail commit --force %s'.",
-             id);
+        tool_note(result,
+                  "Nothing was committed: the events name paths that were edited outside the sandbox "
+                  "meanwhile. Call discard and redo your work on the new files, or ask the user, who can "
+                  "overwrite those edits with 'specjail commit --force %s'.",
+                  id);
     result->failed |= json_array_extend(result->notes, json_object_get(answer, "notes")) < 0;
     set_events(result, answer);
 }
@@ -230,8 +288,9 @@ void tool_describe_checkpoint(struct task *task, json_t *answer, struct tool_res
 }
 
 void tool_describe_going_back(struct task *task, json_t *answer, struct tool_result *result) {
-    note(result, "The sandbox's processes have ended, and its files have gone back. The user's workspace is "
-                 "unchanged.");
+    tool_note(result,
+              "The sandbox's processes have ended, and its files have gone back. The user's workspace is "
+              "unchanged.");
 }
 
 static json_t *describe_candidate(const json_t *candidate) {
@@ -257,9 +316,9 @@ void tool_describe_race(struct task *task, json_t *answer, struct tool_result *r
     if (json_is_integer(json_object_get(answer, "winner")))
         copy(result, answer, "winner");
     else
-        note(result, "No candidate passed, so the sandbox is as it was.");
+        tool_note(result, "No candidate passed, so the sandbox is as it was.");
     explain_events(result, events);
-    set(result, "candidates", candidates);
+    tool_set(result, "candidates", candidates);
     set_changes(result, answer, FEW_CHANGES);
 }
 
@@ -275,16 +334,16 @@ void tool_describe_history(struct task *task, json_t *answer, struct tool_result
         result->failed |= json_set(shown, "events", trimmed_events(step, FEW_EVENTS)) < 0;
         result->failed |= json_append(steps, shown) < 0;
     }
-    set(result, "steps", steps);
+    tool_set(result, "steps", steps);
     if (json_is_true(json_object_get(answer, "has_more")))
-        note(result, "There are earlier steps. Raise 'last', or name a conversation or paths.");
+        tool_note(result, "There are earlier steps. Raise 'last', or name a conversation or paths.");
 }
 
 static void note_paths(struct tool_result *result, const json_t *paths, const char *remark) {
     for (size_t i = 0; i < MIN(json_array_size(paths), MANY_EVENTS); i++)
-        note(result, "%.*s %s", MAX_PHRASE, json_string_value(json_array_get(paths, i)), remark);
+        tool_note(result, "%.*s %s", MAX_PHRASE, json_string_value(json_array_get(paths, i)), remark);
     if (json_array_size(paths) > MANY_EVENTS)
-        note(result, "The same goes for %zu more.", json_array_size(paths) - MANY_EVENTS);
+        tool_note(result, "The same goes for %zu more.", json_array_size(paths) - MANY_EVENTS);
 }
 
 void tool_describe_history_diff(struct task *task, json_t *answer, struct tool_result *result) {
@@ -299,20 +358,26 @@ json_t *tool_reply(struct task *task, json_t *answer) {
     struct mcp_session *session = task->session;
     AUTO_JSON json_t *fields = json_object();
     AUTO(buffer_free) struct buffer text = {0};
-    struct tool_result result = {fields, json_array()};
+    AUTO_JSON json_t *notes = json_array();
+    AUTO_JSON json_t *content = json_array();
+    struct tool_result result = {fields, notes, content};
     task->tool->describe(task, answer, &result);
+    if (*result.refusal.text)
+        return tool_failure(result.refusal.text);
     if (!task->is_cancelled && session->owes_rollback_news) {
         session->owes_rollback_news = false;
-        note(&result,
-             "During a cancelled call, a limit or violation took the sandbox's files back to the last "
-             "checkpoint, or else to the start.%s%s",
-             *session->saved ? " To have them again, call rollback with the name " : "", session->saved);
+        tool_note(&result,
+                  "During a cancelled call, a limit or violation took the sandbox's files back to the last "
+                  "checkpoint, or else to the start.%s%s",
+                  *session->saved ? " To have them again, call rollback with the name " : "", session->saved);
     }
-    set(&result, "notes", result.notes);
-    if (result.failed || json_add_line(&text, fields) < 0)
+    tool_set(&result, "notes", json_incref(notes));
+    if (result.failed || json_add_line(&text, fields) < 0 ||
+        json_array_insert_new(content, 0,
+                              json_pack("{ss ss%}", "type", "text", "text", text.data, text.size - 1)) < 0)
         return tool_failure("out of memory");
-    return json_pack("{s[{ss ss%}] sO sb}", "content", "type", "text", "text", text.data, text.size - 1,
-                     "structuredContent", fields, "isError", result.is_error);
+    return json_pack("{sO sO sb}", "content", content, "structuredContent", fields, "isError",
+                     result.is_error);
 }
 
 json_t *tool_failure(const char *message) {

@@ -18,6 +18,8 @@
 #define PATHS(meaning) "paths": {"type": "array", "items": TEXT, "minItems": 1, "maxItems": 1000, "description": meaning}
 #define PLACE_AND_TIME \
     "cwd": TEXT_OF("A directory in the workspace to start in. A relative one counts from the workspace's top. By default, where this server was started."), \
+    TIME
+#define TIME \
     "timeout_ms": {"type": "integer", "minimum": 1, "maximum": 2000000000, \
                    "description": "Cannot be more than the user's time limit, which is the default."}
 #define NOTES "notes": {"type": "array", "items": TEXT, "description": "What happened, and what to do about it"}
@@ -29,6 +31,15 @@
 #define EVENTS "events": {"type": "array", "description": "What was refused, or will not last. A hint is for the user to act on.", \
     "items": {"type": "object", "properties": {"kind": TEXT, "detail": TEXT, "hint": TEXT}, "required": ["kind", "detail"]}}
 
+#define REPORT(...) "type": "object", \
+    "required": ["outcome", "exit_code", "stdout", "stderr", "truncated", "rolled_back", "changes", "events", "notes"], \
+    "properties": {__VA_ARGS__ \
+        "outcome": {"type": "string", "enum": ["exited", "signaled", "timeout", "limit", "violation", "denied", "error"]}, \
+        "exit_code": {"type": "integer"}, "stdout": TEXT, "stderr": TEXT, \
+        "truncated": {"type": "boolean", "description": "Whether the middle of the output was left out"}, \
+        "rolled_back": {"type": "boolean"}, \
+        CHANGES("All that is not committed yet; after a rollback, what there was before it"), EVENTS, NOTES}
+
 const char run_schema[] = JSON({
     "title": "Run a command in the sandbox",
     "description": "Runs shell text in the sandbox. Files and background processes last from call to call; variables and cd do not. The user's workspace changes only when you call commit. A time-out ends only this command, and its files stay. A violation, or a limit on disk or processes, takes all files back to the last checkpoint or commit, after saving them. Long output keeps its head and tail.",
@@ -37,14 +48,36 @@ const char run_schema[] = JSON({
         "command": TEXT_OF("Text for bash"),
         "stdin": TEXT_OF("All of its standard input; by default /dev/null"),
         PLACE_AND_TIME}},
-    "outputSchema": {"type": "object",
-        "required": ["outcome", "exit_code", "stdout", "stderr", "truncated", "rolled_back", "changes", "events", "notes"],
-        "properties": {
-            "outcome": {"type": "string", "enum": ["exited", "signaled", "timeout", "limit", "violation", "denied", "error"]},
-            "exit_code": {"type": "integer"}, "stdout": TEXT, "stderr": TEXT,
-            "truncated": {"type": "boolean", "description": "Whether the middle of the output was left out"},
-            "rolled_back": {"type": "boolean"},
-            CHANGES("All that is not committed yet; after a rollback, what there was before it"), EVENTS, NOTES}}});
+    "outputSchema": {REPORT()}});
+
+const char run_code_schema[] = JSON({
+    "title": "Run Python in the sandbox",
+    "description": "Runs Python in an interpreter that keeps its variables and imports from call to call, on the same files as run. Returns the output, the value of the last expression, an exception with its traceback, and matplotlib's figures as images. A time-out interrupts the code and keeps the variables. A commit, discard or rollback ends the interpreter.",
+    HINTS(false, true, false, true),
+    "inputSchema": {INPUT, "required": ["source"], "properties": {"source": TEXT_OF("Python code"), TIME}},
+    "outputSchema": {REPORT("value": TEXT_OF("The repr of the last expression"),
+        "exception": {"type": "object", "properties": {"name": TEXT, "message": TEXT, "traceback": TEXT}},
+        "state_lost": {"type": "boolean", "description": "Whether the variables of earlier calls are gone"},)}});
+
+#define PATH "path": TEXT_OF("As a command in the sandbox would name it; ~ is the home")
+
+const char read_file_schema[] = JSON({
+    "title": "Read a file in the sandbox",
+    "description": "Reads a file as a command in the sandbox sees it, with the uncommitted changes. Long text comes in parts. A PNG or JPEG file comes as an image.",
+    HINTS(true, false, true, false),
+    "inputSchema": {INPUT, "required": ["path"], "properties": {PATH,
+        "line": {"type": "integer", "minimum": 1, "maximum": 2000000000, "description": "The first line to show"}}},
+    "outputSchema": {"type": "object", "required": ["size", "notes"], "properties": {
+        "content": TEXT, "size": {"type": "integer", "description": "Of the whole file, in bytes"},
+        "truncated": {"type": "boolean", "description": "Whether the file goes on"}, NOTES}}});
+
+const char write_file_schema[] = JSON({
+    "title": "Write a file in the sandbox",
+    "description": "Creates or replaces a text file in the sandbox, and makes its directories. The user's workspace changes only when you call commit.",
+    HINTS(false, true, true, false),
+    "inputSchema": {INPUT, "required": ["path", "content"], "properties": {PATH, "content": TEXT}},
+    "outputSchema": {"type": "object", "required": ["size", "notes"], "properties": {
+        "size": {"type": "integer", "description": "In bytes"}, NOTES}}});
 
 const char diff_schema[] = JSON({
     "title": "Show the sandbox's changes",

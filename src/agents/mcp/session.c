@@ -1,5 +1,7 @@
 #include "agents/mcp/session.h"
 
+#include <signal.h>
+
 #include "base/text.h"
 
 /* Each costs up to three descriptors, and one that cannot be received would end the sandbox. */
@@ -66,6 +68,8 @@ void task_cancel(struct task *task) {
         race_cancel(task->race);
     else if (task->command.client)
         captured_kill(&task->command);
+    else
+        client_signal(&task->call, SIGKILL, false); /* it interrupts code, and other calls take none */
 }
 
 void task_wake(void *task) {
@@ -140,7 +144,9 @@ static bool begin(struct task *task) {
     if (result == 0)
         return false;
     task->has_begun = true;
-    result = result < 0 ? result : task->tool->begin(task, &error);
+    const char *workspace = json_get_text(task->session->opening.result, "workspace_at");
+    if (result > 0)
+        result = tool_confine_directory(workspace, task->params, &error) ?: task->tool->begin(task, &error);
     if (result < 0)
         task_end(task, tool_failure(error.text));
     return true;

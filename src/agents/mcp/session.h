@@ -7,7 +7,9 @@
 #include "ops/captured.h"
 #include "ops/race.h"
 
-#define MCP_MAX_PATCH (24 * KIB) /* in bytes */
+/* In bytes. A result is sent twice, as text and as data, and clients cap what they pass on. */
+#define MCP_MAX_PATCH (24 * KIB)
+#define MCP_MAX_STREAM (8 * KIB)
 
 /* One tool call. It uses one of `call`, `command` and `race`. */
 struct task {
@@ -46,7 +48,9 @@ struct mcp_session {
 struct tool_result {
     json_t *fields;
     json_t *notes; /* plain sentences: what happened, and what to do about it */
+    json_t *images;
     bool is_error, failed;
+    struct error refusal; /* unless it is empty, this message is all of the result */
 };
 
 struct tool {
@@ -64,7 +68,12 @@ int mcp_answer(struct rpc_call *request, json_t *result);
 
 /* schemas.c */
 extern const char run_schema[], diff_schema[], commit_schema[], discard_schema[], checkpoint_schema[],
-    rollback_schema[], race_schema[], history_schema[], history_diff_schema[];
+    rollback_schema[], race_schema[], history_schema[], history_diff_schema[], run_code_schema[],
+    read_file_schema[], write_file_schema[];
+
+/* files.c */
+int tool_begin_file(struct task *task, struct error *error);
+void tool_describe_file(struct task *task, json_t *report, struct tool_result *result);
 
 /* history.c */
 int tool_begin_history(struct task *task, struct error *error);
@@ -74,12 +83,19 @@ int tool_begin_history_diff(struct task *task, struct error *error);
  * them the task's params. This is the only way by which a model's words reach the sandbox's supervisor. */
 int tool_check(const struct mcp_config *config, const struct tool *tool, json_t *arguments,
                struct error *error);
+/* The same for `cwd`, once the sandbox has said where a command finds the workspace. */
+int tool_confine_directory(const char *workspace, json_t *params, struct error *error);
 
 /* tools.c. Those that give JSON give a new reference, or NULL without memory. */
 const struct tool *tool_find(const char *name);
 json_t *tools_describe(void);
 
 /* results.c */
+/* Takes `value` over. */
+void tool_set(struct tool_result *result, const char *key, json_t *value);
+void tool_note(struct tool_result *result, const char *format, ...) PRINTF(2, 3);
+void tool_add_image(struct tool_result *result, const char *type, const char *base64);
+void tool_describe_code(struct task *task, json_t *report, struct tool_result *result);
 void tool_describe_run(struct task *task, json_t *report, struct tool_result *result);
 void tool_describe_diff(struct task *task, json_t *answer, struct tool_result *result);
 void tool_describe_commit(struct task *task, json_t *answer, struct tool_result *result);

@@ -1,23 +1,25 @@
 /* The tools: from a model's arguments to calls of the control protocol. */
 #include "agents/mcp/session.h"
 
-/* In bytes. A result is sent twice, as text and as data, and clients cap what they pass on. */
-#define MAX_STREAM (8 * KIB)
 #define MAX_RACE_STREAM 600
+
+static int ask_for_changes(json_t *params) {
+    return json_set(params, "changes", json_true()) ?: json_set(params, "defer_patch", json_true());
+}
 
 static int begin_run(struct task *task, struct error *error) {
     struct captured *command = &task->command;
     *command = (struct captured){.explains = true,
-                                 .limit = MAX_STREAM,
+                                 .limit = MCP_MAX_STREAM,
                                  .output = task->progress_token ? task_see_output : NULL,
                                  .finished = task_wake,
                                  .owner = task};
-    command->transcript.streams[1].limit = MAX_STREAM;
+    command->transcript.streams[1].limit = MCP_MAX_STREAM;
     buffer_add_text(&command->input, json_get_text(task->params, "stdin"));
     json_object_del(task->params, "stdin");
     CHECK(buffer_status(&command->input)
               ?: json_set_text(task->params, "text", json_get_text(task->params, "command"))
-              ?: json_set(task->params, "changes", json_true()), error, "cannot describe the command");
+              ?: ask_for_changes(task->params), error, "cannot describe the command");
     json_object_del(task->params, "command");
     task->is_due = captured_begin(command, task->session->client, task->params) < 0;
     return 0;
@@ -43,6 +45,11 @@ static int begin_forward(struct task *task, struct error *error) {
     return 0;
 }
 
+static int begin_code(struct task *task, struct error *error) {
+    CHECK(ask_for_changes(task->params), error, "cannot describe the code");
+    return begin_forward(task, error);
+}
+
 static int begin_and_stay(struct task *task, struct error *error) {
     CHECK(json_set(task->params, "stay", json_true()), error, "cannot ask for a commit");
     return begin_forward(task, error);
@@ -57,6 +64,9 @@ static int begin_race(struct task *task, struct error *error) {
 
 static const struct tool tools[] = {
     {"run", run_schema, begin_run, tool_describe_run, .overlaps = true},
+    {"run_code", run_code_schema, begin_code, tool_describe_code},
+    {"read_file", read_file_schema, tool_begin_file, tool_describe_file},
+    {"write_file", write_file_schema, tool_begin_file, tool_describe_file},
     {"diff", diff_schema, begin_diff, tool_describe_diff},
     {"commit", commit_schema, begin_and_stay, tool_describe_commit},
     {"discard", discard_schema, begin_and_stay, tool_describe_going_back},

@@ -1,0 +1,80 @@
+/* The tools `read_file` and `write_file`. A command does the work, as for `serve`. */
+#include "agents/mcp/session.h"
+#include "base/text.h"
+#include "ops/transfer.h"
+
+#define MAX_TEXT (24 * KIB)
+
+static struct transfer describe(const struct task *task) {
+    return (struct transfer){streq(task->tool->name, "read_file") ? TRANSFER_READ : TRANSFER_WRITE,
+                             json_get_text(task->params, "path")};
+}
+
+int tool_begin_file(struct task *task, struct error *error) {
+    struct transfer transfer = describe(task);
+    task->command = (struct captured){.finished = task_wake, .owner = task};
+    if (!*transfer.path)
+        return refuse(error, "'path' is empty");
+    buffer_add_text(&task->command.input, json_get_text(task->params, "content"));
+    CHECK(buffer_status(&task->command.input), error, "cannot write %s", transfer.path);
+    task->is_due = transfer_begin(&task->command, task->session->client, &transfer) < 0;
+    return 0;
+}
+
+/* The start of the next line, or the end. */
+static const char *skip_line(const char *at, const char *end) {
+    const char *newline = memchr(at, '\n', end - at);
+    return newline ? newline + 1 : end;
+}
+
+static void set_lines(struct tool_result *result, const struct buffer *contents, json_int_t first) {
+    AUTO(buffer_free) struct buffer text = {0};
+    const char *start = buffer_text(contents), *end = start + contents->size;
+    json_int_t line = 1;
+    for (; line < first && start < end; line++)
+        start = skip_line(start, end);
+    const char *stop = start;
+    for (; stop < end && (stop == start || (size_t)(skip_line(stop, end) - start) <= MAX_TEXT); line++)
+        stop = skip_line(stop, end);
+    size_t size = MIN((size_t)(stop - start), MAX_TEXT);
+    text_add_utf8(&text, start, size);
+    tool_set(result, "content", text.failed ? NULL : json_stringn(buffer_text(&text), text.size));
+    tool_set(result, "truncated", json_boolean(start + size < end));
+    if (start + size < stop)
+        tool_note(result, "Line %lld is too long, and only its start is shown.", line - 1);
+    else if (text.size != size)
+        tool_note(result, "The file is not UTF-8, so writing this text back would change it.");
+    if (stop < end)
+        tool_note(result, "The file goes on. To read more, call read_file with the line %lld.", line);
+    if (start == end && first > 1)
+        tool_note(result, "The file has only %lld lines.", line - 1);
+}
+
+static const char *find_image_type(const struct buffer *contents) {
+    const char *start = buffer_text(contents);
+    return after_prefix(start, "\x89PNG\r\n\x1a\n") ? "image/png"
+           : after_prefix(start, "\xff\xd8\xff")    ? "image/jpeg"
+                                                    : NULL;
+}
+
+void tool_describe_file(struct task *task, json_t *report, struct tool_result *result) {
+    AUTO(buffer_free) struct buffer contents = {0}, encoded = {0};
+    struct transfer transfer = describe(task);
+    if (transfer_outcome(&task->command, &transfer, &contents, &result->refusal) < 0) {
+        if (*json_get_text(report, "saved_checkpoint"))
+            error_prefix(&result->refusal,
+                         "the files went back to the last checkpoint, and are saved as '%s'",
+                         json_get_text(report, "saved_checkpoint"));
+        return;
+    }
+    tool_set(result, "size", json_integer((json_int_t)(contents.size + task->command.input.size)));
+    if (transfer.kind == TRANSFER_WRITE)
+        return;
+    const char *type = find_image_type(&contents);
+    if (type)
+        text_add_base64(&encoded, contents.data, contents.size);
+    if (type)
+        tool_add_image(result, type, buffer_text(&encoded));
+    else
+        set_lines(result, &contents, json_integer_value(json_object_get(task->params, "line")));
+}
