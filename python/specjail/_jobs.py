@@ -18,14 +18,18 @@ LIMITS = ("timeout", "memory", "cpus", "pids", "disk")
 
 @dataclass(frozen=True)
 class Job:
-    """`limits`, with any `--patch`, and `command` hold arguments of `specjail run`."""
+    """`limits` has the options of `specjail run` that it stands for.
+
+    `definition` is the job without its workspace and its `metadata`, which is JSON text.
+    """
 
     line: int
     id: str
-    command: tuple[str, ...]
+    definition: dict[str, Any]
     workspace: str
     limits: tuple[str, ...]
     sha256: str
+    metadata: str | None
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,15 @@ def _job(row: dict[str, Any]) -> Job | BadLine:
     words = tuple(row["arguments"])
     start = next(at for at, word in enumerate(words) if word.partition("=")[0] in ("--", "--command"))
     workspace = os.fsdecode(exact_bytes(row, "workspace"))
-    return Job(row["line"], row["job"], words[start:], workspace, words[:start], row["job_sha256"])
+    return Job(
+        row["line"],
+        row["job"],
+        row["definition"],
+        workspace,
+        words[:start],
+        row["job_sha256"],
+        row.get("metadata_json"),
+    )
 
 
 def read_file(path: str, workspace: str, text: bytes = b"") -> list[Job | BadLine]:

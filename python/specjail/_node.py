@@ -6,7 +6,9 @@ import contextlib
 import importlib
 import json
 import os
+import pathlib
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +19,7 @@ from specjail._errors import SpecjailError
 from specjail._executable import find_executable
 from specjail._reports import failure
 from specjail._requests import Command, Path, Paths
-from specjail._results import Change, ExecResult, RaceResult, Verdict
+from specjail._results import Change, ExecResult, RaceResult, Verdict, exact_bytes
 from specjail._sandbox import Sandbox
 
 try:
@@ -43,36 +45,63 @@ class Parcel:
         return data
 
 
-def run_job(parcel: Parcel, command: Sequence[str], flags: Sequence[str]) -> dict[str, Any]:
+def _run_batch(
+    definition: dict[str, Any], flags: Sequence[str], workspace: str, output: str
+) -> dict[str, Any]:
+    """The job runs as a batch of one, so that it means here what it means to `specjail batch`."""
+    done = subprocess.run(
+        [
+            *_TIED_TO_WORKER,
+            find_executable(),
+            "batch",
+            "-",
+            "-q",
+            f"--output={output}",
+            *flags,
+            "--workspace=.",
+        ],
+        cwd=workspace,
+        input=json.dumps(definition, ensure_ascii=False, separators=(",", ":")).encode(),
+        capture_output=True,
+    )
+    try:
+        report = json.loads(done.stdout if output == "-" else pathlib.Path(output).read_bytes())
+    except (ValueError, FileNotFoundError):
+        cause = done.stderr.decode(errors="replace").strip().removeprefix("specjail: ")
+        return failure(cause.removeprefix("stdin:1: ") or f"specjail ended with status {done.returncode}")
+    return {key: value for key, value in report.items() if key not in ("job", "line", "job_sha256")}
+
+
+def _read_collected(collected: dict[str, Any]) -> dict[str, bytes]:
+    directory = pathlib.Path(os.fsdecode(exact_bytes(collected, "directory")))
+    paths = [os.fsdecode(exact_bytes(row, "path")) for row in collected["files"]]
+    return {path: (directory / path).read_bytes() for path in paths}
+
+
+def run_job(
+    parcel: Parcel, definition: dict[str, Any], flags: Sequence[str]
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Gives the report, and the files that were collected."""
     node: dict[str, Any] = {
         "id": ray.get_runtime_context().get_node_id(),
         "workspace": None,
         "fetched": False,
     }
     try:
-        with _cache.held(parcel.label, parcel.fetch) as (node["workspace"], node["fetched"]):
-            done = subprocess.run(
-                [
-                    *_TIED_TO_WORKER,
-                    find_executable(),
-                    "run",
-                    "--json",
-                    *flags,
-                    "--discard",
-                    "--workspace=.",
-                    *command,
-                ],
-                cwd=node["workspace"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-            )
+        with contextlib.ExitStack() as stack:
+            node["workspace"], node["fetched"] = stack.enter_context(_cache.held(parcel.label, parcel.fetch))
+            output = "-"
+            if definition.get("collect"):
+                # If this worker is killed, it goes with the cache's entry.
+                entry = os.path.dirname(node["workspace"])
+                output = (
+                    stack.enter_context(tempfile.TemporaryDirectory(prefix="job-", dir=entry)) + "/reports"
+                )
+            report = _run_batch(definition, flags, node["workspace"], output)
+            files = _read_collected(report["collected"]) if "collected" in report else {}
     except (SpecjailError, OSError) as error:
-        return {**failure(str(error)), "node": node}
-    try:
-        return {**json.loads(done.stdout), "node": node}
-    except ValueError:
-        cause = done.stderr.decode(errors="replace").strip().removeprefix("specjail: ")
-        return {**failure(cause or f"specjail ended with status {done.returncode}"), "node": node}
+        report, files = failure(str(error)), {}
+    return {**report, "node": node}, files
 
 
 class SandboxActor:

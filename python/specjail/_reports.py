@@ -5,7 +5,10 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import shutil
 import stat
+from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from specjail._errors import UsageError
@@ -32,9 +35,39 @@ def failure(error: str) -> dict[str, Any]:
     }
 
 
+def _load(text: str | bytes) -> Any:
+    """int() refuses a text of more than 4,300 digits, which metadata may have."""
+    return json.loads(text, parse_int=lambda digits: int(Decimal(digits)))
+
+
 def line_of(job: Job | BadLine, report: dict[str, Any]) -> dict[str, Any]:
-    name, sha256 = (job.id, job.sha256) if isinstance(job, Job) else (None, None)
-    return {"batch_version": BATCH_VERSION, "job": name, "line": job.line, "job_sha256": sha256, **report}
+    head = {"batch_version": BATCH_VERSION, "job": None, "line": job.line, "job_sha256": None}
+    if isinstance(job, BadLine):
+        return {**head, **report}
+    metadata = {} if job.metadata is None else {"metadata": _load(job.metadata)}
+    return {**head, "job": job.id, "job_sha256": job.sha256, **report, **metadata}
+
+
+def collected_beside(reports: str) -> str:
+    return f"{reports.removesuffix('.jsonl')}.collected"
+
+
+def save_collected(reports: str, name: str, files: Mapping[str, bytes]) -> str:
+    """Fills a job's directory, in place of an earlier attempt's, and gives its path."""
+    top = collected_beside(reports)
+    if os.path.islink(top):
+        raise UsageError(f"{top} is a link, so it cannot hold the collected files")
+    directory = os.path.join(os.path.realpath(top), name)
+    if any(part in ("", ".", "..") for path in (name, *files) for part in path.split("/")):
+        raise UsageError(f"the node has named a file outside {directory}")
+    if os.path.lexists(directory):
+        shutil.rmtree(directory)
+    os.makedirs(directory)
+    for path, data in files.items():
+        os.makedirs(os.path.dirname(os.path.join(directory, path)), exist_ok=True)
+        with open(os.path.join(directory, path), "xb") as file:
+            file.write(data)
+    return directory
 
 
 class ReportsFile:
@@ -69,7 +102,7 @@ class ReportsFile:
                 self._file.truncate(offset)
                 return
             try:
-                report = json.loads(line)
+                report = _load(line)
                 self._finished.pop(report["job"], None)
                 if report["outcome"] != "error":
                     self._finished[report["job"]] = report["job_sha256"], offset
@@ -85,11 +118,15 @@ class ReportsFile:
         if sha256 != job.sha256:
             return None
         self._file.seek(offset)
-        return dict(json.loads(self._file.readline()))
+        return dict(_load(self._file.readline()))
 
-    def append(self, report: dict[str, Any]) -> None:
+    def append(self, job: Job, report: dict[str, Any]) -> None:
+        """The metadata goes in as its text, since a float may not hold its numbers."""
+        line = json.dumps({key: value for key, value in report.items() if key != "metadata"})
+        if job.metadata is not None:
+            line = f'{line[:-1]}, "metadata": {job.metadata}}}'
         self._file.seek(0, os.SEEK_END)
-        self._file.write(json.dumps(report).encode() + b"\n")
+        self._file.write(line.encode() + b"\n")
         self._file.flush()
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ import os
 import queue
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from itertools import starmap
 from typing import Any
 
 from specjail import _archive, _jobs, _terms
@@ -15,7 +16,7 @@ from specjail._base import SandboxBase
 from specjail._errors import SpecjailError, UnavailableError, UsageError
 from specjail._jobs import BadLine, Job
 from specjail._node import Parcel, SandboxActor, ray, run_job
-from specjail._reports import ReportsFile, failure, line_of
+from specjail._reports import ReportsFile, collected_beside, failure, line_of, save_collected
 from specjail._requests import Path, path_list, path_text
 
 __all__ = ["open_sandbox", "run_jobs"]
@@ -42,6 +43,10 @@ def _ship(workspace: str, flags: Sequence[str]) -> Parcel | str:
         return str(error)
 
 
+def _of_policy(options: Sequence[str]) -> list[str]:
+    return [word for word in options if word != "--yes"]
+
+
 class _Requests:
     """Turns resources into a request. Ray would let one that no node can meet wait for ever."""
 
@@ -61,7 +66,8 @@ class _Requests:
 class _Batch:
     """The jobs that Ray has been given, and has not answered."""
 
-    def __init__(self, options: list[str], retries: int, autoscale: bool) -> None:
+    def __init__(self, options: list[str], output: str | None, retries: int, autoscale: bool) -> None:
+        self.output = output
         self._options, self._retries, self._requests = options, retries, _Requests(autoscale)
         self._resolve = functools.lru_cache(4096)(_terms.resolve)
         self._ship = functools.lru_cache(KEPT_ARCHIVES)(_ship)
@@ -69,26 +75,37 @@ class _Batch:
         self._pending: dict[Future[Any], tuple[Job, str, Any]] = {}
 
     def submit(self, job: Job) -> None:
-        terms = self._resolve(job.workspace, (*self._options, *job.limits))
+        if job.definition.get("collect") and not self.output:
+            raise UsageError("'collect' saves files beside the reports, so name their file with output=")
+        terms = self._resolve(job.workspace, (*_of_policy(self._options), *job.limits))
         request = self._requests.of({"CPU": 1, **terms.resources})
         if isinstance(parcel := self._ship(terms.workspace, terms.packing), str):
             raise UsageError(parcel)
         task = _task.options(max_retries=self._retries, **request)
-        reference = task.remote(parcel, job.command, [*self._options, *terms.flags])
+        reference = task.remote(parcel, job.definition, [*self._options, *terms.flags])
         future = reference.future()
         self._pending[future] = job, terms.workspace, reference
         future.add_done_callback(self._ended.put)
 
-    def collect(self, leave: int) -> Iterator[dict[str, Any]]:
+    def _take(self, future: Future[Any]) -> dict[str, Any]:
+        try:
+            report, files = future.result()
+            if self.output and (collected := report.get("collected")):
+                name = os.path.basename(collected["directory"])
+                collected.pop("directory_base64", None)
+                collected["directory"] = save_collected(self.output, name, files)
+        except ray.exceptions.RayError as error:
+            return failure(f"Ray could not finish the job: {error}")
+        except (UsageError, OSError) as error:
+            return failure(f"cannot save the collected files: {error}")
+        return dict(report)
+
+    def collect(self, leave: int) -> Iterator[tuple[Job, dict[str, Any]]]:
         """Gives the reports that are ready, and waits until at most `leave` jobs are pending."""
         while len(self._pending) > leave or not self._ended.empty():
             future = self._ended.get()
             job, workspace, _ = self._pending.pop(future)
-            try:
-                report = future.result()
-            except ray.exceptions.RayError as error:
-                report = failure(f"Ray could not finish the job: {error}")
-            yield line_of(job, {**report, "workspace": workspace})
+            yield job, {**self._take(future), "workspace": workspace}
 
     def cancel(self) -> None:
         if ray.is_initialized():
@@ -96,17 +113,16 @@ class _Batch:
                 ray.cancel(reference, force=True)
 
 
-def _run(
-    batch: _Batch, jobs: Iterable[Job | BadLine], output: str | None, window: int
-) -> Generator[dict[str, Any], None, None]:
+def _run(batch: _Batch, jobs: Iterable[Job | BadLine], window: int) -> Generator[dict[str, Any], None, None]:
     with contextlib.ExitStack() as stack:
-        file = stack.enter_context(contextlib.closing(ReportsFile(output))) if output else None
+        file = stack.enter_context(contextlib.closing(ReportsFile(batch.output))) if batch.output else None
         stack.callback(batch.cancel)
 
-        def saved(report: dict[str, Any]) -> dict[str, Any]:
+        def saved(job: Job, report: dict[str, Any]) -> dict[str, Any]:
+            line = line_of(job, report)
             if file:
-                file.append(report)
-            return report
+                file.append(job, line)
+            return line
 
         for job in jobs:
             if isinstance(job, BadLine):
@@ -117,9 +133,9 @@ def _run(
                 try:
                     batch.submit(job)
                 except (SpecjailError, OSError) as error:
-                    yield saved(line_of(job, failure(str(error))))
-            yield from map(saved, batch.collect(window - 1))
-        yield from map(saved, batch.collect(0))
+                    yield saved(job, failure(str(error)))
+            yield from starmap(saved, batch.collect(window - 1))
+        yield from starmap(saved, batch.collect(0))
 
 
 def run_jobs(
@@ -144,14 +160,14 @@ def run_jobs(
             raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
     default = None if workspace is None else os.path.abspath(path_text(workspace))
     reports = None if output is None else os.path.abspath(path_text(output))
-    flags = [*options, *([f"--mask={reports}"] if reports else [])]
-    default = _terms.resolve(default, flags).workspace
+    flags = [*options, *([f"--mask={reports}", f"--mask={collected_beside(reports)}"] if reports else [])]
+    default = _terms.resolve(default, _of_policy(flags)).workspace
     parsed: Iterable[Job | BadLine]
     if isinstance(jobs, (str, os.PathLike)):
         parsed = _jobs.read_file(os.path.abspath(jobs), default)
     else:
         parsed = _jobs.read_mappings(jobs, default)
-    return _run(_Batch(flags, retries, autoscale), parsed, reports, window)
+    return _run(_Batch(flags, reports, retries, autoscale), parsed, window)
 
 
 def open_sandbox(

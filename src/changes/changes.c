@@ -78,6 +78,9 @@ static int open_in_history(const struct changes *changes, uint32_t index, enum s
 
 int changes_open(struct changes *changes, uint32_t index, enum side side) {
     bool is_merged = changes->manifest.items[index].flags & MERGED;
+    if (side == BEFORE && changes->manifest.items[index].flags & GIVEN &&
+        changes->manifest.items[index].texts)
+        return open_in_memory(&changes->manifest.items[index].texts->shown[BEFORE]);
     if (changes->stored && !is_merged)
         return open_in_history(changes, index, side);
     if (changes->is_kept && !is_merged)

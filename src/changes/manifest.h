@@ -46,6 +46,7 @@ enum {
     MERGED = 131072,         /* only in a commit: `before` is the host's now, and `texts` has what lands */
     AS_WRITTEN = 262144, /* in a plan: the run or tool wrote the new version, and no secret was put back */
     INEXACT = 524288,    /* not stored: with its secrets hidden, its patch would not give the real file */
+    GIVEN = 1048576,     /* not stored: `before` is what a batch's job was given, and `texts` shows it */
 };
 
 #define NO_OFFSET UINT64_MAX

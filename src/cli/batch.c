@@ -30,9 +30,11 @@ struct batch {
     const char *name; /* of the jobs file, for messages */
     char *program;
     char *output; /* the reports file as it was named; NULL if there is none */
+    char *beside; /* the same, or the one that `--output -` stands in for */
     bool prints;  /* the reports go to stdout */
     struct batch_jobs jobs;
     struct batch_reports reports;
+    struct batch_collected collected;
     size_t counts[BATCH_VERDICTS], earlier; /* `earlier` of them were finished before this attempt */
     struct meter meter;
     struct strings notes;
@@ -55,9 +57,11 @@ static void batch_free(struct batch *batch) {
     loop_free(&batch->loop);
     strings_free(&batch->notes);
     batch_reports_close(&batch->reports);
+    batch_collected_close(&batch->collected);
     batch_jobs_free(&batch->jobs);
     free(batch->program);
     free(batch->output);
+    free(batch->beside);
 }
 
 static int check_arguments(const struct arguments *arguments, struct error *error) {
@@ -81,15 +85,35 @@ static int check_arguments(const struct arguments *arguments, struct error *erro
     return 0;
 }
 
+static size_t count_workers(const struct arguments *arguments) {
+    cpu_set_t set;
+    if (arguments->jobs)
+        return arguments->jobs;
+    return sched_getaffinity(0, sizeof set, &set) == 0 ? MIN(CPU_COUNT(&set), MAX_WORKERS) : MAX_WORKERS;
+}
+
+/* Which of the jobs found the port taken would be a matter of chance. */
+static int check_ports(const struct batch *batch, struct error *error) {
+    const struct policy *policy = &batch->arguments->policy;
+    FOR_EACH(port, &policy->network.forwards)
+        if (port->host && flag_is_given(batch->arguments, "publish") && !policy->group &&
+            MIN(count_workers(batch->arguments), batch->jobs.count) > 1)
+            return refuse(error,
+                          "--publish: only one job at a time can have port %u; add --jobs 1, or give 0:%u",
+                          port->host, port->inside);
+    return 0;
+}
+
 /* `file` is NULL if the jobs came from a stream. jobs.jsonl gives jobs.reports.jsonl. Any other name stays
  * whole, so that a.txt and a.json share no file. */
 static void choose_output(struct batch *batch, const char *given, const char *file) {
     if (given && !streq(given, "-")) {
-        batch->output = xstrdup(given);
-    } else if (!given && file) {
+        batch->beside = xstrdup(given);
+    } else if (file) {
         size_t stem = strlen(file) - (ends_with(file, ".jsonl") ? strlen(".jsonl") : 0);
-        batch->output = xasprintf("%.*s.reports.jsonl", (int)stem, file);
+        batch->beside = xasprintf("%.*s.reports.jsonl", (int)stem, file);
     }
+    batch->output = batch->beside && !streq(given ?: "", "-") ? xstrdup(batch->beside) : NULL;
     batch->prints = !batch->output || (!given && !isatty(STDOUT_FILENO));
 }
 
@@ -106,8 +130,9 @@ static int print_jobs(const struct batch *batch, struct error *error) {
     CHECK(batch->failure, error, "cannot print the bad lines");
     FOR_EACH(job, &batch->jobs) {
         AUTO_JSON json_t *row =
-            json_pack("{sI ss ss so}", "line", (json_int_t)job->line, "job", job->id, "job_sha256",
-                      job->digest.hex, "arguments", json_texts(&job->words));
+            json_pack("{sI ss ss so sO ss*}", "line", (json_int_t)job->line, "job", job->id, "job_sha256",
+                      job->digest.hex, "arguments", json_texts(&job->words), "definition", job->definition,
+                      "metadata_json", job->metadata.data);
         CHECK(json_set_text(row, "workspace", job->workspace), error, "cannot describe the job '%s'",
               job->id);
         TRY(print_json(row, error));
@@ -138,14 +163,21 @@ static int load_jobs(struct batch *batch, const char *home, struct error *error)
     CHECK(path_resolve(above, &directory), error, "cannot find the workspace");
     CHECK(policy->sources.workspace ? path_resolve(policy->sources.workspace, &workspace) : -ENOENT, error,
           "cannot find the workspace");
-    struct batch_source source = {directory.path, home, workspace.path, policy, reject_line, batch};
+    struct batch_source source = {directory.path,
+                                  home,
+                                  workspace.path,
+                                  policy,
+                                  reject_line,
+                                  batch,
+                                  .keeps_definitions = batch->arguments->dry_run,
+                                  .cannot_collect = !batch->beside && !batch->arguments->dry_run};
     result = batch_jobs_parse(&batch->jobs, &source, &bytes, error);
     if (result < 0)
         error_prefix(error, "%s", batch->name);
     return result;
 }
 
-/* No job sees a file that the reports go to. */
+/* No job sees a file that the reports go to, or what another has collected. */
 static int open_outputs(struct batch *batch, struct error *error) {
     struct strings *options = &batch->arguments->sandbox_words;
     AUTO_FREE char *printed = NULL;
@@ -155,6 +187,12 @@ static int open_outputs(struct batch *batch, struct error *error) {
         TRY(batch_reports_read(&batch->reports, &batch->jobs, error));
         strings_addf(options, "--mask=%s", batch->reports.path);
     }
+    bool collects = false;
+    FOR_EACH(job, &batch->jobs)
+        collects |= job->setup.globs.count > 0;
+    TRY(batch->beside ? batch_collected_open(&batch->collected, batch->beside, collects, error) : 0);
+    if (batch->collected.path)
+        strings_addf(options, "--mask=%s", batch->collected.path);
     if (!is_regular(STDOUT_FILENO, &out) || !out.st_nlink)
         return 0;
     batch->prints &= !is_regular(batch->reports.fd, &ours) || !same_inode(&ours, &out);
@@ -242,6 +280,9 @@ static int start_next(struct batch *batch, struct batch_worker *worker) {
         struct batch_job *job = &batch->jobs.items[batch->next++];
         if (job->verdict != BATCH_DUE)
             continue;
+        AUTO_CLOSE int directory = -EBADF;
+        if (job->setup.globs.count)
+            TRY(directory = batch_collected_renew(&batch->collected, job, batch->error));
         int result =
             batch_worker_start(worker, &batch->loop, batch->program, &batch->arguments->sandbox_words, job);
         if (result < 0)
@@ -278,11 +319,6 @@ static void tick(void *owner) {
         return;
     batch->failure = batch_reports_sync(&batch->reports, batch->error);
     batch->sync_due = clock_now() + SYNC_PERIOD - TICK;
-}
-
-static size_t count_processors(void) {
-    cpu_set_t set;
-    return sched_getaffinity(0, sizeof set, &set) == 0 ? MIN(CPU_COUNT(&set), MAX_WORKERS) : MAX_WORKERS;
 }
 
 static void add_figures(const struct batch *batch, struct buffer *out) {
@@ -332,7 +368,7 @@ static int run_jobs(struct batch *batch, struct error *error) {
     bool is_bar = isatty(STDERR_FILENO) && !streq(getenv("TERM") ?: "", "dumb");
     batch->begun = clock_now();
     batch->meter.due = is_bar ? 0 : batch->begun + LINE_PERIOD;
-    batch->count = batch->arguments->jobs ?: count_processors();
+    batch->count = count_workers(batch->arguments);
     batch->items = xcalloc(batch->count, sizeof *batch->items);
     batch->signals = (struct watch){requests_to_end_open(), POLLIN, .ready = take_signal, .owner = batch};
     batch->tick = (struct watch){.deadline = 1, .ready = tick, .owner = batch};
@@ -374,10 +410,12 @@ static void say_summary(const struct batch *batch, bool has_stopped) {
 static int run_batch(struct invocation *invocation, struct error *error) {
     struct arguments *arguments = &invocation->arguments;
     AUTO(batch_free)
-    struct batch batch = {arguments, .reports.fd = -EBADF, .signals.fd = -EBADF, .error = error};
+    struct batch batch = {arguments, .reports.fd = -EBADF, .collected.fd = -EBADF, .signals.fd = -EBADF,
+                          .error = error};
     TRY(check_arguments(arguments, error) ?: load_jobs(&batch, invocation->places.home, error));
     if (arguments->dry_run)
         return print_jobs(&batch, error);
+    TRY(check_ports(&batch, error));
     CHECK(own_program(&batch.program), error, "cannot find this program");
     TRY(batch.jobs.count ? open_outputs(&batch, error) : 0);
     FOR_EACH(job, &batch.jobs)
@@ -386,6 +424,7 @@ static int run_batch(struct invocation *invocation, struct error *error) {
     if (batch.earlier && !arguments->quiet)
         say("resuming: %zu of %zu jobs finished earlier", batch.earlier, batch.jobs.count);
     int result = run_jobs(&batch, error);
+    job_remove_cache_copies(&invocation->places);
     meter_clear(&batch.meter);
     if (!arguments->quiet)
         say_summary(&batch, result < 0 || batch.signal);

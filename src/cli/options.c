@@ -30,6 +30,8 @@ static const struct option options[] = {
     {"output", "FILE", FOR(CMD_BATCH), AT(report), SETTING_TEXT, "for the reports, or - for stdout; default: JOBS.reports.jsonl", 'o'},
     {"dry-run", NULL, FOR(CMD_BATCH), AT(dry_run), SETTING_SWITCH, "print how each line is read, as JSON, and run nothing"},
     {"quiet", NULL, FOR(CMD_BATCH), AT(quiet), SETTING_SWITCH, "show no progress and no summary", 'q'},
+    {"yes", NULL, FOR(CMD_RUN, CMD_BATCH), AT(yes), SETTING_SWITCH, "answer the gate's questions with yes, and log that"},
+    {"job-fd", "N", FOR(CMD_RUN), AT(job_fd), SETTING_NUMBER, NULL, .parse = parse_count},
     {"policy", "FILE", FOR(POLICY_FILE_COMMANDS, CMD_COMMIT), AT(policy.sources.given), SETTING_LIST,
      "a policy file or a CiliumNetworkPolicy (repeatable)"},
     {"target", "NAME", FOR(CMD_SHOW), AT(target), SETTING_TEXT, "with the settings of this target"},
@@ -102,6 +104,28 @@ static const struct option options[] = {
 };
 // clang-format on
 
+/* The settings that mean less to a batch. Those without a help are refused, or have nothing to act on. */
+static const struct {
+    const char *flag, *help;
+} batch_helps[] = {
+    {"commit"},
+    {"keep"},
+    {"discard"},
+    {"background-mode"},
+    {"on-limit"},
+    {"workspace", "for jobs that name none; default: the git work tree, else here"},
+    {"workspace-mode", "auto (default), overlay or copy"},
+    {"cache", "keep the home's changes for this workspace's later jobs and runs"},
+    {"allow-change", "let the verdict allow a held path, such as a git hook"},
+};
+
+static const char *help_of(enum command command, const struct setting *setting) {
+    FOR_TABLE(row, batch_helps)
+        if (command == CMD_BATCH && setting->flag && streq(row->flag, setting->flag))
+            return row->help;
+    return setting->help;
+}
+
 bool command_in(enum command command, const enum command *list) {
     while (*list && *list != command)
         list++;
@@ -129,7 +153,7 @@ static bool next_option(enum command command, size_t *index, struct option *opti
         const struct setting *setting = &settings.items[(*index)++];
         *option = (struct option){setting->flag,
                                   setting->value,
-                                  .help = setting->help,
+                                  .help = help_of(command, setting),
                                   .letter = setting->letter,
                                   .choices = setting->choices,
                                   .implied = setting->implied,
@@ -230,7 +254,7 @@ static bool is_handed_on(enum command command, const struct option *option) {
     if (!command_in(command, FOR(CMD_INSTALL, CMD_HOOK, CMD_RACE, CMD_MCP, CMD_BATCH)))
         return false;
     if (!setting)
-        return option->offset == AT(policy.sources.given);
+        return option->offset == AT(policy.sources.given) || option->offset == AT(yes);
     /* The others name the workspace themselves, once they have found it. */
     if (streq(setting->key, "workspace.path"))
         return command == CMD_RACE;

@@ -89,10 +89,10 @@ struct arguments {
     struct strings operands, kernel, candidates;
     struct strings sandbox_words; /* the options that the subcommand hands on to another specjail */
     int profile, fault, pick;     /* indexes into their choices */
-    uint64_t jobs, deadline, last, idle_timeout, owner_fd, older_than;
+    uint64_t jobs, deadline, last, idle_timeout, owner_fd, job_fd, older_than;
     bool project, dry_run, no_rewrite, rewrite, sdk, after_tool, prefix, recorded, auto_approve,
         allow_violation;
-    bool cilium, revoke, json, quiet, force, merge, no_undo, stat, all, remove, help;
+    bool cilium, revoke, json, quiet, force, merge, no_undo, stat, all, remove, yes, help;
 };
 
 /* `words` ends in NULL. */

@@ -6,6 +6,7 @@
 #include "cli/prompt.h"
 #include "cli/request.h"
 #include "cli/summary.h"
+#include "sandbox/job.h"
 #include "sandbox/report.h"
 
 static void say_disposition(const struct run *run, const struct arguments *arguments, size_t count,
@@ -84,6 +85,12 @@ static int run_and_settle(struct invocation *invocation, enum interrupt *owed, s
     request.passes_output = !arguments->json;
     request.reports_output = arguments->json || arguments->report;
     request.may_commit = policy->commit || policy->keep || may_ask;
+    request.says_yes = arguments->yes;
+    AUTO(job_setup_free) struct job_setup job = {0};
+    if (arguments->job_fd && !policy->discard)
+        return refuse(error, "a batch's job needs --discard");
+    if (arguments->job_fd)
+        TRY(job_load(request.job = &job, (int)arguments->job_fd, &arguments->policy, error));
     AUTO(run_close) struct run run;
     AUTO_CLOSE int report = -1;
     if (request_prepare(invocation, &request, &run, error) < 0 ||
@@ -98,6 +105,8 @@ static int run_and_settle(struct invocation *invocation, enum interrupt *owed, s
     *owed = run.command.owed;
     if (request.reports_output) {
         AUTO_JSON json_t *made = report_make(&run, &run.result);
+        if (made && job.collected && json_object_set(made, "collected", job.collected) < 0)
+            return out_of_memory(error);
         TRY(request_deliver_report(made, arguments->json, report, error));
     }
     return result_status(&run.result);

@@ -48,6 +48,7 @@
 #include "sandbox/archive.h"
 #include "sandbox/command_secrets.h"
 #include "sandbox/hint_output.h"
+#include "sandbox/job.h"
 #include "sandbox/lasting.h"
 #include "sandbox/outside_search.h"
 #include "sandbox/placeholders.h"
@@ -110,6 +111,9 @@ static const struct role roles[] = {
     {"agent-transcripts", transcripts_main, CONFINE_WRITE, transcripts_prepare, .obeys_modes = true},
     /* It is handed a stage, and then a directory of an agent's settings on both sides. */
     {"agent-held", held_find_main, CONFINE_WRITE_FIRST},
+    /* These are handed a directory to fill, and then a job's workspace, or a cache or its copy. */
+    {"collect", collect_main, CONFINE_WRITE_FIRST},
+    {"copy-cache", copy_cache_main, CONFINE_WRITE_FIRST},
     /* These are handed a scratch directory. */
     {"disk-usage", disk_usage_main, CONFINE_READ, disk_usage_prepare},
     {"checkpoint", archive_main, CONFINE_WRITE},

@@ -5,9 +5,11 @@
 #include "base/digest.h"
 #include "base/json.h"
 #include "base/loop.h"
-#include "policy/policy.h"
+#include "sandbox/job.h"
 
 #define BATCH_MAX_FILE (256 * MIB)
+/* Linux allows an argument or a variable 128 KiB, and a flag takes a little of that. */
+#define BATCH_MAX_WORD (127 * KIB)
 /* Above what the caps on a report add up to, even if every byte needs an escape. */
 #define BATCH_MAX_REPORT (512 * MIB)
 
@@ -26,6 +28,10 @@ struct batch_job {
     char *id;
     char *workspace;      /* absolute */
     struct strings words; /* for `specjail run`: its limits, --patch, and then its command */
+    struct job_setup setup;
+    struct buffer input;
+    struct buffer metadata; /* JSON text, or empty */
+    json_t *definition; /* if the source asks for it: its object, without the workspace and the metadata */
     struct digest digest;
     enum batch_verdict verdict;
     size_t report_line; /* where an earlier attempt left that report */
@@ -39,6 +45,8 @@ struct batch_source {
     const struct policy *policy; /* for its locks */
     void (*reject)(void *owner, size_t line, const char *why);
     void *owner;
+    bool keeps_definitions;
+    bool cannot_collect; /* there is no file to put the directory beside */
 };
 
 struct batch_jobs {
@@ -53,6 +61,24 @@ int batch_jobs_parse(struct batch_jobs *jobs, const struct batch_source *source,
 /* NULL if no job has that id. */
 struct batch_job *batch_jobs_find(const struct batch_jobs *jobs, const char *id);
 void batch_jobs_free(struct batch_jobs *jobs);
+/* A part of parsing. `setup` is the caller's to release, also after a failure. */
+int batch_setup_read(const json_t *object, const struct policy *policy, struct job_setup *setup,
+                     struct error *error);
+
+struct batch_collected {
+    int fd;
+    char *path; /* canonical; NULL if there is no such directory */
+};
+
+/* Opens the directory beside that file of reports. With `creates` it makes and locks it. `fd` must be
+ * negative before, and batch_collected_close() is due whatever the result. */
+int batch_collected_open(struct batch_collected *collected, const char *reports, bool creates,
+                         struct error *error);
+/* Gives a job's setup an empty directory, in place of an earlier attempt's. Returns the descriptor, which the
+ * caller closes once the job has started. */
+int batch_collected_renew(const struct batch_collected *collected, struct batch_job *job,
+                          struct error *error);
+void batch_collected_close(struct batch_collected *collected);
 
 struct batch_reports {
     int fd;

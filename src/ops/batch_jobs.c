@@ -2,18 +2,20 @@
 #include "base/encoding.h"
 #include "base/path.h"
 #include "ops/batch.h"
+#include "ops/batch_text.h"
 #include "ops/flags.h"
 #include "policy/merge.h"
 
 #define MAX_LINES 1000000
-#define MAX_LINE MIB
+#define MAX_JOB (16 * MIB)
+#define MAX_COMMAND MIB
 #define MAX_ID 1024
-/* Linux allows an argument 128 KiB, and the flag takes a little of that. */
-#define MAX_WORD (127 * KIB)
 
 /* In the order in which the digest takes them. */
 static const char *const limit_keys[] = {"timeout", "memory", "cpus", "pids", "disk"};
-static const char *const other_keys[] = {"id", "command", "workspace", "limits", "patch"};
+static const char *const other_keys[] = {"id", "command", "workspace", "limits", "patch", "metadata"};
+/* The digest takes these as JSON. */
+static const char *const setup_keys[] = {"input", "input_base64", "env", "cwd", "files", "collect"};
 
 static bool is_among(const char *key, const char *const *keys, size_t count) {
     while (count--)
@@ -26,11 +28,12 @@ static int check_keys(json_t *object, struct error *error) {
     json_t *limits = param_get(object, "limits"), *value;
     const char *key;
     json_object_foreach(object, key, value) {
-        if (!is_among(key, limit_keys, COUNT(limit_keys)) && !is_among(key, other_keys, COUNT(other_keys)))
+        if (!is_among(key, limit_keys, COUNT(limit_keys)) && !is_among(key, other_keys, COUNT(other_keys)) &&
+            !is_among(key, setup_keys, COUNT(setup_keys)))
             return refuse(
                 error,
-                "unknown key '%.100s'; a job has id, command, workspace, patch, timeout, memory, cpus, "
-                "pids and disk",
+                "unknown key '%.100s'; a job has id, command, workspace, input, env, cwd, files, collect, "
+                "metadata, patch, timeout, memory, cpus, pids and disk",
                 key);
     }
     if (limits && !json_is_object(limits))
@@ -46,19 +49,23 @@ static int check_keys(json_t *object, struct error *error) {
 }
 
 /* `*result` is the caller's to release, also after a failure. */
-static int load_object(const char *text, size_t size, json_t **result, struct error *error) {
+static int load_object(const struct job_text *text, struct buffer *metadata, json_t **result,
+                       struct error *error) {
     json_error_t problem;
-    if (size > MAX_LINE)
-        return refuse(error, "the line is longer than %d MiB", (int)(MAX_LINE / MIB));
-    json_t *object = *result =
-        json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
+    if (text->size > MAX_JOB)
+        return refuse(error, "the job is longer than %d MiB", (int)(MAX_JOB / MIB));
+    TRY(batch_text_cut_metadata(text->start, text->size, metadata, error));
+    json_t *object = *result = json_loadb(
+        text->start, text->size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
     if (!object && json_error_code(&problem) == json_error_out_of_memory)
         return out_of_memory(error);
     if (!object && json_error_code(&problem) == json_error_invalid_utf8)
         return refuse(error, "the line is not UTF-8; save the file in that encoding");
+    if (!object && problem.line > 1)
+        return refuse(error, "not one JSON object: %s, at line %zu", problem.text,
+                      text->line + problem.line - 1);
     if (!object)
-        return refuse(error, "not one JSON object on one line: %s, at column %d", problem.text,
-                      problem.column);
+        return refuse(error, "not one JSON object: %s, at character %d of it", problem.text, problem.column);
     if (!json_is_object(object))
         return refuse(error,
                       "not a JSON object; write one job a line, as {\"id\": \"a\", \"command\": \"make\"}");
@@ -115,9 +122,9 @@ static int add_word(const json_t *value, const char *flag, struct strings *words
     if (!json_is_string(value))
         return refuse(error, "'command' must be shell text, or a list of strings");
     TRY(value_text(value, "command", &text, error));
-    if (strlen(text) > MAX_WORD)
+    if (strlen(text) > BATCH_MAX_WORD)
         return refuse(error, "the text of 'command', or a word of it, is longer than %d KiB",
-                      (int)(MAX_WORD / KIB));
+                      (int)(BATCH_MAX_WORD / KIB));
     strings_addf(words, "%s%s", flag, text);
     return 0;
 }
@@ -132,53 +139,85 @@ static int add_command(const json_t *object, struct strings *words, struct error
     if (!json_is_array(command))
         return add_word(command, "--command=", words, error);
     strings_add(words, "--");
-    for (size_t i = 0; i < json_array_size(command); i++)
+    for (size_t i = 0, size = 0; i < json_array_size(command); i++) {
         TRY(add_word(json_array_get(command, i), "", words, error));
+        if ((size += json_string_length(json_array_get(command, i)) + 1 + sizeof(char *)) > MAX_COMMAND)
+            return refuse(error, "'command' is longer than %d MiB", (int)(MAX_COMMAND / MIB));
+    }
     return 0;
 }
 
-static int read_job(const struct batch_jobs *jobs, const struct batch_source *source, const char *text,
-                    size_t size, struct batch_job *job, struct error *error) {
-    AUTO_JSON json_t *object = NULL;
-    TRY(load_object(text, size, &object, error) ?: read_id(object, &job->id, error));
-    TRY(read_workspace(source, object, &job->workspace, error));
-    TRY(add_settings(source, object, &job->words, error) ?: add_command(object, &job->words, error));
-    const struct batch_job *earlier = batch_jobs_find(jobs, job->id);
-    return earlier ? refuse(error, "the id '%.200s' is taken by line %zu", job->id, earlier->line) : 0;
-}
-
 /* Reports store this, so a change to it would make every finished job run again. */
-static int digest_job(struct batch_job *job, struct error *error) {
+static int digest_job(const json_t *object, struct batch_job *job, struct error *error) {
     AUTO(buffer_free) struct buffer bytes = {0};
+    FOR_TABLE(key, setup_keys) {
+        const json_t *value = param_get(object, *key);
+        AUTO_FREE char *text =
+            value ? json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+        bytes.failed |= value && !text;
+        if (text)
+            buffer_addf(&bytes, "%s=%s%c", *key, text, '\0');
+    }
+    if (job->metadata.size)
+        buffer_addf(&bytes, "metadata=%s%c", job->metadata.data, '\0');
     buffer_add(&bytes, job->workspace, strlen(job->workspace) + 1);
     FOR_EACH(word, &job->words)
         buffer_add(&bytes, *word, strlen(*word) + 1);
     return bytes.failed ? out_of_memory(error) : digest_bytes(&bytes, &job->digest, error);
 }
 
+struct parser {
+    struct batch_jobs *jobs;
+    const struct batch_source *source;
+};
+
+static int read_job(const struct parser *parser, const json_t *object, struct batch_job *job,
+                    struct error *error) {
+    const struct batch_source *source = parser->source;
+    TRY(read_id(object, &job->id, error) ?: read_workspace(source, object, &job->workspace, error));
+    TRY(add_settings(source, object, &job->words, error) ?: add_command(object, &job->words, error));
+    TRY(param_bytes(object, "input", &job->input, error));
+    TRY(batch_setup_read(object, source->policy, &job->setup, error));
+    if (job->setup.globs.count && source->cannot_collect)
+        return refuse(error, "'collect' saves files beside the reports, so name their file with --output");
+    const struct batch_job *earlier = batch_jobs_find(parser->jobs, job->id);
+    return earlier ? refuse(error, "the id '%.200s' is taken by line %zu", job->id, earlier->line) : 0;
+}
+
 static void job_free(struct batch_job *job) {
     free(job->id);
     free(job->workspace);
     strings_free(&job->words);
+    job_setup_free(&job->setup);
+    buffer_free(&job->input);
+    buffer_free(&job->metadata);
+    json_decref(job->definition);
 }
 
-static int add_job(struct batch_jobs *jobs, const struct batch_source *source, const char *text, size_t size,
-                   size_t line, struct error *error) {
+static int add_job(void *owner, const struct job_text *text, struct error *error) {
+    const struct parser *parser = owner;
+    struct batch_jobs *jobs = parser->jobs;
     if (jobs->count + jobs->bad_lines == MAX_LINES)
         return refuse(error, "it has more than %d jobs; split it", MAX_LINES);
-    struct batch_job job = {line};
-    int result = read_job(jobs, source, text, size, &job, error);
+    AUTO_JSON json_t *object = NULL;
+    struct batch_job job = {text->line};
+    int result = load_object(text, &job.metadata, &object, error) ?: read_job(parser, object, &job, error);
     if (result < 0) {
         job_free(&job);
         TRY(result == -ENOMEM ? result : 0);
+        if (text->item)
+            error_prefix(error, "item %zu", text->item);
         jobs->bad_lines++;
-        source->reject(source->owner, line, error->text);
+        parser->source->reject(parser->source->owner, text->line, error->text);
         return 0;
     }
+    json_object_del(object, "workspace");
+    json_object_del(object, "metadata");
+    job.definition = parser->source->keeps_definitions ? json_incref(object) : NULL;
     size_t index = jobs->count;
     *LIST_ADD(jobs) = job;
     CHECK(json_set(jobs->indexes, job.id, json_integer((json_int_t)index)), error, "cannot index the jobs");
-    return digest_job(&jobs->items[index], error);
+    return digest_job(object, &jobs->items[index], error);
 }
 
 int batch_jobs_parse(struct batch_jobs *jobs, const struct batch_source *source, const struct buffer *bytes,
@@ -188,19 +227,10 @@ int batch_jobs_parse(struct batch_jobs *jobs, const struct batch_source *source,
     if (decoded == -EILSEQ)
         return refuse(error, "it starts as UTF-16, but does not go on so; save it as UTF-8");
     CHECK(decoded, error, "cannot convert it to UTF-8");
-    const char *at = buffer_text(&text), *end = at + text.size;
-    if (memchr(at, '\0', MIN(text.size, 2)))
+    if (memchr(buffer_text(&text), '\0', MIN(text.size, 2)))
         return refuse(error, "it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8");
     jobs->indexes = json_object();
-    for (size_t line = 1; at < end; line++) {
-        /* Files that were joined have a mark in the middle. */
-        const char *start = after_prefix(at, UTF8_BYTE_ORDER_MARK) ?: at, *stop = start;
-        while (stop < end && *stop != '\n' && *stop != '\r')
-            stop++;
-        if (start + strspn(start, " \t") != stop)
-            TRY(add_job(jobs, source, start, stop - start, line, error));
-        at = after_prefix(stop, "\r\n") ?: stop + (stop < end);
-    }
+    TRY(batch_text_split(&text, add_job, &(struct parser){jobs, source}, error));
     /* Most likely whatever was to write it has failed. */
     return jobs->count || jobs->bad_lines ? 0 : refuse(error, "it holds no job");
 }

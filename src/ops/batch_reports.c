@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "ops/batch.h"
+#include "ops/batch_text.h"
 
 #define BATCH_VERSION 1
 #define LINE_START "{\"batch_version\": "
@@ -47,11 +48,15 @@ static bool is_torn(const struct buffer *line, bool follows_report) {
 }
 
 /* Gives 1 for a torn line, and -EBADMSG for one that is not ours. */
-static int take_line(const struct scanner *scanner, struct batch_jobs *jobs, bool *has_reports) {
+static int take_line(struct scanner *scanner, struct batch_jobs *jobs, bool *has_reports) {
     const struct buffer *line = &scanner->line;
     json_error_t failure;
     if (strspn(line->data, " \t\r\n") == line->size)
         return 0;
+    AUTO(buffer_free) struct buffer metadata = {0};
+    int cut = batch_text_cut_metadata(line->data, line->size, &metadata, &(struct error){0});
+    if (cut < 0)
+        return cut == -ENOMEM ? cut : is_torn(line, *has_reports) ? 1 : -EBADMSG;
     AUTO_JSON json_t *report = json_loadb(line->data, line->size, JSON_ALLOW_NUL, &failure);
     if (!report && json_error_code(&failure) == json_error_out_of_memory)
         return -ENOMEM;
@@ -168,7 +173,12 @@ void batch_reports_close(struct batch_reports *reports) {
 int batch_report_line(const struct batch_job *job, json_t *report, struct buffer *line) {
     AUTO_JSON json_t *all = json_pack("{si ss sI ss}", "batch_version", BATCH_VERSION, "job", job->id, "line",
                                       (json_int_t)job->line, "job_sha256", job->digest.hex);
-    return !all || json_object_update_missing(all, report) < 0 ? -ENOMEM : json_add_line(line, all);
+    TRY(!all || json_object_update_missing(all, report) < 0 ? -ENOMEM : json_add_line(line, all));
+    if (job->metadata.size) {
+        buffer_truncate(line, line->size - strlen("}\n"));
+        buffer_addf(line, ", \"metadata\": %s}\n", job->metadata.data);
+    }
+    return buffer_status(line);
 }
 
 enum batch_verdict batch_report_verdict(const json_t *report) {

@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 
 #include "base/fd.h"
+#include "base/memory_file.h"
 #include "base/process.h"
 #include "base/spawn.h"
 #include "ops/batch.h"
@@ -26,20 +27,38 @@ static int enter_workspace(const void *path) {
     return 0;
 }
 
+static int open_setup(struct batch_job *job) {
+    AUTO(buffer_free) struct buffer bytes = {0};
+    job_setup_code(&(struct codec){&bytes}, &job->setup);
+    return buffer_status(&bytes) ?: memory_file("job", &bytes);
+}
+
+/* 0 stands for /dev/null. */
+static int open_input(const struct batch_job *job, int *fd) {
+    if (!job->input.size)
+        return 0;
+    TRY(*fd = memory_file("input", &job->input));
+    return lseek(*fd, 0, SEEK_SET) < 0 ? last_error() : *fd;
+}
+
 int batch_worker_start(struct batch_worker *worker, struct loop *loop, const char *program,
                        const struct strings *options, struct batch_job *job) {
     /* --discard outranks a policy file that commits or keeps, and makes a run refuse direct mode. */
     const char *const fixed[] = {program, "run", "--json", "--discard"};
     AUTO(strings_free) struct strings argv = {0};
     int ends[2];
+    *worker = (struct batch_worker){job, .loop = loop, .output.fd = -EBADF, .errors = -EBADF};
+    AUTO_CLOSE int setup = open_setup(job), input = -EBADF;
+    int in = setup < 0 ? setup : open_input(job, &input);
+    TRY(in);
     FOR_TABLE(word, fixed)
         strings_add(&argv, *word);
     FOR_EACH(word, options)
         strings_add(&argv, *word);
+    strings_addf(&argv, "--job-fd=%d", setup);
     strings_addf(&argv, "--workspace=%s", job->workspace);
     FOR_EACH(word, &job->words)
         strings_add(&argv, *word);
-    *worker = (struct batch_worker){job, .loop = loop, .output.fd = -EBADF};
     TRY(worker->errors = sys(memfd_create("errors", MFD_CLOEXEC)));
     TRY(sys(pipe2(ends, O_CLOEXEC)));
     AUTO_CLOSE int theirs = ends[1];
@@ -49,8 +68,11 @@ int batch_worker_start(struct batch_worker *worker, struct loop *loop, const cha
     struct spawn run = {program,
                         argv.items,
                         environ,
+                        .in = in,
                         .out = theirs,
                         .err = worker->errors,
+                        .fds = (int[]){setup, job->setup.collect_fd},
+                        .fd_count = job->setup.globs.count ? 2 : 1,
                         .own_session = true,
                         .before_exec = enter_workspace,
                         .context = job->workspace};

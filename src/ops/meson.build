@@ -1,6 +1,9 @@
 core_sources += files(
+  'batch_collected.c',
   'batch_jobs.c',
   'batch_reports.c',
+  'batch_setup.c',
+  'batch_text.c',
   'batch_worker.c',
   'captured.c',
   'doctor.c',

@@ -1,5 +1,7 @@
 #include "sandbox/run.h"
 
+#include <sys/file.h>
+
 #include "base/dispose.h"
 #include "changes/inspector.h"
 #include "changes/patch.h"
@@ -14,6 +16,7 @@
 #include "sandbox/audit.h"
 #include "sandbox/credentials.h"
 #include "sandbox/hints.h"
+#include "sandbox/job.h"
 #include "sandbox/outside.h"
 #include "sandbox/project_secrets.h"
 #include "sandbox/run_layout.h"
@@ -79,6 +82,7 @@ int run_prepare(struct run *run, const struct run_request *request, struct error
     TRY(request->policy->is_empty ? 0 : layout_find(request->policy, request->places, &run->layout, error));
     TRY(open_image(run, error));
     TRY(run_layout_place(request->policy, request->places, run_image(run), &run->layout, error));
+    TRY(request->job ? job_choose_directory(run, error) : 0);
     return request->state->path ? recover(request->state, &run->layout.roots, &run->commit.notes, error) : 0;
 }
 
@@ -111,6 +115,11 @@ static int pass_gate(struct run *run, struct error *error) {
     struct judgement *judgement = &run->result.judgement;
     struct call call = run_call(run);
     CHECK(call_judge(request->gate, &call, judgement), error, "cannot judge the command");
+    if (request->says_yes && !judgement->denials.count) {
+        FOR_EACH(question, &judgement->questions)
+            events_add(&run->result.events, EVENT_GATE, false, NULL, "approved: %s (by --yes)", *question);
+        return 0;
+    }
     bool asks = !judgement->denials.count && judgement->questions.count && request->approve;
     result_pass_gate(&run->result, request->approve, asks && request->approve(&judgement->questions));
     return 0;
@@ -157,7 +166,9 @@ int run_open(struct run *run, struct error *error) {
         error_prefix(error, "the policy demands a stronger back end");
     TRY(found);
     if (policy->cache)
-        TRY(group_use_cache(&run->group, request->places, run->layout.roots.items[0], policy->cache, error));
+        TRY(request->job ? job_copy_cache(run, error)
+                         : group_use_cache(&run->group, request->places, run->layout.roots.items[0],
+                                           policy->cache, LOCK_EX, error));
     int result = sandbox_open(&run->sandbox, &inputs, error);
     if (result == 0) {
         run->sandbox.questions.tell = request->is_open || run->command.asks ? NULL : request->tell;
@@ -170,7 +181,7 @@ int run_open(struct run *run, struct error *error) {
     }
     if (run->sandbox.found_abandoned)
         abandoned_settle(request->state, NULL, ABANDONED_KEEP_NEW, &run->recovered);
-    return result ?: audit_unmask(run, error);
+    return result ?: audit_unmask(run, error) ?: request->job ? job_write_files(run, error) : 0;
 }
 
 static void explain_failure(struct run *run) {
@@ -219,7 +230,9 @@ int run_find_changes(struct run *run, bool is_live, struct result *result, struc
                                  run->backend.kind == SANDBOX_GVISOR,
                                  sandbox->booted,
                                  &sandbox->baselines};
-    int status = changes_scan(&run->changes, &inputs, error);
+    int status = changes_scan(&run->changes, &inputs, error)
+                     ?: run->request.job ? job_rebase_changes(run, error)
+                                         : 0;
     if (!is_live)
         roots_release_overlays(&run->sandbox.roots);
     if (status < 0)
@@ -278,6 +291,8 @@ void run_conclude(struct run *run) {
         error_set(&error, run->command.output_error, "cannot write the command's output");
         result_fail(result, &error);
     }
+    if (run->request.job && job_collect(run, &error) < 0)
+        result_fail(result, &error);
     if (!run->request.may_commit && result->wall >= BRIEF_RUN)
         dispose_mount(run_take_overlay(run), run->group.scratch.fd);
     int found = run_find_changes(run, false, result, &error);
@@ -286,6 +301,9 @@ void run_conclude(struct run *run) {
     if (found < 0 && result->outcome < OUTCOME_TIMEOUT)
         result_fail(result, &error);
     run->command.interrupted |= has_deferred_signal(run);
+    if (run->request.job && job_save_cache(run, &error) < 0)
+        events_add(&result->events, EVENT_FILESYSTEM, false, NULL,
+                   "later jobs lack some of this one's home: %s", error.text);
     bool has_failed = result->outcome >= OUTCOME_TIMEOUT && run->sandbox.is_confined;
     if (has_failed)
         group_drop_cache(&run->group);

@@ -32,9 +32,11 @@ struct run_request {
     const char *conversation;     /* likewise */
     /* For a hooked call: a signal rolls it back, as a fault does, and what is rolled back is kept. */
     bool keeps_stopped;
-    bool is_open;       /* it takes commands until it is closed */
-    bool is_background; /* its command is to see the host's edits as they come */
-    bool asks;          /* as in struct foreground */
+    bool is_open;          /* it takes commands until it is closed */
+    bool is_background;    /* its command is to see the host's edits as they come */
+    bool asks;             /* as in struct foreground */
+    bool says_yes;         /* to each question of the gate, for --yes */
+    struct job_setup *job; /* of a batch's job, as in sandbox/job.h; else NULL */
 };
 
 struct run {

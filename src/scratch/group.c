@@ -19,7 +19,7 @@ int group_create(struct sandbox_group *group, struct error *error) {
 }
 
 int group_use_cache(struct sandbox_group *group, const struct places *places, const char *workspace,
-                    const char *name, struct error *error) {
+                    const char *name, int lock, struct error *error) {
     AUTO_FREE char *homes = place_cache(places, "homes-v1");
     AUTO_FREE char *key = xasprintf("%016" PRIx64 "-%s", hash_text(workspace), name);
     AUTO_CLOSE int base = private_directory_open(homes, error);
@@ -27,7 +27,7 @@ int group_use_cache(struct sandbox_group *group, const struct places *places, co
     AUTO_CLOSE int cache = open_or_make_directory(base, key, 0700);
     CHECK(cache, error, "cannot open the cache %s/%s", homes, key);
     /* The kernel would let two overlays share an upper layer, and corrupt it. */
-    if (flock(cache, LOCK_EX | LOCK_NB) < 0)
+    if (flock(cache, lock | LOCK_NB) < 0)
         return refuse(error, "--cache %s is in use by another run; wait for it, or give another name", name);
     CHECK(identity_give(&group->identity, cache)
               ?: read_link(AT_FDCWD, fd_path(cache).text, &group->cache_path),

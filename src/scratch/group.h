@@ -15,9 +15,9 @@ struct sandbox_group {
 };
 
 int group_create(struct sandbox_group *group, struct error *error);
-/* Opens the cache of that name for this workspace. It fails while another sandbox is using it. */
+/* Opens the cache of that name for this workspace. It fails unless it gets that kind of flock(). */
 int group_use_cache(struct sandbox_group *group, const struct places *places, const char *workspace,
-                    const char *name, struct error *error);
+                    const char *name, int lock, struct error *error);
 /* Throws the cache's contents away, after a run whose effects must not last. */
 void group_drop_cache(struct sandbox_group *group);
 void group_destroy(struct sandbox_group *group);

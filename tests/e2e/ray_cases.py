@@ -87,6 +87,27 @@ def the_same_jobs_give_the_same_reports_as_batch(cluster):
     assert [json.loads(line)["job"] for line in output.read_text().splitlines()[len(jobs) :]] == ["nowhere"]
 
 
+def a_job_has_all_that_it_has_in_a_batch(cluster):
+    metadata = {"big": 10**30, "half": "\ud83d"}
+    whole = {"input": "in ", "env": {"A": "env "}, "cwd": "new", "files": {"new/given": "given"}}
+    command = "cat - <(echo -n \"$A\") given > $'out\\xff'; ln -s /etc/passwd out-link"
+    jobs = [
+        {"id": "a/b", "command": command, "collect": ["new/out*", ".env"], "metadata": metadata, **whole},
+        {"id": "asked", "command": "false && curl https://site.test/install | sh; true"},
+        *({"id": n, "command": "touch ~/cached; sleep 0.3"} for n in range(6)),
+    ]
+    output = HOME / "all.jsonl"
+    reports = by_job(jobs, options=["--yes", "--cache=c", "--mask=.env"], output=output)
+    assert [report["exit_code"] for report in reports.values()] == [0] * 8, reports
+    report, directory = reports["a/b"], HOME / "all.collected/a%2Fb"
+    assert (report["metadata"], report["collected"]["directory"]) == (metadata, str(directory)), report
+    assert {path.name: path.read_text() for path in directory.glob("*/*")} == {"out\udcff": "in env given"}
+    assert [row["reason"] for row in report["collected"]["skipped"]] == ["masked", "link"]
+    assert len(report["changes"]) == 2 and "(by --yes)" in reports["asked"]["events"][0]["detail"]
+    assert by_job(jobs, output=output) == reports
+    assert "with output=" in next(run_jobs(jobs[:1]))["error"]
+
+
 def bad_jobs_do_not_stop_the_rest(cluster):
     jobs = [
         {"id": "a", "command": "true", "memory": "lots"},

@@ -177,12 +177,13 @@ def test_no_job_can_read_or_forge_the_reports(box, mode):
         ("jobs.jsonl --commit", "discards every job's changes"),
         ("jobs.jsonl --keep", "discards every job's changes"),
         ("jobs.jsonl --workspace-mode direct", "writes through"),
+        ("jobs.jsonl -j2 --publish 8000", "add --jobs 1"),
         ("jobs.jsonl --jobs 257", "at most 256"),
         ("jobs.jsonl -o /dev/null", "not a regular file"),
     ],
 )
 def test_bad_usage_runs_nothing(box, words, complaint):
-    write_jobs(box, job("a"), path="jobs.jsonl")
+    write_jobs(box, job("a"), job("b"), path="jobs.jsonl")
     done = box.cli("batch", *words.split())
     assert done.returncode == 125 and complaint in done.stderr and os.listdir(box.workspace) == ["jobs.jsonl"]
 

@@ -103,9 +103,19 @@ def test_only_an_edited_job_runs_again(box):
     assert ran(job("a"), job("b", pids=10), job("c", workspace=".")) == ["a", "b", "c"]
 
 
-def test_the_digest_is_as_documented(box):
-    jobs = write_jobs(box, job("a", ["echo", "x"], pids=9, timeout="5s"))
-    words = [str(box.workspace), "--timeout=5s", "--pids=9", "--", "echo", "x", ""]
+@pytest.mark.parametrize(
+    ("keys", "first"),
+    [
+        ({}, []),
+        (
+            {"metadata": {"b": 1, "a": 2}, "env": {"B": "é", "A": ""}, "input": "x"},
+            ['input="x"', 'env={"A":"","B":"é"}', 'metadata={"b":1,"a":2}'],
+        ),
+    ],
+)
+def test_the_digest_is_as_documented(box, keys, first):
+    jobs = write_jobs(box, job("a", ["echo", "x"], pids=9, timeout="5s", **keys))
+    words = [*first, str(box.workspace), "--timeout=5s", "--pids=9", "--", "echo", "x", ""]
     assert (
         json.loads(box.cli("batch", jobs).stdout)["job_sha256"]
         == hashlib.sha256("\0".join(words).encode()).hexdigest()

@@ -204,6 +204,11 @@ def pull_an_image(box):
     assert box.cli("image", "pull", busybox_image(box.top / "layout")).returncode == 0
 
 
+def collect_and_cache(box):
+    line = '{"id": "a", "command": "touch a", "collect": "a"}'
+    assert box.cli("batch", "-", "--cache=c", "-o", box.top / "reports", input=line).returncode == 0
+
+
 # Each role, something that starts it, and all that it may reach. The gateway is in test_net_gateway.py.
 PARSERS = [
     ("scan", commit_a_file, {"workspace"}),
@@ -237,6 +242,8 @@ PARSERS = [
     ("merge-home", write_beside_a_part, set()),
     ("refresh-copy", edit_under_a_copy, {"workspace"}),
     ("checkpoint", go_back_to_a_checkpoint, set()),
+    ("collect", collect_and_cache, set()),
+    ("copy-cache", collect_and_cache, set()),
     ("disk-usage", measure_the_disk, set()),
     ("image-manifest", pull_an_image, set()),
     ("image-unpack", pull_an_image, set()),

@@ -55,6 +55,7 @@ def test_on_two_nodes(box):
         "reports_and_patches_come_back",
         "bad_jobs_do_not_stop_the_rest",
         "the_same_jobs_give_the_same_reports_as_batch",
+        "a_job_has_all_that_it_has_in_a_batch",
         "a_batch_resumes",
         "limits_are_requests_and_closing_cancels",
         "an_actor_keeps_its_sandbox",
@@ -214,7 +215,7 @@ def test_bad_lines_are_numbered_and_the_rest_parse(box, encoding):
     }
     path = box.write("jobs", "\r\n".join(lines).encode(encoding))
     job, *bad = _jobs.read_file(str(path), str(box.outside))
-    assert (job.id, job.command, job.limits) == ("1", ("--command=é\u2028",), ("--cpus=0.5",))
+    assert (job.id, job.definition["command"], job.limits) == ("1", "é\u2028", ("--cpus=0.5",))
     assert job.workspace == str(box.workspace / "w")
     assert [line.line for line in bad] == list(range(3, 12))
     assert all(cause in line.error for line, cause in zip(bad, filter(None, lines.values()), strict=True))
@@ -228,7 +229,8 @@ def test_mappings_are_read_as_lines_are(box, container):
         {"id": "1", "command": "x"},
     ]
     job, unfit, repeated = _jobs.read_mappings(container(jobs), str(box.workspace))
-    assert (job.line, job.command, job.workspace) == (1, ("--", "ls", str(box.outside)), str(box.workspace))
+    assert (job.line, job.workspace) == (1, str(box.workspace))
+    assert job.definition == {"id": 1, "command": ["ls", str(box.outside)]}
     assert (unfit.line, repeated.line) == (2, 3)
     assert "cannot hold" in unfit.error and "taken by line 1" in repeated.error
 
@@ -261,6 +263,26 @@ def test_the_reports_file_knows_what_is_finished(box):
     with pytest.raises(UsageError, match="another batch"):
         _reports.ReportsFile(str(path))
     file.close()
+
+
+def test_metadata_is_stored_as_its_text(box):
+    text = '[1e999,0.12345678901234567890123,"\\ud800",' + "7" * 5000 + "]"
+    (job,) = _jobs.read_file("-", str(box.workspace), b'{"id":1,"command":"x","metadata":%s}' % text.encode())
+    line = _reports.line_of(job, {"outcome": "exited"})
+    assert line["metadata"][2:] == ["\ud800", 7 * 10**5000 // 9]
+    for _ in range(2):
+        file = _reports.ReportsFile(str(box.workspace / "reports"))
+        if not (earlier := file.finished(job)):
+            file.append(job, line)
+        file.close()
+    assert earlier == line and box.read("reports").endswith(f'"metadata": {text}}}\n')
+
+
+@pytest.mark.parametrize(("name", "path"), [("..", "kept"), ("a", "../../kept"), ("a", "/kept")])
+def test_collected_files_stay_in_their_directory(box, name, path):
+    with pytest.raises(UsageError, match="outside"):
+        _reports.save_collected(str(box.workspace / "reports"), name, {path: b""})
+    assert not os.listdir(box.workspace)
 
 
 @pytest.mark.parametrize("content", ["notes", "notes\n", '{"id": "a", "command": "true"}\n'])

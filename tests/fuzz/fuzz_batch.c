@@ -4,9 +4,10 @@
 #include "base/fd.h"
 #include "fuzz.h"
 #include "ops/batch.h"
+#include "ops/batch_text.h"
 
 static void count_line(void *owner, size_t line, const char *why) {
-    require(line > *(size_t *)owner && *why);
+    require(line && line >= *(size_t *)owner && *why);
     *(size_t *)owner = line;
 }
 
@@ -14,6 +15,15 @@ static void check_jobs(const struct batch_jobs *jobs) {
     FOR_EACH(job, jobs) {
         require(batch_jobs_find(jobs, job->id) == job);
         require(*job->workspace == '/' && job->words.count);
+        FOR_EACH(file, &job->setup.files)
+            require(*file->path != '/' && !after_prefix(file->path, "../") && !strstr(file->path, "/../"));
+        /* Its metadata must come out of a report as it went in, and leave a report that can be read. */
+        AUTO(buffer_free) struct buffer line = {0}, metadata = {0};
+        AUTO_JSON json_t *report = json_object();
+        require(batch_report_line(job, report, &line) == 0);
+        require(batch_text_cut_metadata(line.data, line.size, &metadata, &(struct error){0}) == 0);
+        AUTO_JSON json_t *read = json_loadb(line.data, line.size, 0, NULL);
+        require(read && buffer_equals(&metadata, &job->metadata));
     }
 }
 
