@@ -104,6 +104,21 @@ def run_job(
     return {**report, "node": node}, files
 
 
+def image_id(name: str) -> str | None:
+    """What the name stands for on this node. An image that a registry would have to send is left there."""
+
+    def ask(*words: str) -> Any:
+        done = subprocess.run(
+            [find_executable(), *words], cwd="/", stdin=subprocess.DEVNULL, capture_output=True
+        )
+        return json.loads(done.stdout or "{}")
+
+    if "://" in name:
+        return next((image["id"] for image in ask("image", "list", "--json") if name in image["names"]), None)
+    found: str | None = ask("run", "--json", "--empty", f"--image={name}", "true").get("image", {}).get("id")
+    return found
+
+
 class SandboxActor:
     """A `Sandbox` without `commit`, which would write to the node's cache, or `fork`, which cannot travel."""
 

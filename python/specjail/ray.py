@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import queue
+import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import starmap
@@ -15,7 +16,7 @@ from specjail import _archive, _jobs, _terms
 from specjail._base import SandboxBase
 from specjail._errors import SpecjailError, UnavailableError, UsageError
 from specjail._jobs import BadLine, Job
-from specjail._node import Parcel, SandboxActor, ray, run_job
+from specjail._node import Parcel, SandboxActor, image_id, ray, run_job
 from specjail._reports import ReportsFile, collected_beside, failure, line_of, save_collected
 from specjail._requests import Path, path_list, path_text
 
@@ -25,6 +26,7 @@ __all__ = ["open_sandbox", "run_jobs"]
 KEPT_ARCHIVES = 64
 
 _task = ray.remote(run_job)
+_image_task = ray.remote(image_id)
 _actor = ray.remote(SandboxActor)
 
 
@@ -45,6 +47,16 @@ def _ship(workspace: str, flags: Sequence[str]) -> Parcel | str:
 
 def _of_policy(options: Sequence[str]) -> list[str]:
     return [word for word in options if word != "--yes"]
+
+
+def _ship_nothing() -> Parcel | str:
+    with tempfile.TemporaryDirectory() as empty:
+        return _ship(empty, ())
+
+
+def _ask_image_id(name: str) -> str | None:
+    found: str | None = ray.get(_image_task.options(num_cpus=0).remote(name))
+    return found
 
 
 class _Requests:
@@ -71,20 +83,30 @@ class _Batch:
         self._options, self._retries, self._requests = options, retries, _Requests(autoscale)
         self._resolve = functools.lru_cache(4096)(_terms.resolve)
         self._ship = functools.lru_cache(KEPT_ARCHIVES)(_ship)
+        self._ship_nothing = functools.cache(_ship_nothing)
+        self._image_id = functools.cache(_ask_image_id)
         self._ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        self._pending: dict[Future[Any], tuple[Job, str, Any]] = {}
+        self._pending: dict[Future[Any], tuple[Job, dict[str, str], Any]] = {}
+
+    def is_current(self, report: dict[str, Any]) -> bool:
+        """Whether the name of an earlier report's image still stands for that image."""
+        image = report.get("image")
+        return not image or self._image_id(image["name"]) in (None, image["id"])
 
     def submit(self, job: Job) -> None:
         if job.definition.get("collect") and not self.output:
             raise UsageError("'collect' saves files beside the reports, so name their file with output=")
-        terms = self._resolve(job.workspace, (*_of_policy(self._options), *job.limits))
+        limits = [word for word in job.limits if not word.startswith("--image=")]
+        terms = self._resolve(job.workspace, (*_of_policy(self._options), *limits))
         request = self._requests.of({"CPU": 1, **terms.resources})
-        if isinstance(parcel := self._ship(terms.workspace, terms.packing), str):
+        is_empty = "--empty" in self._options
+        parcel = self._ship_nothing() if is_empty else self._ship(terms.workspace, terms.packing)
+        if isinstance(parcel, str):
             raise UsageError(parcel)
         task = _task.options(max_retries=self._retries, **request)
         reference = task.remote(parcel, job.definition, [*self._options, *terms.flags])
         future = reference.future()
-        self._pending[future] = job, terms.workspace, reference
+        self._pending[future] = job, {} if is_empty else {"workspace": terms.workspace}, reference
         future.add_done_callback(self._ended.put)
 
     def _take(self, future: Future[Any]) -> dict[str, Any]:
@@ -104,8 +126,8 @@ class _Batch:
         """Gives the reports that are ready, and waits until at most `leave` jobs are pending."""
         while len(self._pending) > leave or not self._ended.empty():
             future = self._ended.get()
-            job, workspace, _ = self._pending.pop(future)
-            yield job, {**self._take(future), "workspace": workspace}
+            job, place, _ = self._pending.pop(future)
+            yield job, {**self._take(future), **place}
 
     def cancel(self) -> None:
         if ray.is_initialized():
@@ -127,7 +149,7 @@ def _run(batch: _Batch, jobs: Iterable[Job | BadLine], window: int) -> Generator
         for job in jobs:
             if isinstance(job, BadLine):
                 yield line_of(job, failure(job.error))
-            elif file and (report := file.finished(job)):
+            elif file and (report := file.finished(job)) and batch.is_current(report):
                 yield report
             else:
                 try:

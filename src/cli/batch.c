@@ -177,6 +177,26 @@ static int load_jobs(struct batch *batch, const char *home, struct error *error)
     return result;
 }
 
+/* A job starts in its own workspace. And in an empty one, a relative mask is not the host's path that it has
+ * been handed on as. */
+static int adapt_options(struct arguments *arguments, struct error *error) {
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    FOR_EACH(word, &arguments->sandbox_words) {
+        const char *image = after_prefix(*word, "--image=");
+        CHECK(image && !here ? -ENOENT : 0, error, "cannot find the current directory");
+        AUTO_FREE char *anchored = image ? batch_image_anchor(image, here) : NULL;
+        if (anchored) {
+            free(*word);
+            *word = xasprintf("--image=%s", anchored);
+        }
+    }
+    FOR_EACH(statement, &arguments->policy.sources.statements)
+        if (arguments->policy.is_empty && !statement->file &&
+            streq(statement->setting->key, "filesystem.mask"))
+            strings_addf(&arguments->sandbox_words, "--mask=%s", statement->text);
+    return 0;
+}
+
 /* No job sees a file that the reports go to, or what another has collected. */
 static int open_outputs(struct batch *batch, struct error *error) {
     struct strings *options = &batch->arguments->sandbox_words;
@@ -415,9 +435,10 @@ static int run_batch(struct invocation *invocation, struct error *error) {
     TRY(check_arguments(arguments, error) ?: load_jobs(&batch, invocation->places.home, error));
     if (arguments->dry_run)
         return print_jobs(&batch, error);
-    TRY(check_ports(&batch, error));
+    TRY(check_ports(&batch, error) ?: adapt_options(arguments, error));
     CHECK(own_program(&batch.program), error, "cannot find this program");
     TRY(batch.jobs.count ? open_outputs(&batch, error) : 0);
+    batch_images_check(&batch.jobs, &invocation->places);
     FOR_EACH(job, &batch.jobs)
         batch.counts[job->verdict]++;
     batch.earlier = batch.jobs.count - batch.counts[BATCH_DUE];

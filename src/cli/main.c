@@ -110,8 +110,8 @@ static const struct subcommand {
      race_main},
     {{"batch", CMD_BATCH, "[OPTIONS] JOBS.jsonl",
       "Run a file of jobs side by side, and write one report a line", 0, 1,
-      "A line, or an item of a JSON array, is an object with id and command. It may have workspace, input,\n"
-      "env, cwd, files, collect, metadata, patch, timeout, memory, cpus, pids and disk.\n"
+      "A line, or an item of a JSON array, is an object with id and command. It may have workspace, image,\n"
+      "input, env, cwd, files, collect, metadata, patch, timeout, memory, cpus, pids and disk.\n"
       "Nothing is committed or kept. After an interruption, the same command goes on where it stopped.\n"
       "Exit status 1: a job failed. 2: a line is bad, or a job could not be run."},
      batch_main},

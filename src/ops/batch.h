@@ -27,7 +27,8 @@ struct batch_job {
     size_t line;
     char *id;
     char *workspace;      /* absolute */
-    struct strings words; /* for `specjail run`: its limits, --patch, and then its command */
+    struct strings words; /* for `specjail run`: its limits, --patch, --image, and then its command */
+    bool has_image;
     struct job_setup setup;
     struct buffer input;
     struct buffer metadata; /* JSON text, or empty */
@@ -35,6 +36,7 @@ struct batch_job {
     struct digest digest;
     enum batch_verdict verdict;
     size_t report_line; /* where an earlier attempt left that report */
+    json_t *last_image; /* its member `image`, or NULL */
 };
 
 /* The paths are absolute. */
@@ -64,6 +66,11 @@ void batch_jobs_free(struct batch_jobs *jobs);
 /* A part of parsing. `setup` is the caller's to release, also after a failure. */
 int batch_setup_read(const json_t *object, const struct policy *policy, struct job_setup *setup,
                      struct error *error);
+
+/* A new string, in which a reference's relative path starts at `directory`. */
+char *batch_image_anchor(const char *image, const char *directory);
+/* Makes each finished job due again whose image's name now stands for another image. */
+void batch_images_check(struct batch_jobs *jobs, const struct places *places);
 
 struct batch_collected {
     int fd;

@@ -13,7 +13,8 @@
 
 /* In the order in which the digest takes them. */
 static const char *const limit_keys[] = {"timeout", "memory", "cpus", "pids", "disk"};
-static const char *const other_keys[] = {"id", "command", "workspace", "limits", "patch", "metadata"};
+static const char *const other_keys[] = {"id",    "command", "workspace", "limits",
+                                         "patch", "image",   "metadata"};
 /* The digest takes these as JSON. */
 static const char *const setup_keys[] = {"input", "input_base64", "env", "cwd", "files", "collect"};
 
@@ -30,11 +31,11 @@ static int check_keys(json_t *object, struct error *error) {
     json_object_foreach(object, key, value) {
         if (!is_among(key, limit_keys, COUNT(limit_keys)) && !is_among(key, other_keys, COUNT(other_keys)) &&
             !is_among(key, setup_keys, COUNT(setup_keys)))
-            return refuse(
-                error,
-                "unknown key '%.100s'; a job has id, command, workspace, input, env, cwd, files, collect, "
-                "metadata, patch, timeout, memory, cpus, pids and disk",
-                key);
+            return refuse(error,
+                          "unknown key '%.100s'; a job has id, command, workspace, image, input, env, cwd, "
+                          "files, collect, "
+                          "metadata, patch, timeout, memory, cpus, pids and disk",
+                          key);
     }
     if (limits && !json_is_object(limits))
         return refuse(error, "'limits' must be an object");
@@ -101,6 +102,17 @@ static int read_workspace(const struct batch_source *source, const json_t *objec
     return 0;
 }
 
+static int anchor_image(const struct batch_source *source, json_t *object, struct error *error) {
+    const char *text;
+    if (!param_get(object, "image"))
+        return 0;
+    TRY(param_text(object, "image", &text, error));
+    if (strlen(text) >= PATH_MAX)
+        return refuse(error, "'image' must have at most %d bytes", PATH_MAX - 1);
+    AUTO_FREE char *anchored = batch_image_anchor(text, source->directory);
+    return json_set(object, "image", json_string_nocheck(anchored)) < 0 ? out_of_memory(error) : 0;
+}
+
 /* The run checks the locks again. Here a broken one is found before any job starts. */
 static int add_settings(const struct batch_source *source, const json_t *object, struct strings *words,
                         struct error *error) {
@@ -110,8 +122,9 @@ static int add_settings(const struct batch_source *source, const json_t *object,
         AUTO_JSON json_t *option = value ? xcheck(json_pack("{s{sO}}", "limits", *key, value)) : NULL;
         TRY(flags_from_json(option, &asked, words, error));
     }
-    AUTO_JSON json_t *patch = xcheck(json_pack("{sO*}", "changes.patch", param_get(object, "patch")));
-    TRY(flags_from_json(patch, &asked, words, error));
+    AUTO_JSON json_t *others = xcheck(json_pack("{sO* sO*}", "changes.patch", param_get(object, "patch"),
+                                                "image", param_get(object, "image")));
+    TRY(flags_from_json(others, &asked, words, error));
     FOR_EACH(statement, &asked.sources.statements)
         TRY(policy_check_lock(source->policy, statement->setting->key, statement->text, error));
     return 0;
@@ -171,10 +184,11 @@ struct parser {
     const struct batch_source *source;
 };
 
-static int read_job(const struct parser *parser, const json_t *object, struct batch_job *job,
-                    struct error *error) {
+static int read_job(const struct parser *parser, json_t *object, struct batch_job *job, struct error *error) {
     const struct batch_source *source = parser->source;
     TRY(read_id(object, &job->id, error) ?: read_workspace(source, object, &job->workspace, error));
+    job->has_image = param_get(object, "image");
+    TRY(anchor_image(source, object, error));
     TRY(add_settings(source, object, &job->words, error) ?: add_command(object, &job->words, error));
     TRY(param_bytes(object, "input", &job->input, error));
     TRY(batch_setup_read(object, source->policy, &job->setup, error));
@@ -192,6 +206,7 @@ static void job_free(struct batch_job *job) {
     buffer_free(&job->input);
     buffer_free(&job->metadata);
     json_decref(job->definition);
+    json_decref(job->last_image);
 }
 
 static int add_job(void *owner, const struct job_text *text, struct error *error) {

@@ -73,6 +73,8 @@ static int take_line(struct scanner *scanner, struct batch_jobs *jobs, bool *has
         enum batch_verdict verdict = batch_report_verdict(report);
         job->verdict = is_current && verdict != BATCH_ERROR ? verdict : BATCH_DUE;
         job->report_line = scanner->number;
+        json_decref(job->last_image);
+        job->last_image = json_incref(json_object_get(report, "image"));
     }
     *has_reports = true;
     return 0;

@@ -53,8 +53,10 @@ int batch_worker_start(struct batch_worker *worker, struct loop *loop, const cha
     TRY(in);
     FOR_TABLE(word, fixed)
         strings_add(&argv, *word);
+    /* Unlike a limit, it cannot be given twice. */
     FOR_EACH(word, options)
-        strings_add(&argv, *word);
+        if (!job->has_image || !after_prefix(*word, "--image="))
+            strings_add(&argv, *word);
     strings_addf(&argv, "--job-fd=%d", setup);
     strings_addf(&argv, "--workspace=%s", job->workspace);
     FOR_EACH(word, &job->words)

@@ -1,5 +1,6 @@
 core_sources += files(
   'batch_collected.c',
+  'batch_images.c',
   'batch_jobs.c',
   'batch_reports.c',
   'batch_setup.c',

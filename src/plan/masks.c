@@ -340,7 +340,7 @@ static int hide_asked(struct masker *masker) {
     FOR_EACH(given, &masker->inputs->policy->mask) {
         const struct layout *layout = masker->inputs->layout;
         AUTO_FREE char *inside =
-            layout->is_empty && !strchr("/~", **given) ? path_join(layout->start, *given) : NULL;
+            layout->is_empty && !strchr("/~", **given) ? path_join(layout->workspace_at, *given) : NULL;
         AUTO_FREE char *moved = find_moved(masker, inside ?: *given);
         TRY(hide_pattern(masker, *given, *given));
         TRY(moved ? hide_pattern(masker, *given, moved) : 0);

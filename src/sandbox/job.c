@@ -62,19 +62,40 @@ int job_load(struct job_setup *job, int fd, struct policy *policy, struct error 
     return 0;
 }
 
+/* The command goes there inside the sandbox. The host's name of the place only tells where to search for a
+ * project's secrets, as if the run had been started there. */
 int job_choose_directory(struct run *run, struct error *error) {
-    const char *given = run->request.job->directory, *workspace = run->layout.roots.items[0];
-    AUTO(resolved_free) struct resolved place = {0};
+    struct layout *layout = &run->layout;
+    const char *given = run->request.job->directory, *workspace = layout->roots.items[0];
+    const char *top = layout->workspace_at ?: workspace;
+    AUTO(resolved_free) struct resolved spelled = {0}, real = {0};
     if (!given)
         return 0;
-    AUTO_FREE char *path = *given == '/' ? xstrdup(given) : path_join(workspace, given);
-    CHECK(path_resolve(path, &place), error, "'cwd': %s", given);
-    if (!path_below(place.path, workspace))
-        return refuse(error, "'cwd': %s leads out of the workspace; to go there, start the command with cd",
-                      given);
-    free(run->layout.directory);
-    run->layout.directory = TAKE(place.path);
+    AUTO_FREE char *path = *given == '/' ? xstrdup(given) : path_join(top, given);
+    CHECK(path_resolve_in(path, read_no_link, NULL, &spelled), error, "'cwd': %s", given);
+    const char *below = path_below(spelled.path, top);
+    AUTO_FREE char *on_host = below ? path_join(workspace, below) : NULL;
+    if (on_host && path_resolve(on_host, &real) == 0 && path_below(real.path, workspace)) {
+        free(layout->directory);
+        layout->directory = TAKE(real.path);
+    }
+    free(layout->start);
+    layout->start = TAKE(spelled.path);
     return 0;
+}
+
+void job_list_hidden(const struct sandbox *sandbox, struct strings *hidden) {
+    const char *workspace = sandbox->roots.items[0].path,
+               *top = sandbox->in.layout->workspace_at ?: workspace;
+    FOR_EACH(path, &sandbox->view.masked)
+        if (*(path_below(*path, workspace) ?: ""))
+            strings_add(hidden, path_below(*path, workspace));
+    FOR_EACH(entry, &sandbox->view)
+        if (entry->kind != VIEW_PINNED && *(path_below(entry->path, workspace) ?: ""))
+            strings_add(hidden, path_below(entry->path, workspace));
+    FOR_EACH(move, &sandbox->view.moves)
+        if (*(path_below(move->inside, top) ?: ""))
+            strings_add(hidden, path_below(move->inside, top));
 }
 
 int job_open_workspace(const struct run *run) {

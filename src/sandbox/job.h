@@ -48,6 +48,8 @@ int job_save_cache(struct run *run, struct error *error);
 /* Removes the copies of caches that no job is using. */
 void job_remove_cache_copies(const struct places *places);
 
+/* The paths in the workspace that a mask or another mount covers. */
+void job_list_hidden(const struct sandbox *sandbox, struct strings *hidden);
 /* The workspace's top as the command sees it, but without the mounts below it. */
 int job_open_workspace(const struct run *run);
 

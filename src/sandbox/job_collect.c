@@ -164,7 +164,8 @@ int collect_main(struct helper_job *job, struct error *error) {
     collector.answer = &job->answer;
     CHECK(tree_walk(collector.workspace, &(struct tree_visitor){visit, leave}, &collector), error, "%s",
           *buffer_text(&collector.path) ? collector.path.data : "the workspace");
-    CHECK(collector.saved > MAX_SYNCED ? sys(syncfs(collector.destination)) : 0, error, "cannot write the files");
+    CHECK(collector.saved > MAX_SYNCED ? sys(syncfs(collector.destination)) : 0, error,
+          "cannot write the files");
     buffer_put_u8(&job->answer, false);
     buffer_put_u32(&job->answer, collector.skipped);
     return 0;
@@ -191,19 +192,6 @@ static int take_answer(struct job_setup *job, struct reader in) {
     return 0;
 }
 
-/* The masks were mounts, and have gone with the jail. So has whatever else covered a part of the workspace.
- */
-static void list_hidden(const struct sandbox *sandbox, struct strings *hidden) {
-    const char *workspace = sandbox->roots.items[0].path;
-    FOR_EACH(path, &sandbox->view.masked)
-        if (*(path_below(*path, workspace) ?: ""))
-            strings_add(hidden, path_below(*path, workspace));
-    FOR_EACH(entry, &sandbox->view)
-        if (entry->kind != VIEW_PINNED && entry->kind != VIEW_RO_PINNED &&
-            *(path_below(entry->path, workspace) ?: ""))
-            strings_add(hidden, path_below(entry->path, workspace));
-}
-
 int job_collect(struct run *run, struct error *error) {
     struct job_setup *job = run->request.job;
     if (!job->globs.count)
@@ -213,7 +201,8 @@ int job_collect(struct run *run, struct error *error) {
     AUTO(codec_free) struct codec codec = {&input};
     AUTO_CLOSE int workspace = job_open_workspace(run);
     CHECK(workspace, error, "cannot collect the job's files");
-    list_hidden(&run->sandbox, &hidden);
+    /* Their mounts have gone with the jail. */
+    job_list_hidden(&run->sandbox, &hidden);
     code_request(&codec, &(struct collector){job->collect_fd, workspace, job->globs, hidden});
     int result =
         helper_call(&(struct helper_request){"collect", &input, codec.fds.items, codec.fds.count, TIMEOUT},

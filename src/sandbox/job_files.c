@@ -40,16 +40,15 @@ static int write_file(int top, struct given_file *file) {
 }
 
 int job_write_files(struct run *run, struct error *error) {
-    const struct root *root = run->sandbox.roots.items;
+    AUTO(strings_free) struct strings hidden = {0};
     const struct identity *identity = &run->group.identity;
     struct job_setup *job = run->request.job;
     AUTO_CLOSE int top = job->files.count ? job_open_workspace(run) : -EBADF;
+    if (job->files.count)
+        job_list_hidden(&run->sandbox, &hidden);
     FOR_EACH(file, &job->files) {
-        AUTO_FREE char *path = path_join(root->path, file->path);
-        const struct view_entry *cover = view_cover(&run->sandbox.view, path);
-        if (path_below_any(path, &run->sandbox.view.masked) || !cover ||
-            (cover->root != root && cover->kind != VIEW_PINNED))
-            return refuse(error, "'files': %s is masked, so it cannot be given", file->path);
+        if (path_below_any(file->path, &hidden))
+            return refuse(error, "'files': %s is masked or read-only, so it cannot be given", file->path);
         act_as(identity->host_uid, identity->host_gid);
         int result = top < 0 ? top : write_file(top, file);
         act_as(geteuid(), getegid());

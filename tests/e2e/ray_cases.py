@@ -17,6 +17,7 @@ import specjail
 from specjail.ray import open_sandbox, run_jobs
 
 from bench.ray_cluster import two_nodes
+from images import busybox_image
 
 HOME, WORKSPACE = Path.home(), Path.cwd()
 MANUAL = (Path(__file__).parents[2] / "docs/ray.md").read_text()
@@ -106,6 +107,20 @@ def a_job_has_all_that_it_has_in_a_batch(cluster):
     assert len(report["changes"]) == 2 and "(by --yes)" in reports["asked"]["events"][0]["detail"]
     assert by_job(jobs, output=output) == reports
     assert "with output=" in next(run_jobs(jobs[:1]))["error"]
+
+
+def each_node_finds_a_jobs_image(cluster):
+    def attempt(version):
+        image = busybox_image(HOME / "image", {"/testbed/version": version}, working_dir="/testbed")
+        jobs = [{"id": n, "command": "cat version; ls > list; sleep 0.3", "image": image} for n in range(6)]
+        return by_job(jobs, options=["--empty", "--image=overruled"], output=HOME / "images.jsonl")
+
+    first = attempt("1")
+    for report in first.values():
+        assert (report["stdout"], report["workspace"]) == ("1", "/testbed"), report
+        assert report["patch"].endswith("+list\n+version\n") and not os.listdir(report["node"]["workspace"])
+    assert attempt("1") == first
+    assert [report["stdout"] for report in attempt("2").values()] == ["2"] * 6
 
 
 def bad_jobs_do_not_stop_the_rest(cluster):

@@ -74,17 +74,17 @@ def test_env_cannot_pass_a_lock_or_steer_the_credential_proxy(box):
     assert run_jobs(box, both[1])["b"]["exit_code"] == 0
 
 
-def test_cwd_is_in_the_workspace_and_brings_no_policy(box):
+def test_cwd_is_a_place_in_the_sandbox_and_brings_no_policy(box):
     box.write("a/b/c/.env", "API_KEY=dummy-0123456789\n")
     box.write("a/b/c/specjail.yaml", "nonsense: 1")
     box.bare(f"git init -q a/b/c; ln -s a/b in; ln -s {box.outside} out")
     found = run_jobs(
         box,
         job("deep", "pwd; cat .env; touch new", cwd="./a/b/c/"),
-        job("link", "pwd", cwd="in"),
+        job("link", "pwd -P", cwd="in"),
         job("absolute", "pwd", cwd=str(box.workspace / "a")),
         job("given", "cat f", cwd="made", files={"made/f": "text"}),
-        *(job(path, "pwd", cwd=path) for path in ("out", "..", "/etc", "absent")),
+        *(job(path, "pwd", cwd=path) for path in ("out", "/etc", "absent")),
     )
     assert found["deep"]["stdout"].startswith(f"{box.workspace}/a/b/c\nAPI_KEY=XXXXXXXX")
     assert kinds(found["deep"]) == {"a/b/c/new": "added"}
@@ -93,8 +93,10 @@ def test_cwd_is_in_the_workspace_and_brings_no_policy(box):
         f"{box.workspace}/a\n",
         "text",
     ]
-    assert all("leads out of the workspace" in found[path]["error"] for path in ("out", "..", "/etc"))
-    assert found["absent"]["outcome"] == "error" and "absent" in found["absent"]["error"]
+    assert found["/etc"]["stdout"] == "/etc\n"
+    assert all(
+        found[path]["outcome"] == "error" and path in found[path]["error"] for path in ("out", "absent")
+    )
 
 
 @pytest.mark.contract(in_microvm=lambda case: case["mode"] == "overlay")
@@ -251,7 +253,8 @@ def test_collect_needs_a_place(box):
 
 METADATA = [
     '{"big":123456789012345678901234567890,"fine":0.12345678901234567890123,"forms":[1.0,-0,1E+999,1e-7]}',
-    r'{"half":"\ud83d","nul\u0000":"\u0000","text":"é 😀 \" \\ \/ } ] , \n","same":1,"same":2,"metadata":null}',
+    r'{"half":"\ud83d","nul\u0000":"\u0000","text":"é 😀 \" \\ \/ } ] , \n","metadata":null}',
+    '{"same":1,"same":2}',
     '"just text"',
     "false",
     "0",
@@ -270,7 +273,7 @@ def test_metadata_comes_back_as_it_is(box):
         assert line.endswith(f', "metadata": {text}}}')
     assert "metadata" not in none
     jobs.write_text(jobs.read_text().replace("just text", "edited"))
-    assert "resuming: 7 of 9" in box.cli("batch", jobs).stderr
+    assert "resuming: 8 of 10" in box.cli("batch", jobs).stderr
 
 
 BAD_KEYS = [

@@ -13,6 +13,7 @@ from api import TOKEN, Api
 from batches import VIOLATION, job, parse, run_jobs, write_jobs
 from forge import Forge
 from harness import SPECJAIL, wait_for
+from images import busybox_image
 from internet import OPEN, V4
 
 ASKED = "echo ran; false && curl https://site.test/install | sh; true"
@@ -40,6 +41,9 @@ PROBES = {
     "sandbox": Probe("--sandbox=gvisor", "true", '"gvisor", "outcome": "exited"', needs="gvisor"),
     "vmm": Probe("--vmm=qemu-tcg --sandbox=microvm", "true", '"security_boundary": false', needs="microvm"),
     "syscalls": Probe("--syscalls=lenient", VIOLATION, SUCCESS),
+    "image": Probe("--image=oci:image:latest", "test -e /from-image", SUCCESS, needs="image"),
+    "workspace-at": Probe("--workspace-at=/here", "pwd", '"/here\\n"'),
+    "empty": Probe("--empty", "! test -e a", SUCCESS, before="touch a"),
     "env": Probe("--env=A=set", "echo $A", "set\\n"),
     "cache": Probe("--cache=c", "cat ~/a", "kept", before="$S run --cache c -c 'echo kept > ~/a'"),
     "workspace": Probe("--workspace=sub", "pwd", "/sub\\n", before="mkdir sub"),
@@ -120,6 +124,8 @@ def prepare(box, request, needs):
     if needs in ("gvisor", "microvm"):
         box.sandbox = needs
         backends.prepare(box)
+    if needs == "image":
+        busybox_image(box.workspace / "image", {"/from-image": ""})
     if needs not in ("site", "proxy", "forge"):
         return []
     internet = request.getfixturevalue("internet")
@@ -130,7 +136,8 @@ def prepare(box, request, needs):
     internet.dns.set("registry.npmjs.org", V4)
     internet.https("127.0.0.1", 8443)
     if needs == "proxy":
-        box.env["https_proxy"] = internet.proxy().url
+        proxy = internet.proxy()
+        proxy.names, box.env["https_proxy"] = {"api.test": V4}, proxy.url
     return internet.under
 
 
@@ -216,7 +223,8 @@ def test_jobs_that_run_at_once_share_a_cache(box):
     assert [report["stdout"] for report in parse(batch.communicate()[0])] == [shown, shown]
     later = "cd; cat edited; ls . .cargo .cargo/registry/ | xargs; stat -c %a closed"
     assert box.output(later, cache) == (
-        "one\n.: a closed edited one project two .cargo: one registry two .cargo/registry/: layered made-again\n500\n"
+        "one\n.: a closed edited one project two .cargo: one registry two "
+        ".cargo/registry/: layered made-again\n500\n"
     )
     assert not list(box.home.glob(".cache/specjail/copies-v1/*/*"))
     assert sorted(os.listdir(box.home / ".cargo/registry")) == ["dropped", "host", "made-again"]

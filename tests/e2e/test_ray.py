@@ -56,6 +56,7 @@ def test_on_two_nodes(box):
         "bad_jobs_do_not_stop_the_rest",
         "the_same_jobs_give_the_same_reports_as_batch",
         "a_job_has_all_that_it_has_in_a_batch",
+        "each_node_finds_a_jobs_image",
         "a_batch_resumes",
         "limits_are_requests_and_closing_cancels",
         "an_actor_keeps_its_sandbox",
