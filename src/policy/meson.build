@@ -26,6 +26,7 @@ core_sources += files(
   'login_sources.c',
   'logins.c',
   'merge.c',
+  'mirrors.c',
   'named_paths.c',
   'network.c',
   'network_text.c',

@@ -1,12 +1,13 @@
 #include "policy/redact_confined.h"
 
 #include "base/codec.h"
+#include "policy/mirrors.h"
 #include "policy/named_paths.h"
 
 #define TIMEOUT (10 * SECOND)
 
 static redactor *const redactors[] = {redact_formats, redact_tokens,    redact_properties, redact_xml,
-                                      redact_strings, redact_gitconfig, redact_whole_json};
+                                      redact_strings, redact_gitconfig, redact_whole_json, mirrors_use_https};
 
 int redact_main(struct helper_job *job, struct error *error) {
     AUTO(buffer_free) struct buffer harmless = {0};

@@ -1,4 +1,5 @@
-/* For a file of settings that lies in a root, and so is hostile: the roles "redact" and "git-paths". */
+/* For a file of settings that lies in a root or an image, and so is hostile: the roles "redact" and
+ * "git-paths". */
 #pragma once
 
 #include "base/helper.h"

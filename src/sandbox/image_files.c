@@ -3,6 +3,8 @@
 #include <sys/utsname.h>
 
 #include "base/tree.h"
+#include "policy/mirrors.h"
+#include "policy/redact_confined.h"
 #include "policy/tables.h"
 #include "sandbox/run_layout.h"
 
@@ -69,20 +71,14 @@ static int write_resolver(const struct writer *writer) {
     return put(writer, "/etc/hosts", &hosts) ?: put(writer, "/etc/resolv.conf", &resolver);
 }
 
-/* Plain HTTP gets no further than the sandbox's own loopback. */
 static int use_https(const struct writer *writer, const char *path) {
     AUTO(buffer_free) struct buffer old = {0}, new = {0};
     AUTO_FREE char *place = NULL;
     if (!S_ISREG(image_look_at(writer->image, path, &place)) ||
         read_file(writer->image_root, place + 1, &old, MAX_SOURCES) < 0)
         return 0;
-    const char *rest = buffer_text(&old);
-    for (const char *url; (url = strstr(rest, "http://")); rest = url + strlen("http")) {
-        bool is_local = after_prefix(url, "http://localhost") || after_prefix(url, "http://127.");
-        buffer_addf(&new, "%.*s%s", (int)(url - rest), rest, is_local ? "http" : "https");
-    }
-    buffer_add_text(&new, rest);
-    return new.size > old.size ? put(writer, place, &new) : 0;
+    int differs = redact_confined(mirrors_use_https, buffer_text(&old), &new);
+    return differs > 0 ? put(writer, place, &new) : differs;
 }
 
 static int write_mirrors(const struct writer *writer) {

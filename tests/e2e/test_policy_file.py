@@ -208,6 +208,7 @@ EXAMPLES = {
     "PRESET,...": "npm",
     "LOGIN,...": "npm",
     "PATH": "/usr",
+    "PATH[:TARGET]": "/usr",
     "DIR": "/usr",
 }
 EXAMPLES |= {"CIDR": "10.0.0.0/8", "CIDR[:PORT]": "10.0.0.0/8:444", "NAME[:PORT]": "a.test:444", "": True}
