@@ -19,6 +19,7 @@ struct writer {
     const struct image *image;
     const struct identity *identity;
     int image_root, top;
+    const char *proxys_bundle;
 };
 
 /* An overlay shows a directory with the mode of the highest layer that has it. */
@@ -98,16 +99,42 @@ static int write_mirrors(const struct writer *writer) {
     return use_https(writer, APT_SOURCES) ?: use_https(writer, "/etc/apk/repositories");
 }
 
+/* The host's root certificates with the credential proxy's authority, or NULL if there is no proxy. */
+static const char *find_proxys_bundle(const struct view_supplies *supplied) {
+    for (const char *const *path = certificate_bundles; *path; path++)
+        FOR_EACH(file, supplied)
+            if (streq(file->target, *path))
+                return file->source;
+    return NULL;
+}
+
+static int read_bundle(const char *path, struct buffer *bundle) {
+    AUTO_CLOSE int file = open_at(AT_FDCWD, path, O_RDONLY);
+    return file < 0 ? 0 : read_all(file, bundle, MAX_BUNDLE);
+}
+
+/* For the programs that read no variable, such as git and apt. */
+static int trust_proxy(const struct writer *writer) {
+    for (const char *const *path = certificate_bundles; writer->proxys_bundle && *path; path++) {
+        AUTO(buffer_free) struct buffer bundle = {0};
+        AUTO_FREE char *place = NULL;
+        if (!S_ISREG(image_look_at(writer->image, *path, &place)))
+            continue;
+        TRY(read_file(writer->image_root, place + 1, &bundle, MAX_BUNDLE));
+        buffer_add_text(&bundle, "\n");
+        TRY(read_bundle(writer->proxys_bundle, &bundle) ?: put(writer, place, &bundle));
+    }
+    return 0;
+}
+
 /* A slim image has no root certificates, and could not fetch the package that brings them. */
 static int lend_certificates(const struct writer *writer, struct buffer *settings) {
     AUTO(buffer_free) struct buffer bundle = {0};
     for (const char *const *path = certificate_bundles; *path; path++)
         if (image_look_at(writer->image, *path, NULL))
             return 0;
-    for (const char *const *path = certificate_bundles; *path && !bundle.size; path++) {
-        AUTO_CLOSE int file = open_at(AT_FDCWD, *path, O_RDONLY);
-        TRY(file < 0 ? 0 : read_all(file, &bundle, MAX_BUNDLE));
-    }
+    for (const char *const *path = certificate_bundles; *path && !bundle.size; path++)
+        TRY(read_bundle(writer->proxys_bundle ?: *path, &bundle));
     buffer_add_text(settings, "Acquire::https::CaInfo \"" HOSTS_ROOTS "\";\n");
     return put(writer, HOSTS_ROOTS, &bundle);
 }
@@ -129,12 +156,13 @@ static int write_all_files(const struct sandbox *sandbox) {
     AUTO_CLOSE int top = open_or_make_directory(in->group->scratch.fd, IMAGE_FILES, 0755);
     AUTO_CLOSE int image_root = open_canonical(in->image->root, O_PATH | O_DIRECTORY);
     TRY(MIN(top, 0) ?: MIN(image_root, 0) ?: identity_give(&in->group->identity, top));
-    const struct writer writer = {in->image, &in->group->identity, image_root, top};
+    const struct writer writer = {in->image, &in->group->identity, image_root, top,
+                                  find_proxys_bundle(&sandbox->supplied)};
     TRY(ensure_directory(&writer, "/tmp", 01777) ?: write_resolver(&writer));
     /* As a container's engine would. */
     if (in->image->working_directory && streq(in->layout->start, in->image->working_directory))
         TRY(ensure_directory(&writer, in->layout->start, 0755));
-    TRY(write_apt_settings(&writer, has_network));
+    TRY(write_apt_settings(&writer, has_network) ?: trust_proxy(&writer));
     return has_network ? write_mirrors(&writer) : 0;
 }
 

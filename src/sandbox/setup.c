@@ -92,8 +92,8 @@ static int start_jail(struct sandbox *sandbox, const struct copy_reasons *reason
                       "--image needs an overlay, whose changes %s cannot hold; set SPECJAIL_SCRATCH_DIR to a "
                       "directory on another file system",
                       in->group->scratch.base_path);
-    TRY(image_files_write(sandbox, error));
     TRY(credentials_open(sandbox, error));
+    TRY(image_files_write(sandbox, error));
     sandbox->output_path = in->passes_output ? output_file_path() : NULL;
     if (output_file_needs_mask(sandbox, sandbox->output_path, in->argv))
         own[own_paths.count++] = sandbox->output_path;

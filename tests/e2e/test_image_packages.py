@@ -6,9 +6,10 @@ import zipfile
 
 import pytest
 
+from api import TOKEN, Api
 from harness import REPOSITORY
 from images import ARCHITECTURE, PATH, Layout, busybox_image, file, layer
-from internet import OPEN
+from internet import OPEN, TRUST_STORE
 
 DEBIAN = REPOSITORY / ".tools/debian-image.tar"
 # What a real package's scripts do: make a user, give it files, and become it.
@@ -20,7 +21,7 @@ runuser -u greeter -- touch /var/lib/greeter/state
 """
 
 
-def debian(box):
+def debian(box, *entries):
     """Like Debian's own slim image, it names a plain-HTTP mirror and has no root certificates."""
     if not DEBIAN.exists():
         pytest.skip("tools/debian-image.sh has made no image, which takes root")
@@ -31,7 +32,7 @@ def debian(box):
         file("etc/ssl/.wh.certs"),
     )
     layout = Layout(box.outside / "debian")
-    return "--image", layout.tag(layout.image([DEBIAN.read_bytes(), slim], {"Env": [PATH]}))
+    return "--image", layout.tag(layout.image([DEBIAN.read_bytes(), slim, layer(*entries)], {"Env": [PATH]}))
 
 
 def serve_package(box, server):
@@ -78,6 +79,19 @@ def test_pip_installs_a_wheel_and_tar_unpacks_what_others_own(box, internet):
     )
     flags = *debian(box), "--read", f"{box.top}/ca.pem:/ca.pem", "--net", "pypi", *OPEN
     assert internet.output(install, *flags) == "greetings\ntheirs\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("entries", [[], [file(TRUST_STORE[1:], "# none")]], ids=["slim", "own-roots"])
+def test_programs_in_an_image_can_use_a_secret(box, internet, entries):
+    api = Api(internet)
+    script = """/usr/lib/apt/apt-helper -qq download-file https://api.test/by-apt /tmp/page
+        python3 -c 'import os, urllib.request as r
+r.urlopen(r.Request("https://api.test/", headers={"Authorization": "Bearer " + os.environ["API_TOKEN"]}))'
+        env"""
+    flags = *debian(box, *entries), "--secret", "API_TOKEN@api.test", *OPEN
+    assert TOKEN not in internet.output(script, *flags, env={"API_TOKEN": TOKEN})
+    assert [request.header("Authorization") for request in api.requests] == [None, f"Bearer {TOKEN}"]
 
 
 def test_mirrors_are_pointed_at_https_once_there_is_a_network(box):
