@@ -6,7 +6,7 @@
 
 BUILD_PACKAGES=(gcc make libc6-dev meson ninja-build pkgconf libjansson-dev libgit2-dev libc-ares-dev libyaml-dev libmd-dev libpcre2-dev libfuse3-dev libarchive-dev libssl-dev libhttp-parser-dev zlib1g-dev clang libbpf-dev)
 LINT_PACKAGES=(clang-format clang-tidy mypy shellcheck libcmocka-dev)
-BENCH_PACKAGES=(python3 bubblewrap git iproute2 openssl ripgrep runsc socat time qemu-system-x86)
+BENCH_PACKAGES=(python3 busybox-static zstd bubblewrap git iproute2 openssl ripgrep runsc socat time qemu-system-x86)
 FUZZ_PACKAGES=(clang libclang-rt-dev libcmocka-dev)
 CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 PACKAGING_PACKAGES=(dpkg-dev python3-mesonpy python3-pip)

@@ -18,7 +18,7 @@ struct invocation {
 typedef int command_main(struct invocation *invocation, struct error *error);
 
 command_main prune_main;
-command_main image_pull_main, image_list_main, image_remove_main;
+command_main image_pull_main, image_list_main, image_remove_main, image_save_main;
 command_main run_main, list_main, diff_main, commit_main, discard_main, undo_main, redo_main, log_main,
     open_main, exec_main, checkpoint_main, rollback_main, fork_main, race_main, batch_main, serve_main,
     mcp_main, hook_main, hook_run_main, hook_install_main, hook_uninstall_main, doctor_main, resilience_main,

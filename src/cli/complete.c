@@ -11,6 +11,7 @@
 #include "changes/timeline_steps.h"
 #include "cli/live.h"
 #include "cli/output.h"
+#include "image/store.h"
 #include "policy/layout.h"
 #include "policy/logins.h"
 #include "policy/presets.h"
@@ -23,7 +24,7 @@ struct completion {
 };
 
 static bool needs_no_quoting(const char *word) {
-    while (isalnum((unsigned char)*word) || (*word && strchr("-_.,=", *word)))
+    while (isalnum((unsigned char)*word) || (*word && strchr("-_.,=:/@", *word)))
         word++;
     return !*word;
 }
@@ -147,12 +148,26 @@ static void offer_ids(struct completion *completion, enum command command) {
         offer_open(completion, NULL);
 }
 
+static void offer_images(struct completion *completion) {
+    AUTO(places_free) struct places places = {0};
+    AUTO(store_close) struct image_store store = {0};
+    AUTO(stored_images_free) struct stored_images images = {0};
+    struct error ignored;
+    if (places_find(&places, &ignored) == 0 && store_open(&store, &places, &ignored) == 0)
+        BEST_EFFORT(store_list(&store, &images, &ignored));
+    FOR_EACH(image, &images)
+        FOR_EACH(name, &image->names)
+            offer(completion, *name, image_format_size(image->size).text);
+}
+
 static void offer_values(struct completion *completion, const struct option *option) {
     for (const char *const *choice = option->choices; choice && *choice; choice++)
         offer(completion, *choice, "");
     offer_paths(completion, option->value);
     if (streq(option->name, "to"))
         offer_ids(completion, CMD_UNDO);
+    if (streq(option->name, "image"))
+        offer_images(completion);
     bool is_login = after_prefix(option->value, "LOGIN");
     if (!is_login && !after_prefix(option->value, "PRESET"))
         return;
@@ -189,6 +204,8 @@ static void offer_operands(struct completion *completion, const struct syntax *s
         completion->kind = count > before_command || strchr(completion->word, '/') ? "files" : "programs";
     else if (after_prefix(name, "ID"))
         offer_ids(completion, syntax->command);
+    else if (syntax->command == CMD_IMAGE_REMOVE)
+        offer_images(completion);
     else if (syntax->command == CMD_AGENT && count)
         completion->kind = "files";
     else if (syntax->command == CMD_AGENT)

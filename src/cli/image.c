@@ -1,9 +1,9 @@
-/* `image pull`, `list` and `remove`. */
+/* `image pull`, `list`, `remove` and `save`. */
 #include "image/image.h"
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/live.h"
 #include "cli/output.h"
 #include "image/reference.h"
 #include "image/store.h"
@@ -98,4 +98,13 @@ int image_remove_main(struct invocation *invocation, struct error *error) {
         }
     }
     return result;
+}
+
+int image_save_main(struct invocation *invocation, struct error *error) {
+    char *const *operands = invocation->arguments.operands.items;
+    AUTO(live_close) struct live live = {0};
+    AUTO_JSON json_t *answer = NULL;
+    TRY(name_check(operands[1], error) ?: live_connect_current(&live, operands[0], error));
+    AUTO_JSON json_t *params = xcheck(json_pack("{ss}", "name", operands[1]));
+    return live_ask(&live, "save_image", params, &answer, error) ?: print_line(json_get_text(answer, "id"), error);
 }

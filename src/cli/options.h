@@ -44,6 +44,7 @@ enum command {
     CMD_IMAGE_PULL,
     CMD_IMAGE_LIST,
     CMD_IMAGE_REMOVE,
+    CMD_IMAGE_SAVE,
 };
 
 /* Those that work out a sandbox's policy, and take the options for it. All but `allow` also take --policy. */

@@ -118,6 +118,7 @@ static const struct rpc_method methods[] = {
     {"fork", method_fork},
     {"adopt", method_adopt},
     {"hand_over", method_hand_over},
+    {"save_image", method_save_image},
 };
 
 static void dispatch(struct daemon *daemon, struct rpc_call *request) {

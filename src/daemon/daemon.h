@@ -195,6 +195,10 @@ rpc_function method_checkpoint, method_rollback, method_fork, method_adopt, meth
 /* For `discard` with `stay`. */
 int daemon_start_over(struct daemon *daemon, struct rpc_call *request, struct error *error);
 
+/* save_image.c */
+
+rpc_function method_save_image;
+
 /* finish.c */
 
 rpc_function method_commit, method_sync, method_keep, method_discard;

@@ -19,6 +19,7 @@ core_sources += files(
   'listening.c',
   'refresh.c',
   'run_code.c',
+  'save_image.c',
   'sync.c',
   'sync_copy.c',
   'sync_part.c',

@@ -32,6 +32,7 @@
 #include "helper/run.h"
 #include "host/wildcards.h"
 #include "image/manifest.h"
+#include "image/save.h"
 #include "image/unpack.h"
 #include "image/user.h"
 #include "init/init.h"
@@ -125,6 +126,8 @@ static const struct role roles[] = {
     {"image-manifest", image_manifest_main, CONFINE_READ, image_manifest_prepare},
     {"image-unpack", image_unpack_main, CONFINE_WRITE_FIRST, image_unpack_prepare},
     {"image-user", image_user_main, CONFINE_READ},
+    /* It is handed a new tree, and then an image and a sandbox's layer. */
+    {"image-save", image_copy_main, CONFINE_WRITE_FIRST},
 
     {"keep-abandoned", abandoned_main, UNCONFINED},
     {"agent-abandoned", agent_abandoned_main, UNCONFINED},

@@ -3,6 +3,8 @@ core_sources += files(
   'layer.c',
   'manifest.c',
   'reference.c',
+  'save.c',
+  'save_helper.c',
   'skopeo.c',
   'store.c',
   'unpack.c',

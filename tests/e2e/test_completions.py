@@ -7,6 +7,7 @@ import pytest
 
 from daemons import opened_fixture  # noqa: F401
 from harness import REPOSITORY, SPECJAIL
+from images import busybox_image
 from terminal import Terminal
 from test_history import drive
 
@@ -66,7 +67,11 @@ def test_tab_completes(box, opened, shell):
     kept = box.run(f"touch new # {HOSTILE}\t\n\x1b[2J", "--keep")["id"]
     sandbox = opened().id
     assert box.cli("checkpoint", sandbox, "before").returncode == 0
+    assert box.cli("image", "pull", busybox_image(box.top / "layout"), "my/busybox:1.35").returncode == 0
     expected = {
+        "image remove my": "image remove my/busybox:1.35",
+        "run --image my/busybox:1": "run --image my/busybox:1.35",
+        "image save ": f"image save {sandbox}",
         "doc": "doctor",
         "policy sh": "policy show",
         "help setup m": "help setup microvm",

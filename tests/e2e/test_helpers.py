@@ -209,6 +209,14 @@ def collect_and_cache(box):
     assert box.cli("batch", "-", "--cache=c", "-o", box.top / "reports", input=line).returncode == 0
 
 
+def save_an_image(box):
+    name = box.cli("open", "--image", busybox_image(box.top / "layout")).stdout.strip()
+    try:
+        assert box.cli("image", "save", name, "saved").returncode == 0
+    finally:
+        box.cli("discard", name)
+
+
 # Each role, something that starts it, and all that it may reach. The gateway is in test_net_gateway.py.
 PARSERS = [
     ("scan", commit_a_file, {"workspace"}),
@@ -248,6 +256,7 @@ PARSERS = [
     ("image-manifest", pull_an_image, set()),
     ("image-unpack", pull_an_image, set()),
     ("image-user", pull_an_image, set()),
+    ("image-save", save_an_image, set()),
 ]
 
 

@@ -675,7 +675,8 @@ def fetch(internet, reference):
 @pytest.mark.parametrize("kind", [pytest.param("oci", marks=pytest.mark.full), "v2s2"])
 def test_a_registry(box, internet, kind):
     registry = Registry(internet)
-    reference = registry.push(busybox_image(box.top / "layout", {"text": "1"}), "a/b:1", "--format", kind)
+    source = busybox_image(box.top / "layout", {"text": "1"}, tag="busybox")
+    reference = registry.push(source, "a/b:1", "--format", kind)
     done = fetch(internet, reference)
     root = root_of(box, done)
     assert "Copying blob" in done.stderr and "unpacking layer 1 of 2" in done.stderr
@@ -685,7 +686,11 @@ def test_a_registry(box, internet, kind):
     registry.push(saying(box, "2"), "a/b:1", "--format", kind)
     assert (root_of(box, fetch(internet, reference)) / "text").read_text() == "2"
     assert "manifest unknown" in fetch(internet, reference + "x").stderr
+    first_run = internet.call(*box.command("cat /text", "--image", registry.push(source, "first")))
+    assert first_run.stdout == "1" and "Copying blob" in first_run.stderr
     registry.stop()
+    assert internet.output("cat /text", "--image", f"docker://{registry.ADDRESS}/first") == "1"
+    assert box.cli("image", "remove", f"docker://{registry.ADDRESS}/first").returncode == 0
     assert "connection refused" in fetch(internet, reference).stderr
     assert names(box) == [[reference]] and leftovers(box) == []
 

@@ -11,6 +11,7 @@ targets = {
   'hello': [],
   'hook': [],
   'http': ['-Wl,--wrap=socket_send'],
+  'image': [],
   'journal': ['-Wl,--wrap=read_file'],
   'lines': [],
   'listing': [],
