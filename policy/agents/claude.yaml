@@ -40,9 +40,10 @@ agent:
   shown: [~/.local/share/claude, ~/.claude/local]
   private: [~/.claude/file-history, ~/.claude/todos, ~/.claude/tasks, ~/.claude/plans, ~/.claude/paste-cache, ~/.claude/cache]
   transcripts:
-    - ~/.claude/projects where {cwd}
-    - ~/.claude/projects/{directory}
-    - ~/.claude/projects/{workspace}
+    # It would resume in the mode that a transcript names, also outside the sandbox.
+    - ~/.claude/projects where {cwd} without permissionMode
+    - ~/.claude/projects/{directory} without permissionMode
+    - ~/.claude/projects/{workspace} without permissionMode
     - ~/.claude/history.jsonl where project
   settings:
     - ~/.claude.json where projects

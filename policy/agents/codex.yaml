@@ -14,7 +14,11 @@ agent:
   homes: [~/.codex or $CODEX_HOME]
   shown: [~/.codex/packages]
   transcripts:
+    # It would resume with the sandbox, approvals and directories that these name, also outside the sandbox. Its
+    # parser also takes a number for a record's type, and a list for its members.
     - ~/.codex/sessions where cwd
+      without turn_context thread_settings_applied thread_settings payload:[ approval_policy sandbox_policy
+        permission_profile active_permission_profile runtime_workspace_roots workspace_roots
     - ~/.codex/history.jsonl where cwd
     - ~/.codex/session_index.jsonl where cwd
   settings:

@@ -25,7 +25,8 @@ agent:
   telemetry: [play.googleapis.com]
   homes: [~/.gemini or $GEMINI_CLI_HOME/.gemini]
   private: [~/.gemini/history]
-  transcripts: [~/.gemini/tmp where .project_root]
+  # It would add those directories to the workspace of a conversation that it resumes.
+  transcripts: [~/.gemini/tmp where .project_root without directories]
   settings:
     - ~/.gemini/settings.json without security.toolSandboxing saves ui.theme model.name general.vimMode
     - ~/.gemini/projects.json where projects saves projects.* holds nothing

@@ -45,6 +45,7 @@ core_sources += files(
   'shared_tmp.c',
   'ticket.c',
   'whole/abandoned.c',
+  'whole/blank.c',
   'whole/held.c',
   'whole/held_helper.c',
   'whole/places.c',

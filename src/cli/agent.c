@@ -128,6 +128,7 @@ static int before_start(void *owner, struct error *error) {
     struct wrapper *wrapper = owner;
     struct questions *questions = &wrapper->run.sandbox.questions;
     questions->never_waits = !wrapper->waits;
+    wrapper->run.sandbox.network.monitor.resolves_first = true;
     if (isatty(STDERR_FILENO))
         questions->tell = NULL;
     return agent_state_place(&wrapper->state, error) ?: agent_begin(&wrapper->agent, wrapper->policy, error);

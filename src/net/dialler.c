@@ -271,6 +271,13 @@ void dial_start(struct dialler *dialler, const struct dial_request *request, str
     begin(dial);
 }
 
+bool dialler_resolve(struct dialler *dialler, const char *name, struct waiter *waiter) {
+    if (!dialler || !dialler->resolver || dialler->policy->proxy_names || dialler->veto.forbids)
+        return false;
+    resolver_ask(dialler->resolver, name, waiter);
+    return true;
+}
+
 int dialler_new(struct loop *loop, const struct network_policy *policy, struct dialler **result,
                 struct error *error) {
     struct dialler *dialler = *result = xcalloc(1, sizeof *dialler);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "net/resolver.h"
 #include "policy/ruling.h"
 
 struct dialler;
@@ -72,6 +73,9 @@ void dialler_set_veto(struct dialler *dialler, struct veto veto);
 void dial_start(struct dialler *dialler, const struct dial_request *request, struct dial **dial);
 /* Accepts NULL. */
 void dial_cancel(struct dial *dial);
+
+/* Resolves an allowed name as a dial would. False, and the waiter is not called, if a dial might not. */
+bool dialler_resolve(struct dialler *dialler, const char *name, struct waiter *waiter);
 
 /* Fills in `is_own`. `netlink` is from routes_open(). */
 struct destination destination_on_host(int netlink, struct destination destination);

@@ -20,7 +20,7 @@ struct socket_watch {
 struct lookup {
     struct dns_query query;
     struct sockaddr_in client;
-    bool is_new;
+    bool is_new, is_open;
 };
 
 static struct {
@@ -30,7 +30,7 @@ static struct {
         struct socket_watch items[SOCKET_MAX_FDS];
         size_t count;
     } listening;
-    /* A ring: the supervisor answers them in order. */
+    /* A ring. `answered` is the oldest that is still open. */
     struct lookup lookups[MAX_LOOKUPS];
     uint32_t asked, answered;
     struct watch grace;
@@ -66,6 +66,7 @@ static bool take_query(int fd) {
         return true;
     }
     lookup.is_new = is_new_lookup(&lookup.query);
+    lookup.is_open = true;
     struct net_request question = {.client = endpoint_of((struct sockaddr *)&lookup.client),
                                    .detail = lookup.is_new,
                                    .name = lookup.query.name};
@@ -122,11 +123,14 @@ static int take_listen_socket(struct frame *frame) {
 static int take_address(struct frame *frame) {
     bool exists = frame->payload.left;
     struct endpoint found = read_endpoint(&frame->payload);
-    if (frame->id != gateway.answered++)
+    struct lookup *lookup = &gateway.lookups[frame->id % MAX_LOOKUPS];
+    if (!lookup->is_open)
         return -EBADMSG;
+    lookup->is_open = false;
+    while (gateway.answered != gateway.asked && !gateway.lookups[gateway.answered % MAX_LOOKUPS].is_open)
+        gateway.answered++;
     /* Resolvers and package managers try again after any other failure, for many seconds. */
-    answer(&gateway.lookups[frame->id % MAX_LOOKUPS], exists ? DNS_OK : DNS_NO_SUCH_NAME,
-           exists ? &found.address : NULL);
+    answer(lookup, exists ? DNS_OK : DNS_NO_SUCH_NAME, exists ? &found.address : NULL);
     return 0;
 }
 

@@ -96,6 +96,37 @@ static bool find_address(struct net_monitor *monitor, const char *name, bool is_
     return false;
 }
 
+static void resolved(void *owner, const struct resolution *resolution) {
+    AUTO(buffer_free) struct buffer answer = {0};
+    struct net_lookup *lookup = owner;
+    struct net_monitor *monitor = lookup->monitor;
+    if (resolution->count)
+        put_endpoint(&answer, lookup->found);
+    else if (lookup->is_new)
+        report(
+            monitor, false, &(struct destination){lookup->name.text, .port = TLS_PORT},
+            short_format(" is allowed, but failed: the host cannot resolve it: %s", resolution->failure).text,
+            NULL);
+    BEST_EFFORT(net_send(monitor->link, NET_ADDRESS, lookup->id, &answer));
+}
+
+/* A client takes a failed lookup of its provider for being offline, but tries again for long after a reset.
+ */
+static bool resolves_first(struct net_lookup wanted) {
+    struct net_monitor *monitor = wanted.monitor;
+    if (!monitor->resolves_first ||
+        judge_name(monitor->policy, wanted.name.text, TLS_PORT) != RULING_ALLOWED ||
+        streq(wanted.name.text, GIT_SERVICE_HOST))
+        return false;
+    FOR_TABLE(lookup, monitor->lookups)
+        if (!lookup->waiter.place) {
+            *lookup = wanted;
+            lookup->waiter = (struct waiter){resolved, lookup};
+            return dialler_resolve(monitor->dialler, lookup->name.text, &lookup->waiter);
+        }
+    return false;
+}
+
 static int answer_name(struct net_monitor *monitor, uint32_t id, const struct net_request *request) {
     AUTO(buffer_free) struct buffer answer = {0};
     const char *name = request->name.text;
@@ -104,6 +135,8 @@ static int answer_name(struct net_monitor *monitor, uint32_t id, const struct ne
     monitor->client = (struct client_socket){request->client, DNS_PORT, false};
     if (*name && find_address(monitor, name, is_new, &found.address))
         put_endpoint(&answer, found);
+    if (answer.size && resolves_first((struct net_lookup){monitor, id, is_new, found, request->name}))
+        return 0;
     if (!*name && is_new)
         monitor->listener.event(monitor->listener.owner, true, "a lookup of something that is no host name",
                                 "no flag allows it");
@@ -347,6 +380,8 @@ void net_monitor_stop(struct net_monitor *monitor) {
         if (monitor->connections[id].patience.ready)
             loop_remove(monitor->loop, &monitor->connections[id].patience);
     }
+    FOR_TABLE(lookup, monitor->lookups)
+        waiter_cancel(&lookup->waiter);
     free(TAKE(monitor->connections));
     credential_proxy_free(&monitor->proxy);
 }

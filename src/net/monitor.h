@@ -43,6 +43,15 @@ struct net_monitor {
     struct client_socket client;          /* while the listener is told of an event */
     struct loop *loop;
     struct credential_proxy proxy;
+    bool resolves_first; /* an allowed name exists in the sandbox only if the host can resolve it */
+    struct net_lookup {
+        struct net_monitor *monitor;
+        uint32_t id;
+        bool is_new;
+        struct endpoint found;
+        struct hostname name;
+        struct waiter waiter;
+    } lookups[16];
 };
 
 /* A negative result means that the gateway has broken the rules of messages.h. */

@@ -354,6 +354,26 @@ def test_a_decoy_plants_no_transcript_for_another_project(box):
     assert box.read(sessions / "ours.jsonl") == box.read("ours.jsonl") + "more\n"
 
 
+def test_a_saved_transcript_grants_nothing(box):
+    install(box, "codex")
+    path, first = box.home / ".codex/sessions/a.jsonl", f'{{"cwd":"{box.workspace}","workspace_roots":1}}'
+    box.write("begun", first + '\n{"sandbox_')
+    box.write(
+        "rest", 'policy":1}\n{"\\u0074urn_conte\\u0078t":"turn_context!", "payload" : []}\n{"payload":{}}\n'
+    )
+    agent = Session(box, name="codex")
+    agent.do(f"cp begun {path}")
+    wait_for(path.exists, "the first line")
+    agent.do(f"cat rest >> {path}")
+    agent.end()
+    assert re.sub("_{7,}", "_", path.read_text()).splitlines() == [
+        first.replace("workspace_roots", "_"),
+        '{"_":1}',
+        '{"_":"turn_context!", "_" : []}',
+        '{"payload":{}}',
+    ]
+
+
 def test_no_earlier_conversation_and_no_other_writers_memory_is_lost(box):
     own, history = project_directory(box), box.home / ".claude/history.jsonl"
     for name in "old.jsonl", "shared.md", "alone.md":
@@ -592,6 +612,16 @@ def test_grants_apply_while_it_runs_and_telemetry_is_refused_in_silence(box, int
     wait_for(has(box, "fetched", sites.address), "the download")
     agent.end()
     assert [name for name, *_ in sites.requests] == ["pkg.test"] * 2
+
+
+def test_offline_the_providers_name_does_not_resolve(box, internet):
+    agent = Session(box, *OPEN, under=internet.under)
+    assert (agent.do(ASK_MODEL), agent.status) == ("", 6)
+    model = Api(internet, name="api.anthropic.com")
+    agent.do(f"curl -s https://unlisted.test/; {ASK_MODEL}")
+    assert (len(model.requests), internet.dns.names) == (1, {"api.anthropic.com"})
+    agent.end()
+    assert "the host cannot resolve it" in box.cli("log", "--conversation", "--json").stdout
 
 
 def test_the_manuals_profile_for_aider_works(box):

@@ -76,6 +76,7 @@ struct transcript_job {
             char *path, *name, *where;
             int inside, host; /* `inside` and `name` are a spot. `host` is a file, or a directory. */
             bool is_layer;
+            struct strings without; /* for blank_words() */
         } * items;
         size_t count;
     } places;

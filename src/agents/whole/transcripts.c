@@ -22,6 +22,7 @@ void transcript_job_code(struct codec *codec, struct transcript_job *job) {
         code_fd(codec, &place->inside);
         code_fd(codec, &place->host);
         CODE(codec, place->is_layer);
+        code_strings(codec, &place->without);
     }
 }
 
@@ -59,8 +60,9 @@ int transcripts_start(struct agent_state *state, struct error *error) {
             continue;
         CHECK(fds_add(&hosts, open_host(place)), error, "cannot write %s", place->host.path);
         places[job.places.count++] = (struct transcript_place){
-            place->host.path,  (char *)placed_spot(placed).name, place->clauses.where,
-            placed->directory, hosts.items[hosts.count - 1],     placed->is_layer};
+            place->host.path,      (char *)placed_spot(placed).name, place->clauses.where,
+            placed->directory,     hosts.items[hosts.count - 1],     placed->is_layer,
+            place->clauses.without};
     }
     if (!job.places.count)
         return 0;

@@ -4,7 +4,9 @@
  * appended whole. */
 #include <poll.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
+#include "agents/whole/blank.h"
 #include "agents/whole/projects.h"
 #include "agents/whole/state.h"
 #include "base/text.h"
@@ -248,6 +250,15 @@ static int copy_lines_in(struct copier *copier, const struct transcript_place *p
     return copy < 0 ? copy : write_all(copy, buffer_text(&own), own.size) ?: note_copy(copier, place->path, copy, status);
 }
 
+/* A word that is to be blanked must not come together from two writes. */
+static int end_line(const struct copier *copier, int file) {
+    off_t size = lseek(file, 0, SEEK_END);
+    char last = '\n';
+    if (copier->place->without.count && size > 0 && pread(file, &last, 1, size - 1) < 0)
+        return last_error();
+    return last == '\n' ? 0 : write_all(file, "\n", 1);
+}
+
 /* Appends the lines between `*copied` and `end`. A half one waits. The last time it is ended, or it would
  * spoil the line that a client writes next. */
 static int append_lines(const struct copier *copier, int from, uint64_t *copied, uint64_t end, int to) {
@@ -264,19 +275,24 @@ static int append_lines(const struct copier *copier, int from, uint64_t *copied,
         size = last ? (size_t)(last + 1 - room) : (size_t)got;
         bool is_cut = !last && size < 64 * MIB;
         room[size] = '\n';
-        TRY(write_all(to, room, size + is_cut));
+        blank_words(room, size, &copier->place->without);
+        TRY(end_line(copier, to) ?: write_all(to, room, size + is_cut));
         *copied += size;
     }
     return 0;
 }
 
-/* How much of two files is the same, in whole lines. */
+static bool is_same_letter(char a, char b) {
+    return a == b || ((a == BLANK_LETTER || b == BLANK_LETTER) && a != '\n' && b != '\n');
+}
+
+/* How much of two files is the same, in whole lines. Either may have been blanked. */
 static uint64_t common_lines(int a, int b) {
     static char left[64 * KIB], right[64 * KIB];
     for (uint64_t offset = 0, lines = 0;; offset += sizeof left) {
         ssize_t size = pread(a, left, sizeof left, (off_t)offset),
                 other = pread(b, right, sizeof right, (off_t)offset), same = 0;
-        for (; same < MIN(size, other) && left[same] == right[same]; same++)
+        for (; same < MIN(size, other) && is_same_letter(left[same], right[same]); same++)
             lines = left[same] == '\n' ? offset + same + 1 : lines;
         if (same < (ssize_t)sizeof left)
             return lines;
@@ -302,12 +318,27 @@ static int back_up(struct spot spot) {
     return result;
 }
 
+/* Half a line waits for its end. */
+static int blank_draft(const struct copier *copier, int draft, const char *name) {
+    off_t size = lseek(draft, 0, SEEK_END);
+    if (!copier->place->without.count || !strstr(name, ".json") || size <= 0)
+        return 0;
+    char *text = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, draft, 0);
+    if (text == MAP_FAILED)
+        return last_error();
+    blank_words(text, size, &copier->place->without);
+    const char *last = memrchr(text, '\n', size);
+    off_t whole = last ? last + 1 - text : 0;
+    munmap(text, size);
+    return ends_with(name, ".jsonl") && !copier->is_last ? sys(ftruncate(draft, whole)) : 0;
+}
+
 /* A label is judged in the draft, where the agent can no longer change it. */
 static int replace(const struct copier *copier, int from, struct spot to, bool backs_up) {
     struct short_text draft = short_format(DRAFT "-%d", getpid());
     unlinkat(to.directory, draft.text, 0);
     AUTO_CLOSE int copy = open_beneath(to.directory, draft.text, O_RDWR | O_CREAT | O_EXCL);
-    int result = copy < 0 ? copy : copy_contents(from, copy);
+    int result = copy < 0 ? copy : copy_contents(from, copy) ?: blank_draft(copier, copy, to.name);
     if (result == 0 && is_label(copier, to.name) && !first_line_is_ours(copier, copy))
         result = -EPERM;
     if (result == 0 && backs_up)
