@@ -24,9 +24,21 @@ static void add_ports(struct buffer *out, uint16_t port, const struct strings *s
     buffer_add_text(out, server_names->count ? "]\n" : "");
 }
 
+/* A pod tries a name with each of its search domains first. Cilium answers REFUSED to a lookup that no rule
+ * has, and musl then gives up ("Alpine/musl deployments and DNS Refused", in Cilium's manual). These are
+ * Kubernetes' own, and those that nodes add on AWS, Google Cloud and Azure. A wildcard at the end would let a
+ * lookup carry data to anybody's domain. */
+static const char *const search_suffixes[CILIUM_LOOKUPS_PER_NAME] = {"",
+                                                                     ".*.svc.cluster.local",
+                                                                     ".svc.cluster.local",
+                                                                     ".cluster.local",
+                                                                     ".*.internal",
+                                                                     ".*.*.internal",
+                                                                     ".*.*.*.internal",
+                                                                     ".*.*.internal.cloudapp.net"};
+
 static void add_lookups(struct buffer *out, const struct network_policy *policy) {
     AUTO(strings_free) struct strings written = {0};
-    struct buffer entry = {0};
     buffer_add_text(out, "    - toEndpoints:\n"
                          "        - matchLabels:\n"
                          "            k8s:io.kubernetes.pod.namespace: kube-system\n"
@@ -38,8 +50,14 @@ static void add_lookups(struct buffer *out, const struct network_policy *policy)
     FOR_EACH(rule, &policy->hosts) {
         if (streq(rule->pattern, GIT_SERVICE_HOST))
             continue;
-        buffer_addf(&entry, "              - %s: \"%s\"\n", selector_for(rule->pattern), rule->pattern);
-        add_once(out, &written, &entry);
+        if (strings_contain(&written, rule->pattern))
+            continue;
+        strings_add(&written, rule->pattern);
+        FOR_TABLE(suffix, search_suffixes) {
+            AUTO_FREE char *name = xasprintf("%s%s", rule->pattern, *suffix);
+            if (strlen(name) <= HOSTNAME_MAX && !(**suffix && streq(rule->pattern, "*")))
+                buffer_addf(out, "              - %s: \"%s\"\n", selector_for(name), name);
+        }
     }
 }
 

@@ -256,7 +256,7 @@ def test_an_export_spells_out_what_specjail_implies(box):
     )
     assert (document["kind"], document["metadata"]) == ("CiliumNetworkPolicy", {"name": "ci"})
     dns, host = document["spec"]["egress"]
-    assert dns["toPorts"][0]["rules"] == {"dns": [{"matchName": "a.test"}]}
+    assert dns["toPorts"][0]["rules"]["dns"][0] == {"matchName": "a.test"}
     assert host == {
         "toFQDNs": [{"matchName": "a.test"}],
         "toPorts": [{"ports": [{"port": "443", "protocol": "TCP"}], "serverNames": ["a.test"]}],
@@ -268,6 +268,31 @@ def test_an_export_spells_out_what_specjail_implies(box):
     assert denied["10.0.0.0/8"] == ["10.1.0.0/16"] and denied["::/0"] == ["2000::/3"]
     assert denied["169.254.0.0/16"] is None and "0.0.0.0/0" not in denied
     assert "169.254.0.0/16" in export(box, "--allow-private", "169.254.0.0/16")
+
+
+SEARCH_DOMAINS = """build.svc.cluster.local svc.cluster.local cluster.local ec2.internal
+    eu-west-1.compute.internal
+    us-east1-b.c.project.internal c.project.internal google.internal x1y2.bx.internal.cloudapp.net"""
+
+
+def test_an_export_lets_a_pod_try_its_search_domains_and_no_other(box):
+    """musl gives up at the first lookup that Cilium refuses."""
+    longest = ".".join(["x" * 60] * 4)
+    text = export(box, "--allow-host=a.test", "--allow-host=*.cdn.test:8443", f"--allow-host={longest}")
+    entries = yaml.safe_load(text)["spec"]["egress"][0]["toPorts"][0]["rules"]["dns"]
+    patterns = [each.get("matchPattern") or each["matchName"] for each in entries]
+    assert all(("matchPattern" in each) == ("*" in str(each)) for each in entries)
+
+    def resolves(name):
+        return any(re.fullmatch(each.replace(".", "[.]").replace("*", r"[-\w]*"), name) for each in patterns)
+
+    for name in "a.test", "eu.cdn.test":
+        assert resolves(name) and all(resolves(f"{name}.{domain}") for domain in SEARCH_DOMAINS.split())
+        assert not any(resolves(f"{name}{'.data' * count}.example.com") for count in range(5))
+    assert not resolves("b.test") and not resolves("db.prod.svc.cluster.local") and resolves(longest)
+    box.write("read.yaml", text)
+    assert ruling(box, "a.test.cluster.local:443", "--policy=read.yaml") == "unlisted"
+    assert export(box, "--policy=read.yaml") == text
 
 
 def test_no_network_exports_a_rule_that_allows_nothing(box):
