@@ -90,7 +90,7 @@ class Machine:
         if request == self.owner.refused:
             return 400, {"fault_message": "told to refuse"}
         if request == "GET /version":
-            return 200, {"firecracker_version": "1.0.0-stand-in"}
+            return 200, {"firecracker_version": self.owner.version}
         required, optional, state = API[request]
         assert self.state == state and required.keys() <= body.keys(), (request, body)
         assert all(type(value) is (required | optional)[name] for name, value in body.items())
@@ -168,6 +168,7 @@ class Machine:
 class StandIn:
     def __init__(self, box):
         self.box, self.requests, self.refused = box, [], None
+        self.version = "1.10.0-stand-in"
         self.program = box.outside / "bin/firecracker"
         self.program.parent.mkdir()
         box.compile(str(self.program), PROGRAM)

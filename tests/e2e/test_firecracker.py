@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 
 import pytest
 
@@ -48,7 +50,7 @@ def test_it_is_preferred_saved_and_restored_and_the_guest_speaks_vsock(box, boot
     assert box.read("made").split() == [str(number + 1) for number in range(100000)]
     assert [report["backend"][key] for key in ("vmm", "version", "start")] == [
         "firecracker",
-        "1.0.0-stand-in",
+        "1.10.0-stand-in",
         "saved",
     ]
     assert booting.requests == [
@@ -61,12 +63,69 @@ def test_it_is_preferred_saved_and_restored_and_the_guest_speaks_vsock(box, boot
 
 
 @pytest.mark.full
-def test_a_guest_that_cannot_be_saved_starts_cold(booting):
+def test_a_guest_that_cannot_be_saved_starts_cold_and_that_is_remembered_for_a_day(box, booting):
     booting.refused = "PUT /snapshot/create"
-    status, output, errors = booting.run("true", "--memory=256M")
-    assert status == 0, output + errors
-    assert json.loads(output)["backend"]["start"] == "cold"
-    assert "its state cannot be saved" in errors
+    for _ in range(2):
+        status, output, errors = booting.run("true", "--memory=256M")
+        assert status == 0, output + errors
+        assert [json.loads(output)["backend"][key] for key in ("start", "version")] == [
+            "cold",
+            booting.version,
+        ]
+        assert "its state cannot be saved" in errors and "told to refuse" in errors
+        assert booting.requests.count("PUT /snapshot/create") == 1
+    (failure,) = machines.cache_of(box).glob("*/state-*/failure")
+    assert f"remove {failure.parent}\n" in errors
+    os.utime(failure, (0, 0))
+    booting.refused = "GET /version"
+    assert "once, to save its state" in booting.run("true", "--memory=256M", "--vmm=firecracker")[2]
+
+
+@pytest.mark.parametrize(
+    ("version", "serves"), [("1.7.9", False), ("0.25.2", False), ("", False), ("1.8.0", True)]
+)
+def test_a_version_without_acpi_is_refused(stand_in, version, serves):
+    stand_in.version, stand_in.refused = version, BOOT[1]
+    _, output, errors = stand_in.run("true", "--vmm=firecracker")
+    assert ("1.8 or later is needed" in output + errors, stand_in.requests) == (
+        not serves,
+        BOOT[: 1 + serves],
+    )
+
+
+SAYS_CPU = r"""
+#include <stdio.h>
+#include <string.h>
+int main(int count, char **words) {
+    while (strcmp(*words++, "-cpu")) continue;
+    return printf("<%s>\n", *words);
+}
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only there is it a flag of the processor")
+def test_qemu_offers_no_nested_virtualisation(box):
+    """A stand-in tells the flags that it gets with KVM, and the real QEMU what they do to a processor."""
+    (box.outside / "bin").mkdir()
+    box.compile(str(box.outside / "bin" / machines.QEMU), SAYS_CPU)
+    path = f"{box.outside}/bin:{box.env['PATH']}"
+    said = box.call(firecracker.KVMLESS, *box.command("true", "--vmm=qemu")[1:], env={"PATH": path}).stderr
+    flags = re.search("<host(.*)>", said)[1]
+
+    def offers(flags):
+        get = {"path": "/machine/unattached/device[0]", "property": "svm"}
+        calls = [
+            {"execute": "qmp_capabilities"},
+            {"execute": "qom-get", "arguments": get},
+            {"execute": "quit"},
+        ]
+        options = f"-nodefaults -nic none -display none -machine microvm -S -qmp stdio -cpu max{flags}"
+        return (
+            '"return": true'
+            in box.call(machines.QEMU, *options.split(), input="".join(map(json.dumps, calls))).stdout
+        )
+
+    assert offers("") and not offers(flags) and "vmx=off" in flags
 
 
 @pytest.mark.parametrize("vmm", ["firecracker", "qemu"])

@@ -117,6 +117,16 @@ static int restore(struct api *api, struct error *error) {
                     error);
 }
 
+/* The distributions' kernels find its devices only by ACPI, which came with 1.8. */
+static int check_version(const char *version, struct error *error) {
+    char *rest;
+    unsigned long major = strtoul(version, &rest, 10), minor = *rest == '.' ? strtoul(rest + 1, NULL, 10) : 0;
+    return major > 1 || (major == 1 && minor >= 8)
+               ? 0
+               : refuse(error, "its version is '%s', and 1.8 or later is needed; install a newer release",
+                        version);
+}
+
 int firecracker_drive(struct monitor *monitor, struct error *error) {
     const struct launch *launch = &monitor->launch;
     char *argv[] = {monitor->launch.program, "--api-sock", (MONITOR_SOCKETS "/" API), NULL};
@@ -127,6 +137,7 @@ int firecracker_drive(struct monitor *monitor, struct error *error) {
     TRY(api_connect(&api, error) ?: api_call(&api, "GET /version", NULL, error));
     snprintf(monitor->version, sizeof monitor->version, "%s",
              json_get_text(api.answer, "firecracker_version"));
+    TRY(check_version(monitor->version, error));
     TRY(launch_restores(launch) ? restore(&api, error) : boot(&api, launch, error));
     TRY(monitor_await(monitor, listener, POLLIN, error));
     CHECK(monitor->stream = sys(accept4(listener, NULL, NULL, SOCK_CLOEXEC)), error,

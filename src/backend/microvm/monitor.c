@@ -23,6 +23,9 @@
 #define FIRST_LENT 3
 #define PANIC "Kernel panic"
 #define EMULATED_START_TIME (120 * SECOND)
+/* Firecracker writes and syncs all of the guest's memory, perhaps to a slow disk. */
+#define SAVE_TIME (20 * SECOND)
+#define SAVED_MIB_A_SECOND 20
 
 /* What a dynamically linked QEMU reads. */
 static const char *const system_places[] = {
@@ -260,7 +263,9 @@ int monitor_await(struct monitor *monitor, int fd, short events, struct error *e
         struct pollfd watched[] = {{fd, events}, {monitor->listener, POLLIN}, {monitor->console, POLLIN}};
         int64_t left = monitor->deadline - clock_now();
         if (left <= 0)
-            return monitor_explain(monitor, "the guest did not come up in time", error);
+            return monitor_explain(
+                monitor, monitor->has_booted ? "saving took too long" : "the guest did not come up in time",
+                error);
         if (poll(watched, COUNT(watched), fd < 0 ? 1 : (int)(left / MILLISECOND) + 1) < 0 && errno != EINTR)
             return fail(error, last_error(), "cannot wait for the monitor");
         if (watched[1].revents & POLLIN)
@@ -298,6 +303,9 @@ int monitor_await_guest(struct monitor *monitor, struct error *error) {
     for (size_t left; (left = strlen(GUEST_GREETING) - greeting.size);)
         TRY(monitor_read_more(monitor, monitor->stream, &greeting, left, error));
     monitor->has_booted = streq(buffer_text(&greeting), GUEST_GREETING);
+    if (monitor->launch.is_saving)
+        monitor->deadline =
+            clock_now() + SAVE_TIME + monitor->launch.memory_mib * SECOND / SAVED_MIB_A_SECOND;
     return monitor->has_booted ? 0 : refuse(error, "the guest's init is not ours");
 }
 

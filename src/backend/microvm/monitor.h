@@ -87,7 +87,7 @@ int monitor_read(struct monitor *monitor, int fd, struct buffer *into, size_t mo
 int monitor_read_more(struct monitor *monitor, int fd, struct buffer *into, size_t most, struct error *error);
 /* For a descriptor that has ended: gives the monitor a moment to say why, and fails. */
 int monitor_lost(struct monitor *monitor, struct error *error);
-/* Reads the greeting from the stream. */
+/* Reads the greeting from the stream. The time for saving starts then. */
 int monitor_await_guest(struct monitor *monitor, struct error *error);
 
 /* It can start threads but no process, and has only Unix sockets. The listener decides on execve(), and on

@@ -13,6 +13,8 @@
 #define MACHINE "microvm,x-option-roms=off"
 /* With cx16, guests of Linux 6.12 crash in QEMU 7.2. */
 #define EMULATED_CPU "qemu64,+rdrand,-cx16"
+/* Nested virtualisation would show the guest much more of KVM. */
+#define HOST_CPU "host,vmx=off,svm=off"
 #define KERNEL_OPTIONS "console=ttyS0 reboot=t"
 
 /* An emulated guest sees the host's counter, and often hangs if it measures the rate on a busy host. */
@@ -34,6 +36,8 @@ static unsigned counter_khz(void) {
 #else
 #define MACHINE "virt,gic-version=max"
 #define EMULATED_CPU "cortex-a72"
+/* The machine has no EL2 unless it is asked to. */
+#define HOST_CPU "host"
 #define KERNEL_OPTIONS "console=ttyAMA0"
 
 static unsigned counter_khz(void) {
@@ -185,11 +189,11 @@ static void make_arguments(const struct launch *launch, struct strings *argv) {
     const char *const words[] = {
         launch->program, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
         "-machine", (MACHINE ",memory-backend=ram"), "-m", size, "-object", memory, "-smp", vcpus,
-        "-accel", is_emulated ? "tcg,tb-size=128" : "kvm", "-cpu", is_emulated ? EMULATED_CPU : "host",
+        "-accel", is_emulated ? "tcg,tb-size=128" : "kvm", "-cpu", is_emulated ? EMULATED_CPU : HOST_CPU,
         "-serial", "stdio", "-global", "virtio-mmio.force-legacy=false",
         "-chardev", "socket,id=stream,fd=3", "-device", "virtio-serial-device,max_ports=2",
         "-device", "virtserialport,chardev=stream",
-        "-chardev", "socket,id=control,fd=4", "-mon", "control,mode=control"};
+        "-chardev", "socket,id=control,fd=4", "-qmp", "chardev:control"};
     // clang-format on
     FOR_TABLE(word, words)
         strings_add(argv, *word);

@@ -15,6 +15,12 @@
 #define STATES_KEPT 8
 /* A fingerprint of the two files, and the monitor's version. */
 #define SEAL "seal"
+/* In place of a state that could not be saved: the monitor's version, a newline, and why. */
+#define FAILURE "failure"
+/* The cause may pass, as a full disk does. */
+#define FAILURE_LASTS (24 * 3600 * SECOND)
+/* Raise it when the machine changes, so that no earlier state is restored. */
+#define MACHINE_VERSION "2"
 #define FINGERPRINT_LENGTH 16
 #define HOLE (64 * KIB)
 
@@ -36,7 +42,7 @@ static void name_state(const struct launch *launch, char *name, size_t size) {
     struct stat program = {0};
     read_small(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof boot);
     stat(launch->program, &program);
-    uint64_t hash = hash_status(hash_text(SPECJAIL_VERSION), &program);
+    uint64_t hash = hash_status(hash_text(SPECJAIL_VERSION " " MACHINE_VERSION), &program);
     hash = hash_bytes(hash_bytes(hash, boot, strlen(boot)), launch->program, strlen(launch->program));
     snprintf(name, size, STATE_PREFIX "%s-%ux%u-%016" PRIx64, vmm_names[launch->vmm], launch->vcpus,
              launch->memory_mib, hash);
@@ -148,29 +154,62 @@ static int write_state(struct launch launch, const struct guest_image *image, co
     return 0;
 }
 
+static void remember_failure(const struct guest_image *image, const char *name, const struct report *report) {
+    AUTO_CLOSE int draft = cache_begin(image->directory);
+    AUTO_FREE char *text = xasprintf("%s\n%s", report->version, report->error.text);
+    cache_finish(image->directory, name,
+                 draft < 0 ? draft : cache_add_file(draft, FAILURE, text, strlen(text)));
+}
+
+static void start_cold(struct monitor *monitor, const struct guest_image *image, const char *name,
+                       const struct backend_inputs *inputs, const char *version, const char *why) {
+    AUTO_FREE char *news =
+        xasprintf("the micro-VM starts cold, as its state cannot be saved: %s; to try again "
+                  "within a day, remove %s/%s",
+                  why, image->path, name);
+    snprintf(monitor->version, sizeof monitor->version, "%s", version);
+    if (inputs->tell)
+        inputs->tell(news);
+}
+
+/* Whether the cache has a state, or says that there can be none. */
+static bool is_known(struct monitor *monitor, const struct guest_image *image, const char *name,
+                     const struct backend_inputs *inputs, struct fds *locks) {
+    char text[VERSION_MAX + sizeof(struct error)], *why = text;
+    struct stat status;
+    if (hold(monitor, image, name, locks) == 0)
+        return true;
+    AUTO_FREE char *path = path_join(name, FAILURE);
+    if (fstatat(image->directory, path, &status, 0) < 0 ||
+        llabs(clock_read(CLOCK_REALTIME) - status_time(status.st_mtim)) > FAILURE_LASTS ||
+        read_small(image->directory, path, text, sizeof text) < 0)
+        return false;
+    strsep(&why, "\n");
+    start_cold(monitor, image, name, inputs, text, why ?: "");
+    return true;
+}
+
 int saved_find(struct monitor *monitor, const struct guest_image *image, const struct backend_inputs *inputs,
                struct fds *locks, struct error *error) {
     struct report report = {.error = {"cannot keep the saved state"}};
     char name[NAME_MAX];
     name_state(&monitor->launch, name, sizeof name);
-    if (hold(monitor, image, name, locks) == 0)
+    if (is_known(monitor, image, name, inputs, locks))
         return 0;
     AUTO_CLOSE int lock = cache_lock(image->directory);
     CHECK(lock, error, "cannot lock %s", image->path);
-    if (hold(monitor, image, name, locks) == 0)
+    if (is_known(monitor, image, name, inputs, locks))
         return 0;
     if (inputs->tell)
         inputs->tell("booting a micro-VM of this size once, to save its state");
     int result = cache_finish(image->directory, name,
                               write_state(monitor->launch, image, &inputs->group->identity, &report))
                      ?: hold(monitor, image, name, locks);
+    if (result < 0 && report.has_booted) {
+        remember_failure(image, name, &report);
+        start_cold(monitor, image, name, inputs, report.version, report.error.text);
+    }
     cache_prune(image->directory, STATE_PREFIX, STATES_KEPT);
     *error = report.error;
-    if (result == 0 || !report.has_booted)
-        return result;
-    memcpy(monitor->version, report.version, VERSION_MAX);
-    error_prefix(error, "the micro-VM starts cold, as its state cannot be saved");
-    if (inputs->tell)
-        inputs->tell(error->text);
-    return 0;
+    return report.has_booted ? 0 : result;
 }

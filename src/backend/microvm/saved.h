@@ -7,8 +7,8 @@
 #include "base/helper.h"
 
 /* Finds the state for the monitor's launch, or makes it in a jail of its own. Fills in the monitor's version
- * and the launch's state, which stays empty if the guest boots but cannot be saved, and adds the state's
- * shared lock to `locks`. Fails if the guest does not boot. */
+ * and the launch's state, which stays empty if the guest boots but cannot be saved, as is remembered, and
+ * adds the state's shared lock to `locks`. Fails if the guest does not boot. */
 int saved_find(struct monitor *monitor, const struct guest_image *image, const struct backend_inputs *inputs,
                struct fds *locks, struct error *error);
 
