@@ -156,7 +156,8 @@ static void take_string(char *at, const char *end, struct buffer *out) {
 
 static void blank(char *at, const char *end) {
     for (*at++ = '0'; at < end; at++)
-        *at = ends_line(*at) ? *at : ' ';
+        if (!ends_line(*at))
+            *at = ' ';
 }
 
 /* Once its numbers and escapes are tame, jansson can check the rest. */

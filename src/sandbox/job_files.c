@@ -27,9 +27,11 @@ static int write_file(int top, struct given_file *file) {
     AUTO_FREE char *path = xstrdup(file->path);
     AUTO_CLOSE int directory = fd_dup(top);
     struct stat old = {0};
-    char *rest = path, *name;
-    while ((name = strsep(&rest, "/")) && rest)
+    char *name = path;
+    for (char *slash; (slash = strchr(name, '/')); name = slash + 1) {
+        *slash = '\0';
         TRY(enter(&directory, name));
+    }
     if (fstatat(directory, name, &old, AT_SYMLINK_NOFOLLOW) == 0)
         TRY(sys(unlinkat(directory, name, 0)));
     file->mode = file->mode ?: S_ISREG(old.st_mode) ? old.st_mode & (S_IFMT | ACCESSPERMS) : S_IFREG | 0644;

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -17,7 +18,6 @@ import specjail
 from specjail.ray import open_sandbox, run_jobs
 
 from bench.ray_cluster import two_nodes
-from images import busybox_image
 
 HOME, WORKSPACE = Path.home(), Path.cwd()
 MANUAL = (Path(__file__).parents[2] / "docs/ray.md").read_text()
@@ -111,7 +111,8 @@ def a_job_has_all_that_it_has_in_a_batch(cluster):
 
 def each_node_finds_a_jobs_image(cluster):
     def attempt(version):
-        image = busybox_image(HOME / "image", {"/testbed/version": version}, working_dir="/testbed")
+        shutil.copytree(HOME / f"image-{version}", HOME / "image", dirs_exist_ok=True)
+        image = f"oci:{HOME}/image:latest"
         jobs = [{"id": n, "command": "cat version; ls > list; sleep 0.3", "image": image} for n in range(6)]
         return by_job(jobs, options=["--empty", "--image=overruled"], output=HOME / "images.jsonl")
 

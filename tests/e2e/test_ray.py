@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import PYTHON, REPOSITORY, SPECJAIL, snapshot
+from images import busybox_image
 from sealed import sealed
 
 RAY_PYTHON = REPOSITORY / ".tools/ray/bin/python3"
@@ -67,6 +68,8 @@ def test_on_two_nodes(box):
     box.write("notes", "one\n")
     box.write(".env", "dummy secret\n")
     (box.workspace / "link").symlink_to("notes")
+    for version in "12":
+        busybox_image(box.home / f"image-{version}", {"/testbed/version": version}, working_dir="/testbed")
     # All of Ray ends with the pid namespace, whatever becomes of the test.
     *unshare, shell, flags, script, name = sealed()
     alone = [*unshare, "--pid", "--kill-child", "--mount-proc", shell, flags, script, name]

@@ -18,7 +18,7 @@
 /* In place of a state that could not be saved: the monitor's version, a newline, and why. */
 #define FAILURE "failure"
 /* The cause may pass, as a full disk does. */
-#define FAILURE_LASTS (24 * 3600 * SECOND)
+#define FAILURE_LASTS (SECOND * 3600 * 24)
 /* Raise it when the machine changes, so that no earlier state is restored. */
 #define MACHINE_VERSION "2"
 #define FINGERPRINT_LENGTH 16
