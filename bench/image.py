@@ -75,7 +75,9 @@ def image(home: Path) -> Iterator[Result]:
         layer = home / f"layer.tar{suffix}"
         reference = make_layout(home / kind, archive, layer)
         trials = [partial(timed_tar, home, layer, then) for then in ("", "sync -f .")]
-        ours, bare, synced = medians([partial(timed_pull, home, reference), *trials], UNPACK_ROUNDS, warm_up=0)
+        ours, bare, synced = medians(
+            [partial(timed_pull, home, reference), *trials], UNPACK_ROUNDS, warm_up=0
+        )
         yield ratio(f"unpack {size} of {kind}, against tar x", ours, bare, 1.5)
         yield ratio("the same, against tar x and sync", ours, synced, 1.5)
     timed([SPECJAIL, "image", "pull", "-q", reference], home)

@@ -6,7 +6,9 @@ int library_load(const char *soname, const char *purpose, const struct symbol *s
                  void *table, struct error *error) {
     void *library = dlopen(soname, RTLD_LAZY | RTLD_LOCAL);
     for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++) {
-        void *function = library ? dlsym(library, symbol->name) : NULL;
+        void *function = !library          ? NULL
+                         : symbol->version ? dlvsym(library, symbol->name, symbol->version)
+                                           : dlsym(library, symbol->name);
         if (!function)
             return refuse(error, "cannot load %s, which %s: %s", soname, purpose, dlerror());
         memcpy((char *)table + symbol->offset, &function, sizeof function);

@@ -6,6 +6,9 @@
 struct symbol {
     const char *name;
     size_t offset; /* of its pointer in the caller's table */
+    /* Needed if a library has the name in several versions: dlsym() takes the newest, whatever its arguments.
+     */
+    const char *version;
 };
 
 /* Fills the table. `purpose` completes "cannot load NAME, which …". The library stays loaded. */

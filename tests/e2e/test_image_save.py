@@ -12,7 +12,9 @@ from harness import snapshot
 from images import busybox_image, directory
 
 IDENTITIES = pytest.mark.parametrize("starter", ["user", pytest.param("root", marks=pytest.mark.root)])
-FILES = {name: "old\n" for name in ("/opt/gone", "/opt/edited", "/opt/again/old", "/opt/moved/f", "/opt/flat")}
+FILES = {
+    name: "old\n" for name in ("/opt/gone", "/opt/edited", "/opt/again/old", "/opt/moved/f", "/opt/flat")
+}
 SOURCES = "deb http://mirror.test/ stable main\n"
 APT = {"/etc/apt/sources.list": SOURCES, "/etc/apt/apt.conf.d/own": ""}
 LISTING = (
@@ -91,8 +93,12 @@ def test_with_empty_the_working_directory_is_saved(box, opened, mode, starter):
     sandbox = opened(*flags, "--empty", "--workspace-mode", mode, "--mask", "/opt/masked")
     sandbox.output("rm -r gone again; mkdir again; echo new | tee -a edited again/new /outside")
     save(box, sandbox)
-    report = box.run("cat /outside masked edited; find . -type f | sort; echo x > flat", "--image", "saved", "--empty")
-    assert report["stdout"].split() == "new image old new ./again/new ./edited ./flat ./masked ./moved/f".split()
+    report = box.run(
+        "cat /outside masked edited; find . -type f | sort; echo x > flat", "--image", "saved", "--empty"
+    )
+    assert (
+        report["stdout"].split() == "new image old new ./again/new ./edited ./flat ./masked ./moved/f".split()
+    )
     assert report.kinds == {"flat": "modified"}
 
 
@@ -141,8 +147,12 @@ def test_what_cannot_be_saved(box, opened):
     assert "cannot name an image" in box.cli("image", "save", sandbox.id, "oci:name").stderr
     with sandbox.control() as control:
         assert "cannot name an image" in control.call("save_image", name="../name")["error"]["message"]
-    box.compile("probe", "#include <sys/ptrace.h>\nint main() { ptrace(PTRACE_TRACEME, 0, 0, 0); }", "-static")
+    box.compile(
+        "probe", "#include <sys/ptrace.h>\nint main() { ptrace(PTRACE_TRACEME, 0, 0, 0); }", "-static"
+    )
     assert sandbox.stream("echo bad > /bad; ./probe").returncode == 123
     assert not (save(box, sandbox) / "bad").exists()
     assert box.cli("rollback", sandbox.id, "fault-1").returncode == 0
-    assert "with a violation" in box.cli("image", "save", sandbox.id, "other").stderr and len(listed(box)) == 2
+    assert (
+        "with a violation" in box.cli("image", "save", sandbox.id, "other").stderr and len(listed(box)) == 2
+    )

@@ -28,7 +28,7 @@ struct server server;
 
 int files_load(struct error *error) {
     static const struct symbol symbols[] = {
-#define SYMBOL(name) {"fuse_" #name, offsetof(struct libfuse, name)},
+#define SYMBOL(name) {"fuse_" #name, offsetof(struct libfuse, name), "FUSE_3.0"},
         LIBFUSE_FUNCTIONS(SYMBOL) SYMBOL(session_new) SYMBOL(session_custom_io)
 #undef SYMBOL
     };

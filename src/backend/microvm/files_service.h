@@ -20,7 +20,7 @@ struct libfuse {
 #define MEMBER(name) __typeof__(fuse_##name) *name;
     LIBFUSE_FUNCTIONS(MEMBER)
 #undef MEMBER
-    /* From 3.17 the headers wrap these two, and the library keeps the symbols as they were. */
+    /* From 3.17 the headers wrap these two. Like the rest, they are loaded in the version FUSE_3.0. */
     struct fuse_session *(*session_new)(struct fuse_args *, const struct fuse_lowlevel_ops *, size_t, void *);
     int (*session_custom_io)(struct fuse_session *, const struct fuse_custom_io *, int);
 };
