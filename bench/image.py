@@ -71,7 +71,7 @@ def image(home: Path) -> Iterator[Result]:
     subprocess.run(["gzip", "-k1", archive], check=True)
     subprocess.run(["zstd", "-q", archive], check=True)
     size = f"{archive.stat().st_size >> 20} MiB"
-    for kind, suffix in ("gzip", ".gz"), ("zstd", ".zst"):
+    for kind, suffix in ("plain tar", ""), ("gzip", ".gz"), ("zstd", ".zst"):
         layer = home / f"layer.tar{suffix}"
         reference = make_layout(home / kind, archive, layer)
         trials = [partial(timed_tar, home, layer, then) for then in ("", "sync -f .")]

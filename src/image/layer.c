@@ -116,6 +116,9 @@ int layer_copy_contents(struct layer_reader *reader, int file) {
         end = offset + (la_int64_t)length;
         written += length;
     }
+    /* The disk can work on it meanwhile, and leaves less for the final syncfs(). */
+    if (written >= CHUNK)
+        sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
     if (written == size)
         return 0;
     /* Holes count, since a sandbox's first write to the file may fill them. */

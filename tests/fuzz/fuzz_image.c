@@ -94,7 +94,9 @@ static void add_entry(struct buffer *tar, uint8_t kind, uint8_t name, uint8_t ta
 
 static int check_name(void *context, int directory, const char *name) {
     struct stat status;
-    require(fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && !after_prefix(name, ".wh."));
+    require(fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    /* A link can lead to a directory of such a name, which is then made. */
+    require(S_ISDIR(status.st_mode) || !after_prefix(name, ".wh."));
     require(!(status.st_mode & (S_ISUID | S_ISGID)) && !S_ISCHR(status.st_mode));
     return S_ISDIR(status.st_mode) ? TREE_DESCEND : TREE_NEXT;
 }
