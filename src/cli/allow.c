@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "daemon/background.h"
 #include "group/ports.h"
 #include "net/ports.h"
 #include "policy/git_grants.h"
@@ -119,6 +120,39 @@ static void reach_conversations(const char *workspace, const struct grants *gran
                 row->inside, row->inside);
 }
 
+/* Why a whole agent that is running does not follow that grant, or NULL. */
+static const char *why_late(const struct grant *grant, bool revokes, const json_t *agent) {
+    const char *key = grant->setting->key;
+    bool is_secret = streq(key, "credentials.secrets");
+    bool is_rule = is_secret || after_prefix(key, "git.") || streq(key, "network.requests");
+    if (streq(key, "changes.allow") || streq(key, "network.publish"))
+        return NULL;
+    if ((!grant_is_live(grant->setting) && !is_secret) || (is_secret && secret_has_source(grant->value)) ||
+        (is_rule && !json_is_true(json_object_get(agent, "takes_rules"))))
+        return revokes ? "keeps that until its next start, if it began with it"
+                       : "gets that only at its next start";
+    if (revokes)
+        return "loses that at once, unless it began with it";
+    return is_secret ? "can use its placeholder in the project's files at once, and gets the variable at its "
+                       "next start"
+                     : NULL;
+}
+
+static void tell_of_agents(const struct invocation *invocation, const char *workspace,
+                           const struct grants *grants) {
+    AUTO_JSON json_t *calls = background_ask_all(&invocation->state, workspace, BACKGROUND_DESCRIBE, "");
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        const json_t *call = json_array_get(calls, i);
+        FOR_EACH(grant, grants) {
+            const char *why = json_object_get(call, "takes_rules")
+                                  ? why_late(grant, invocation->arguments.revoke, call)
+                                  : NULL;
+            if (why)
+                say("--%s: the running agent %s %s", grant->setting->flag, json_get_text(call, "id"), why);
+        }
+    }
+}
+
 static int print_as_json(const char *workspace, const struct grants *grants, struct error *error) {
     AUTO_JSON json_t *answer =
         json_pack("{s:i, s:o, s:[]}", "version", 1, "workspace", json_text(workspace), "grants");
@@ -179,5 +213,7 @@ int allow_main(struct invocation *invocation, struct error *error) {
     else
         reach_conversations(workspace, &grants, PORTS_LIST);
     fd_close(&section);
+    if (changes)
+        tell_of_agents(invocation, workspace, arguments->all ? &dropped : &asked);
     return (arguments->json ? print_as_json : print_as_flags)(workspace, &grants, error);
 }

@@ -68,7 +68,11 @@ struct agent_run {
     uint64_t approved[AGENT_MAX_CALLS]; /* hashes of the shell texts that a hook has let pass lately */
     size_t call_count;
 
-    struct stat grants; /* of their directory, when they were last read */
+    struct stat grants;            /* of their directory, when they were last read */
+    size_t first_host, first_rule; /* of the policy's that were granted after the start */
+    struct strings later_rules;    /* those that the proxy has, as text */
+    struct credential_proxy retired[8];
+    size_t renewals;
 };
 
 /* agent_steps.c */
@@ -91,6 +95,10 @@ void agent_calls_close(struct agent_run *agent);
 
 /* agent_grants.c */
 
-/* Takes in the grants of ports and held paths, if they have changed, and then returns true. Hosts are looked
+/* Takes in the grants, if they have changed, and then returns true. Hosts are looked
  * up for each connection: see sandbox/questions.h. */
 bool agent_follow_grants(struct agent_run *agent, struct policy *policy);
+
+/* agent_rules.c */
+
+void agent_follow_rules(struct agent_run *agent, struct policy *policy, const struct grants *grants);

@@ -50,5 +50,6 @@ bool agent_follow_grants(struct agent_run *agent, struct policy *policy) {
     policy->allow_change = now.allow_change;
     now.allow_change = before;
     publish(agent, &policy->network, &now.network.forwards);
+    agent_follow_rules(agent, policy, &grants);
     return true;
 }

@@ -3,6 +3,7 @@
 #include "daemon/fingerprint.h"
 #include "daemon/sync.h"
 #include "sandbox/audit.h"
+#include "sandbox/credentials.h"
 #include "sandbox/hints.h"
 #include "sandbox/pushes.h"
 
@@ -222,6 +223,10 @@ int agent_begin(struct agent_run *agent, struct policy *policy, struct error *er
     CHECK(start_step(agent), error, "cannot make an ID");
     CHECK(agent_calls_listen(agent), error, "cannot listen in %s", run->group.scratch.path);
     background_begin(&agent->background);
+    json_set(agent->background.description, "takes_rules",
+             json_boolean(credentials_can_renew(&run->sandbox)));
+    agent->first_host = policy->network.hosts.count;
+    agent->first_rule = policy->network.credentials.count;
     agent->poll = (struct watch){.deadline = clock_now() + POLL, .ready = become_due, .owner = agent};
     loop_add(&run->loop, &agent->poll);
     agent->seen = agent->synced = sandbox_is_direct(&run->sandbox) ? 1 : fingerprint_take(&run->sandbox);
@@ -272,4 +277,7 @@ void agent_close(struct agent_run *agent) {
     step_free(&agent->step);
     events_free(&agent->events);
     strings_free(&agent->notes);
+    strings_free(&agent->later_rules);
+    FOR_TABLE(proxy, agent->retired)
+        credential_proxy_free(proxy);
 }

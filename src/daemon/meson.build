@@ -1,6 +1,7 @@
 core_sources += files(
   'agent_calls.c',
   'agent_grants.c',
+  'agent_rules.c',
   'agent_steps.c',
   'background.c',
   'background_calls.c',

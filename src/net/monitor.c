@@ -306,8 +306,9 @@ static int answer_hello(struct connection_state *connection, enum greeting greet
                "the SNI must be the name that was looked up; no flag allows another");
     else if (!destination->name &&
              credentials_intercept(&connection->monitor->policy->credentials, sni, destination->port))
-        report(connection->monitor, true, destination, note,
-               "that host has a secret or a request rule, so it must be reached by its name");
+        report(
+            connection->monitor, true, destination, note,
+            "that host has a secret, or a rule or Rego on its requests, so it must be reached by its name");
     else if (may_ask(connection, ruling) && hold(connection))
         return 0;
     else if (ruling != RULING_ALLOWED)

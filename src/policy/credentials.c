@@ -5,10 +5,9 @@
 #include "base/text.h"
 #include "policy/network.h"
 
-#define FROM " from "
 #define BLANKS " \t"
 
-static const char *const source_words[] = {[SECRET_FROM_FILE] = "file ", [SECRET_FROM_COMMAND] = "command "};
+const char *const secret_source_words[] = {[SECRET_FROM_FILE] = "file ", [SECRET_FROM_COMMAND] = "command "};
 
 const char *pattern_domain(const char *pattern) {
     const char *star = strrchr(pattern, '*');
@@ -38,12 +37,12 @@ int credentials_add(struct network_policy *policy, struct credential_rule rule, 
 }
 
 bool secret_has_source(const char *text) {
-    return strstr(text, FROM);
+    return strstr(text, SECRET_FROM_WORD);
 }
 
 static int parse_source(char *text, struct credential_rule *rule, struct error *error) {
     for (enum secret_source source = SECRET_FROM_FILE; source <= SECRET_FROM_COMMAND; source++) {
-        char *rest = (char *)after_prefix(text + strspn(text, BLANKS), source_words[source]);
+        char *rest = (char *)after_prefix(text + strspn(text, BLANKS), secret_source_words[source]);
         if (!rest || !*(rest += strspn(rest, BLANKS)))
             continue;
         if (source == SECRET_FROM_FILE && *rest != '/' && !after_prefix(rest, "~/"))
@@ -65,12 +64,12 @@ static bool is_variable_name(const char *name) {
 /* No message repeats the name, where a user may have put the value by mistake. */
 int credentials_add_secret(struct network_policy *policy, const char *text, struct error *error) {
     AUTO_FREE char *copy = xstrdup(text);
-    char *from = strstr(copy, FROM), *hosts = copy;
+    char *from = strstr(copy, SECRET_FROM_WORD), *hosts = copy;
     struct credential_rule rule = {CREDENTIAL_SECRET, .detail = ""};
     size_t before = policy->credentials.count;
     if (from) {
         *from = '\0';
-        TRY(parse_source(from + strlen(FROM), &rule, error));
+        TRY(parse_source(from + strlen(SECRET_FROM_WORD), &rule, error));
     }
     rule.name = strsep(&hosts, "@");
     if (!is_variable_name(rule.name))
@@ -135,78 +134,4 @@ int credentials_add_request(struct network_policy *policy, const char *text, str
     TRY(check_methods(methods, error) ?: check_glob(glob, error));
     return credentials_add(policy, (struct credential_rule){CREDENTIAL_REQUEST, host, 0, methods, glob},
                            error);
-}
-
-bool credential_rule_covers(const struct credential_rule *rule, const char *name, uint16_t port) {
-    return name && rule->port == port && pattern_matches(rule->host, name);
-}
-
-bool credentials_intercept(const struct credential_rules *rules, const char *name, uint16_t port) {
-    FOR_EACH(rule, rules)
-        if (credential_rule_covers(rule, name, port))
-            return true;
-    return false;
-}
-
-char *credential_rule_text(const struct credential_rule *rule) {
-    struct short_text port =
-        rule->port == TLS_PORT ? (struct short_text){""} : short_format(":%u", rule->port);
-    if (rule->kind == CREDENTIAL_GIT_SIGN)
-        return xstrdup("--git-sign");
-    if (credential_rule_is_git(rule))
-        return xasprintf("--git-%s %s%s%s%s", rule->kind == CREDENTIAL_GIT_PUSH ? "push" : "fetch",
-                         rule->name, *rule->detail ? "#" : "", rule->detail,
-                         rule->is_alone ? " (alone on its host)" : "");
-    if (rule->kind == CREDENTIAL_LOGIN)
-        return xasprintf("--credential %s for %s%s", rule->name, rule->host, port.text);
-    if (rule->kind == CREDENTIAL_REQUEST)
-        return xasprintf("--allow-request %s %s%s%s", rule->name, rule->host, port.text, rule->detail);
-    if (rule->kind == CREDENTIAL_LOGIN_FILE || rule->kind == CREDENTIAL_REFRESH)
-        return xasprintf("--login-file %s%s", rule->name, rule->detail);
-    return xasprintf("--secret %s@%s%s%s%s%s", rule->name, rule->host, port.text, rule->source ? FROM : "",
-                     rule->source ? source_words[rule->source] : "", rule->detail);
-}
-
-static bool includes(const struct credential_rules *a, const struct credential_rules *b, const char *name,
-                     uint16_t port) {
-    AUTO(strings_free) struct strings texts = {0};
-    FOR_EACH(rule, a)
-        if (credential_rule_covers(rule, name, port))
-            strings_take(&texts, credential_rule_text(rule));
-    FOR_EACH(rule, b) {
-        AUTO_FREE char *text = credential_rule_covers(rule, name, port) ? credential_rule_text(rule) : NULL;
-        if (text && (!strings_contain(&texts, text) || a->other_tokens != b->other_tokens))
-            return false;
-    }
-    return true;
-}
-
-bool credentials_agree(const struct credential_rules *a, const struct credential_rules *b, const char *name,
-                       uint16_t port) {
-    return includes(a, b, name, port) && includes(b, a, name, port);
-}
-
-void code_credential_rules(struct codec *codec, struct credential_rules *rules) {
-    CODE_EACH(codec, rule, rules) {
-        CODE(codec, rule->kind);
-        code_text(codec, &rule->host);
-        CODE(codec, rule->port);
-        code_text(codec, &rule->name);
-        code_text(codec, &rule->detail);
-        CODE(codec, rule->source);
-        CODE(codec, rule->is_alone);
-    }
-    CODE(codec, rules->other_tokens);
-}
-
-void credential_rules_free(struct credential_rules *rules) {
-    FOR_EACH(rule, rules) {
-        free(rule->host);
-        free(rule->name);
-        free(rule->detail);
-    }
-    free(rules->items);
-    strings_free(&rules->login_paths);
-    free(rules->missing_login);
-    *rules = (struct credential_rules){0};
 }

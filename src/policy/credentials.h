@@ -22,6 +22,8 @@ enum credential_kind {
     CREDENTIAL_LOGIN_FILE, /* the host gets its tokens */
     CREDENTIAL_REFRESH,    /* the host refreshes them */
     CREDENTIAL_LOGIN,      /* `name` is what --credential takes: see policy/logins.h */
+    CREDENTIAL_REGO, /* the host is "*", and is not allowed by this: Rego judges the requests to all that are
+                      */
 };
 
 enum secret_source {
@@ -29,6 +31,9 @@ enum secret_source {
     SECRET_FROM_FILE,
     SECRET_FROM_COMMAND,
 };
+
+#define SECRET_FROM_WORD " from "
+extern const char *const secret_source_words[];
 
 /* An option that names several hosts makes a rule for each. */
 struct credential_rule {
@@ -62,6 +67,8 @@ int credentials_add_secret(struct network_policy *policy, const char *text, stru
 int credentials_add_request(struct network_policy *policy, const char *text, struct error *error);
 /* Copies the rule, and allows its host. `host` is as the user wrote it, and may end in a port. */
 int credentials_add(struct network_policy *policy, struct credential_rule rule, struct error *error);
+/* For a gate that has rules on requests. It is due once all hosts are in, and may be repeated. */
+void credentials_show_all_to_rego(struct network_policy *policy);
 /* Whether the text of a --secret names a file or a command. */
 bool secret_has_source(const char *text);
 
@@ -77,4 +84,5 @@ const char *pattern_domain(const char *pattern);
 char *credential_rule_text(const struct credential_rule *rule);
 
 void code_credential_rules(struct codec *codec, struct credential_rules *rules);
+void credential_rules_truncate(struct credential_rules *rules, size_t count);
 void credential_rules_free(struct credential_rules *rules);

@@ -3,8 +3,10 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/document.h"
 #include "policy/once.h"
 #include "policy/places.h"
+#include "policy/units.h"
 
 #define HEADER "specjail grants 1\n"
 #define MAX_VALUE PATH_MAX
@@ -124,4 +126,9 @@ int grants_load(struct policy_sources *sources, int state, struct error *error) 
     }
     CHECK(buffer_status(&file->bytes), error, "cannot describe the grants");
     return 0;
+}
+
+bool grant_is_live(const struct setting *setting) {
+    return word_among(setting->key, WORDS("network.hosts", "network.presets", "network.publish",
+                                          "changes.allow", "network.requests", "git.fetch", "git.push"));
 }

@@ -29,6 +29,9 @@ int grants_add(struct grants *grants, const struct setting *setting, const char 
 bool grants_remove(struct grants *grants, const struct setting *setting, const char *value);
 void grants_free(struct grants *grants);
 
+/* Whether a whole agent that is running gets such a grant in full. */
+bool grant_is_live(const struct setting *setting);
+
 /* Adds the grants of the sources' workspace as a file and its statements. With none at all on this machine it
  * costs one failed lookup. */
 int grants_load(struct policy_sources *sources, int state, struct error *error);

@@ -4,6 +4,7 @@ core_sources += files(
   'agent.c',
   'cilium_export.c',
   'cilium_import.c',
+  'credential_rules.c',
   'credentials.c',
   'databases.c',
   'document.c',

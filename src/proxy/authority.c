@@ -77,9 +77,15 @@ struct authority *authority_new(const struct credential_rules *rules, int key_fi
     struct authority *authority = xcalloc(1, sizeof *authority);
     /* Without a permitted name, every name would be. The extension is not critical, since Mbed TLS, which
      * Debian's cargo uses through libgit2, could then not read the certificate. */
-    buffer_add_text(&constraints, "excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::,permitted;DNS:invalid");
+    buffer_add_text(&constraints, "excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::");
+    size_t without_names = constraints.size;
+    buffer_add_text(&constraints, ",permitted;DNS:invalid");
     FOR_EACH(rule, rules)
         buffer_addf(&constraints, ",permitted;DNS:%s", pattern_domain(rule->host));
+    /* That is for any host that may yet be granted. */
+    FOR_EACH(rule, rules)
+        if (rule->kind == CREDENTIAL_REGO)
+            buffer_truncate(&constraints, without_names);
     const struct extension extensions[] = {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                                            {NID_key_usage, "critical,keyCertSign,cRLSign"},
                                            {NID_subject_key_identifier, "hash"},

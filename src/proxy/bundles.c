@@ -107,8 +107,10 @@ struct supplied_file *bundle_supply(struct proxy *proxy, const struct buffer *pe
     FOR_EACH(file, &proxy->supply.files)
         if (buffer_equals(&file->bytes, bytes))
             return file;
+    /* A successor with other rules gives each the same name. */
+    static size_t count;
     struct supplied_file *file = LIST_ADD(&proxy->supply.files);
-    file->name = xasprintf("certificates-%zu.%s", proxy->supply.files.count, is_keystore ? "jks" : "pem");
+    file->name = xasprintf("certificates-%zu.%s", ++count, is_keystore ? "jks" : "pem");
     file->bytes = *bytes;
     *bytes = (struct buffer){0};
     return file;

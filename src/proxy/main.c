@@ -51,6 +51,8 @@ static int read_sources(int key_file, struct error *error) {
 
 static int proxy_prepare(struct helper_job *job, struct error *error) {
     proxy.orders.fd = fds_shift(&job->fds);
+    /* Its predecessor may still be writing to the same log. */
+    proxy.last_request = (uint64_t)getpid() << 32;
     AUTO_CLOSE int setup = fds_shift(&job->fds), key_file = fds_shift(&job->fds);
     TRY(read_setup(setup, error));
     CHECK(supply_file = memory_file("supply", &(struct buffer){0}), error,

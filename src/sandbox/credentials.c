@@ -6,32 +6,30 @@
 #include "policy/environment.h"
 #include "sandbox/audit.h"
 
-/* A name in the scratch directory. */
-#define SUPPLIED "supplied"
 /* A source may wait for the user's passphrase. */
 #define PATIENCE (300 * SECOND)
 #define MAX_SUPPLY (64 * MIB)
 
-static int ask(struct sandbox *sandbox, int *reply, struct error *error) {
+static int ask(struct sandbox *sandbox, struct credential_proxy *proxy, int *reply, struct error *error) {
     uint64_t fingerprint;
     AUTO_CLOSE int theirs = -EBADF, setup = credentials_write_setup(sandbox, &fingerprint);
     CHECK(setup < 0 ? setup : socket_pair(SOCK_SEQPACKET, reply, &theirs), error,
           "cannot prepare the credential proxy");
-    CHECK(request_log_open(&sandbox->requests, sandbox->in.loop, sandbox->network.monitor.listener,
-                           audit_push, sandbox),
-          error, "cannot prepare the log of requests");
     if (!member_fds(&sandbox->member))
-        return credential_proxy_ask(&sandbox->network.monitor.proxy, setup, fingerprint, theirs, error);
+        return credential_proxy_ask(proxy, setup, fingerprint, theirs, error);
     CHECK(member_ask_proxy(&sandbox->member, setup, fingerprint, theirs, sandbox->requests.theirs), error,
           "cannot reach the group's daemon");
     return 0;
 }
 
-static int receive_supply(struct sandbox *sandbox, int reply, struct error *error) {
+int credentials_ask(struct sandbox *sandbox, struct credential_proxy *proxy, struct proxy_supply *supply,
+                    struct error *error) {
+    AUTO_CLOSE int reply = -EBADF;
     AUTO(fds_close) struct fds fds = {0};
     AUTO(buffer_free) struct buffer bytes = {0};
-    struct helper *helper = &sandbox->network.monitor.proxy.helper;
+    struct helper *helper = &proxy->helper;
     char packet[PROXY_MAX_PACKET];
+    TRY(ask(sandbox, proxy, &reply, error));
     int size =
         fd_wait_readable(reply, clock_now() + PATIENCE) ?: socket_receive(reply, packet, sizeof packet, &fds);
     if (size == 0 && helper->pid)
@@ -45,7 +43,7 @@ static int receive_supply(struct sandbox *sandbox, int reply, struct error *erro
     CHECK(fds.count ? memory_file_read(fds.items[0], &bytes, MAX_SUPPLY) : -EBADMSG, error,
           "cannot read the credential proxy's answer");
     struct reader in = reader_of(bytes.data, bytes.size);
-    code_proxy_supply(&(struct codec){.in = &in}, &sandbox->supply);
+    code_proxy_supply(&(struct codec){.in = &in}, supply);
     CHECK(reader_finish(&in), error, "cannot read the credential proxy's answer");
     return 0;
 }
@@ -84,11 +82,12 @@ static int write_logins(struct sandbox *sandbox) {
 }
 
 int credentials_open(struct sandbox *sandbox, struct error *error) {
-    AUTO_CLOSE int reply = -EBADF;
     if (!sandbox->in.policy->network.credentials.count)
         return 0;
-    TRY(ask(sandbox, &reply, error));
-    TRY(receive_supply(sandbox, reply, error));
+    CHECK(request_log_open(&sandbox->requests, sandbox->in.loop, sandbox->network.monitor.listener,
+                           audit_push, sandbox),
+          error, "cannot prepare the log of requests");
+    TRY(credentials_ask(sandbox, &sandbox->network.monitor.proxy, &sandbox->supply, error));
     CHECK(write_files(sandbox) ?: write_logins(sandbox), error,
           "cannot write the credential proxy's files in %s", sandbox->in.group->scratch.path);
     return 0;
@@ -105,6 +104,8 @@ void credentials_set_variables(const struct sandbox *sandbox, struct strings *en
         environment_set(environment, "PYTHONPATH", python_path);
     FOR_EACH(setting, &sandbox->supply.git_settings)
         environment_add_git_setting(environment, *setting);
+    if (sandbox->supply.files.count && sandbox->in.policy->agent.is_running)
+        environment_add_git_setting(environment, "include.path=" SUPPLIED_DIRECTORY "/" SUPPLIED_GITCONFIG);
 }
 
 void credentials_close(struct sandbox *sandbox) {

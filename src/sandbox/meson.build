@@ -8,6 +8,7 @@ core_sources += files(
   'command_secrets.c',
   'config_copies.c',
   'credentials.c',
+  'credentials_renew.c',
   'credentials_setup.c',
   'events.c',
   'exec.c',

@@ -158,6 +158,9 @@ int run_open(struct run *run, struct error *error) {
         identity_rename(&run->group.identity, run->image.uid, run->image.gid);
     if (run->result.outcome == OUTCOME_DENIED)
         return 0;
+    for (size_t i = 0; request->gate && i < request->gate->count; i++)
+        if (request->gate->items[i].judges & JUDGES_REQUESTS)
+            credentials_show_all_to_rego((struct network_policy *)&policy->network);
     int found = backend_open(&run->backend, run->result.judgement.sandbox,
                              &(struct backend_inputs){policy, request->places, &run->group, request->tell,
                                                       &run->layout, inputs.follows_host},

@@ -159,6 +159,9 @@ def test_a_refresh_survives_a_discard_and_the_login_is_never_shown(box, internet
     )
     agent = Session(box, "--discard", *OPEN, under=internet.under, env={"ANTHROPIC_API_KEY": None})
     token = json.loads(shown := agent.do(f"cat {path}"))["claudeAiOauth"]["refreshToken"]
+    # The proxy that replaces the first must know its placeholders.
+    box.cli("allow", "--allow-request", "GET api.anthropic.com/**")
+    wait_for(lambda: "no request rule" in agent.do(ASK_MODEL), "the rule")
     shown += agent.do(
         f"curl -s -d 'grant_type=refresh_token&refresh_token={token}' https://platform.claude.com/v1/oauth/token"
     )
@@ -612,6 +615,48 @@ def test_grants_apply_while_it_runs_and_telemetry_is_refused_in_silence(box, int
     wait_for(has(box, "fetched", sites.address), "the download")
     agent.end()
     assert [name for name, *_ in sites.requests] == ["pkg.test"] * 2
+
+
+def test_rules_and_secrets_apply_while_it_runs_and_allow_names_what_does_not(box, internet):
+    internet.add_address("203.0.113.11")
+    model, api = Api(internet, name="api.anthropic.com"), Api(internet, address="203.0.113.11")
+    box.write(".env", f"API_TOKEN={TOKEN}\n")
+    agent = Session(box, *OPEN, under=internet.under)
+    agent.do("@. ./.env; cp $SSL_CERT_FILE /tmp/first.pem")
+
+    def status(path):
+        words = f'-H "Authorization: Bearer $API_TOKEN" https://api.test/{path}'
+        return agent.do(f"@curl -so /dev/null -w %{{http_code}} {words}")
+
+    flags = "--secret", "API_TOKEN@api.test", "--allow-request", "GET api.test/open", "--memory", "4G"
+    assert status("open") == "000"
+    told = internet.call(SPECJAIL, "allow", *flags).stderr.splitlines()
+    assert [line.split()[1] for line in told] == ["--secret:", "--memory:"] and "next start" in told[1]
+    wait_for(lambda: status("open") == "200", "the grants")
+    assert (status("closed"), api.requests[0].header("Authorization")) == ("403", f"Bearer {TOKEN}")
+    agent.do(f"{ASK_MODEL} --cacert /tmp/first.pem")
+    assert model.requests[0].header("x-api-key") == KEY
+    box.cli("allow", "--revoke", "--all")
+    wait_for(lambda: status("open") == "000", "the revocation")
+    agent.end()
+
+
+@pytest.mark.parametrize("scheme", ["https", pytest.param("ssh", marks=pytest.mark.full)])
+def test_a_push_can_be_granted_while_it_runs(box, internet, scheme):
+    forge = Forge(internet, scheme)
+    agent = Session(box, *OPEN, under=internet.under)
+
+    def pushes(branch):
+        agent.do(f"git push -q origin HEAD:refs/heads/{branch}")
+        return agent.status == 0
+
+    assert not pushes("topic")
+    assert internet.call(SPECJAIL, "allow", "--git-push", "origin").stderr == ""
+    wait_for(lambda: pushes("topic"), "the grant")
+    agent.do("git commit -qm work --allow-empty")
+    assert not pushes("trunk")
+    assert "pushed refs/heads/topic" in agent.end()
+    assert "refs/heads/topic" in forge.refs()
 
 
 def test_offline_the_providers_name_does_not_resolve(box, internet):

@@ -16,7 +16,7 @@ import pytest
 from api import SECRET, TOKEN, Api, chunked, helpers_of, request, response, talk
 from gate import OPA, with_rego
 from harness import PYTHON
-from internet import OPEN
+from internet import OPEN, V4
 
 ENV = {"API_TOKEN": TOKEN}
 
@@ -202,6 +202,21 @@ def test_rego_judges_each_request_and_sees_no_secret(box, internet):
     admin, told, conflict = (event["detail"] for event in report["events"])
     assert "PUT api.test:443/admin ? a=b" in admin and "rules0.rego" in admin
     assert report.placeholder in told and "cannot be evaluated" in conflict
+
+
+@pytest.mark.skipif(not OPA, reason="opa is not installed")
+@pytest.mark.parametrize("group", [[], ["--group", "g"]])
+def test_rego_judges_a_host_that_has_no_rule_and_no_address_gets_round_it(box, internet, group):
+    api = Api(internet)
+    rego = with_rego(box, 'package specjail.request\ndeny contains "no" if input.path == "/admin"')
+    flags = "--allow-host", "api.test", "--allow-cidr", V4, *OPEN, *group
+    script = f"""for path in admin other; do curl -s https://api.test/$path; done
+        curl -sk https://{V4}/direct; curl -s https://unlisted.test/"""
+    report = internet.run(script, *flags, *rego)
+    assert (api.lines, internet.dns.names) == (["GET /other"], {"api.test"})
+    assert "must be reached by its name" in str(report["events"])
+    internet.run(script, *flags[: -len(group) or None])
+    assert api.lines[1:] == ["GET /admin", "GET /other", "GET /direct"]
 
 
 def b64(data):
