@@ -96,7 +96,7 @@ static int take_streams(void *owner, struct frame *frame) {
 }
 
 static void stop_waiting(void *owner) {
-    ((struct interpreter *)owner)->last_words.ready = NULL;
+    ((struct interpreter *)owner)->has_waited = true;
 }
 
 static int start(struct interpreter *interpreter, struct sandbox *sandbox, struct error *error) {
@@ -132,7 +132,7 @@ bool interpreter_has_ended(struct interpreter *interpreter) {
     if (!interpreter->sandbox || !interpreter->exec.ended)
         return false;
     timer->deadline = timer->deadline ?: clock_now() + LAST_WORDS;
-    return !interpreter->sandbox->link || !interpreter->link || !timer->ready ||
+    return !interpreter->sandbox->link || !interpreter->link || interpreter->has_waited ||
            (link_status(interpreter->link) && exec_is_done(&interpreter->exec));
 }
 

@@ -44,6 +44,7 @@ struct interpreter {
     struct exec exec;
     struct link *link; /* NULL until init has started it */
     struct watch broken, last_words;
+    bool has_waited;           /* for those */
     struct capture complaints; /* of a Python that cannot run interpreter.py */
     struct cell *cell;         /* the one that runs, or NULL */
     uint32_t number;           /* of that cell */

@@ -291,7 +291,7 @@ class Relay:
 
     def serve(self) -> NoReturn:
         signals, wakeup = os.pipe()
-        for fd in wakeup, *self.outputs:
+        for fd in [wakeup, *self.outputs]:
             os.set_blocking(fd, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, ignore)

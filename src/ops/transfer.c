@@ -88,7 +88,13 @@ int transfer_outcome(const struct captured *captured, const struct transfer *tra
         return fail(error, -code, "cannot %s %s", verb, path);
     AUTO(buffer_free) struct buffer shown = {0};
     message = find_fatal_event(report) ?: *message ? message : json_get_text(report, "error");
-    text_add_escaped(&shown, message, MIN(strcspn(message, "\n"), sizeof error->text), "");
+    text_add_escaped(&shown, message, MIN(strcspn(message, "\n"), sizeof error->text / 2), "");
+    if (*json_get_text(report, "checkpoint"))
+        buffer_addf(&shown, "; the sandbox was rolled back to '%s'", json_get_text(report, "checkpoint"));
+    if (*json_get_text(report, "saved_checkpoint"))
+        buffer_addf(&shown, ", and what it had is saved as '%s'", json_get_text(report, "saved_checkpoint"));
+    if (*json_get_text(report, "kept"))
+        buffer_addf(&shown, ", and its changes are kept as the run %s", json_get_text(report, "kept"));
     error_set(error, 0, "cannot %s %s (%s): %s", verb, path, outcome, buffer_text(&shown));
     return -code ?: streq(outcome, "timeout") ? -ETIMEDOUT : streq(outcome, "denied") ? -EACCES : -EIO;
 }

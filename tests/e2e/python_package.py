@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from harness import PYTHON, REPOSITORY, SPECJAIL
+from harness import PATIENCE, PYTHON, REPOSITORY, SPECJAIL
 
 PACKAGE = REPOSITORY / "python"
 OLDEST_PYTHON = REPOSITORY / ".tools/python39/bin/python3"
@@ -27,7 +27,7 @@ def inside_fixture(box, monkeypatch):
 
 @pytest.fixture(name="opened")
 def opened_fixture(box, inside):
-    with specjail.Sandbox(sandbox=box.sandbox) as sandbox:
+    with specjail.Sandbox(sandbox=box.sandbox, timeout_sec=PATIENCE) as sandbox:
         yield sandbox
     assert not box.leftovers()
 

@@ -72,6 +72,15 @@ def test_files_and_trees_go_in_and_come_back(box, opened):
     assert not os.listdir(box.workspace)
 
 
+@pytest.mark.root
+def test_root_copies_too_and_owns_what_it_downloads(box, opened):
+    opened.write_file("before", "")
+    opened.checkpoint("one")
+    check_copies(box, opened)
+    assert {path.lstat().st_uid for path in box.outside.rglob("*")} == {0}
+    assert "+echo ran" in opened.diff("tree/sub/run", since="one")
+
+
 @pytest.mark.parametrize("empty", [False, True])
 @pytest.mark.parametrize("user", [None, "root", "app"])
 def test_paths_are_those_of_a_command_in_an_image_and_a_workspace_elsewhere(box, empty, user):
@@ -140,6 +149,15 @@ def test_a_copy_that_fails_says_why_and_harms_nothing(box, opened):
     assert os.listdir(box.outside) == ["mine"] and mine.read_text() == "mine"
     opened.download("d/mine", mine)
     assert (mine.read_text(), mine.stat().st_mode & 0o777) == ("theirs\n", 0o600)
+
+
+def test_an_upload_past_the_disk_limit_says_where_the_files_went(box):
+    (box.outside / "large").write_bytes(bytes(3 << 20))
+    with (
+        specjail.Sandbox(disk_mb=1) as sandbox,
+        pytest.raises(specjail.FileError, match="limit.*'start'.*'fault-1'"),
+    ):
+        sandbox.upload(box.outside / "large")
 
 
 def test_no_link_in_a_download_leads_out_of_it(box, opened):

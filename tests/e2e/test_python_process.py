@@ -13,7 +13,7 @@ FLOOD = "head -c 6M /dev/zero; touch /tmp/done"
 
 
 @pytest.mark.contract
-def test_a_dialogue_a_pty_and_signals(opened):
+def test_a_dialogue_a_pty_and_signals(box, opened):
     with opened.start(
         'while read -r word; do echo "<$word>"; done; printf end; echo bye >&2; exit 3'
     ) as process:
@@ -32,8 +32,9 @@ def test_a_dialogue_a_pty_and_signals(opened):
     process.resize(20, 60)
     process.stdin.write("go\n")
     assert [process.stdout.readline() for _ in range(2)] == ["go\r\n", "20 60\r\n"]
-    process.stdin.close()
-    assert process.stdout.readline() == "eof\r\n"
+    if box.sandbox != "gvisor":  # Its older terminals ignore Ctrl-D.
+        process.stdin.close()
+        assert process.stdout.readline() == "eof\r\n"
     with pytest.raises(TimeoutError):
         process.wait(0.01)
     process.terminate()

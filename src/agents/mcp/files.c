@@ -60,13 +60,8 @@ static const char *find_image_type(const struct buffer *contents) {
 void tool_describe_file(struct task *task, json_t *report, struct tool_result *result) {
     AUTO(buffer_free) struct buffer contents = {0}, encoded = {0};
     struct transfer transfer = describe(task);
-    if (transfer_outcome(&task->command, &transfer, &contents, &result->refusal) < 0) {
-        if (*json_get_text(report, "saved_checkpoint"))
-            error_prefix(&result->refusal,
-                         "the files went back to the last checkpoint, and are saved as '%s'",
-                         json_get_text(report, "saved_checkpoint"));
+    if (transfer_outcome(&task->command, &transfer, &contents, &result->refusal) < 0)
         return;
-    }
     tool_set(result, "size", json_integer((json_int_t)(contents.size + task->command.input.size)));
     if (transfer.kind == TRANSFER_WRITE)
         return;
