@@ -36,7 +36,7 @@ agent:
     - ~/.local/share/opentui
   shown: [~/.opencode/bin, ~/.cache/opencode, ~/.config/opencode/node_modules, ~/.config/opencode/package*.json]
   private:
-    - ~/.local/share/opencode/sessions
+    - ~/.local/share/opencode/sessions holds opencode.db
     - ~/.local/share/opencode/snapshot
     - ~/.local/share/opencode/storage
     - ~/.local/share/opencode/tool-output

@@ -46,6 +46,8 @@ core_sources += files(
   'ticket.c',
   'whole/abandoned.c',
   'whole/blank.c',
+  'whole/database.c',
+  'whole/database_helper.c',
   'whole/held.c',
   'whole/held_helper.c',
   'whole/places.c',

@@ -5,6 +5,7 @@
 
 #include "agents/conversation.h"
 #include "agents/prefix.h"
+#include "agents/whole/database.h"
 #include "agents/whole/profile.h"
 #include "agents/whole/state.h"
 #include "base/process.h"
@@ -131,6 +132,12 @@ static int before_start(void *owner, struct error *error) {
     wrapper->run.sandbox.network.monitor.resolves_first = true;
     if (isatty(STDERR_FILENO))
         questions->tell = NULL;
+    FOR_EACH(place, &wrapper->policy->agent.places)
+        if (place->kind == PLACE_PRIVATE && place->clauses.holds.count &&
+            database_import(place, wrapper->run.layout.roots.items[0], &wrapper->run.group.identity, error) <
+                0)
+            strings_addf(&wrapper->agent.notes, "the bare client's latest conversations were not shown: %s",
+                         error->text);
     return agent_state_place(&wrapper->state, error) ?: agent_begin(&wrapper->agent, wrapper->policy, error);
 }
 

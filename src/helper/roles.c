@@ -3,6 +3,7 @@
 #include "agents/checkup.h"
 #include "agents/install.h"
 #include "agents/settings_variables.h"
+#include "agents/whole/database.h"
 #include "agents/whole/state.h"
 #include "backend/gvisor/gvisor.h"
 #include "backend/microvm/microvm.h"
@@ -110,6 +111,9 @@ static const struct role roles[] = {
     {"agent-search", settings_search_main, CONFINE_READ, .obeys_modes = true},
     /* It is handed an agent's transcripts, in the sandbox and on the host. */
     {"agent-transcripts", transcripts_main, CONFINE_WRITE, transcripts_prepare, .obeys_modes = true},
+    /* These are handed the directories of the database that they write, and of the one that they read. */
+    {"agent-export", database_export_main, CONFINE_WRITE_FIRST, database_prepare, .obeys_modes = true},
+    {"agent-import", database_import_main, CONFINE_WRITE_FIRST, database_prepare, .obeys_modes = true},
     /* It is handed a stage, and then a directory of an agent's settings on both sides. */
     {"agent-held", held_find_main, CONFINE_WRITE_FIRST},
     /* These are handed a directory to fill, and then a job's workspace, or a cache or its copy. */

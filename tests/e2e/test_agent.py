@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import sqlite3
+import time
 
 import pytest
 
@@ -335,6 +337,39 @@ def test_transcripts_that_share_a_directory_are_sorted_by_project(box):
         "ours.jsonl": ours + "bare\njailed\n",
         "theirs.jsonl": theirs,
     }
+
+
+@pytest.mark.parametrize("user", ["own", pytest.param("root", marks=pytest.mark.root)])
+def test_opencode_gets_only_this_projects_rows_of_the_bare_database(box, user):
+    install(box, "opencode")
+    path = box.write(box.home / ".local/share/opencode/opencode.db", "")
+    bare = sqlite3.connect(path, isolation_level=None)
+    bare.executescript("""PRAGMA journal_mode = WAL;
+        CREATE TABLE session (id PRIMARY KEY, project_id, directory, time_updated);
+        CREATE TABLE message (id PRIMARY KEY, session_id, time_updated);
+        CREATE TABLE project (id PRIMARY KEY, worktree, sandboxes); INSERT INTO project VALUES (1, '/private', '');
+        CREATE TABLE account (token); INSERT INTO account VALUES ('private')""")
+    for name, directory in ("a", box.workspace), ("b", box.workspace / "c"), ("private", f"{box.workspace}2"):
+        bare.execute("INSERT INTO session VALUES (?, 1, ?, 0)", (name, str(directory)))
+        bare.execute("INSERT INTO message VALUES (?, ?, 0)", (name + "1", name))
+
+    def inside(sql):
+        agent = Session(box, name="opencode")
+        own = path.parent / "sessions/opencode.db"
+        shown = agent.do(
+            f'grep -rls private {path.parent}; sqlite3 {own} "{sql}; SELECT id FROM message ORDER BY 1"'
+        )
+        assert agent.end() == ""
+        return shown.split()
+
+    assert inside("INSERT INTO message VALUES ('b-jailed', 'b', 0)") == ["a1", "b-jailed", "b1"]
+    for name in "ab":
+        bare.execute(
+            "INSERT INTO message VALUES (?, ?, ?)", (name + "2", name, int(time.time() * 1000) + 1000)
+        )
+    assert bare.execute("SELECT count(*) FROM message").fetchone() == (5,)
+    bare.close()
+    assert inside("") == ["a1", "a2", "b-jailed", "b1"]
 
 
 def test_a_decoy_plants_no_transcript_for_another_project(box):

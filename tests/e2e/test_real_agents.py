@@ -9,7 +9,7 @@ import pytest
 
 from agents import KEY, steps
 from harness import PYTHON, SPECJAIL, wait_for
-from internet import OPEN
+from internet import OPEN, TRUST_STORE
 from oauth import Provider as Logins
 from provider import Provider
 from real_clients import COPIES, Claude, Codex, Gemini
@@ -176,6 +176,17 @@ def test_a_discarded_conversation_resumes_with_the_hook_installed(box, internet,
     assert "remember-42" in agent.model.bodies[0]
     assert "specjail" in agent.model.told[1]
     assert any(step["command"].endswith("echo b > b'") for step in steps(box))
+
+
+@full
+def test_opencode_resumes_a_conversation_that_was_begun_bare(box, internet):
+    agent = WrappedOpencode(box, internet)
+    agent.model.play([agent.shell("echo remember-$((6 * 7))")])
+    bare = {"NODE_EXTRA_CA_CERTS": TRUST_STORE, "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+    done = internet.call("opencode", *agent.words(False), env=bare)
+    assert (done.returncode, agent.model.script) == (0, []), done.stderr
+    assert len(agent.converse(agent.shell("echo a > a"), resumes=True)) == 1
+    assert "remember-42" in agent.model.bodies[0]
 
 
 @full

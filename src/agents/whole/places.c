@@ -172,8 +172,10 @@ static int add_place(const struct finder *finder, enum agent_place_kind kind, co
     if (kind == PLACE_PRIVATE) {
         char **store = &agent->places.items[agent->places.count - 1].host.path;
         free(*store);
-        *store = xasprintf("%s/" PRIVATE_SECTION "/%s-%016" PRIx64 "/%016" PRIx64, finder->state->path,
-                           finder->name, hash_text(workspace), hash_text(text));
+        *store =
+            xasprintf("%s/" PRIVATE_SECTION "/%s-%016" PRIx64 "/%016" PRIx64, finder->state->path,
+                      finder->name, hash_text(workspace),
+                      hash_bytes(HASH_START, text, (strstr(text, " holds ") ?: strchr(text, '\0')) - text));
         AUTO_CLOSE int made =
             open_or_make_path(finder->state->fd, path_below(*store, finder->state->path), NULL);
         CHECK(made, finder->error, "cannot make %s", *store);
