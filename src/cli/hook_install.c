@@ -11,6 +11,7 @@
 #include "cli/prompt.h"
 #include "policy/layout.h"
 #include "policy/presets.h"
+#include "sandbox/run_layout.h"
 
 /* Whose settings are meant. */
 struct target {
@@ -99,6 +100,9 @@ static int make_group(struct invocation *invocation, const struct target *target
     const struct arguments *arguments = &invocation->arguments;
     AUTO(strings_free) struct strings flags = {0};
     AUTO_FREE char *program = NULL;
+    const char *option = run_layout_option(&arguments->policy);
+    if (option)
+        return refuse(error, "%s cannot serve a hooked call; use 'specjail mcp'", option);
     CHECK(own_program(&program), error, "cannot find this executable");
     if (target->workspace && path_below(program, target->workspace))
         return refuse(error,

@@ -6,6 +6,7 @@
 #include "cli/request.h"
 #include "net/dialler.h"
 #include "net/routes.h"
+#include "sandbox/run_layout.h"
 
 static const char *const ruling_names[] = {
     [RULING_ALLOWED] = "allowed", [RULING_UNLISTED] = "unlisted", [RULING_SERVER_NAME] = "server_name",
@@ -98,7 +99,10 @@ static int print_judgement(const struct judgement *judgement, const struct call 
 static int check_command(struct invocation *invocation, struct error *error) {
     AUTO(run_close) struct run run = {0};
     TRY(request_make(invocation, "policy check", &run.request, error));
-    TRY(layout_find(run.request.policy, run.request.places, &run.layout, error));
+    /* The first directory and the shell may be an image's. */
+    const struct run_request request = run.request;
+    TRY(run_layout_option(request.policy) ? run_prepare(&run, &request, error)
+                                          : layout_find(request.policy, request.places, &run.layout, error));
     TRY(request_load_gate(invocation, &run.layout.roots, error));
     struct call call = run_call(&run);
     CHECK(call_judge(&invocation->gate, &call, &run.result.judgement), error, "cannot judge the command");

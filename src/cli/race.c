@@ -247,7 +247,7 @@ static void say_work_outside(const json_t *winner) {
     say_listed_events(outside, "exited");
 }
 
-static void say_outcome(const json_t *result, int status, bool quiet) {
+static void say_outcome(const json_t *result, int status, const struct policy *policy, bool quiet) {
     const char *id = json_get_text(result, "id"), *disposition = json_get_text(result, "disposition");
     int winner = (int)json_integer_value(json_object_get(result, "winner")) + 1;
     size_t count = json_array_size(json_object_get(result, "changes"));
@@ -263,6 +263,9 @@ static void say_outcome(const json_t *result, int status, bool quiet) {
         say("no candidate passed both the gate and the check: no file was changed");
     else if (status)
         say("no candidate passed the check: no file was changed");
+    else if (count && policy->is_empty && (!quiet || policy->keep))
+        say("candidate %d won; %s %zu change%s%s%s", winner, disposition, count, plural(count),
+            policy->keep ? " as " : "; --keep saves them", policy->keep ? id : "");
     else if (streq(disposition, "kept"))
         say("candidate %d won; kept %zu change%s as %s; 'specjail diff %s' shows them, and "
             "'specjail commit %s' applies them",
@@ -313,7 +316,7 @@ int race_main(struct invocation *invocation, struct error *error) {
     }
     int printed = arguments->json ? print_json(result, error) : print(&table, error);
     if (!arguments->json)
-        say_outcome(result, status, arguments->quiet);
+        say_outcome(result, status, &arguments->policy, arguments->quiet);
     /* A shell leaves its loop only if the signal kills us. */
     if (status > STATUS_SIGNAL_BASE)
         BEST_EFFORT(raise(signal));

@@ -35,7 +35,9 @@ static void take_record(json_t *refused, json_t *record, const char *id, const j
     const char *answered = json_get_text(record, "host");
     if (*answered && json_equal(json_object_get(json_object_get(refused, answered), "workspace"), own))
         json_object_del(refused, answered);
-    if (id ? !streq(json_get_text(record, "id"), id) : !json_equal(own, workspace))
+    /* A grant is a workspace's, and an empty one has none. */
+    if (*json_get_text(record, "workspace") != '/' ||
+        (id ? !streq(json_get_text(record, "id"), id) : !json_equal(own, workspace)))
         return;
     for (size_t i = 0; i < json_array_size(events); i++) {
         AUTO_FREE char *destination = refused_destination(json_array_get(events, i));

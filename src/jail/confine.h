@@ -28,8 +28,8 @@ int confine_undumpable(struct error *error);
 /* Landlock. */
 int confine_files(const struct confinement *confinement, int *abi, struct error *error);
 /* With `overrides_modes`, CAP_DAC_OVERRIDE stays too, also for the commands. It holds only for a file whose
- * owner and group the user namespace maps (capabilities(7)), and the sandbox could chmod() any such file
- * anyway. */
+ * owner and group the user namespace maps (capabilities(7)), and not against a read-only mount. So no mode
+ * keeps a secret from it: only a mask does. */
 int confine_capabilities(enum kept_capability kept, bool overrides_modes, struct error *error);
 /* Where files land on the host at once: a seccomp filter that refuses to make any setuid. */
 int confine_setuid_files(const struct confinement *confinement, struct error *error);

@@ -275,24 +275,22 @@ static int check_trust(const struct masker *masker, const char *given, const cha
         statement_origin(statement).text, statement->text, buffer_text(&workspace));
 }
 
-/* A new string: where the host has what a command finds at an absolute path or glob. NULL if that is the
- * same.
- */
-static char *find_moved(const struct masker *masker, const char *path) {
+/* A new string: an absolute path or glob as a command's lookup would end. NULL if nothing has moved. */
+static char *resolve_inside(const struct masker *masker, const char *path) {
     const struct view_inputs *inputs = masker->inputs;
     AUTO(resolved_free) struct resolved inside = {0};
     if (!masker->view->moves.count || *path != '/' ||
         placement_resolve(inputs->image, inputs->host->ask->read_link, path, &inside) < 0)
         return NULL;
-    AUTO_FREE char *on_host = view_on_host(masker->view, inside.path);
-    return on_host && !streq(on_host, path) ? TAKE(on_host) : NULL;
+    return TAKE(inside.path);
 }
 
 static int hide_named(struct masker *masker, const char *given, const char *path) {
     AUTO(resolved_free) struct resolved place = {0};
     /* A link of the image leads to the image's files, not to the host's. */
     AUTO_FREE char *inside = is_stored(masker, path) ? view_inside(masker->view, path) : NULL;
-    AUTO_FREE char *followed = inside ? find_moved(masker, inside) : NULL;
+    AUTO_FREE char *resolved = inside ? resolve_inside(masker, inside) : NULL;
+    AUTO_FREE char *followed = resolved ? view_on_host(masker->view, resolved) : NULL;
     path = followed ?: path;
     CHECK(view_resolve(masker->inputs, path, &place), masker->error, "--mask '%s'", given);
     if (path_below(place.path, "/proc") || path_below(place.path, "/sys") || streq(place.path, "/dev"))
@@ -341,9 +339,15 @@ static int hide_asked(struct masker *masker) {
         const struct layout *layout = masker->inputs->layout;
         AUTO_FREE char *inside =
             layout->is_empty && !strchr("/~", **given) ? path_join(layout->workspace_at, *given) : NULL;
-        AUTO_FREE char *moved = find_moved(masker, inside ?: *given);
-        TRY(hide_pattern(masker, *given, *given));
-        TRY(moved ? hide_pattern(masker, *given, moved) : 0);
+        AUTO_FREE char *resolved = resolve_inside(masker, inside ?: *given);
+        AUTO_FREE char *moved = resolved ? view_on_host(masker->view, resolved) : NULL;
+        AUTO(strings_free) struct strings patterns = {0};
+        strings_add(&patterns, *given);
+        view_globs_on_host(masker->view, resolved ?: "", &patterns);
+        if (moved && !strings_contain(&patterns, moved))
+            strings_add(&patterns, moved);
+        FOR_EACH(pattern, &patterns)
+            TRY(hide_pattern(masker, *given, *pattern));
     }
     return 0;
 }
@@ -353,9 +357,10 @@ static int hide_project_secrets(struct masker *masker) {
     struct view *view = masker->view;
     FOR_EACH(file, masker->inputs->secrets ?: &(const struct placeholder_files){0}) {
         AUTO(resolved_free) struct resolved place = {0};
-        bool is_mask = file->is_closed ||
-                       (file->values.count &&
-                        (masker->inputs->masks_secrets || is_in_plain_root(masker, file->path, true)));
+        bool is_mask =
+            file->is_closed ||
+            (file->values.count && (masker->inputs->masks_secrets || masker->inputs->layout->is_empty ||
+                                    is_in_plain_root(masker, file->path, true)));
         if (is_lifted(masker, file->path) || !is_mask || path_below_any(file->path, &view->masked) ||
             !view_shows_host(view, file->path))
             continue;

@@ -1,5 +1,7 @@
 #include "plan/placement.h"
 
+#include <fnmatch.h>
+
 #include "image/image.h"
 #include "plan/jail_plan.h"
 
@@ -33,6 +35,31 @@ char *view_on_host(const struct view *view, const char *inside_path) {
     if (deepest)
         return rebase(inside_path, deepest->inside, deepest->host);
     return move_of(view, inside_path) ? NULL : xstrdup(inside_path);
+}
+
+/* Matches the two name by name, and adds what is left of the glob to the host's path. */
+// NOLINTNEXTLINE(misc-no-recursion): each call takes a name off one of them
+static void follow_glob(const char *host, const char *glob, const char *target, struct strings *globs) {
+    glob += strspn(glob, "/");
+    target += strspn(target, "/");
+    while (after_prefix(glob, "**/**/"))
+        glob += strlen("**/");
+    AUTO_FREE char *wanted = xstrndup(glob, strcspn(glob, "/")),
+                   *name = xstrndup(target, strcspn(target, "/"));
+    if (!*glob || !*target) {
+        strings_take(globs, *glob ? path_join(host, glob) : xstrdup(host));
+    } else if (streq(wanted, "**")) {
+        follow_glob(host, glob + strlen(wanted), target, globs);
+        follow_glob(host, glob, target + strlen(name), globs);
+    } else if (streq(wanted, name) || fnmatch(wanted, name, 0) == 0) {
+        follow_glob(host, glob + strlen(wanted), target + strlen(name), globs);
+    }
+}
+
+void view_globs_on_host(const struct view *view, const char *glob, struct strings *globs) {
+    FOR_EACH(move, &view->moves)
+        if (*glob == '/' && !streq(move->inside, "/") && !streq(move->inside, move->host))
+            follow_glob(move->host, glob, move->inside, globs);
 }
 
 struct image_reader {
@@ -95,20 +122,54 @@ static bool is_shown_anyway(const struct view *view, const struct view_inputs *i
            (own->is_directory && own->kind != VIEW_RO_OVERLAY);
 }
 
+/* An image shows nothing of the host's by itself. A source that stayed where the host has it would cover the
+ * image's own directory, so the outermost one always moves, with all its parts, and the others repeat it. */
+static bool is_repeat(const struct view_inputs *inputs, const struct strings *sources, char *const *source) {
+    FOR_EACH(other, sources)
+        if (path_below(*source, *other) && (other < source || !streq(*source, *other)))
+            return true;
+    return path_below_any(*source, &inputs->layout->roots);
+}
+
 static int move_read(struct view *view, const struct view_inputs *inputs, const char *given,
-                     struct error *error) {
-    AUTO(resolved_free) struct resolved source = {0};
-    const char *target;
-    AUTO_FREE char *spelled = placement_split(inputs, given, &target);
-    if (!target)
-        return 0;
-    CHECK(view_resolve(inputs, spelled, &source), error, "--read '%s'", given);
+                     const char *source, const char *target, bool is_second, struct error *error) {
+    if (strchr(target, ':'))
+        return refuse(error, "--read '%s': it is always read-only, and takes no '%s'", given,
+                      strchr(target, ':'));
     FOR_EACH(entry, view)
-        if (is_hosts(inputs, entry) && path_below(entry->path, source.path) &&
-            (entry->kind == VIEW_PRIVATE || (entry->root && !streq(entry->path, source.path))))
+        if (is_hosts(inputs, entry) && path_below(entry->path, source) &&
+            (entry->kind == VIEW_PRIVATE || (entry->root && !streq(entry->path, source))))
             return refuse(error, "--read '%s': that holds %s, which the sandbox has its own of; name less",
                           given, entry->path);
-    return add_move(view, inputs, source.path, target, is_shown_anyway(view, inputs, source.path), error);
+    return add_move(view, inputs, source, target, is_second, error);
+}
+
+static int move_reads(struct view *view, const struct view_inputs *inputs, struct error *error) {
+    const struct strings *reads = &inputs->policy->read;
+    AUTO(strings_free) struct strings sources = {0}, targets = {0};
+    FOR_EACH(given, reads) {
+        AUTO(resolved_free) struct resolved source = {0};
+        const char *target;
+        AUTO_FREE char *spelled = placement_split(inputs, *given, &target);
+        CHECK(view_resolve(inputs, spelled, &source), error, "--read '%s'", *given);
+        *LIST_ADD(&sources) = TAKE(source.path);
+        *LIST_ADD(&targets) = xstrdup(target ?: "");
+    }
+    for (size_t i = 0; i < sources.count; i++) {
+        char *const *source = &sources.items[i];
+        if (*targets.items[i])
+            TRY(move_read(view, inputs, reads->items[i], *source, targets.items[i],
+                          inputs->image ? is_repeat(inputs, &sources, source)
+                                        : is_shown_anyway(view, inputs, *source),
+                          error));
+    }
+    /* One without a target may have left along with another. */
+    for (size_t i = 0; i < sources.count; i++) {
+        const char *source = sources.items[i];
+        if (!*targets.items[i] && move_of(view, source) && !path_below_any(source, &inputs->layout->roots))
+            TRY(add_move(view, inputs, source, source, true, error));
+    }
+    return 0;
 }
 
 /* The image is an entry like any other, at its place in the store. It moves to "/". */
@@ -124,6 +185,9 @@ static int add_image(struct view *view, const struct view_inputs *inputs, struct
     if (placement_resolve(image, inputs->host->ask->read_link, image->home, &home) < 0 ||
         streq(home.path, "/"))
         return refuse(error, "--cache keeps the home's changes, but the image's user has no home");
+    if (path_below(home.path, inputs->layout->workspace_at))
+        return refuse(error, "--cache keeps the home's changes, but the image's %s lies in the workspace",
+                      home.path);
     AUTO_FREE char *stored = path_join(image->root, home.path + 1);
     bool exists = inputs->host->ask->lstat(stored, &status) == 0;
     view_put(view, exists ? VIEW_THROWAWAY : VIEW_PRIVATE, stored, true, exists ? "" : "home");
@@ -134,8 +198,7 @@ int placement_begin(struct view *view, const struct view_inputs *inputs, struct 
     const struct layout *layout = inputs->layout;
     if (layout->workspace_at)
         TRY(add_move(view, inputs, layout->roots.items[0], layout->workspace_at, false, error));
-    FOR_EACH(given, &inputs->policy->read)
-        TRY(move_read(view, inputs, *given, error));
+    TRY(move_reads(view, inputs, error));
     return inputs->image ? add_image(view, inputs, error) : 0;
 }
 
@@ -150,7 +213,8 @@ static void drop_unnamed(struct view *view) {
     }
 }
 
-static bool is_in_image(const struct view_inputs *inputs, const char *path) {
+static bool is_in_image(const struct view *view, const struct view_inputs *inputs, const char *host_path) {
+    AUTO_FREE char *path = view_inside(view, host_path);
     AUTO(resolved_free) struct resolved place = {0};
     if (placement_resolve(inputs->image, inputs->host->ask->read_link, path, &place) < 0 || place.links.count)
         return true;
@@ -176,7 +240,7 @@ int placement_finish(struct view *view, const struct view_inputs *inputs, struct
     drop_unnamed(view);
     /* A link of the host's is made again only where the image has nothing. */
     for (size_t i = view->count; i--;)
-        if (view->items[i].kind == VIEW_LINK && is_in_image(inputs, view->items[i].path))
+        if (view->items[i].kind == VIEW_LINK && is_in_image(view, inputs, view->items[i].path))
             view_drop(view, &view->items[i]);
     view_sort(view);
     /* The rest keeps its name, but the image may have a link on the way there. */

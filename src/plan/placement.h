@@ -8,6 +8,8 @@
  * away, and so must not be taken for it. */
 char *view_inside(const struct view *view, const char *host_path) NEVER_NULL;
 char *view_on_host(const struct view *view, const char *inside_path);
+/* Adds the host's paths or globs for all that an absolute one covers of what has moved, the image apart. */
+void view_globs_on_host(const struct view *view, const char *glob, struct strings *globs);
 
 /* Resolves a path as a command in the image would, or by its spelling alone if `image` is NULL. */
 int placement_resolve(const struct image *image, link_reader *read, const char *path, struct resolved *place);

@@ -136,6 +136,8 @@ static int add_side_files(struct layout *layout, const struct policy *policy, co
 static int add_file(struct layout *layout, const struct policy *policy, const char *given,
                     const struct resolved *part, struct error *error) {
     size_t count = layout->roots.count;
+    if (!part->mode && strstr(given, ":/"))
+        return refuse(error, "--write '%s': it takes no target; --workspace-at moves the workspace", given);
     TRY(add_part(layout, policy, given, part, error));
     return layout->roots.count > count ? add_side_files(layout, policy, part->path, error) : 0;
 }
@@ -209,7 +211,11 @@ int layout_find(const struct policy *policy, const struct places *places, struct
     return 0;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): what is left out leaves nothing out
 void layout_free(struct layout *layout) {
+    if (layout->left_out)
+        layout_free(layout->left_out);
+    free(TAKE(layout->left_out));
     strings_free(&layout->roots);
     strings_free(&layout->holders);
     strings_free(&layout->stores);

@@ -20,13 +20,21 @@ struct layout {
     /* The workspace and the first directory as a command sees them. NULL if that is as the host does. */
     char *workspace_at, *start;
     bool is_empty; /* the workspace lies in an image or in our cache, and nothing may land there */
+    /* With `is_empty`, what the layout would have been, since --read may show a part of that. Or NULL. */
+    struct layout *left_out;
+    bool may_be_read; /* it is left out, but whole, and the policy has a --read */
 };
 
 static inline const char *layout_start(const struct layout *layout) {
     return layout->start ?: layout->directory;
 }
 
-/* The workspace, as reports and logs name it. */
+/* The workspace in the log and in kept runs, where no directory of the host may be taken for an empty one. */
+static inline const char *layout_logged_name(const struct layout *layout) {
+    return layout->is_empty ? "(empty)" : layout->roots.count ? layout->roots.items[0] : "";
+}
+
+/* The workspace, as reports name it. */
 static inline const char *layout_name(const struct layout *layout) {
     return layout->is_empty ? layout->workspace_at : layout->roots.count ? layout->roots.items[0] : NULL;
 }

@@ -69,7 +69,7 @@ static int set_command(json_t *object, const struct run *run, const struct resul
 static json_t *describe_start(const struct run *run, const struct result *result) {
     const struct run_request *request = &run->request;
     AUTO_JSON json_t *object = json_pack("{s:o}", "time", time_now());
-    int status = json_set_text(object, "workspace", run->layout.roots.count ? run->layout.roots.items[0] : "")
+    int status = json_set_text(object, "workspace", layout_logged_name(&run->layout))
                      ?: set_command(object, run, result);
     if (status == 0 && run_image(run))
         status = json_set_text(object, "image", run->image.id);
@@ -154,7 +154,7 @@ int audit_step(const struct run *run, const struct result *result, const char *i
 static int audit_proxied(const struct sandbox *sandbox, const char *action, json_t *fields) {
     AUTO(events_free) struct events events = {0};
     pushes_add_events(fields, &events);
-    TRY(json_set_text(fields, "workspace", sandbox->in.layout->roots.items[0]));
+    TRY(json_set_text(fields, "workspace", layout_logged_name(sandbox->in.layout)));
     TRY(sandbox->in.conversation ? json_set_text(fields, "conversation", sandbox->in.conversation) : 0);
     if (events.count && json_set(fields, "events", events_json(&events)) == 0)
         BEST_EFFORT(timeline_record_call(sandbox->in.state, sandbox->in.group->scratch.id, fields));

@@ -92,12 +92,14 @@ const char *refresh_find_outdated(const struct sandbox *sandbox, bool *is_expose
     if (found)
         return found;
     FOR_EACH(glob, &sandbox->in.policy->mask) {
+        AUTO(strings_free) struct strings patterns = {0};
+        strings_add(&patterns, *glob);
+        view_globs_on_host(&sandbox->view, *glob, &patterns);
         /* An image never changes. */
-        AUTO_FREE char *moved = **glob == '/' ? view_on_host(&sandbox->view, *glob) : NULL;
-        bool has_moved = moved && !streq(moved, *glob) && !path_below_any(moved, &sandbox->view.own);
-        if (has_wildcard(*glob) &&
-            (has_new_match(sandbox, *glob, false) || (has_moved && has_new_match(sandbox, moved, false))))
-            return *glob;
+        FOR_EACH(pattern, &patterns)
+            if (has_wildcard(*glob) && !path_below_any(*pattern, &sandbox->view.own) &&
+                has_new_match(sandbox, *pattern, false))
+                return *glob;
     }
     /* The prefixes of private_paths. */
     FOR_EACH(source, &sandbox->refresher.sources)

@@ -55,11 +55,8 @@ static int open_image(struct run *run, struct error *error) {
     if (!policy->image)
         return 0;
     /* An earlier run may have written in the workspace that this one leaves out. */
-    AUTO(layout_free) struct layout left_out = {0};
-    if (policy->is_empty)
-        BEST_EFFORT(layout_find(policy, request->places, &left_out, error));
     struct image_options options = {request->tell ? STDERR_FILENO : 0,
-                                    policy->is_empty ? &left_out.roots : &run->layout.roots};
+                                    &(run->layout.left_out ?: &run->layout)->roots};
     TRY(image_open(&run->image, request->places, policy->image, &options, error));
     if (request->text) {
         run_wrap_in_own_shell(run, &run->shell_argv, request->text);
@@ -79,7 +76,7 @@ int run_prepare(struct run *run, const struct run_request *request, struct error
                    .err.limit = request->reports_output ? RUN_MAX_OUTPUT : RUN_HINT_OUTPUT},
     };
     TRY(credentials_check_command(request->policy, request->argv, error));
-    TRY(request->policy->is_empty ? 0 : layout_find(request->policy, request->places, &run->layout, error));
+    TRY(run_layout_find(request->policy, request->places, &run->layout, error));
     TRY(open_image(run, error));
     TRY(run_layout_place(request->policy, request->places, run_image(run), &run->layout, error));
     TRY(request->job ? job_choose_directory(run, error) : 0);

@@ -13,6 +13,19 @@ const char *run_layout_option(const struct policy *policy) {
                                   : NULL;
 }
 
+int run_layout_find(const struct policy *policy, const struct places *places, struct layout *layout,
+                    struct error *error) {
+    if (!policy->is_empty)
+        return layout_find(policy, places, layout, error);
+    if (policy->image || policy->read.count) {
+        layout->left_out = xcheck(calloc(1, sizeof *layout));
+        /* A run may start where no workspace can be, such as in the home. */
+        BEST_EFFORT(layout_find(policy, places, layout->left_out, error));
+        layout->left_out->may_be_read = policy->read.count && layout->left_out->directory;
+    }
+    return 0;
+}
+
 mode_t image_look_at(const struct image *image, const char *path, char **place) {
     AUTO(resolved_free) struct resolved inside = {0};
     struct stat status;

@@ -4,7 +4,10 @@
 #include "image/image.h"
 #include "policy/layout.h"
 
-/* Adds to what layout_find() has found, or for --empty makes the layout. `image` is NULL without one. */
+/* As layout_find(), but for --empty it only notes what is left out, if the run would need that. */
+int run_layout_find(const struct policy *policy, const struct places *places, struct layout *layout,
+                    struct error *error);
+/* Adds to what that has found, or for --empty makes the layout. `image` is NULL without one. */
 int run_layout_place(const struct policy *policy, const struct places *places, const struct image *image,
                      struct layout *layout, struct error *error);
 /* The first of those options that the policy has, or NULL. */

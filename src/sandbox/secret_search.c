@@ -249,11 +249,16 @@ static void look_again(struct search *search, const char *path) {
 
 int secret_search(const struct layout *layout, const char *state_path, bool watches,
                   struct placeholder_files *files, struct error *error) {
+    /* What an image has is no secret of the host's. Those of the caller's project get masks, which nothing
+     * renews. */
+    if (layout->is_empty) {
+        if (!layout->left_out || !layout->left_out->may_be_read)
+            return 0;
+        layout = layout->left_out;
+        watches = false;
+    }
     AUTO(search_free) struct search search = {layout, files, watches};
     AUTO(secret_places_free) struct secret_places known = {0};
-    /* What an image has is no secret of the host's. */
-    if (layout->is_empty)
-        return 0;
     CHECK(secret_places_load(&known, state_path, layout->roots.items[0]), error, "cannot read %s",
           known.record);
     find_files(&search);

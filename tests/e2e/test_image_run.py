@@ -143,6 +143,21 @@ def test_a_mask_hides_a_file_of_the_image(box, opened):
     assert opened(*flags, *masks).output(look) == "1\n"
 
 
+@IDENTITIES
+def test_a_source_with_a_target_never_covers_the_images_own_directory(box, starter):
+    data = box.write(box.outside / "data/sub/a", "host\n").parents[1]
+    box.write(data / "sub/key", "masked\n")
+    flags = *image(box, {f"{data}/own": "image\n"}), "--mask", data / "sub/key"
+    for reads in (
+        [f"{data}:/a", f"{data}/sub:/b/sub"],
+        [f"{data}/sub:/b/sub", f"{data}:/a"],
+        [f"{data}:/a", f"{data}:/b", f"{data}/sub"],
+    ):
+        shown = box.output(f"cat {data}/own /a/sub/* /b/sub/*", *flags, *(f"--read={read}" for read in reads))
+        assert shown == "image\nhost\nhost\n", reads
+    assert box.output(f"cat {data}/sub/*", *flags, *(f"--read={read}" for read in reads)) == "host\n"
+
+
 def test_the_images_links_lead_nowhere_on_the_host(box):
     victim = box.write(box.outside / "victim/resolv.conf", "host\n").parent
     links = {"src": victim / "src", "etc/resolv.conf": victim / "resolv.conf", "data": victim}
@@ -175,6 +190,10 @@ def test_a_cache_keeps_the_home_of_the_image(box, starter):
     flags = *image(box, {"/root/own": "own\n"}), "--cache", "c"
     box.output("echo kept > ~/kept; touch /etc/dropped", *flags)
     assert box.output("cat ~/own ~/kept; ! ls /etc/dropped 2>&-", *flags) == "own\nkept\n"
+    assert (
+        "/root lies in the workspace"
+        in box.stream("true", *flags, "--empty", "--workspace-at", "/root").stderr
+    )
 
 
 def test_other_paths_can_be_written_from_an_image(box):

@@ -1,5 +1,6 @@
 """--workspace-at, --read SOURCE:TARGET and --empty, on the host's own system."""
 
+import json
 import subprocess
 
 import pytest
@@ -118,6 +119,27 @@ def test_a_credential_that_appears_in_a_moved_source_is_masked(box, opened):
     assert SECRET not in sandbox.output("grep -r . /settings")
 
 
+def test_a_mask_holds_for_a_target_that_it_covers_or_matches(box, opened):
+    data = box.write(box.outside / "data/a.key", "shown\n").parent
+    read, look = ("--read", f"{data}:/mnt/data"), "cat /mnt/data/*.key 2>&-; true"
+    assert box.output(look, *read) == box.output(look, *read, "--mask", "/mnt/x*/a.key") == "shown\n"
+    for mask in "/mnt", "/mnt/d*", "/m?t/*/a.key", "/mnt/**/*.key", "/mnt/**/data/a.key":
+        assert box.output(look, *read, "--mask", mask) == "", mask
+    sandbox = opened(*read, "--mask", "/mnt/*/*.key")
+    box.write(data / "new.key", "shown\n")
+    assert sandbox.output(look) == ""
+
+
+def test_an_empty_run_that_reads_the_project_gets_placeholders(box, opened):
+    box.bare(f"git init -q; mkdir api; echo API_KEY={SECRET} | tee .env api/.env")
+    flags, look = ("--empty", "--read", ".:/src"), "cat /src/.env /src/api/.env"
+    sandbox = opened(*flags)
+    box.bare(f"echo API_KEY={SECRET} > new; mv new .env")
+    for shown in box.output(look, *flags), sandbox.output(look):
+        assert shown.count("API_KEY=") == 2 and SECRET not in shown
+    assert box.output(look, *flags, "--unmask", ".env").count(SECRET) == 1
+
+
 def test_a_place_that_cannot_be_had_is_refused(box):
     box.write("file")
     data = box.write(box.outside / "data/a").parent
@@ -130,10 +152,18 @@ def test_a_place_that_cannot_be_had_is_refused(box):
     assert "is not a directory" in refusal(box, *AT, "--read", f"{data}:/testbed/file")
     assert "would hide the sandbox's /testbed" in refusal(box, *AT, "--read", f"{data}:/testbed")
     assert "name less" in refusal(box, "--read", "~:/h")
+    assert "takes no ':ro'" in refusal(box, "--read", f"{data}:/data:ro")
+    assert "takes no target" in refusal(box, "--write", f"{data}:/data")
+    assert "cannot serve a hooked call" in box.cli("hook", "install", "claude", *AT).stderr
     assert "No such file" in refusal(box, "--read", "missing:/data")
     assert "cannot hide your home" in refusal(box, *AT, "-w", box.top)
     assert "cannot serve a group" in refusal(box, *AT, "--group", "g")
     assert "cannot serve a group" in refusal(box, "--read", f"{data}:/data", "--group", "g")
+
+
+def test_policy_check_judges_the_paths_that_a_run_would(box):
+    judged = json.loads(box.cli("policy", "check", "--json", *AT, "-c", "true").stdout)["input"]
+    assert judged["cwd"] == judged["workspace"] == "/testbed"
 
 
 def test_an_untrusted_file_can_neither_move_nor_empty_the_workspace(box):
@@ -162,6 +192,7 @@ def test_nothing_of_an_empty_workspace_can_land(box, opened):
     assert "cannot have --workspace-mode direct" in refusal(box, "--empty", "--workspace-mode", "direct")
     kept = box.run("echo new > a", "--empty", "--keep")["kept"]
     assert "+new" in box.cli("diff", kept).stdout
+    assert " (empty): " in box.cli("list").stdout and " (empty): " in box.cli("log").stdout
     sandbox = opened("--empty")
     sandbox.output("echo new > a")
     for words in ("commit", kept), ("commit", sandbox.id), ("sync", sandbox.id):

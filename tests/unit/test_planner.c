@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "image/image.h"
 #include "plan/planner.h"
 #include "policy/tables.h"
 
@@ -31,6 +32,8 @@ static struct rig {
     struct cgroup cgroup;
     struct strings read_only;
     bool scratch_holds_layers;
+    char *workspace_at;
+    const struct image *image;
     struct view view;
     struct jail_plan plan;
     struct error error;
@@ -158,6 +161,8 @@ static int try_plan(void) {
                                     &rig.cgroup,
                                     &(struct limits){.pids = 100},
                                     GIB};
+    layout.workspace_at = rig.workspace_at;
+    inputs.view.image = rig.image;
     forget_plan();
     /* The planner must go by the facts, and not by getenv(). */
     char **variables = environ;
@@ -484,6 +489,29 @@ TEST(a_plan_survives_its_encoding_and_a_part_of_one_is_refused) {
     }
 }
 
+static void a_workspace_moves_with_its_masks(void **state) {
+    FILE_WITH(WORKSPACE "/key", SECRET);
+    rig.workspace_at = "/testbed";
+    rig.policy.mask = PATHS("/testbed/key");
+    PLAN();
+    assert_string_equal(expect_at("/testbed", PLAN_OVERLAY)->source.path, WORKSPACE);
+    expect_at("/testbed/key", PLAN_MASK);
+    assert_false(is_shown(WORKSPACE));
+}
+
+static void in_an_image_a_source_with_a_mount_inside_moves_in_parts(void **state) {
+    DIRECTORY("/store/root/etc");
+    DIRECTORY("/etc/apt");
+    rig.host.mounts = PATHS("/etc/hosts");
+    rig.image = &(struct image){.root = "/store/root", .home = "/root"};
+    rig.workspace_at = WORKSPACE;
+    rig.policy.read = PATHS("/etc:/host-etc");
+    PLAN();
+    expect_at("/host-etc/hosts", PLAN_RO_BIND);
+    expect_at("/host-etc/apt", PLAN_RO_OVERLAY);
+    assert_false(is_shown("/etc/hosts") || is_shown("/etc/apt") || is_shown("/usr/bin"));
+}
+
 #define ON_A_HOST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 RUN(ON_A_HOST(the_default_plan), ON_A_HOST(every_credential_is_hidden_whatever_is_read),
     ON_A_HOST(every_toolchain_is_copy_on_write), ON_A_HOST(xdg_variables_move_toolchains_and_credentials),
@@ -496,4 +524,6 @@ RUN(ON_A_HOST(the_default_plan), ON_A_HOST(every_credential_is_hidden_whatever_i
     ON_A_HOST(sockets_on_plain_mounts_are_masked), ON_A_HOST(direct_and_copy_mode),
     ON_A_HOST(a_toolchains_layer_goes_where_it_can), ON_A_HOST(root_shows_only_what_others_may_read),
     ON_A_HOST(a_group_shares_its_network_home_and_tmp), ON_A_HOST(limits_go_to_a_cgroup_or_an_rlimit),
+    ON_A_HOST(a_workspace_moves_with_its_masks),
+    ON_A_HOST(in_an_image_a_source_with_a_mount_inside_moves_in_parts),
     ON_A_HOST(a_plan_survives_its_encoding_and_a_part_of_one_is_refused))
