@@ -31,7 +31,8 @@ static bool can_copy_up(const struct host_facts *host, const char *path, const c
 static bool fits_outer_overlay(const struct planner_inputs *inputs, const struct jail_plan *plan,
                                const struct plan_mount *mount) {
     const struct host_facts *host = inputs->view.host;
-    const char *rest = plan->outer.lower ? path_below(mount->source.path, plan->outer.lower) : NULL;
+    const char *rest =
+        plan->outer.lower && mount->source.path ? path_below(mount->source.path, plan->outer.lower) : NULL;
     /* If the scratch has this layer already, it has come from a checkpoint and must be used. */
     AUTO_FREE char *own_layer = path_join(inputs->storage->scratch.path, mount->name);
     return rest && *rest && host->ask->lstat(own_layer, &(struct stat){0}) < 0 &&
