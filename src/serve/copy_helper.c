@@ -49,8 +49,8 @@ int copy_prepare(struct helper_job *job, struct error *error) {
     /* Landlock takes no rule for a pipe. */
     job->fds.count = 1;
     copier.umask = umask(077);
-    CHECK(sys(fcntl(request->pipe, F_SETFL, 0)) ?: sys(fstat(request->host, &status)), error,
-          "cannot start the copy");
+    CHECK(sys(fcntl(request->pipe, F_SETFL, 0)), error, "cannot start the copy");
+    CHECK(sys(fstat(request->host, &status)), error, "cannot start the copy");
     BEST_EFFORT(fcntl(request->pipe, F_SETPIPE_SZ, PIECE));
     if ((fcntl(request->pipe, F_GETFL) & O_ACCMODE) == O_WRONLY)
         copier.mark = S_ISDIR(status.st_mode) ? MARK_TREE : MARK_FILE;

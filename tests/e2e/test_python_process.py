@@ -9,7 +9,7 @@ import pytest
 from harness import PATIENCE, wait_for
 from python_package import inside_fixture, opened_fixture, specjail  # noqa: F401
 
-FLOOD = "head -c 6M /dev/zero; touch /tmp/done"
+FLOOD = "yes 123456789 | head -c 4M; touch /tmp/done"
 
 
 @pytest.mark.contract
@@ -53,11 +53,11 @@ def test_an_unread_stream_holds_the_command_back_and_loses_nothing(opened):
     with pytest.raises(TimeoutError):
         process.wait(0.3)
     assert not opened.exec("test -e /tmp/done").ok
-    assert total + sum(map(len, iter(process.stdout.read_bytes, b""))) == 6 << 20 and process.wait().ok
+    assert total + sum(map(len, iter(process.stdout.read_bytes, b""))) == 4 << 20 and process.wait().ok
 
 
 def test_a_stream_that_nobody_wants_never_blocks(opened):
-    process = opened.start("head -c 6M /dev/zero >&2; echo out")
+    process = opened.start("yes 123456789 | head -c 4M >&2; echo out")
     assert process.stdout.read() == "out\n" and process.wait().truncated
     with pytest.raises(specjail.SpecjailError, match="stderr was dropped"):
         process.stderr.read()

@@ -62,7 +62,8 @@ void tool_describe_file(struct task *task, json_t *report, struct tool_result *r
     struct transfer transfer = describe(task);
     if (transfer_outcome(&task->command, &transfer, &contents, &result->refusal) < 0)
         return;
-    tool_set(result, "size", json_integer((json_int_t)(contents.size + task->command.input.size)));
+    size_t size = transfer.kind == TRANSFER_WRITE ? task->command.input.size : contents.size;
+    tool_set(result, "size", json_integer((json_int_t)size));
     if (transfer.kind == TRANSFER_WRITE)
         return;
     const char *type = find_image_type(&contents);
