@@ -1,5 +1,5 @@
-/* The method that makes an image of the sandbox's files. Workers do what can take long, so that the limits stay
- * watched. The sandbox stands still only while its own changes are copied. */
+/* The method that makes an image of the sandbox's files. Workers do what can take long, so that the limits
+ * stay watched. The sandbox stands still only while its own changes are copied. */
 #include "daemon/daemon.h"
 #include "image/reference.h"
 #include "image/save.h"
@@ -23,14 +23,15 @@ static void layer_free(struct saved_layer *layer) {
     strings_free(&layer->made);
 }
 
-/* The jail has made its mount points and its own files in the layers. */
+/* The jail has made its mount points and its own files in the layers. A pinned directory hides nothing. */
 static void list_own(const struct view *view, struct saved_layer *layer) {
     static const char *const kernels[] = {"/dev", "/proc", "/sys"};
     FOR_TABLE(path, kernels)
         strings_add(&layer->covered, *path);
     FOR_EACH(entry, view)
-        strings_take(entry->kind == VIEW_PLAIN && entry->is_directory ? &layer->made : &layer->covered,
-                     view_inside(view, entry->path));
+        if (entry->kind != VIEW_PINNED)
+            strings_take(entry->kind == VIEW_PLAIN && entry->is_directory ? &layer->made : &layer->covered,
+                         view_inside(view, entry->path));
     FOR_EACH(move, &view->moves)
         strings_add(&layer->covered, move->inside);
 }

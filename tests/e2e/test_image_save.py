@@ -12,9 +12,7 @@ from harness import snapshot
 from images import busybox_image, directory
 
 IDENTITIES = pytest.mark.parametrize("starter", ["user", pytest.param("root", marks=pytest.mark.root)])
-FILES = {
-    name: "old\n" for name in ("/opt/gone", "/opt/edited", "/opt/again/old", "/opt/moved/f", "/opt/flat")
-}
+FILES = dict.fromkeys(("/opt/gone", "/opt/edited", "/opt/again/old", "/opt/moved/f", "/opt/flat"), "old\n")
 SOURCES = "deb http://mirror.test/ stable main\n"
 APT = {"/etc/apt/sources.list": SOURCES, "/etc/apt/apt.conf.d/own": ""}
 LISTING = (
@@ -74,7 +72,8 @@ def test_what_is_specjails_or_the_hosts_is_left_out(box, opened):
         *("--credential", "github", "--secret", "TOKEN@api.test"),
         env={"TOKEN": "dummy-token-0123456789abcdef", "GH_TOKEN": "ghp_" + "dummy0" * 6},
     )
-    script = f"echo new > {box.workspace}/new; echo own > /used/own; touch /etc/hosts /etc/apt/*/*; cat /etc/apt/*.list"
+    script = f"echo new > {box.workspace}/new; echo own > /used/own;"
+    script += "touch /etc/hosts /etc/apt/*/*; cat /etc/apt/*.list"
     assert "https:" in sandbox.output(script + "; mv /etc/apt /etc/was; mv /etc/was /etc/apt")
     saved, base = snapshot(save(box, sandbox)), snapshot(tree(box, flags[1]))
     assert {path for path in saved | base if saved.get(path) != base.get(path)} == {"used", "used/own"}
@@ -96,10 +95,19 @@ def test_with_empty_the_working_directory_is_saved(box, opened, mode, starter):
     report = box.run(
         "cat /outside masked edited; find . -type f | sort; echo x > flat", "--image", "saved", "--empty"
     )
-    assert (
-        report["stdout"].split() == "new image old new ./again/new ./edited ./flat ./masked ./moved/f".split()
-    )
+    expected = "new image old new ./again/new ./edited ./flat ./masked ./moved/f"
+    assert report["stdout"].split() == expected.split()
     assert report.kinds == {"flat": "modified"}
+
+
+@pytest.mark.parametrize("mode", ["overlay", "copy"])
+def test_changes_beside_a_masked_file_are_saved(box, opened, mode):
+    flags = image(box, {"/opt/a/b/masked": "image", "/opt/a/gone": ""}, working_dir="/opt")
+    sandbox = opened(*flags, "--empty", "--workspace-mode", mode, "--mask", "/opt/a/b/masked")
+    sandbox.output("printf new > a/b/new; rm a/gone; cat a/b/masked > a/seen; true")
+    top = save(box, sandbox) / "opt/a"
+    found = {str(path.relative_to(top)): path.read_text() for path in top.rglob("*") if path.is_file()}
+    assert found == {"b/masked": "image", "b/new": "new", "seen": ""}
 
 
 def test_an_empty_workspace_that_the_image_lacks_and_a_save_over_the_base(box, opened):
