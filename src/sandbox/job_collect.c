@@ -123,8 +123,9 @@ static int consider(struct collector *collector, int directory, const char *name
         return note(collector, SKIPPED_UNREADABLE, 0);
     if (best != MATCH && !S_ISDIR(status.st_mode))
         return TREE_NEXT;
-    /* Its configuration would run programs for whoever went there with a shell prompt that asks git. */
-    if (strcasecmp(name, ".git") == 0)
+    /* Its configuration would run programs for whoever went there with a shell prompt that asks git. And
+     * git takes a directory of any name for a repository, unless it lacks HEAD. */
+    if (strcasecmp(name, ".git") == 0 || streq(name, "HEAD"))
         return note(collector, SKIPPED_GIT, 0);
     if (collector->path.size > MAX_PATH)
         return note(collector, SKIPPED_LIMIT, 0);

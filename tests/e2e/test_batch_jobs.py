@@ -209,12 +209,24 @@ def test_collect_takes_nothing_that_the_job_could_not_read(box, mode):
     assert sorted(files) == [".env", "sh", "sub/.env"] and files["sub/.env"].endswith(b"\nA=b\n")
     assert not any(b"dummy" in files[name] for name in (".env", "sub/.env"))
     assert skipped(report) == {
-        **{".git": "git", "keys": "masked", "sub/token": "masked"},
-        **{"link": "link", "way": "link", "pipe": "special"},
+        ".git": "git",
+        "keys": "masked",
+        "sub/token": "masked",
+        "link": "link",
+        "way": "link",
+        "pipe": "special",
     }
     assert not os.stat(report["collected"]["directory"] + "/sh").st_mode & 0o7111
     shown = collected(run_jobs(box, attempt, flags=["--unmask=.env"])["a"])
     assert all(b"dummy" in shown[name] for name in (".env", "keys/id", "sub/token"))
+
+
+def test_what_is_collected_is_no_repository(box):
+    plant = "git init -q --bare out; touch out/objects/a out/refs/a; git -C out rev-parse"
+    report = run_jobs(box, job("a", plant, collect="out"))["a"]
+    assert (report["exit_code"], skipped(report)) == (0, {"out/HEAD": "git"})
+    done = box.call("git", "rev-parse", cwd=report["collected"]["directory"] + "/out")
+    assert "not a git repository" in done.stderr
 
 
 def test_collect_is_bounded(box):
