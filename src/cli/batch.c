@@ -194,6 +194,8 @@ static int adapt_options(struct arguments *arguments, struct error *error) {
         if (arguments->policy.is_empty && !statement->file &&
             streq(statement->setting->key, "filesystem.mask"))
             strings_addf(&arguments->sandbox_words, "--mask=%s", statement->text);
+    if (arguments->quiet)
+        strings_add(&arguments->sandbox_words, "--quiet");
     return 0;
 }
 

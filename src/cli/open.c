@@ -35,9 +35,15 @@ static void leave_streams(int first, int last) {
 static int build(struct invocation *invocation, struct daemon *daemon, const struct strings *name,
                  struct error *error) {
     struct run *run = &daemon->run;
-    struct run_request request = {
-        &invocation->arguments.policy, &invocation->places, &invocation->state, name, .may_commit = true,
-        .gate = &invocation->gate,     .tell = say_line,    .is_open = true};
+    struct run_request request = {&invocation->arguments.policy,
+                                  &invocation->places,
+                                  &invocation->state,
+                                  name,
+                                  .may_commit = true,
+                                  .gate = &invocation->gate,
+                                  .tell = say_line,
+                                  .is_open = true,
+                                  .is_quiet = invocation->arguments.quiet};
     int result = request_prepare(invocation, &request, run, error);
     say_all(&run->commit.notes);
     TRY(result);

@@ -29,6 +29,7 @@ int request_make(struct invocation *invocation, const char *name, struct run_req
         .gate = &invocation->gate,
         .approve = prompt_is_possible() ? prompt_approve : NULL,
         .tell = say_line,
+        .is_quiet = arguments->quiet,
     };
     return 0;
 }

@@ -35,6 +35,7 @@ struct run_request {
     bool is_open;          /* it takes commands until it is closed */
     bool is_background;    /* its command is to see the host's edits as they come */
     bool asks;             /* as in struct foreground */
+    bool is_quiet;         /* about fetching and unpacking its image */
     bool says_yes;         /* to each question of the gate, for --yes */
     struct job_setup *job; /* of a batch's job, as in sandbox/job.h; else NULL */
 };

@@ -40,6 +40,19 @@ def test_many_jobs_pull_their_image_once(box):
     assert [report["exit_code"] for report in found.values()] == [0] * 6 and calls.read_text() == "\n"
 
 
+@pytest.mark.parametrize("verb", ["run", "open", "batch"])
+def test_quiet_says_nothing_of_unpacking(box, verb):
+    def errors(name, *flags):
+        image = busybox_image(box.outside / name, {"/name": name})
+        jobs = write_jobs(box, job(name))
+        done = box.cli(verb, "--image", image, *flags, *{"run": ["true"], "open": [], "batch": [jobs]}[verb])
+        assert done.returncode == 0, done.stderr
+        assert verb != "open" or box.cli("discard", done.stdout.strip()).returncode == 0
+        return done.stderr
+
+    assert "unpacking layer" in errors("one") and errors("two", "-q") == ""
+
+
 def test_a_job_cannot_pass_a_lock_on_the_image(box):
     jobs = write_jobs(box, job("a", image="other"))
     done = box.call(*system_file(box, "locked: [image]"), SPECJAIL, "batch", jobs)
