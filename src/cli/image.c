@@ -106,5 +106,6 @@ int image_save_main(struct invocation *invocation, struct error *error) {
     AUTO_JSON json_t *answer = NULL;
     TRY(name_check(operands[1], error) ?: live_connect_current(&live, operands[0], error));
     AUTO_JSON json_t *params = xcheck(json_pack("{ss}", "name", operands[1]));
-    return live_ask(&live, "save_image", params, &answer, error) ?: print_line(json_get_text(answer, "id"), error);
+    return live_ask(&live, "save_image", params, &answer, error)
+               ?: print_line(json_get_text(answer, "id"), error);
 }

@@ -73,8 +73,8 @@ static int show_progress(void *context, const char *data, size_t size) {
     for (; size && pull->layers_begun < layers->count; data++, size--) {
         uint64_t bytes = layers->items[pull->layers_begun++].size;
         if (pull->options->progress)
-            dprintf(pull->options->progress, "specjail: unpacking layer %zu of %zu (%s)\n", pull->layers_begun,
-                    layers->count, image_format_size(bytes).text);
+            dprintf(pull->options->progress, "specjail: unpacking layer %zu of %zu (%s)\n",
+                    pull->layers_begun, layers->count, image_format_size(bytes).text);
     }
     return receive_into_buffer(&pull->answer, data, size);
 }
@@ -112,7 +112,8 @@ static int unpack(struct pull *pull, int directory, const struct digest *id) {
     AUTO_CLOSE int root = open_or_make_directory(draft.fd, IMAGE_ROOT, 0700);
     CHECK(root, pull->error, "cannot make a directory in %s", pull->store->path);
     TRY(unpack_layers(pull, root, directory) ?: find_user(pull, root));
-    pull->image->working_directory = *manifest->working_directory ? normalise(manifest->working_directory) : NULL;
+    pull->image->working_directory =
+        *manifest->working_directory ? normalise(manifest->working_directory) : NULL;
     pull->image->environment = manifest->environment;
     manifest->environment = (struct strings){0};
     return draft_publish(&draft, id, pull->image, pull->error);

@@ -1,5 +1,5 @@
-/* One reader of libarchive decompresses the file, and feeds another, which parses the tar archive. So the bytes
- * can be hashed both before and after the first. */
+/* One reader of libarchive decompresses the file, and feeds another, which parses the tar archive. So the
+ * bytes can be hashed both before and after the first. */
 #include "image/layer.h"
 
 #include <archive.h>
@@ -41,7 +41,8 @@ int layer_load_libraries(struct error *error) {
     static const struct symbol symbols[] = {FUNCTIONS(SYMBOL)};
     digest_speed_up();
     return hasher_begin(&(struct hasher){0}, error)
-               ?: library_load("libarchive.so.13", "unpacks images", symbols, COUNT(symbols), &libarchive, error);
+               ?: library_load("libarchive.so.13", "unpacks images", symbols, COUNT(symbols), &libarchive,
+                               error);
 }
 
 static void reader_free(struct layer_reader *reader) {
@@ -53,8 +54,8 @@ static void reader_free(struct layer_reader *reader) {
 
 static int blame(struct layer_reader *reader, struct archive *archive) {
     if (!reader->failure)
-        reader->failure =
-            refuse(reader->error, "it is damaged: %s", libarchive.error_string(archive) ?: "it ends too soon");
+        reader->failure = refuse(reader->error, "it is damaged: %s",
+                                 libarchive.error_string(archive) ?: "it ends too soon");
     return reader->failure;
 }
 
@@ -107,11 +108,13 @@ int layer_copy_contents(struct layer_reader *reader, int file) {
     const void *data;
     size_t length;
     TRY(check_room(reader, size));
-    for (int status; (status = libarchive.read_data_block(reader->tar, &data, &length, &offset)) != ARCHIVE_EOF;) {
+    for (int status;
+         (status = libarchive.read_data_block(reader->tar, &data, &length, &offset)) != ARCHIVE_EOF;) {
         if (status != ARCHIVE_OK || (length && data == padding) || offset < end ||
             offset + (uint64_t)length > size)
             return blame(reader, reader->tar);
-        CHECK(offset == end || lseek(file, offset, SEEK_SET) >= 0 ? write_all(file, data, length) : last_error(),
+        CHECK(offset == end || lseek(file, offset, SEEK_SET) >= 0 ? write_all(file, data, length)
+                                                                  : last_error(),
               reader->error, "cannot write it");
         end = offset + (la_int64_t)length;
         written += length;
@@ -137,7 +140,8 @@ static int open_archives(struct layer_reader *reader) {
     libarchive.read_support_format_empty(reader->tar);
     if (libarchive.read_open(reader->stream, reader, NULL, read_file_chunk, NULL) != ARCHIVE_OK)
         return blame(reader, reader->stream);
-    /* The file itself counts as a filter. Layers of compression would multiply the work, unseen by count(). */
+    /* The file itself counts as a filter. Layers of compression would multiply the work, unseen by count().
+     */
     if (libarchive.filter_count(reader->stream) > 2)
         return refuse(reader->error, "it is compressed more than once");
     reader->is_compressed = libarchive.filter_count(reader->stream) == 2;
@@ -172,12 +176,13 @@ static int read_entries(struct layer_reader *reader, layer_visitor *visit, void 
 
 int layer_read(int directory, const struct layer *layer, uint64_t *bytes, layer_visitor *visit, void *context,
                struct error *error) {
-    AUTO(reader_free) struct layer_reader reader = {.file = blob_open(directory, layer->file, error),
-                                                    .chunk = xcalloc(1, CHUNK),
-                                                    .stream = xcheck(libarchive.read_new()),
-                                                    .tar = xcheck(libarchive.read_new()),
-                                                    .bytes = bytes,
-                                                    .error = error};
+    AUTO(reader_free)
+    struct layer_reader reader = {.file = blob_open(directory, layer->file, error),
+                                  .chunk = xcalloc(1, CHUNK),
+                                  .stream = xcheck(libarchive.read_new()),
+                                  .tar = xcheck(libarchive.read_new()),
+                                  .bytes = bytes,
+                                  .error = error};
     struct stat status;
     const void *rest;
     TRY(reader.file);

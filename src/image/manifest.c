@@ -61,7 +61,8 @@ void image_manifest_free(struct image_manifest *manifest) {
 int blob_open(int directory, const char *file, struct error *error) {
     int fd = open_regular(directory, file);
     if (fd == -ELOOP || fd == -EINVAL)
-        return refuse(error, "%s is not a regular file; copy the image without links, as with 'cp -rL'", file);
+        return refuse(error, "%s is not a regular file; copy the image without links, as with 'cp -rL'",
+                      file);
     CHECK(fd, error, "cannot open %s", file);
     return fd;
 }
@@ -77,7 +78,7 @@ static int take_digits(const char *digest, char **digits, struct error *error) {
 static int parse(const char *data, size_t size, const char *what, json_t **document, struct error *error) {
     json_error_t reason;
     json_decref(*document);
-    if (!(*document = json_loadb(data ?: "", size, 0, &reason)))
+    if (!(*document = json_loadb(data ?: "", size, JSON_ALLOW_NUL, &reason)))
         return refuse(error, "%s is not valid JSON: %s", what, reason.text);
     return json_is_object(*document) ? 0 : refuse(error, "%s is not a JSON object", what);
 }
@@ -105,7 +106,8 @@ static int load(const struct source *source, const json_t *descriptor, struct bu
 
 /* Of a descriptor's platform or a configuration. What says nothing fits. */
 static bool fits(const json_t *platform) {
-    const char *system = json_get_text(platform, "os"), *architecture = json_get_text(platform, "architecture");
+    const char *system = json_get_text(platform, "os"),
+               *architecture = json_get_text(platform, "architecture");
     return (!*system || streq(system, "linux")) && (!*architecture || streq(architecture, ARCHITECTURE));
 }
 
@@ -188,7 +190,8 @@ static int find_manifest(const struct source *source, const char *tag, json_t **
                                      "REF oci:DIR', and use oci:DIR");
     const char *type = json_get_text(json_object_get(*document, "config"), "mediaType");
     if (!ends_with(type, ".image.config.v1+json") && !ends_with(type, ".container.image.v1+json"))
-        return refuse(source->error, "it is not a container image: its configuration has the type '%.100s'", type);
+        return refuse(source->error, "it is not a container image: its configuration has the type '%.100s'",
+                      type);
     return 0;
 }
 
@@ -215,7 +218,8 @@ static int take_layers(const struct source *source, const json_t *descriptors, c
         struct layer *layer = LIST_ADD(layers);
         const char *type = json_get_text(descriptor, "mediaType");
         if (!is_tar(type))
-            return refuse(error, "layer %zu has the type '%.100s', which is not a tar archive", index + 1, type);
+            return refuse(error, "layer %zu has the type '%.100s', which is not a tar archive", index + 1,
+                          type);
         TRY(take_digits(json_get_text(descriptor, "digest"), &layer->digest, error));
         TRY(take_digits(json_string_value(json_array_get(diff_ids, index)), &layer->diff_id, error));
         layer->file = xasprintf("%s%s", source->blobs, layer->digest);
@@ -224,7 +228,7 @@ static int take_layers(const struct source *source, const json_t *descriptors, c
     return 0;
 }
 
-/* The last value of a name counts. */
+/* The last value of a name counts. As in Docker, a name alone takes it away. */
 static int take_environment(const json_t *given, struct strings *environment, struct error *error) {
     AUTO_JSON json_t *variables = xcheck(json_object());
     json_t *variable;
@@ -233,11 +237,11 @@ static int take_environment(const json_t *given, struct strings *environment, st
     json_array_foreach(given, index, variable) {
         const char *text = json_string_value(variable) ?: "";
         size_t length = strcspn(text, "=");
-        if (!length || !text[length])
-            return refuse(error, "the image's variable '%.100s' is not NAME=VALUE", text);
         if ((size += strlen(text) + 1) > MAX_ENVIRONMENT)
             return refuse(error, "an image's variables may take at most 1 MiB");
-        if (json_object_setn(variables, text, length, variable) < 0)
+        if (!length || !text[length])
+            json_object_del(variables, text);
+        else if (json_object_setn(variables, text, length, variable) < 0)
             return out_of_memory(error);
     }
     json_object_foreach(variables, name, variable) strings_add(environment, json_string_value(variable));

@@ -1,4 +1,5 @@
-/* The role "image-manifest" follows an index to the manifest for this machine, and reads its configuration. */
+/* The role "image-manifest" follows an index to the manifest for this machine, and reads its configuration.
+ */
 #pragma once
 
 #include "base/codec.h"
@@ -8,9 +9,9 @@
 #define MAX_LAYERS 256
 
 struct layer {
-    char *file;           /* in the image's directory */
-    char *digest;         /* of that file, in hexadecimal digits */
-    char *diff_id;        /* of the tar archive that it holds */
+    char *file;    /* in the image's directory */
+    char *digest;  /* of that file, in hexadecimal digits */
+    char *diff_id; /* of the tar archive that it holds */
     uint64_t size;
 };
 

@@ -47,17 +47,18 @@ int name_check(const char *name, struct error *error) {
         return refuse(error, "'%s' cannot name an image, since it would be taken for a reference or an id",
                       name);
     if (!isalnum((uint8_t)*name) || name[strspn(name, ALPHANUMERIC "._-:/@")] || strlen(name) > MAX_NAME)
-        return refuse(error,
-                      "'%.300s' cannot name an image: use at most %d letters, digits and ._-:/@, and start with "
-                      "a letter or digit",
-                      name, MAX_NAME);
+        return refuse(
+            error,
+            "'%.300s' cannot name an image: use at most %d letters, digits and ._-:/@, and start with "
+            "a letter or digit",
+            name, MAX_NAME);
     return 0;
 }
 
 static int refuse_unknown(const char *text, struct error *error) {
     if (name_check(text, error) == 0)
-        return refuse(error, "'%s' does not say where the image is; for a registry's, write docker://%s", text,
-                      text);
+        return refuse(error, "'%s' does not say where the image is; for a registry's, write docker://%s",
+                      text, text);
     return refuse(error,
                   "'%.300s' is not a reference to an image, such as docker://NAME, oci:DIR[:TAG] or "
                   "docker-archive:FILE",

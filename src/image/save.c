@@ -27,7 +27,8 @@ int image_save_layer(const struct image_draft *draft, const struct image *base, 
 /* Hard links would take no space, but would give the base's files other link counts and change times. */
 int image_save_begin(const struct image_draft *draft, const struct image *base, struct error *error) {
     AUTO_CLOSE int root = open_canonical(base->root, O_PATH | O_DIRECTORY);
-    CHECK(sys(mkdirat(draft->fd, IMAGE_ROOT, 0700)), error, "cannot make a directory in %s", draft->store->path);
+    CHECK(sys(mkdirat(draft->fd, IMAGE_ROOT, 0700)), error, "cannot make a directory in %s",
+          draft->store->path);
     return image_save_layer(draft, base, &(struct saved_layer){root, "/", .supplied = -1}, error);
 }
 

@@ -10,11 +10,11 @@ struct saved_layer {
     int directory;
     char *place;   /* where it goes in the image; canonical */
     bool is_whole; /* it is no overlay's, and takes the place of all that is there */
-    /* A directory of files that specjail showed over the image's, or negative. Where the layer has a mere copy
-     * of one, the base's file stays. */
+    /* A directory of files that specjail showed over the image's, or negative. Where the layer has a mere
+     * copy of one, the base's file stays. */
     int supplied;
-    /* Canonical paths in the image. At the first the base's file stays too. The second, and the directories on
-     * the way to either, are made only if the layer puts something there. */
+    /* Canonical paths in the image. At the first the base's file stays too. The second, and the directories
+     * on the way to either, are made only if the layer puts something there. */
     struct strings covered, made;
 };
 void code_saved_layer(struct codec *codec, struct saved_layer *layer);

@@ -91,7 +91,8 @@ static int take_attributes(const struct saver *saver, struct spot from, struct s
     struct stat status;
     TRY(sys(fstatat(from.directory, from.name, &status, AT_SYMLINK_NOFOLLOW)));
     status.st_mode |= added;
-    return S_ISDIR(status.st_mode) ? copy_attributes(to.directory, to.name, &status, &saver->options) : -ESTALE;
+    return S_ISDIR(status.st_mode) ? copy_attributes(to.directory, to.name, &status, &saver->options)
+                                   : -ESTALE;
 }
 
 static int leave(void *context, int from, const char *name) {

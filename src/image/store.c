@@ -83,8 +83,8 @@ void store_close(struct image_store *store) {
 int store_lock(const struct image_store *store, const char *key, struct error *error) {
     struct flock byte = {.l_type = F_WRLCK, .l_start = (off_t)(hash_text(key) >> 2), .l_len = 1};
     AUTO_CLOSE int fd = open_beneath(store->fd, LOCKS, O_RDWR | O_CREAT);
-    CHECK(fd < 0 ? fd : sys(TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &byte))), error, "cannot lock %s/" LOCKS,
-          store->path);
+    CHECK(fd < 0 ? fd : sys(TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &byte))), error,
+          "cannot lock %s/" LOCKS, store->path);
     return fd_take(&fd);
 }
 
@@ -183,15 +183,16 @@ int store_find_id(const struct image_store *store, const char *digits, struct im
 }
 
 static int report_missing(const char *wanted, struct error *error) {
-    error_set(error, 0, "there is no image '%.300s'; 'specjail image list' shows those that are stored", wanted);
+    error_set(error, 0, "there is no image '%.300s'; 'specjail image list' shows those that are stored",
+              wanted);
     return -ENOENT;
 }
 
 int store_find(const struct image_store *store, const char *wanted, struct image *image,
                struct error *error) {
     const char *digits = id_digits(wanted);
-    int result =
-        digits ? store_find_id(store, digits, image, error) : store_find_name(store, wanted, NULL, image, error);
+    int result = digits ? store_find_id(store, digits, image, error)
+                        : store_find_name(store, wanted, NULL, image, error);
     if (result != -ENOENT)
         return result;
     if (name_check(wanted, error) < 0)

@@ -39,8 +39,8 @@ struct image_draft {
 };
 int draft_create(struct image_draft *draft, const struct image_store *store, struct error *error);
 void draft_remove(struct image_draft *draft);
-/* Puts a draft that holds IMAGE_ROOT on disk, and makes it the image `id`. `image` has all that a run needs to
- * know, and gets its id, root and lock. */
+/* Puts a draft that holds IMAGE_ROOT on disk, and makes it the image `id`. `image` has all that a run needs
+ * to know, and gets its id, root and lock. */
 int draft_publish(struct image_draft *draft, const struct digest *id, struct image *image,
                   struct error *error);
 

@@ -1,5 +1,5 @@
-/* The rules are those of layer.md in opencontainers/image-spec. A path's links are followed as a process in the
- * image would follow them, but never its last one. Directories stay open to their owner until the end. */
+/* The rules are those of layer.md in opencontainers/image-spec. A path's links are followed as a process in
+ * the image would follow them, but never its last one. Directories stay open to their owner until the end. */
 #include "image/unpack.h"
 
 #include "base/json.h"
@@ -91,7 +91,8 @@ static int open_directory(struct unpacker *unpacker, const char *path, const str
         AUTO_CLOSE int parent = fd_take(&directory);
         directory = open_beneath(parent, name, O_PATH | O_DIRECTORY);
         if (directory == -ENOENT && entry) {
-            TRY(count_name(unpacker) ?: make_directory(unpacker, parent, name, IMPLIED_MODE, entry->modified));
+            TRY(count_name(unpacker)
+                    ?: make_directory(unpacker, parent, name, IMPLIED_MODE, entry->modified));
             directory = open_beneath(parent, name, O_PATH | O_DIRECTORY);
         }
         TRY(directory);
@@ -221,7 +222,8 @@ static int apply_entry(struct unpacker *unpacker, const struct layer_entry *entr
         return -EISDIR;
     if (!*name)
         return sys(fstat(unpacker->root, &root))
-                   ?: defer_attributes(unpacker, root.st_ino, entry->mode | S_IRUSR | S_IXUSR, entry->modified);
+                   ?: defer_attributes(unpacker, root.st_ino, entry->mode | S_IRUSR | S_IXUSR,
+                                       entry->modified);
     TRY(enter_parent(unpacker, path, entry));
     int result = make(unpacker, path, entry, file);
     if (result == -EEXIST) {
@@ -261,7 +263,8 @@ static int measure(void *context, int directory, const char *name) {
     struct unpacker *unpacker = context;
     struct stat status;
     TRY(sys(fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW)));
-    unpacker->size += (uint64_t)status.st_blocks * 512 / (S_ISDIR(status.st_mode) ? 1 : MAX(status.st_nlink, 1));
+    unpacker->size +=
+        (uint64_t)status.st_blocks * 512 / (S_ISDIR(status.st_mode) ? 1 : MAX(status.st_nlink, 1));
     return S_ISDIR(status.st_mode) ? TREE_DESCEND : TREE_NEXT;
 }
 
@@ -271,7 +274,8 @@ static int set_attributes(void *context, int directory, const char *name) {
     struct stat status;
     AUTO_CLOSE int fd = open_beneath(directory, name, O_RDONLY | O_DIRECTORY);
     TRY(fd < 0 ? fd : sys(fstat(fd, &status)));
-    const char *given = json_string_value(json_object_get(unpacker->directories, inode_key(status.st_ino).text));
+    const char *given =
+        json_string_value(json_object_get(unpacker->directories, inode_key(status.st_ino).text));
     if (given)
         memcpy(&attributes, given, sizeof attributes);
     return sys(futimens(fd, (struct timespec[]){attributes.modified, attributes.modified}))
@@ -291,10 +295,11 @@ int image_unpack_main(struct helper_job *job, struct error *error) {
     code_layers(&(struct codec){.in = &job->input}, &layers);
     if (reader_finish(&job->input) < 0 || job->fds.count < 2)
         return refuse(error, "the image-unpack helper's request is too short");
-    AUTO(unpacker_free) struct unpacker unpacker = {.root = job->fds.items[0],
-                                                    .directories = xcheck(json_object()),
-                                                    .devices = xcheck(json_object()),
-                                                    .parent = -EBADF};
+    AUTO(unpacker_free)
+    struct unpacker unpacker = {.root = job->fds.items[0],
+                                .directories = xcheck(json_object()),
+                                .devices = xcheck(json_object()),
+                                .parent = -EBADF};
     FOR_EACH(layer, &layers) {
         json_decref(unpacker.added);
         unpacker.added = layer == layers.items ? NULL : xcheck(json_object());
@@ -304,8 +309,8 @@ int image_unpack_main(struct helper_job *job, struct error *error) {
             error_prefix(error, "layer %td", layer - layers.items + 1);
         TRY(result);
     }
-    CHECK(tree_walk(unpacker.root, &finisher, &unpacker) ?: set_attributes(&unpacker, unpacker.root, "."), error,
-          "cannot set the modes of the image's directories");
+    CHECK(tree_walk(unpacker.root, &finisher, &unpacker) ?: set_attributes(&unpacker, unpacker.root, "."),
+          error, "cannot set the modes of the image's directories");
     buffer_put_u64(&job->answer, unpacker.size);
     return 0;
 }

@@ -21,8 +21,9 @@ static FILE *open_in_root(int root, const char *path, struct buffer *bytes) {
     if (path_resolve_in(path, read_link_in_root, &root, &place) < 0)
         return NULL;
     AUTO_CLOSE int file = open_regular(root, place.path + 1);
-    return file >= 0 && read_all(file, bytes, MAX_FILE) == 0 && bytes->size ? fmemopen(bytes->data, bytes->size, "r")
-                                                                            : NULL;
+    return file >= 0 && read_all(file, bytes, MAX_FILE) == 0 && bytes->size
+               ? fmemopen(bytes->data, bytes->size, "r")
+               : NULL;
 }
 
 /* -1 for a name. An empty text stands for root. */

@@ -67,10 +67,10 @@ def hard_link(name, target):
     return entry(name, tarfile.LNKTYPE, 0o644, linkname=str(target))
 
 
-def layer(*entries):
+def layer(*entries, form=tarfile.PAX_FORMAT):
     """A tar archive, as bytes."""
     out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w", format=tarfile.PAX_FORMAT) as archive:
+    with tarfile.open(fileobj=out, mode="w", format=form) as archive:
         for info, content in entries:
             archive.addfile(info, io.BytesIO(content))
     return out.getvalue()
@@ -137,8 +137,8 @@ def busybox_layer():
 def busybox_image(path, files=None, env=(), working_dir=None, user=None, entries=(), tag="latest"):
     """Makes a layout at `path` whose image has busybox in /bin, and returns its reference for --image.
 
-    `files` maps paths to contents; one that starts with #! is executable. `entries` come from file(), symlink()
-    and the like. `env` has NAME=VALUE. The users are root and app, whose ids are 1234 and 2345.
+    `files` maps paths to contents; one that starts with #! is executable. `entries` come from file(),
+    symlink() and the like. `env` has NAME=VALUE. The users are root and app, whose ids are 1234 and 2345.
     """
     extra = [
         file(name.lstrip("/"), content, 0o755 if content[:2] in ("#!", b"#!") else 0o644)

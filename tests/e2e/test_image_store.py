@@ -125,9 +125,11 @@ def test_an_image_that_umoci_built_unpacks_as_umoci_has_it(box):
     box.bare(
         r"""
         umoci init --layout l; umoci new --image l:a; umoci unpack --rootless --image l:a b; cd b/rootfs
-        mkdir -p bin gone/below kept swapped closed; cp /bin/busybox bin; ln bin/busybox bin/cat; ln bin/cat bin/ls
+        mkdir -p bin gone/below kept swapped closed; cp /bin/busybox bin
+        ln bin/busybox bin/cat; ln bin/cat bin/ls
         echo old | tee gone/below/f kept/a kept/b swapped/f flat closed/f; ln -s /bin/sh link; mkfifo fifo
-        chmod 555 closed; chmod 4755 kept/a; cd ../..; umoci repack --refresh-bundle --image l:a b; cd b/rootfs
+        chmod 555 closed; chmod 4755 kept/a
+        cd ../..; umoci repack --refresh-bundle --image l:a b; cd b/rootfs
         rm -r gone kept/b swapped flat bin/ls; echo new > swapped; mkdir flat; echo new | tee flat/f closed/f
         touch "$(printf 'caf\303\251')" "$(printf 'cafe\314\201')" "$(printf 'a b%0200d')"; chmod 1777 flat
         cd ../..; umoci repack --image l:a b
@@ -203,6 +205,16 @@ def test_names_keep_their_bytes(box):
     assert all((root / name).is_file() for name in wanted)
 
 
+@pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT], ids=["gnu", "pax"])
+def test_long_names_and_odd_headers(box, form):
+    name, capability = "\u00e9\udcff" * 60, {"SCHILY.xattr.security.capability": "\1\0\0\2\udcff"}
+    first = [directory("./"), file(f"./{name}", "a", 0o100644, uid=3 << 30, mtime=-5, pax_headers=capability)]
+    second = [hard_link("./link", f"/{name}"), entry("old", tarfile.AREGTYPE, 0o644, "b")]
+    root = pull(box, image_of(box, layer(*first, form=form), layer(*second, form=form)))
+    assert (root / "link").samefile(root / name) and (root / "link").stat().st_mtime == -5
+    assert [(root / path).read_text() for path in paths(root)] == ["a", "b", "a"]
+
+
 def test_a_sparse_file(box):
     box.bare("printf a > f; truncate -s 1M f; printf b >> f; truncate -s 2M f; tar -cSf f.tar f")
     root = pull(box, image_of(box, (box.workspace / "f.tar").read_bytes()))
@@ -263,6 +275,12 @@ def test_the_configuration(box, user, ids, home):
     config = config_of(pull(box, reference))
     assert (config["ids"], config["home"], config["directory"]) == (ids, home, "/w/x")
     assert config["environment"][1:] == ["A=2", "B=x=\n"]
+
+
+def test_a_configuration_that_docker_accepts(box):
+    odd = {"Env": ["GONE=1", "KEPT=", "GONE", "HOME", "", "=x", None], "User": None, "Labels": {"a": "\0"}}
+    assert config_of(pull(box, image_of(box, settings=odd)))["environment"] == ["KEPT="]
+    assert config_of(pull(box, image_of(box, config=None)))["environment"] == []
 
 
 def test_users_are_the_images_own(box):
@@ -422,7 +440,6 @@ def test_a_bad_layout_is_refused(box):
         ),
         (layout.blob("manifest", manifest | {"layers": []}), "lists 0 layers, and the configuration 1"),
         (layout.blob("manifest", manifest | {"layers": [encrypted]}), "+encrypted', which is not a tar"),
-        (layout.image([], {"Env": ["NAME"]}), "'NAME' is not NAME=VALUE"),
         (layout.image([], {"Env": ["A=" + "x" * (1 << 20)]}), "at most 1 MiB"),
         (nested, "more than 4 indexes"),
     ]:
