@@ -103,7 +103,7 @@ static int check_command(struct invocation *invocation, struct error *error) {
     const struct run_request request = run.request;
     TRY(run_layout_option(request.policy) ? run_prepare(&run, &request, error)
                                           : layout_find(request.policy, request.places, &run.layout, error));
-    TRY(request_load_gate(invocation, &run.layout.roots, error));
+    TRY(request_load_gate(invocation, layout_untrusted(&run.layout), error));
     struct call call = run_call(&run);
     CHECK(call_judge(&invocation->gate, &call, &run.result.judgement), error, "cannot judge the command");
     TRY(print_judgement(&run.result.judgement, &call, invocation->arguments.json, error));

@@ -53,7 +53,8 @@ int request_load_gate(struct invocation *invocation, const struct strings *roots
 
 int request_prepare(struct invocation *invocation, const struct run_request *request, struct run *run,
                     struct error *error) {
-    return run_prepare(run, request, error) ?: request_load_gate(invocation, &run->layout.roots, error);
+    return run_prepare(run, request, error)
+               ?: request_load_gate(invocation, layout_untrusted(&run->layout), error);
 }
 
 #define REPORT_FLAGS (O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY)

@@ -25,6 +25,11 @@ struct layout {
     bool may_be_read; /* it is left out, but whole, and the policy has a --read */
 };
 
+/* Where this command or an earlier one may have written, so that no program of ours is taken from there. */
+static inline const struct strings *layout_untrusted(const struct layout *layout) {
+    return &(layout->left_out ?: layout)->roots;
+}
+
 static inline const char *layout_start(const struct layout *layout) {
     return layout->start ?: layout->directory;
 }

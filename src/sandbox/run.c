@@ -54,9 +54,8 @@ static int open_image(struct run *run, struct error *error) {
             option);
     if (!policy->image)
         return 0;
-    /* An earlier run may have written in the workspace that this one leaves out. */
     struct image_options options = {request->tell && !request->is_quiet ? STDERR_FILENO : 0,
-                                    &(run->layout.left_out ?: &run->layout)->roots};
+                                    layout_untrusted(&run->layout)};
     TRY(image_open(&run->image, request->places, policy->image, &options, error));
     if (request->text) {
         run_wrap_in_own_shell(run, &run->shell_argv, request->text);

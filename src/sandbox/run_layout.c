@@ -17,12 +17,10 @@ int run_layout_find(const struct policy *policy, const struct places *places, st
                     struct error *error) {
     if (!policy->is_empty)
         return layout_find(policy, places, layout, error);
-    if (policy->image || policy->read.count) {
-        layout->left_out = xcheck(calloc(1, sizeof *layout));
-        /* A run may start where no workspace can be, such as in the home. */
-        BEST_EFFORT(layout_find(policy, places, layout->left_out, error));
-        layout->left_out->may_be_read = policy->read.count && layout->left_out->directory;
-    }
+    layout->left_out = xcalloc(1, sizeof *layout);
+    /* A run may start where no workspace can be, such as in the home. */
+    BEST_EFFORT(layout_find(policy, places, layout->left_out, error));
+    layout->left_out->may_be_read = policy->read.count && layout->left_out->directory;
     return 0;
 }
 

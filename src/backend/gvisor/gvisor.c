@@ -303,7 +303,7 @@ int gvisor_open(struct backend *backend, const struct backend_inputs *inputs, st
     AUTO(runsc_close) struct runsc runsc = {0};
     if (!init_image_size)
         return refuse(error, "--sandbox gvisor: this build of specjail has no static init");
-    int result = runsc_open(&runsc, inputs->places, &inputs->layout->roots, error);
+    int result = runsc_open(&runsc, inputs->places, layout_untrusted(inputs->layout), error);
     if (result < 0) {
         error_prefix(error, "--sandbox gvisor");
         return result;

@@ -169,7 +169,7 @@ int guest_image_open(struct guest_image *image, const struct backend_inputs *inp
     if (!init_image_size)
         return refuse(error, "a sanitized build has no init for a micro-VM");
     AUTO_FREE char *path = place_cache(inputs->places, CACHE_NAME);
-    const struct strings *roots = inputs->layout ? &inputs->layout->roots : &none;
+    const struct strings *roots = inputs->layout ? layout_untrusted(inputs->layout) : &none;
     AUTO_CLOSE int cache = path ? cache_open(inputs->places, roots, error) : out_of_memory(error);
     TRY(cache);
     sources = sources ?: &none;

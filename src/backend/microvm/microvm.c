@@ -56,7 +56,7 @@ char *monitor_program(enum vmm vmm, const struct strings *roots, struct error *e
 static int try_monitor(struct monitor *monitor, enum vmm vmm, struct guest_image *image,
                        const struct backend_inputs *inputs, struct fds *locks, struct error *error) {
     struct launch *launch = &monitor->launch;
-    AUTO_FREE char *program = monitor_program(vmm, &inputs->layout->roots, error);
+    AUTO_FREE char *program = monitor_program(vmm, layout_untrusted(inputs->layout), error);
     if (!program)
         return -ENOENT;
     if (!image->path)
