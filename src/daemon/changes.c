@@ -73,7 +73,7 @@ static int list_changes(struct daemon *daemon, void *context, json_t *fields, st
     if (!asked)
         return 0;
     /* If the state of the files cannot be told, the patch is made now. */
-    if (asked->fingerprint && asked->choice != PATCH_NONE && manifest_count_changes(&run->changes.manifest) &&
+    if (asked->fingerprint && asked->choice != PATCH_NONE && deferred_patch_pays(&run->changes.manifest) &&
         deferred_patch_set(run, asked->choice, asked->fingerprint, fields) == 0)
         return 0;
     run_make_patch(run, asked->choice);

@@ -179,6 +179,7 @@ int changes_find_paths(const struct run *run, const struct strings *given, struc
 rpc_function method_patch;
 /* As fingerprint_take(), but it waits for the clock's next tick if a file is too new. */
 uint64_t fingerprint_take_settled(const struct sandbox *sandbox);
+bool deferred_patch_pays(const struct manifest *manifest);
 /* Once the changes have been found: sets "patch_state". `fingerprint` is from before that. */
 int deferred_patch_set(struct run *run, enum patch_choice choice, uint64_t fingerprint, json_t *fields);
 /* If so, those fields may be outdated although the fingerprint is the same. */

@@ -11,6 +11,9 @@
 #include "policy/settings.h"
 
 #define MAX_OPEN_FILES 1000
+/* A patch of less costs about as much as putting it off, and can then be read at any time. */
+#define WORTH_DEFERRING MIB
+#define COST_OF_ENTRY (4 * KIB)
 
 struct state_parts {
     enum patch_choice choice;
@@ -40,6 +43,14 @@ static int write_state(struct changes *changes, const struct state_parts *parts,
     for (size_t i = 0; i < parts->count; i++)
         buffer_addf(state, " %u", parts->entries[i]);
     return buffer_status(state);
+}
+
+bool deferred_patch_pays(const struct manifest *manifest) {
+    uint64_t cost = 0;
+    FOR_EACH(entry, manifest)
+        cost += COST_OF_ENTRY + MIN(entry->before.size, WORTH_DEFERRING) +
+                MIN(entry->after.size, WORTH_DEFERRING);
+    return cost > WORTH_DEFERRING;
 }
 
 int deferred_patch_set(struct run *run, enum patch_choice choice, uint64_t fingerprint, json_t *fields) {

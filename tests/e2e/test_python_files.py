@@ -13,6 +13,8 @@ from python_package import inside_fixture, opened_fixture, specjail  # noqa: F40
 
 ODD = "-a $(b) 'c'\n" + "\udcff" + "n" * 120
 
+BALLAST = "truncate -s 1M ballast"
+
 
 def describe(top):
     return {
@@ -205,8 +207,9 @@ def test_the_changes_since_a_checkpoint(box, mode):
 
 
 @pytest.mark.contract
-def test_a_patch_is_made_when_it_is_read_and_is_never_a_later_one(opened):
-    first, unread = opened.exec("echo 1 > f"), opened.exec("true")
+def test_a_large_patch_is_made_when_it_is_read_and_is_never_a_later_one(opened):
+    small = opened.exec("echo 0 > f")
+    first, unread = opened.exec(f"{BALLAST}; echo 1 > f"), opened.exec("true")
     assert first.report["patch"] is None
     opened.exec("cat f; echo elsewhere > /tmp/f")
     assert first.patch == first.report["patch"] == opened.diff() and first.patch.endswith("+1\n")
@@ -215,6 +218,7 @@ def test_a_patch_is_made_when_it_is_read_and_is_never_a_later_one(opened):
     with pytest.raises(specjail.SpecjailError, match="have changed since"):
         unread.patch  # noqa: B018
     opened.close()
+    assert small.patch.endswith("+0\n")
     assert first.patch.endswith("+1\n") and eager.patch.endswith("+2\n") and copied.patch == eager.patch
     with pytest.raises(specjail.ClosedError, match="patch='all'"):
         second.patch  # noqa: B018
@@ -226,7 +230,7 @@ def test_a_fault_has_the_patch_of_what_it_rolled_back(opened):
 
 
 def test_a_write_through_a_mapping_makes_a_patch_stale_too(opened):
-    opened.write_file("f", "a\n")
+    opened.exec(f"{BALLAST}; echo a > f")
     mapping = "import mmap; f = open('f', 'r+b'); m = mmap.mmap(f.fileno(), 0)\n"
     writer = mapping + "while True: m[0] = ord(input()); print()"
     with opened.start([PYTHON, "-uc", writer]) as process:
