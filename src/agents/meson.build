@@ -50,6 +50,7 @@ core_sources += files(
   'whole/database_helper.c',
   'whole/held.c',
   'whole/held_helper.c',
+  'whole/label.c',
   'whole/places.c',
   'whole/profile.c',
   'whole/projects.c',

@@ -268,6 +268,7 @@ int agent_main(struct invocation *invocation, struct error *error) {
     enum interrupt owed = INTERRUPT_NOBODY;
     if (!invocation->state.path)
         return refuse(error, "%s", invocation->state_error.text);
+    credential_proxy_preload();
     TRY(profile_load(arguments->operands.count ? arguments->operands.items[0] : "", &invocation->places,
                      &arguments->policy, error));
     TRY(invocation_resolve(invocation, error)

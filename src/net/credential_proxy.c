@@ -20,19 +20,33 @@ void credential_proxy_free(struct credential_proxy *proxy) {
         fd_close(&proxy->key);
 }
 
-static int start(struct credential_proxy *proxy, int setup, struct error *error) {
-    AUTO_CLOSE int theirs = -EBADF, program = memory_program("specjail-proxy", proxy_image, proxy_image_size);
+/* One that loads OpenSSL, and then waits for its request. */
+static struct helper spare;
+
+static int spawn(struct helper *helper, struct error *error) {
+    AUTO_CLOSE int program = memory_program("specjail-proxy", proxy_image, proxy_image_size);
     struct short_text path = fd_path(program);
+    CHECK(program, error, "cannot load the credential proxy into memory");
+    return helper_spawn(helper, &(struct helper_request){PROXY_ROLE, .program = path.text}, error);
+}
+
+void credential_proxy_preload(void) {
+    BEST_EFFORT(spawn(&spare, &(struct error){0}));
+}
+
+static int start(struct credential_proxy *proxy, int setup, struct error *error) {
+    AUTO_CLOSE int theirs = -EBADF;
     credential_proxy_stop(proxy);
     if (proxy->key <= 0)
         proxy->key = memory_file("authority", &(struct buffer){0});
-    CHECK(MIN(program, proxy->key), error, "cannot load the credential proxy into memory");
+    CHECK(proxy->key, error, "cannot load the credential proxy into memory");
     CHECK(socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &proxy->orders, &theirs), error,
           "cannot make a link to the credential proxy");
+    proxy->helper = spare;
+    spare = (struct helper){0};
+    TRY(proxy->helper.pid ? 0 : spawn(&proxy->helper, error));
     int fds[] = {theirs, setup, proxy->key};
-    return helper_start(&proxy->helper,
-                        &(struct helper_request){PROXY_ROLE, NULL, fds, COUNT(fds), .program = path.text},
-                        error);
+    return helper_send(&proxy->helper, &(struct helper_request){PROXY_ROLE, NULL, fds, COUNT(fds)}, error);
 }
 
 static int send_order(const struct credential_proxy *proxy, const struct proxy_order *order,

@@ -14,6 +14,8 @@ struct credential_proxy {
     int key;
 };
 
+/* Starts the next proxy's process, so that it loads while the caller does other things. */
+void credential_proxy_preload(void);
 /* Has the proxy send its supply to `reply`. It is started first, in the place of one that has ended, has
  * another `fingerprint`, or has seen a secret rejected. `setup` is a file; both stay the caller's. */
 int credential_proxy_ask(struct credential_proxy *proxy, int setup, uint64_t fingerprint, int reply,

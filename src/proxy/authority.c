@@ -12,7 +12,7 @@
 #define CACHED 64
 
 struct authority {
-    EVP_PKEY *key, *leaf_key;
+    EVP_PKEY *key;
     X509 *certificate;
     struct leaf {
         char *name;
@@ -25,6 +25,12 @@ struct extension {
     int nid;
     const char *value;
 };
+
+static EVP_PKEY *leaf_key;
+
+void authority_preload(void) {
+    leaf_key = leaf_key ?: EVP_EC_gen("P-256");
+}
 
 static EVP_PKEY *load_key(int file) {
     unsigned char bytes[MAX_KEY_SIZE], *encoded = NULL;
@@ -120,13 +126,12 @@ static X509 *find_leaf(struct authority *authority, const char *name) {
     struct leaf *leaf = &authority->leaves[authority->issued++ % CACHED];
     free(leaf->name);
     X509_free(leaf->certificate);
-    *leaf = (struct leaf){xstrdup(name),
-                          issue(authority, "specjail credential proxy", authority->leaf_key, extensions)};
+    *leaf = (struct leaf){xstrdup(name), issue(authority, "specjail credential proxy", leaf_key, extensions)};
     return leaf->certificate;
 }
 
 bool authority_certify(struct authority *authority, SSL *ssl, const char *name) {
-    authority->leaf_key = authority->leaf_key ?: EVP_EC_gen("P-256");
-    X509 *leaf = authority->leaf_key ? find_leaf(authority, name) : NULL;
-    return leaf && SSL_use_cert_and_key(ssl, leaf, authority->leaf_key, NULL, 1) == 1;
+    authority_preload();
+    X509 *leaf = leaf_key ? find_leaf(authority, name) : NULL;
+    return leaf && SSL_use_cert_and_key(ssl, leaf, leaf_key, NULL, 1) == 1;
 }

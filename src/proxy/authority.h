@@ -8,6 +8,9 @@
 
 struct authority;
 
+/* Optional. It makes the servers' key, and OpenSSL takes longest for its first. */
+void authority_preload(void);
+
 /* `key_file` is as in net/credential_proxy.h. NULL if OpenSSL fails. */
 struct authority *authority_new(const struct credential_rules *rules, int key_file);
 X509 *authority_certificate(const struct authority *authority);

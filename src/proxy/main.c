@@ -57,8 +57,6 @@ static int proxy_prepare(struct helper_job *job, struct error *error) {
     TRY(read_setup(setup, error));
     CHECK(supply_file = memory_file("supply", &(struct buffer){0}), error,
           "the credential proxy has no memory");
-    /* Before the user's environment could name another configuration, or a provider in the workspace. */
-    OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL);
     TRY(rego_start(&proxy, error));
     host_use_environment(&proxy);
     if (read_sources(key_file, &failure) == 0)
@@ -131,6 +129,12 @@ static const struct role roles[] = {
 };
 
 int main(int argc, char **argv) {
+    /* While the request is still on its way, and before the user's environment could name another
+     * configuration, or a provider in the workspace. */
+    if (argc > 2 && streq(argv[2], PROXY_ROLE)) {
+        OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL);
+        authority_preload();
+    }
     helper_run_role(roles, COUNT(roles), argv);
     return EXIT_FAILURE;
 }

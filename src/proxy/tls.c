@@ -82,12 +82,11 @@ static bool store_roots(X509_STORE *store, const X509_NAME *name) {
     return has_any;
 }
 
-static int verify_server(X509_STORE_CTX *context, void *pem) {
+static int verify_server(X509_STORE_CTX *context, void *unused) {
     X509_STORE *store = X509_STORE_CTX_get0_store(context);
     STACK_OF(X509) *chain = X509_STORE_CTX_get0_untrusted(context);
     bool has_any = false;
     ERR_set_mark();
-    decode_roots(pem);
     for (int i = 0; i < sk_X509_num(chain); i++)
         has_any |= store_roots(store, X509_get_issuer_name(sk_X509_value(chain, i)));
     /* The same name can be encoded in another way. */
@@ -113,7 +112,9 @@ bool tls_prepare(struct proxy *proxy) {
     SSL_CTX_set_verify(servers, SSL_VERIFY_PEER, NULL);
     /* As in curl, a trusted certificate need not be self-signed. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(servers), X509_V_FLAG_PARTIAL_CHAIN);
-    SSL_CTX_set_cert_verify_callback(servers, verify_server, &proxy->roots);
+    SSL_CTX_set_cert_verify_callback(servers, verify_server, NULL);
+    decode_roots(&proxy->roots);
+    ERR_clear_error();
     return true;
 }
 

@@ -1,4 +1,5 @@
 targets = {
+  'agent_keys': [],
   'agent_settings': [],
   'batch': [],
   'dns': [],
@@ -27,6 +28,7 @@ targets = {
   'settings': [],
   'shell': [],
   'tokens': [],
+  'transcripts': [],
   'net_monitor': ['-Wl,--wrap=dial_start,--wrap=dial_cancel,--wrap=link_send'],
 }
 replay = static_library('replay', 'replay.c', dependencies: core_dependency)

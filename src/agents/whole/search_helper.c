@@ -30,7 +30,7 @@ static void search_file(struct findings *findings, int file, const char *path) {
     if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode))
         return;
     bool is_read = status.st_size <= (off_t)SECRET_FILE_MAX && read_all(file, &text, SECRET_FILE_MAX) == 0 &&
-                   !is_wide_text(&text);
+                   !is_wide_text(&text) && strlen(buffer_text(&text)) == text.size;
     if (!is_read && kind == SECRET_FILE_TEMPLATE)
         return;
     if (!is_read || secret_spans_find(kind, &text, &spans) < 0)

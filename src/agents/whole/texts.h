@@ -61,6 +61,10 @@ helper_function settings_search_main;
 
 /* In those helpers. */
 
+/* Makes `shown` from `real`, without the hidden keys. */
+void texts_show(const struct settings_texts *texts, struct settings_text *file);
+/* For the one file of `texts`: fills in `saved` and `held`. */
+int texts_sort_keys(const struct settings_texts *texts, struct settings_change *change, struct error *error);
 /* A plugin has code and data too, so there only some names are taken for settings. */
 enum secret_file texts_kind(const char *path, bool is_below);
 /* Puts placeholders into `shown`. */

@@ -1,5 +1,5 @@
 /* Only for a confined helper: sorts the keys of a JSON file that has both a client's settings and its notes.
- * The host's text is edited in place, so all else keeps its bytes. Each process ends soon, and frees nothing.
+ * The host's text is edited in place, so all else keeps its bytes.
  */
 #include <fnmatch.h>
 
@@ -164,23 +164,25 @@ static int apply(const struct sorter *sorter, json_t *shown, json_t *written, st
 }
 
 static int parse(const struct buffer *text, struct jsonc *document, struct error *error) {
-    *document = (struct jsonc){0};
     buffer_add(&document->text, buffer_text(text), text->size);
     TRY(jsonc_parse(document, error));
     return document->root ? 0 : jsonc_add_root(document, error);
 }
 
-static void show(const struct settings_texts *texts, struct settings_text *file) {
-    static struct jsonc document;
+void texts_show(const struct settings_texts *texts, struct settings_text *file) {
+    AUTO(jsonc_free) struct jsonc document = {0};
     struct error error;
-    if (has_keys(&file->clauses) && parse(&file->real, &document, &error) < 0)
+    if (has_keys(&file->clauses) && parse(&file->real, &document, &error) < 0) {
+        free(file->trouble);
         file->trouble = xstrdup(error.text);
-    else if (has_keys(&file->clauses) &&
-             hide(&(struct sorter){texts, &file->clauses}, document.root, (struct key){0}))
-        buffer_addf(&file->shown, "%s\n", (char *)xcheck(json_dumps(document.root, JSON_INDENT(2))));
-    else
-        file->shown = file->real;
-    file->real = (struct buffer){0};
+    } else if (has_keys(&file->clauses) &&
+               hide(&(struct sorter){texts, &file->clauses}, document.root, (struct key){0})) {
+        AUTO_FREE char *text = xcheck(json_dumps(document.root, JSON_INDENT(2)));
+        buffer_addf(&file->shown, "%s\n", text);
+    } else {
+        buffer_add(&file->shown, buffer_text(&file->real), file->real.size);
+    }
+    buffer_free(&file->real);
 }
 
 int settings_show_main(struct helper_job *job, struct error *error) {
@@ -190,7 +192,7 @@ int settings_show_main(struct helper_job *job, struct error *error) {
     FOR_EACH(secret, &texts.secrets)
         secret->placeholder = placeholder_make(secret->value, hash_text(secret->name));
     FOR_EACH(file, &texts) {
-        show(&texts, file);
+        texts_show(&texts, file);
         texts_find_secrets(&texts, file);
     }
     FOR_EACH(file, &texts) {
@@ -201,9 +203,8 @@ int settings_show_main(struct helper_job *job, struct error *error) {
     return 0;
 }
 
-static int sort_keys(const struct settings_texts *texts, struct settings_change *change,
-                     struct error *error) {
-    static struct jsonc shown, written, host;
+int texts_sort_keys(const struct settings_texts *texts, struct settings_change *change, struct error *error) {
+    AUTO(jsonc_free) struct jsonc shown = {0}, written = {0}, host = {0};
     struct sorter sorter = {texts, &texts->items->clauses, &host, false, error};
     /* A client that is ended in the middle of a write leaves this, and has not meant to remove any key. */
     if (!change->written.size)
@@ -218,7 +219,8 @@ static int sort_keys(const struct settings_texts *texts, struct settings_change 
     AUTO_JSON json_t *second = json_deep_copy(host.root);
     sorter.holds = true;
     TRY(apply(&sorter, shown.root, written.root, (struct key){0}));
-    change->held = json_equal(second, host.root) ? change->saved : host.text;
+    const struct buffer *held = json_equal(second, host.root) ? &change->saved : &host.text;
+    buffer_add(&change->held, buffer_text(held), held->size);
     return 0;
 }
 
@@ -230,10 +232,10 @@ int settings_sort_main(struct helper_job *job, struct error *error) {
     settings_change_code(&codec, &change);
     CHECK(texts.count == 1 ? reader_finish(&job->input) : -EBADMSG, error, "cannot read the settings");
     if ((change.is_by_key = has_keys(&texts.items->clauses)))
-        TRY(sort_keys(&texts, &change, error));
+        TRY(texts_sort_keys(&texts, &change, error));
     else
         change.held = change.written;
-    if (change.held.data != change.saved.data)
+    if (!change.is_by_key || !buffer_equals(&change.held, &change.saved))
         texts_restore(&texts, &texts.items->shown, &change.held);
     change.written = change.host = (struct buffer){0};
     settings_change_code(&(struct codec){&job->answer}, &change);

@@ -88,7 +88,7 @@ void texts_find_secrets(struct settings_texts *texts, struct settings_text *file
             continue;
         buffer_add(&file->shown, text + done, span->start - done);
         buffer_add_text(&file->shown, add_secret(texts, key, value, server));
-        done = span->start + span->size;
+        done = span->start + strlen(value);
     }
     buffer_add(&file->shown, text + done, real.size - done);
 }

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "agents/whole/blank.h"
+#include "agents/whole/label.h"
 #include "agents/whole/projects.h"
 #include "agents/whole/state.h"
 #include "base/text.h"
@@ -16,9 +17,6 @@
 #define MAX_DEPTH 16
 #define MAX_FILE (4 * GIB)
 #define MAX_LIST (256 * MIB)
-/* A file's first line names its project within this much, and ends within that much. */
-#define HEAD (8 * KIB)
-#define MAX_FIRST_LINE (4 * MIB)
 #define TAIL 256
 #define MAX_BACKUPS 1000
 #define DRAFT ".specjail-incoming"
@@ -42,7 +40,7 @@ struct copier {
         struct record *items;
         size_t count;
     } records;
-    char *needle; /* the place's "KEY":"WORKSPACE */
+    struct project_label label; /* the place's */
     bool is_last;
     struct error *error;
     int failure;
@@ -69,53 +67,6 @@ static uint64_t tail_of(int file, uint64_t end) {
                : 0;
 }
 
-static bool names_workspace(const struct copier *copier, const char *line, size_t size) {
-    const char *found = memmem(line, size, copier->needle, strlen(copier->needle));
-    const char *after = found ? found + strlen(copier->needle) : NULL;
-    return after && after < line + size && (*after == '"' || *after == '/');
-}
-
-static bool is_in_workspace(const struct copier *copier, const char *path) {
-    return path_below(path, copier->job.workspace) && !strstr(path, "/../") && !ends_with(path, "/..");
-}
-
-/* Counts the members of the place's key that name the workspace. Negative if one names anything else. */
-// NOLINTNEXTLINE(misc-no-recursion): bounded by jansson's limit on depth
-static int count_claims(const struct copier *copier, json_t *object) {
-    const char *name;
-    json_t *value;
-    int count = 0;
-    json_object_foreach(object, name, value) {
-        int inner = !streq(name, copier->place->where)                        ? count_claims(copier, value)
-                    : is_in_workspace(copier, json_string_value(value) ?: "") ? 1
-                                                                              : -EPERM;
-        TRY(inner);
-        count += inner;
-    }
-    return count;
-}
-
-/* The line is parsed as the client will parse it, since a decoy could stand before the true member. */
-static bool first_line_is_ours(const struct copier *copier, int file) {
-    static char line[MAX_FIRST_LINE + 1];
-    ssize_t size = pread(file, line, HEAD, 0);
-    if (size <= 0)
-        return false;
-    line[size] = '\0';
-    if (*copier->place->where == '.') {
-        line[size - (line[size - 1] == '\n')] = '\0';
-        return size < (ssize_t)HEAD && is_in_workspace(copier, line);
-    }
-    if (!names_workspace(copier, line, size))
-        return false;
-    const char *end;
-    for (ssize_t more = 1; !(end = memchr(line, '\n', size)) && more > 0; size += MAX(more, 0))
-        more = pread(file, line + size, MIN((size_t)size, MAX_FIRST_LINE - size), size);
-    AUTO_JSON json_t *first =
-        json_loadb(line, end ? end - line : size, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, NULL);
-    return count_claims(copier, first) > 0;
-}
-
 /* Its path in the directory of projects, or NULL. */
 static const char *in_projects(const struct copier *copier, const char *path) {
     return copier->projects ? path_below(path, copier->projects->path) : NULL;
@@ -132,7 +83,7 @@ static bool conversation_belongs(const struct copier *copier, struct spot spot, 
     AUTO_FREE char *project = project_of_conversation(spot.directory, spot.name, copier->projects->where);
     AUTO_FREE char *above = xstrdup(path);
     path_to_parent(above);
-    if (project && is_in_workspace(copier, project))
+    if (project && label_covers(&copier->label, project))
         return true;
     FOR_EACH(place, &copier->job.places)
         if (streq(place->path, above))
@@ -156,7 +107,7 @@ static bool belongs(const struct copier *copier, struct spot spot, const char *p
         return true;
     AUTO_FREE char *label = *where == '.' ? path_join(spot.name, where) : xstrdup(spot.name);
     AUTO_CLOSE int file = open_regular(spot.directory, label);
-    return file >= 0 && first_line_is_ours(copier, file);
+    return file >= 0 && label_is_in_file(&copier->label, file);
 }
 
 static int note_copy(struct copier *copier, const char *path, int inside, const struct stat *original) {
@@ -243,7 +194,7 @@ static int copy_lines_in(struct copier *copier, const struct transcript_place *p
     TRY(read_all(place->host, &all, MAX_LIST));
     for (const char *line = all.data, *end; line && (end = memchr(line, '\n', all.data + all.size - line));
          line = end + 1)
-        if (!*place->where || names_workspace(copier, line, end - line))
+        if (!*place->where || label_is_in_line(&copier->label, line, end - line))
             buffer_add(&own, line, end + 1 - line);
     TRY(buffer_status(&own) ?: tree_remove(place->inside, place->name));
     AUTO_CLOSE int copy = open_beneath(place->inside, place->name, O_RDWR | O_CREAT | O_EXCL);
@@ -339,7 +290,7 @@ static int replace(const struct copier *copier, int from, struct spot to, bool b
     unlinkat(to.directory, draft.text, 0);
     AUTO_CLOSE int copy = open_beneath(to.directory, draft.text, O_RDWR | O_CREAT | O_EXCL);
     int result = copy < 0 ? copy : copy_contents(from, copy) ?: blank_draft(copier, copy, to.name);
-    if (result == 0 && is_label(copier, to.name) && !first_line_is_ours(copier, copy))
+    if (result == 0 && is_label(copier, to.name) && !label_is_in_file(&copier->label, copy))
         result = -EPERM;
     if (result == 0 && backs_up)
         result = back_up(to);
@@ -498,10 +449,8 @@ static void remove_if_moved(const struct copier *copier, const char *path) {
 }
 
 static int visit(struct copier *copier, const struct transcript_place *place, bool is_start) {
-    AUTO_JSON json_t *workspace = json_text(copier->job.workspace);
-    AUTO_FREE char *quoted = xcheck(json_dumps(workspace, JSON_ENCODE_ANY));
-    AUTO_FREE char *needle = copier->needle =
-        xasprintf("\"%s\":%.*s", place->where, (int)strlen(quoted) - 1, quoted);
+    copier->label = label_make(copier->job.workspace, place->where);
+    AUTO_FREE char *needle = copier->label.needle;
     struct spot inside = {place->inside, place->name};
     struct stat host;
     copier->place = place;
@@ -526,6 +475,7 @@ int transcripts_main(struct helper_job *job, struct error *error) {
     CHECK(reader_finish(&job->input), error, "cannot read the list of transcripts");
     FOR_EACH(place, &copier.job.places)
         copier.projects = *place->where == '{' ? place : copier.projects;
+    copier.label.workspace = copier.job.workspace;
     if (copier.projects)
         CHECK(prepare_projects(&copier), error, "cannot sort %s by project", copier.projects->path);
     FOR_EACH(place, &copier.job.places)
