@@ -85,6 +85,15 @@ static int method_info(void *owner, struct rpc_call *request, struct error *erro
     return rpc_set_result(request, describe(owner), error);
 }
 
+static int method_masks(void *owner, struct rpc_call *request, struct error *error) {
+    const struct view *view = &((struct daemon *)owner)->run.sandbox.view;
+    TRY(daemon_refresh(owner, request, error));
+    return rpc_set_result(request,
+                          json_pack("{so so}", "masked", words_to_json(&view->masked), "unmasked",
+                                    words_to_json(&view->unmasked)),
+                          error);
+}
+
 static int method_detach(void *owner, struct rpc_call *request, struct error *error) {
     struct daemon *daemon = owner;
     if (request->peer)
@@ -100,6 +109,7 @@ enum {
 
 static const struct rpc_method methods[] = {
     {"info", method_info, .flags = IS_PASSIVE | NEEDS_NO_JAIL},
+    {"masks", method_masks},
     {"detach", method_detach, .flags = NEEDS_NO_JAIL},
     {"connect", method_connect, .flags = NEEDS_NO_JAIL},
     {"exec", method_exec},

@@ -1,13 +1,9 @@
 #include "daemon/interpreter.h"
 
 #include "base/json.h"
-#include "base/text.h"
 
 #define MAX_STREAM MIB
 #define MAX_TEXT (64 * KIB)
-#define MAX_IMAGES 32
-#define MAX_IMAGE_BYTES (12 * MIB)
-#define PNG_SIGNATURE "\x89PNG\r\n\x1a\n"
 /* Another kernel's output may follow the exit. A process that holds the pipe open must not delay it for ever.
  */
 #define LAST_WORDS (2 * SECOND)
@@ -29,36 +25,6 @@ void cell_free(struct cell *cell) {
         capture_free(text);
     json_decref(cell->images);
     free(cell);
-}
-
-static int take_image(struct cell *cell, struct reader image) {
-    AUTO(buffer_free) struct buffer encoded = {0};
-    if (image.left < strlen(PNG_SIGNATURE) || memcmp(image.data, PNG_SIGNATURE, strlen(PNG_SIGNATURE)) != 0 ||
-        json_array_size(cell->images) == MAX_IMAGES || cell->image_bytes + image.left > MAX_IMAGE_BYTES) {
-        cell->lacks_images = true;
-        return 0;
-    }
-    cell->image_bytes += image.left;
-    text_add_base64(&encoded, image.data, image.left);
-    return buffer_status(&encoded) ?: json_append(cell->images, json_string(encoded.data));
-}
-
-static int take_part(void *owner, struct frame *frame) {
-    struct interpreter *interpreter = owner;
-    struct cell *cell = interpreter->cell;
-    unsigned part = frame->type;
-    if (!cell || frame->id != interpreter->number || frame->streams.count || part > CELL_DONE)
-        return -EBADMSG;
-    if (part == CELL_IMAGE)
-        return take_image(cell, frame->payload);
-    if (part < CELL_TEXTS) {
-        capture_add(&cell->texts[part], frame->payload.data, frame->payload.left);
-        return 0;
-    }
-    cell->status = read_u8(&frame->payload);
-    cell->is_done = interpreter->has_variables = true;
-    interpreter->cell = NULL;
-    return 0;
 }
 
 static void kill_all(void *owner) {
@@ -88,7 +54,7 @@ static int take_streams(void *owner, struct frame *frame) {
         return 0;
     if (interpreter->link || frame->streams.count != 3)
         return -EBADMSG;
-    struct link_options options = {fd_take(&fds[1]), fd_take(&fds[0]), .handle = take_part,
+    struct link_options options = {fd_take(&fds[1]), fd_take(&fds[0]), .handle = interpreter_take_frame,
                                    .owner = interpreter, .on_break = &interpreter->broken};
     TRY(link_new(loop, &options, &interpreter->link));
     send_cell(interpreter);

@@ -55,6 +55,8 @@ struct interpreter {
  * interpreter_close() has been called. */
 int interpreter_run(struct interpreter *interpreter, struct sandbox *sandbox, struct cell *cell,
                     struct error *error);
+/* The handler of its link, and all that looks into what it sends. */
+int interpreter_take_frame(void *owner, struct frame *frame);
 /* As Ctrl-C would. */
 void interpreter_interrupt(const struct interpreter *interpreter);
 /* Whether it has ended, and all that it wrote has come. */

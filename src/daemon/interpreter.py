@@ -121,12 +121,14 @@ class Runner:
         try:
             return self.loop.run_until_complete(task)
         finally:
-            task.cancel()
+            # Otherwise it would clean up during a later cell.
+            if task.cancel():
+                self.loop.run_until_complete(sys.modules["asyncio"].wait([task]))
 
     def execute(self, source: str) -> None:
         self.count += 1
         name = f"<cell {self.count}>"
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        linecache.cache[name] = (len(source), None, io.StringIO(source, None).readlines(), name)
         importlib.invalidate_caches()
         flags = ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree: Any = compile(source, name, "exec", flags, dont_inherit=True)

@@ -17,6 +17,7 @@ core_sources += files(
   'finish.c',
   'fork.c',
   'interpreter.c',
+  'interpreter_frames.c',
   'listening.c',
   'refresh.c',
   'run_code.c',

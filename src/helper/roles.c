@@ -2,6 +2,7 @@
 
 #include "agents/checkup.h"
 #include "agents/install.h"
+#include "agents/mcp/mcp.h"
 #include "agents/settings_variables.h"
 #include "agents/whole/database.h"
 #include "agents/whole/state.h"
@@ -42,6 +43,7 @@
 #include "net/gateway.h"
 #include "net/socket_helper.h"
 #include "ops/doctor.h"
+#include "ops/transfer.h"
 #include "policy/document.h"
 #include "policy/file.h"
 #include "policy/git_remotes.h"
@@ -77,6 +79,8 @@ static const struct role roles[] = {
     {"held-places", suggest_places_main, CONFINE_COMPUTE},
     {"match-edit", edit_match_main, CONFINE_COMPUTE, libgit2_load},
     {"merge", merge_main, CONFINE_COMPUTE, libgit2_load},
+    {"errno", transfer_errno_main, CONFINE_COMPUTE},
+    {"file-lines", file_lines_main, CONFINE_COMPUTE},
     {"listing", listing_main, CONFINE_COMPUTE},
     /* The host's ends of the copies of `serve`. */
     {"upload", upload_main, CONFINE_READ, copy_prepare, .obeys_modes = true},

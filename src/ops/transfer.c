@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #define MAX_ERRNO 133
+#define TIMEOUT (60 * SECOND)
 /* Nothing of the workspace's is found on this PATH, and the messages are those of strerror(). The policy may
  * have locked the variables of an exec. */
 #define PLAINLY "export PATH=/usr/bin:/bin LC_ALL=C TAR_OPTIONS=; "
@@ -59,6 +60,21 @@ static int find_errno(const char *message) {
     return found;
 }
 
+int transfer_errno_main(struct helper_job *job, struct error *error) {
+    AUTO_FREE char *message = xasprintf("%.*s", (int)MIN(job->input.left, MIB), job->input.data ?: "");
+    buffer_put_u8(&job->answer, find_errno(message));
+    return 0;
+}
+
+/* 0 if there is none, or the helper has failed: the message is then shown. */
+static int ask_for_errno(const struct buffer *message) {
+    AUTO(buffer_free) struct buffer answer = {0};
+    struct error ignored;
+    BEST_EFFORT(
+        helper_call(&(struct helper_request){"errno", message, .timeout = TIMEOUT}, &answer, &ignored));
+    return (uint8_t)*buffer_text(&answer);
+}
+
 static const char *find_fatal_event(const json_t *report) {
     const json_t *events = json_object_get(report, "events");
     for (size_t i = 0; i < json_array_size(events); i++)
@@ -82,7 +98,7 @@ int transfer_outcome(const struct captured *captured, const struct transfer *tra
         capture_write(&captured->transcript.streams[0], contents);
         return contents->failed ? out_of_memory(error) : 0;
     }
-    int code = streq(outcome, "exited") ? find_errno(message) : 0;
+    int code = streq(outcome, "exited") ? ask_for_errno(&captured->transcript.streams[1].head) : 0;
     /* In a directory, only the message says which file it is about. */
     if (code && !after_prefix(message, "tar: ") && !after_prefix(message, "find: "))
         return fail(error, -code, "cannot %s %s", verb, path);

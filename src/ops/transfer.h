@@ -3,6 +3,7 @@
  * either GNU or BusyBox. */
 #pragma once
 
+#include "base/helper.h"
 #include "ops/captured.h"
 
 #define TRANSFER_MAX_SIZE (64 * MIB)
@@ -37,3 +38,6 @@ int transfer_begin(struct captured *captured, struct client *client, const struc
 /* Once that has finished with a result: appends its output, or gives the command's errno and a message. */
 int transfer_outcome(const struct captured *captured, const struct transfer *transfer,
                      struct buffer *contents, struct error *error);
+
+/* The role "errno": from a command's standard error to one byte. */
+helper_function transfer_errno_main;

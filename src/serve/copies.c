@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/tree.h"
+#include "policy/tables.h"
 #include "serve/copy_helper.h"
 #include "serve/server.h"
 
@@ -17,6 +18,7 @@ struct copy {
     mode_t mode;   /* of what was there before a download, or 0 */
     char *staging; /* the directory that a download goes to first */
     struct copy_request request;
+    struct strings masked, unmasked; /* for an upload: the sandbox's */
     struct helper helper;
     struct watch ending;
     bool command_has_ended;
@@ -41,6 +43,8 @@ void copy_free(struct copy *copy) {
         BEST_EFFORT(tree_remove(parent, path_last_name(copy->staging)));
     }
     strings_free(&copy->skipped);
+    strings_free(&copy->masked);
+    strings_free(&copy->unmasked);
     free(copy->staging);
     free(copy->local);
     free(copy);
@@ -139,6 +143,9 @@ static void command_started(void *owner) {
     if (job->cancelled)
         return;
     buffer_add(&input, &copy->request, sizeof copy->request);
+    buffer_put_string(&input, copy->local);
+    buffer_put_strings(&input, &copy->masked);
+    buffer_put_strings(&input, &copy->unmasked);
     copy->result = helper_start(
         &copy->helper,
         &(struct helper_request){copy->staging ? "download" : "upload", &input, fds, COUNT(fds), LAST_WAIT},
@@ -176,6 +183,30 @@ static int prepare(struct job *job, char **given, struct error *error) {
     return 0;
 }
 
+/* A sandbox needs no mask for a credential that is out of its view, and newer than itself. */
+static void add_credentials(const struct places *places, struct copy *copy) {
+    for (const char *const *pattern = credential_paths; *pattern; pattern++) {
+        AUTO(resolved_free) struct resolved place = {0};
+        AUTO_FREE char *path = place_expand(*pattern, places->home);
+        if (path && path_resolve(path, &place) == 0 && !strings_contain(&copy->unmasked, place.path))
+            strings_add(&copy->masked, place.path);
+    }
+}
+
+static void masks_heard(void *owner) {
+    struct job *job = owner;
+    struct error error;
+    if (job_ends_badly(job, &job->call))
+        return;
+    if (param_words(job->call.result, "masked", &job->copy->masked, &error) < 0 ||
+        param_words(job->call.result, "unmasked", &job->copy->unmasked, &error) < 0) {
+        job_fail(job, RPC_FAILED, error, NULL);
+        return;
+    }
+    add_credentials(job->server->places, job->copy);
+    job_transfer(job, command_ended);
+}
+
 int start_upload(struct job *job, struct error *error) {
     AUTO_FREE char *given = NULL;
     TRY(prepare(job, &given, error));
@@ -185,8 +216,10 @@ int start_upload(struct job *job, struct error *error) {
     job->transfer.kind = S_ISDIR(copy->mode)    ? TRANSFER_PUT_TREE
                          : copy->mode & S_IXUSR ? TRANSFER_PUT_PROGRAM
                                                 : TRANSFER_PUT_FILE;
-    job->transfer.name = path_last_name(given);
     job->command.input_goes_on = true;
+    if (S_ISDIR(copy->mode))
+        return job_call(job, "masks", NULL, masks_heard);
+    job->transfer.name = path_last_name(given);
     return job_transfer(job, command_ended);
 }
 
@@ -200,6 +233,7 @@ static int make_staging(struct copy *copy) {
     TRY(directory);
     TRY(sys(fstatvfs(directory, &disk)) ?: S_ISDIR(copy->mode) ? directory_list(directory, &names) : 0);
     copy->request.room = (uint64_t)disk.f_bavail * disk.f_frsize / 4 * 3;
+    copy->request.names = disk.f_files ? disk.f_favail / 4 * 3 : UINT64_MAX;
     copy->request.refuses_tree = S_ISREG(copy->mode) || names.count;
     AUTO_FREE char *staging = path_join(parent, ".specjail-download-XXXXXX");
     if (!mkdtemp(staging))
@@ -211,6 +245,10 @@ static int make_staging(struct copy *copy) {
 int start_download(struct job *job, struct error *error) {
     AUTO_FREE char *given = NULL;
     TRY(prepare(job, &given, error));
+    /* A commit may have brought the link, and its target is then the sandbox's choice. */
+    struct stat named;
+    if (!S_ISDIR(job->copy->mode) && lstat(given, &named) == 0 && S_ISLNK(named.st_mode))
+        return refuse(error, "%s is a link; remove it, or name its target", given);
     /* "results/" is no name for a file. */
     bool is_missing = given[strlen(given) - 1] == '/' && !job->copy->mode;
     CHECK(blame_file(job, is_missing ? -ENOENT : make_staging(job->copy)), error, "cannot download to %s",

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "ops/transfer.h"
+#include "policy/secret_files.h"
 
 #define PIECE MIB
 /* What a name is taken to cost on the disk. */
@@ -28,6 +29,8 @@ static struct library { FUNCTIONS(POINTER) } libarchive;
 
 static struct copier {
     struct copy_request request;
+    const char *local;
+    struct strings masked, unmasked;
     char mark;
     mode_t umask;
     struct archive *archive;
@@ -43,8 +46,10 @@ int copy_prepare(struct helper_job *job, struct error *error) {
     const struct copy_request *request = &copier.request;
     struct stat status;
     const void *given = read_bytes(&job->input, sizeof *request);
-    if (!given)
-        return refuse(error, "the request for a copy is too short");
+    copier.local = read_string(&job->input);
+    read_strings(&job->input, &copier.masked);
+    read_strings(&job->input, &copier.unmasked);
+    CHECK(reader_finish(&job->input), error, "cannot read the request for a copy");
     memcpy(&copier.request, given, sizeof *request);
     /* Landlock takes no rule for a pipe. */
     job->fds.count = 1;
@@ -84,7 +89,7 @@ static int conclude(struct helper_job *job, int result, const char *verb, struct
     AUTO(buffer_free) struct buffer shown = {0};
     text_add_safe(&shown, buffer_text(&copier.path));
     if (result == -ENOSPC)
-        return fail(error, result, "a download may take three quarters of the free space");
+        return fail(error, result, "a download may take three quarters of the free space and inodes");
     CHECK(result, error, "cannot %s %s", verb, shown.size ? buffer_text(&shown) : "it");
     buffer_put_strings(&job->answer, &copier.skipped);
     return 0;
@@ -108,18 +113,34 @@ static int leave_name(void *context, int directory, const char *name) {
     return 0;
 }
 
+/* What a mask or a placeholder would keep from a command. A file that cannot be searched counts. */
+static bool is_secret(int directory, const char *name, mode_t mode) {
+    AUTO_FREE char *path = path_join(copier.local, copier.path.data);
+    AUTO(buffer_free) struct buffer text = {0};
+    AUTO_LIST struct secret_spans spans = {0};
+    bool is_gits = strstr(path, "/.git/") && (streq(name, "config") || streq(name, "config.worktree"));
+    enum secret_file kind = is_gits ? SECRET_FILE_GIT : secret_file_named(path);
+    if (strings_contain(&copier.masked, path))
+        return true;
+    if (!kind || !S_ISREG(mode) || strings_contain(&copier.unmasked, path))
+        return false;
+    return read_file(directory, name, &text, SECRET_FILE_MAX) < 0 || is_wide_text(&text) ||
+           secret_spans_find(kind, &text, &spans) < 0 || spans.count;
+}
+
 static int pack_name(void *context, int directory, const char *name) {
     AUTO_FREE char *target = NULL;
     AUTO_CLOSE int file = -EBADF;
     struct stat status;
     buffer_addf(&copier.path, "%s%s", copier.path.size ? "/" : "", name);
     TRY(buffer_status(&copier.path) ?: sys(fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW)));
+    if (!(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode) || S_ISDIR(status.st_mode)) ||
+        is_secret(directory, name, status.st_mode))
+        return skip(copier.path.data) ?: leave_name(context, directory, name);
     if (S_ISREG(status.st_mode))
         TRY(file = open_regular(directory, name));
     else if (S_ISLNK(status.st_mode))
         TRY(read_link(directory, name, &target));
-    else if (!S_ISDIR(status.st_mode))
-        return skip(copier.path.data) ?: leave_name(context, directory, name);
     libarchive.entry_clear(copier.entry);
     libarchive.entry_copy_pathname(copier.entry, copier.path.data);
     libarchive.entry_set_mode(copier.entry, status.st_mode & (S_IFMT | 0777));
@@ -212,7 +233,7 @@ static int unpack_entry(int top) {
     buffer_add_text(&copier.path, after_prefix(given, "./") ?: given);
     while (ends_with(buffer_text(&copier.path), "/"))
         buffer_truncate(&copier.path, copier.path.size - 1);
-    TRY(buffer_status(&copier.path) ?: MIN(depth, 0) ?: spend(NAME_COST));
+    TRY(buffer_status(&copier.path) ?: MIN(depth, 0) ?: copier.request.names-- ? spend(NAME_COST) : -ENOSPC);
     if (!depth)
         return 0;
     const char *path = copier.path.data, *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;

@@ -100,6 +100,15 @@ def test_code_behaves_as_in_a_script(box):
                 run(wrong)
 
 
+def test_an_interrupted_await_cleans_up_in_its_own_call(opened):
+    result = opened.run_code("""import asyncio, signal
+asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
+try: await asyncio.Event().wait()
+finally: print("cleaned")""")
+    assert (result.error.name, result.stdout) == ("KeyboardInterrupt", "cleaned\n")
+    assert opened.run_code("await asyncio.sleep(0)").stdout == ""
+
+
 def test_nothing_that_code_writes_is_taken_for_a_result(opened):
     done = struct.pack("<IBI6xB", 1, 7, 1, 0) + b"\n0000000000000000 7 AA==\n"
     source = f"""

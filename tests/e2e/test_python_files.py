@@ -153,6 +153,38 @@ def test_a_copy_that_fails_says_why_and_harms_nothing(box, opened):
     assert (mine.read_text(), mine.stat().st_mode & 0o777) == ("theirs\n", 0o600)
 
 
+def test_an_upload_takes_only_the_secrets_that_it_names(box):
+    token = "API_TOKEN=dummy9Zx1Qw3rTy9Zx1Lk7\n"
+    for name in ".ssh/id_rsa", "app/deep/.env", "app/private", "app/plain":
+        box.write(box.home / name, token)
+    box.write(box.home / "app/.env", "PORT=1\n")
+    box.write(box.home / "app/.git/config", '[remote "o"]\nurl = https://me:dummy9Zx1Qw3@example.org/r\n')
+    with specjail.Sandbox(empty=True, mask=box.home / "app/private") as sandbox:
+        box.write(box.home / ".aws/credentials", token)
+        assert {".aws", ".ssh", "app/deep/.env", "app/private", "app/.git/config"} <= set(
+            sandbox.upload(box.home, "all")
+        )
+        assert sandbox.exec("grep -rl dummy9 .; cat all/app/.env").stdout == "./all/app/plain\nPORT=1\n"
+        assert (
+            sandbox.upload(box.home / ".ssh", "keys")
+            == sandbox.upload(box.home / "app/deep/.env", "env")
+            == []
+        )
+        assert sandbox.read_file("keys/id_rsa") == sandbox.read_file("env") == token
+
+
+def test_a_download_does_not_write_through_a_link(box, opened):
+    mine = box.write(box.top / "mine", "mine")
+    opened.write_file("f", "theirs")
+    for target in mine, box.top / "absent":
+        (link := box.outside / target.name).symlink_to(target)
+        with pytest.raises(specjail.UsageError, match="is a link"):
+            opened.download("f", link)
+    opened.download("f", box.outside)
+    assert (mine.read_text(), (box.top / "absent").exists()) == ("mine", False)
+    assert (box.outside / "f").read_text() == "theirs"
+
+
 def test_an_upload_past_the_disk_limit_says_where_the_files_went(box):
     (box.outside / "large").write_bytes(bytes(3 << 20))
     with (

@@ -1,9 +1,11 @@
 /* The tools `read_file` and `write_file`. A command does the work, as for `serve`. */
+#include "agents/mcp/mcp.h"
 #include "agents/mcp/session.h"
 #include "base/text.h"
 #include "ops/transfer.h"
 
 #define MAX_TEXT (24 * KIB)
+#define TIMEOUT (60 * SECOND)
 
 static struct transfer describe(const struct task *task) {
     return (struct transfer){streq(task->tool->name, "read_file") ? TRANSFER_READ : TRANSFER_WRITE,
@@ -27,15 +29,36 @@ static const char *skip_line(const char *at, const char *end) {
     return newline ? newline + 1 : end;
 }
 
-static void set_lines(struct tool_result *result, const struct buffer *contents, json_int_t first) {
-    AUTO(buffer_free) struct buffer text = {0};
-    const char *start = buffer_text(contents), *end = start + contents->size;
-    json_int_t line = 1;
+int file_lines_main(struct helper_job *job, struct error *error) {
+    uint64_t first = read_u64(&job->input), line = 1;
+    const char *top = job->input.data, *start = top, *end = top + job->input.left;
     for (; line < first && start < end; line++)
         start = skip_line(start, end);
     const char *stop = start;
     for (; stop < end && (stop == start || (size_t)(skip_line(stop, end) - start) <= MAX_TEXT); line++)
         stop = skip_line(stop, end);
+    buffer_put_u64(&job->answer, start - top);
+    buffer_put_u64(&job->answer, stop - top);
+    buffer_put_u64(&job->answer, line);
+    return 0;
+}
+
+static void set_lines(struct tool_result *result, const struct buffer *contents, json_int_t first) {
+    AUTO(buffer_free) struct buffer input = {0}, answer = {0}, text = {0};
+    buffer_put_u64(&input, first);
+    buffer_add(&input, buffer_text(contents), contents->size);
+    if (helper_call(&(struct helper_request){"file-lines", &input, .timeout = TIMEOUT}, &answer,
+                    &result->refusal) < 0)
+        return;
+    struct reader in = reader_of(answer.data, answer.size);
+    uint64_t from = read_u64(&in), to = read_u64(&in);
+    json_int_t line = (json_int_t)read_u64(&in);
+    if (reader_finish(&in) < 0 || from > to || to > contents->size) {
+        error_set(&result->refusal, 0, "cannot read the answer of the file-lines helper");
+        return;
+    }
+    const char *top = buffer_text(contents), *start = top + from, *stop = top + to,
+               *end = top + contents->size;
     size_t size = MIN((size_t)(stop - start), MAX_TEXT);
     text_add_utf8(&text, start, size);
     tool_set(result, "content", text.failed ? NULL : json_stringn(buffer_text(&text), text.size));

@@ -2,6 +2,7 @@
  * contract. */
 #pragma once
 
+#include "base/helper.h"
 #include "changes/state.h"
 #include "policy/layout.h"
 
@@ -20,3 +21,7 @@ struct mcp_config {
 
 /* Serves until `in` ends, nobody reads `out`, or `stop` can be read. Then it ends the sandbox. */
 int mcp_run(int in, int out, int stop, const struct mcp_config *config, struct error *error);
+
+/* The role "file-lines". From a line's number and a file, it finds the offsets at which `read_file` starts
+ * and stops, and the next number. */
+helper_function file_lines_main;
