@@ -35,9 +35,9 @@ def frame(kind, number=0, payload=b""):
     return HEADER.pack(len(payload), kind, number, 0, 0, 0) + payload
 
 
-def confine(version=2):
+def confine(version=3):
     rules = u32(2) + string("/") + b"\1" + string("/dev") + b"\2"
-    return frame(SETUP, 0, u32(version) + bytes(4 + 8 + 8) + rules)
+    return frame(SETUP, 0, u32(version) + bytes(5 + 8 + 8) + rules)
 
 
 def start(number, script, flags=0, kinds=bytes(3)):
