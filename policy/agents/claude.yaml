@@ -4,6 +4,7 @@ env:
   - DISABLE_AUTOUPDATER=1
   - DISABLE_TELEMETRY=1
   - DISABLE_ERROR_REPORTING=1
+  - CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1
   - CLAUDE_CONFIG_DIR
   - ANTHROPIC_BASE_URL
   - ANTHROPIC_*MODEL
@@ -32,12 +33,17 @@ agent:
     - ANTHROPIC_AUTH_TOKEN@api.anthropic.com
     - CLAUDE_CODE_OAUTH_TOKEN@api.anthropic.com
   login_hint: run 'claude auth login' outside the sandbox, or set ANTHROPIC_API_KEY
-  telemetry: [statsig.anthropic.com, '**.sentry.io', sentry.io, '**.datadoghq.com', downloads.claude.ai]
+  # The last has its release notes.
+  telemetry:
+    [statsig.anthropic.com, '**.sentry.io', sentry.io, '**.datadoghq.com', downloads.claude.ai, raw.githubusercontent.com at start]
   homes:
     - ~/.claude or $CLAUDE_CONFIG_DIR
     - ~/.claude.json or $CLAUDE_CONFIG_DIR/.claude.json
     - ~/.local/state/claude
-  shown: [~/.local/share/claude, ~/.claude/local]
+    # It registers itself for its links.
+    - ~/.config/mimeapps.list
+    - ~/.local/share/applications
+  shown: [~/.local/share/claude, ~/.claude/local, ~/.claude/*.synced-at]
   private: [~/.claude/file-history, ~/.claude/todos, ~/.claude/tasks, ~/.claude/plans, ~/.claude/paste-cache, ~/.claude/cache]
   transcripts:
     # It would resume in the mode that a transcript names, also outside the sandbox.
@@ -55,6 +61,9 @@ agent:
         hasCompletedOnboarding lastOnboardingVersion lastReleaseNotesSeen hasSeen* hasUsed* hasShown* *Count *Usage
         projects.*.last* projects.*.*Onboarding*
     - ~/.claude/settings.json saves model theme effortLevel alwaysThinkingEnabled feedbackSurveyState
+    # Its copies of an organisation's settings. Without them it waits for the provider before its first prompt.
+    - ~/.claude/remote-settings*.json holds nothing
+    - ~/.claude/policy-limits*.json holds nothing
     - ~/.claude/settings.local.json
     - ~/.claude/keybindings.json
     - ~/.claude/CLAUDE.md

@@ -9,8 +9,9 @@ agent:
   arguments: [-c, 'sandbox_mode="danger-full-access"', -c, check_for_update_on_startup=false, -c, analytics.enabled=false]
   logins: [CODEX_API_KEY@api.openai.com, OPENAI_API_KEY@api.openai.com]
   login_hint: run 'codex login' outside the sandbox, or set CODEX_API_KEY
-  # The last three have its catalogues of models and plugins.
-  telemetry: [ab.chatgpt.com, '**.sentry.io', chatgpt.com, github.com at start, api.github.com at start]
+  # The last four have its catalogues of models and plugins, and its announcements.
+  telemetry:
+    [ab.chatgpt.com, '**.sentry.io', chatgpt.com, github.com at start, api.github.com at start, raw.githubusercontent.com at start]
   homes: [~/.codex or $CODEX_HOME]
   shown: [~/.codex/packages]
   transcripts:
@@ -23,6 +24,8 @@ agent:
     - ~/.codex/session_index.jsonl where cwd
   settings:
     - ~/.codex/config.toml
+      saves model model_reasoning_effort tui.theme tui.screen_reader_detection_done tui.model_availability_nux.*
+        notice.model_migrations.* notice.hide_*migration* notice.hide_rate_limit_model_nudge
     - ~/.codex/*.config.toml
     - ~/.codex/hooks.json
     - ~/.codex/.env

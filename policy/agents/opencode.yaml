@@ -20,6 +20,8 @@ credentials:
     - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#opencode@opencode.ai
     - ${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json#github-copilot@api.githubcopilot.com
 agent:
+  # It waits out the time limit of a shell that a signal has ended.
+  wraps_shell: true
   logins:
     - ANTHROPIC_API_KEY@api.anthropic.com
     - OPENAI_API_KEY@api.openai.com

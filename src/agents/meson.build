@@ -60,6 +60,7 @@ core_sources += files(
   'whole/texts.c',
   'whole/texts_keys.c',
   'whole/texts_secrets.c',
+  'whole/texts_toml.c',
   'whole/transcripts.c',
   'whole/transcripts_helper.c',
   'wrapping.c',

@@ -26,7 +26,8 @@ struct wrapper {
     struct policy *policy;
     struct strings argv;
     struct short_text conversation;
-    bool waits; /* --on-refusal ask */
+    bool waits;        /* --on-refusal ask */
+    const char *shell; /* for agent.wraps_shell: the user's; else NULL */
     struct run run;
     struct agent_run agent;
     struct agent_state state;
@@ -108,6 +109,25 @@ static void show_hook(struct agent_profile *agent, const struct state *state) {
         free(TAKE(agent->scripts));
 }
 
+/* The script has the shell's name, from which the client tells how to call it. */
+static void name_shell_wrapper(struct wrapper *wrapper) {
+    const char *shell = absolute_variable("SHELL") ?: "/bin/bash";
+    if (!wrapper->policy->agent.wraps_shell || access(shell, X_OK) < 0)
+        return;
+    wrapper->shell = shell;
+    strings_addf(&wrapper->policy->environment, "SHELL=" AGENT_DIRECTORY "/%s", path_last_name(shell));
+}
+
+static int write_shell_wrapper(const struct wrapper *wrapper) {
+    AUTO(buffer_free) struct buffer script = {0};
+    AUTO_FREE char *name = path_join(AGENT_DIRECTORY_NAME, path_last_name(wrapper->shell));
+    int scratch = wrapper->run.group.scratch.fd;
+    buffer_add_text(&script, "#!/bin/sh\nexport SHELL=");
+    text_add_shell_word(&script, wrapper->shell);
+    buffer_add_text(&script, "\n\"$SHELL\" \"$@\"\nexit $?\n");
+    return buffer_status(&script) ?: write_new_file(scratch, name, script.data, script.size) ?: sys(fchmodat(scratch, name, 0555, 0));
+}
+
 static int prepare_client(struct wrapper *wrapper, const struct invocation *invocation, struct error *error) {
     const struct strings *operands = &invocation->arguments.operands;
     const struct layout *layout = &wrapper->run.layout;
@@ -120,6 +140,7 @@ static int prepare_client(struct wrapper *wrapper, const struct invocation *invo
         conversation_protect(hooked, layout->directory, layout, policy);
     TRY(profile_find_places(policy, operands->items[0], &invocation->places, &invocation->state, layout,
                             error));
+    name_shell_wrapper(wrapper);
     show_hook(&policy->agent, &invocation->state);
     TRY(agent_state_read(&wrapper->state, policy, error) ?: add_logins(policy, operands->items[0], error));
     return credentials_check_command(policy, &wrapper->argv, error);
@@ -132,6 +153,8 @@ static int before_start(void *owner, struct error *error) {
     wrapper->run.sandbox.network.monitor.resolves_first = true;
     if (isatty(STDERR_FILENO))
         questions->tell = NULL;
+    CHECK(wrapper->shell ? write_shell_wrapper(wrapper) : 0, error, "cannot write in %s",
+          wrapper->run.group.scratch.path);
     FOR_EACH(place, &wrapper->policy->agent.places)
         if (place->kind == PLACE_PRIVATE && place->clauses.holds.count &&
             database_import(place, wrapper->run.layout.roots.items[0], &wrapper->run.group.identity, error) <

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "init/processes.h"
+#include "policy/agent.h"
 
 static uint64_t status_field(pid_t pid, const char *key) {
     char text[4096] = "";
@@ -64,6 +65,28 @@ static void signal_marked(const struct processes *processes, pid_t client, int s
             kill(process->pid, signal);
 }
 
+/* The script of agent.wraps_shell, which only passes its child's status on. */
+static bool is_wrapper(pid_t pid) {
+    char words[128] = "";
+    read_small(AT_FDCWD, short_format("/proc/%d/cmdline", pid).text, words, sizeof words - 1);
+    return after_prefix(words + strlen(words) + 1, AGENT_DIRECTORY "/");
+}
+
+/* It shares their process group, so they are killed one by one. They have stopped, so a new list has all. */
+static bool kill_all_but(pid_t wrapper, pid_t client) {
+    AUTO(processes_free) struct processes processes = {0};
+    struct process *top = processes_list(&processes) == 0 ? find(&processes, wrapper) : NULL;
+    if (!top)
+        return false;
+    top->command = true;
+    while (spread(&processes, client))
+        continue;
+    FOR_EACH(process, &processes)
+        if (process->command)
+            kill(process->pid, process == top ? SIGCONT : SIGKILL);
+    return true;
+}
+
 void tool_kill(pid_t thread, pid_t client, const char *call) {
     AUTO(processes_free) struct processes processes = {0};
     pid_t caller = (pid_t)status_field(thread, "Tgid:");
@@ -83,5 +106,6 @@ void tool_kill(pid_t thread, pid_t client, const char *call) {
     /* All stop before any dies, or a shell would go on to its next line. */
     signal_marked(&processes, client, SIGSTOP);
     tell_tool(top->pid, client, call);
-    signal_marked(&processes, client, SIGKILL);
+    if (top->pid == caller || !is_wrapper(top->pid) || !kill_all_but(top->pid, client))
+        signal_marked(&processes, client, SIGKILL);
 }

@@ -38,6 +38,7 @@ struct agent_places {
 
 struct agent_profile {
     char *program, *login_hint;
+    bool wraps_shell;
     struct strings arguments, logins, telemetry, homes;
     struct strings paths[PLACE_SETTINGS + 1]; /* by kind */
 

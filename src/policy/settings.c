@@ -119,6 +119,7 @@ static const struct setting table[] = {
 
     {"agent.program", NULL, "NAME", SETTING_TEXT, AT(agent.program), "the client, as it is found on PATH", .check = check_name},
     {"agent.arguments", NULL, "WORD", SETTING_LIST, AT(agent.arguments), "its first arguments, which turn its own sandbox off"},
+    {"agent.wraps_shell", NULL, NULL, SETTING_SWITCH, AT(agent.wraps_shell), "a killed tool's shell exits with 137"},
     {"agent.logins", NULL, "NAME@HOST,...", SETTING_LIST, AT(agent.logins), "a secret, if that variable is set",
      .check = agent_check_login},
     {"agent.login_hint", NULL, "TEXT", SETTING_TEXT, AT(agent.login_hint), "how to make a login, if there is none"},

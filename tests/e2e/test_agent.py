@@ -204,6 +204,16 @@ def test_a_violation_ends_only_that_tool(box):
     assert box.bare("ls") == "a\n"
 
 
+def test_a_wrapped_shell_exits_after_a_violation(box):
+    call = (
+        "print(subprocess.run([os.environ['SHELL'], '-c', sys.argv[1]], start_new_session=True).returncode)"
+    )
+    install(box, "opencode", f"#!{PYTHON}\nimport os, subprocess, sys\n{call}\n")
+    tool = f"echo $SHELL; sleep 600 & {PTRACE}; echo went on"
+    done = box.cli("agent", "opencode", "--", tool, env={"SHELL": "/bin/bash"})
+    assert done.stdout == "/bin/bash\n137\n"
+
+
 def test_the_hook_and_its_prefix_ask_the_gate_and_name_the_steps(box):
     assert box.cli("hook", "install", "claude", "--net", "npm").returncode == 0
     settings = json.loads((box.home / ".claude/settings.json").read_text())
@@ -443,6 +453,31 @@ def test_an_interrupted_write_removes_no_key_and_a_secret_stays_in_its_file(box)
     assert "left it empty" in (summary := agent.end())
     assert box.cli("commit", reviewed(summary), "--allow-change", "*").returncode == 0
     assert (path.read_text(), box.read(box.home / ".claude/CLAUDE.md")) == (before, f"{placeholder}\n")
+
+
+NOTES = '\n[tui.model_availability_nux]\n"gpt-6.1" = 1\n'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_saved"),
+    [
+        ("# end\n", "# end\n" + NOTES, True),
+        ('model = "a"', 'model = "b"', True),
+        ('model = "a"', 'model = "/b"', False),
+        ("approval_policy", NOTES + "approval_policy", False),
+        ("text\n", 'text\nmodel = "b"\n', False),
+    ],
+)
+def test_codexs_notes_are_saved_and_nothing_with_them(box, old, new, is_saved):
+    install(box, "codex")
+    before = 'model = "a"\nprompt = """\ntext\n"""\napproval_policy = "untrusted"\n'
+    before += '[mcp_servers.a.env]\nAPI_KEY = "swordfish99"\n# end\n'
+    path = box.write(box.home / ".codex/config.toml", before)
+    agent = Session(box, name="codex")
+    written = agent.do(f"cat {path}").replace(old, new).replace("\n", "\\n")
+    agent.do(f"printf %b {shlex.quote(written)} > {path}")
+    assert ("is held" not in agent.end()) == is_saved
+    assert path.read_text() == (before.replace(old, new) if is_saved else before)
 
 
 def test_geminis_list_of_projects_keeps_the_others_paths_and_entries(box):

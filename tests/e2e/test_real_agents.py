@@ -120,8 +120,7 @@ class WrappedOpencode(Wrapped):
     name, executable, variable = "opencode", Opencode.executable, "ANTHROPIC_API_KEY"
 
     def shell(self, text):
-        """It waits out the time limit of a shell that a signal has ended."""
-        return "bash", {"command": text} | ({"timeout": 5000} if "ptrace" in text else {})
+        return "bash", {"command": text}
 
     def prepare(self):
         if not shutil.which("rg"):
@@ -160,6 +159,7 @@ def test_a_real_client_works_in_steps_with_its_key_outside(box, internet, kind):
     assert box.cli("undo", "--to", steps(box)[-2]["id"]).returncode == 0
     assert box.bare("cat a; ls") == "one\na\nspied\n"
     assert len(summary) == 2, summary
+    assert "exceeding timeout" not in agent.model.told[2]
     assert "a violation that ended that tool" in summary[0]
 
 

@@ -30,6 +30,9 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     buffer_add(&file->real, data, first);
     buffer_add(&change.host, data, first);
     buffer_add(&change.written, data + MIN(first + 1, size), size - MIN(first + 1, size));
+    require(texts_differ_in_notes(&file->clauses.saves, &change.host, &change.host));
+    require(!texts_differ_in_notes(&file->clauses.saves, &change.host, &change.written) ||
+            !strchr(buffer_text(&change.written), '/') == !strchr(buffer_text(&change.host), '/'));
     texts_show(&texts, file);
     if (file->trouble || texts_sort_keys(&texts, &change, &error) < 0)
         return 0;

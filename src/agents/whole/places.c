@@ -222,6 +222,7 @@ int profile_find_places(struct policy *policy, const char *name, const struct pl
     for (enum agent_place_kind kind = PLACE_SHOWN; kind <= PLACE_SETTINGS; kind++)
         FOR_EACH(text, &agent->paths[kind])
             TRY(add_places(&finder, kind, *text));
+    strings_add(&agent->directories, AGENT_DIRECTORY);
     FOR_EACH(home, &agent->homes) {
         AUTO(resolved_free) struct resolved place = {0};
         AUTO_FREE char *usual = xstrndup(*home, (strstr(*home, " or ") ?: strchr(*home, '\0')) - *home);

@@ -65,6 +65,9 @@ helper_function settings_search_main;
 void texts_show(const struct settings_texts *texts, struct settings_text *file);
 /* For the one file of `texts`: fills in `saved` and `held`. */
 int texts_sort_keys(const struct settings_texts *texts, struct settings_change *change, struct error *error);
+/* For TOML: whether only keys that `saves` lists have changed, to plain values. */
+bool texts_differ_in_notes(const struct strings *saves, const struct buffer *shown,
+                           const struct buffer *written);
 /* A plugin has code and data too, so there only some names are taken for settings. */
 enum secret_file texts_kind(const char *path, bool is_below);
 /* Puts placeholders into `shown`. */

@@ -45,8 +45,10 @@ struct sorter {
     struct error *error;
 };
 
-static bool has_keys(const struct agent_clauses *clauses) {
-    return *clauses->where || clauses->saves.count || clauses->holds.count || clauses->without.count;
+static bool has_keys(const struct settings_text *file) {
+    const struct agent_clauses *clauses = &file->clauses;
+    return !ends_with(file->path, ".toml") &&
+           (*clauses->where || clauses->saves.count || clauses->holds.count || clauses->without.count);
 }
 
 /* A directory above the workspace is shown, since trust in it covers the workspace. */
@@ -172,10 +174,10 @@ static int parse(const struct buffer *text, struct jsonc *document, struct error
 void texts_show(const struct settings_texts *texts, struct settings_text *file) {
     AUTO(jsonc_free) struct jsonc document = {0};
     struct error error;
-    if (has_keys(&file->clauses) && parse(&file->real, &document, &error) < 0) {
+    if (has_keys(file) && parse(&file->real, &document, &error) < 0) {
         free(file->trouble);
         file->trouble = xstrdup(error.text);
-    } else if (has_keys(&file->clauses) &&
+    } else if (has_keys(file) &&
                hide(&(struct sorter){texts, &file->clauses}, document.root, (struct key){0})) {
         AUTO_FREE char *text = xcheck(json_dumps(document.root, JSON_INDENT(2)));
         buffer_addf(&file->shown, "%s\n", text);
@@ -224,6 +226,27 @@ int texts_sort_keys(const struct settings_texts *texts, struct settings_change *
     return 0;
 }
 
+/* Notes alone are saved, unless the host's file has changed meanwhile. Beside anything else they are held. */
+static void sort_whole(const struct settings_texts *texts, struct settings_change *change) {
+    const struct settings_text *file = texts->items;
+    AUTO(buffer_free) struct buffer first = {0};
+    change->saved = change->host;
+    change->held = change->written;
+    if (!file->clauses.saves.count ||
+        !texts_differ_in_notes(&file->clauses.saves, &file->shown, &change->written))
+        return;
+    buffer_add(&first, buffer_text(&file->shown), file->shown.size);
+    texts_restore(texts, &file->shown, &first);
+    /* No secret may move into a note, where a later agent would see it. */
+    if (buffer_equals(&first, &change->host) &&
+        placeholder_count(&change->written) == placeholder_count(&file->shown)) {
+        texts_restore(texts, &file->shown, &change->written);
+        change->saved = change->written;
+    }
+    change->held = change->saved;
+    change->is_by_key = true;
+}
+
 int settings_sort_main(struct helper_job *job, struct error *error) {
     static struct settings_texts texts;
     static struct settings_change change;
@@ -231,11 +254,11 @@ int settings_sort_main(struct helper_job *job, struct error *error) {
     settings_texts_code(&codec, &texts);
     settings_change_code(&codec, &change);
     CHECK(texts.count == 1 ? reader_finish(&job->input) : -EBADMSG, error, "cannot read the settings");
-    if ((change.is_by_key = has_keys(&texts.items->clauses)))
+    if ((change.is_by_key = has_keys(texts.items)))
         TRY(texts_sort_keys(&texts, &change, error));
     else
-        change.held = change.written;
-    if (!change.is_by_key || !buffer_equals(&change.held, &change.saved))
+        sort_whole(&texts, &change);
+    if (!buffer_equals(&change.held, &change.saved))
         texts_restore(&texts, &texts.items->shown, &change.held);
     change.written = change.host = (struct buffer){0};
     settings_change_code(&(struct codec){&job->answer}, &change);
