@@ -38,7 +38,8 @@ static int recode_refusal(struct reader *in, struct buffer *out) {
 #define U32(byte) byte "\0\0\0"
 #define U64(byte) byte "\0\0\0\0\0\0\0"
 #define SETUP(version, profile, access)                                                                      \
-    BYTES(U32(version) profile "\1\1\0" U64("\5") U64("\6") U32("\1") U32("\2") "/w" access)
+    BYTES(U32(version) profile "\1\1\0"                                                                      \
+                               "\1" U64("\5") U64("\6") U32("\1") U32("\2") "/w" access)
 #define START(argv, terminal) START_WITH(argv, terminal, "\0\1\2")
 #define START_WITH(argv, terminal, kinds)                                                                    \
     BYTES(argv U32("\1") U32("\3") "K=v" U32("\1") "/\3" terminal "\x50\0\x18\0" kinds)
@@ -53,7 +54,7 @@ struct row {
 
 /* Spelled out, so that a change to the wire cannot pass without a new version. */
 static const struct row messages[] = {
-    {recode_setup, SETUP("\2", "\2", "\3")},
+    {recode_setup, SETUP("\3", "\2", "\3")},
     {recode_start, START(ARGV, "\7")},
     {recode_ending, ENDING("\x09", U32("\2"))},
     {recode_refusal, BYTES(U32("\5") "mount" U32("\2") "/x\1")},
@@ -99,9 +100,9 @@ TEST(a_byte_less_or_more_is_no_message) {
 
 TEST(values_out_of_range_are_refused) {
     static const struct row rows[] = {
-        {recode_setup, SETUP("\3", "\0", "\0"), -EPROTONOSUPPORT},
-        {recode_setup, SETUP("\2", "\4", "\0"), -EBADMSG},
-        {recode_setup, SETUP("\2", "\0", "\5"), -EBADMSG},
+        {recode_setup, SETUP("\2", "\0", "\0"), -EPROTONOSUPPORT},
+        {recode_setup, SETUP("\3", "\4", "\0"), -EBADMSG},
+        {recode_setup, SETUP("\3", "\0", "\5"), -EBADMSG},
         {recode_start, START(U32("\0"), "\0"), -EBADMSG},
         {recode_start, START("\xff\xff\xff\xff", "\0"), -EBADMSG},
         {recode_start, START(ARGV, "\x08"), -EBADMSG},
