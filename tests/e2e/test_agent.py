@@ -357,7 +357,8 @@ def test_opencode_gets_only_this_projects_rows_of_the_bare_database(box, user):
     bare.executescript("""PRAGMA journal_mode = WAL;
         CREATE TABLE session (id PRIMARY KEY, project_id, directory, time_updated);
         CREATE TABLE message (id PRIMARY KEY, session_id, time_updated);
-        CREATE TABLE project (id PRIMARY KEY, worktree, sandboxes); INSERT INTO project VALUES (1, '/private', '');
+        CREATE TABLE project (id PRIMARY KEY, worktree, sandboxes);
+        INSERT INTO project VALUES (1, '/private', '');
         CREATE TABLE account (token); INSERT INTO account VALUES ('private')""")
     for name, directory in ("a", box.workspace), ("b", box.workspace / "c"), ("private", f"{box.workspace}2"):
         bare.execute("INSERT INTO session VALUES (?, 1, ?, 0)", (name, str(directory)))

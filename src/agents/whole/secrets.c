@@ -172,7 +172,8 @@ static int search_plugins(const struct run *run, struct policy *policy, struct s
     FOR_EACH(top, &policy->agent.searched) {
         if (access(*top, R_OK) == 0 && !is_masked_by_user(run, *top))
             strings_add(&tops, *top);
-        if (tops.count && (tops.count == TOPS_AT_ONCE || !top[1])) {
+        if (tops.count && (tops.count == TOPS_AT_ONCE ||
+                           top + 1 == policy->agent.searched.items + policy->agent.searched.count)) {
             TRY(search_some(run, policy, &tops, texts, error));
             strings_free(&tops);
         }
