@@ -158,7 +158,9 @@ def test_what_the_deb_holds_and_wants(box, deb):
         "./usr/share/fish/vendor_completions.d/specjail.fish",
         "./usr/share/doc/specjail/copyright",
     } <= {entry[5] for entry in listing}
-    assert re.fullmatch(r"runsc, qemu-system-\w+\n", build("dpkg-deb", "--field", deb, "Suggests"))
+    assert re.fullmatch(
+        r"libsqlite3-0, skopeo, runsc, qemu-system-\w+\n", build("dpkg-deb", "--field", deb, "Suggests")
+    )
 
     depends = build("dpkg-deb", "--field", deb, "Depends")
     wanted = ["jansson", "git2", "c-?ares", "yaml", "md", "pcre2", "fuse3", "archive", "bpf"]
