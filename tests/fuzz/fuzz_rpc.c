@@ -35,6 +35,7 @@ static int end(void *owner, struct rpc_call *call, struct error *error) {
 static int translate(void *owner, struct rpc_call *call, struct error *error) {
     json_t *asked = call->params;
     TRY(tool_check(&config, tool_find(call->method->name), asked, error));
+    TRY(tool_confine_directory(config.workspace, asked, error));
     const char *cwd = json_get_text(asked, "cwd");
     require(!*cwd || streq(cwd, "/work") || (after_prefix(cwd, "/work/") && !strstr(cwd, "/../")));
     require(json_integer_value(json_object_get(asked, "timeout_ms")) <= 1000);
