@@ -16,7 +16,7 @@ bool credentials_can_renew(const struct sandbox *sandbox) {
 static int write_over(int directory, const char *name, const char *data, size_t size, bool is_program) {
     if (strchr(name, '/') || (is_program && faccessat(directory, name, F_OK, 0) == 0))
         return 0;
-    fchmodat(directory, name, 0644, 0);
+    BEST_EFFORT(fchmodat(directory, name, 0644, 0));
     AUTO_CLOSE int file = open_beneath(directory, name, O_WRONLY | O_CREAT);
     TRY(file < 0 ? file : write_all(file, data, size) ?: sys(ftruncate(file, (off_t)size)));
     return sys(fchmod(file, is_program ? 0555 : 0444));
