@@ -11,11 +11,14 @@ static _Thread_local struct sha256 {
     void (*end)(uint8_t *hash, void *state);
 } openssl, libmd;
 
-static int load(const char *soname, const char *const names[3], struct sha256 *functions, struct error *error) {
+static int load(const char *soname, const char *const names[3], struct sha256 *functions,
+                struct error *error) {
     const struct symbol symbols[] = {{names[0], offsetof(struct sha256, begin)},
                                      {names[1], offsetof(struct sha256, add)},
                                      {names[2], offsetof(struct sha256, end)}};
-    return functions->end ? 0 : library_load(soname, "computes SHA-256", symbols, COUNT(symbols), functions, error);
+    return functions->end
+               ? 0
+               : library_load(soname, "computes SHA-256", symbols, COUNT(symbols), functions, error);
 }
 
 void digest_speed_up(void) {

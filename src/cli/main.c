@@ -104,7 +104,8 @@ static const struct subcommand {
       "One that a run or a sandbox is using is not removed."},
      image_remove_main},
     {{"image save", CMD_IMAGE_SAVE, "ID NAME", "Make an image of an open sandbox, and print its ID", 2, 2,
-      "The sandbox must have been opened with --image, and goes on. Its workspace is saved only with --empty."},
+      "The sandbox must have been opened with --image, and goes on. Its workspace is saved only with "
+      "--empty."},
      image_save_main},
     {{"race", CMD_RACE, "[OPTIONS] --check 'TEXT' -c 'TEXT' -c 'TEXT'...",
       "Run candidates side by side, and take one that passes a check", 0, 0,

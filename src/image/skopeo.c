@@ -64,8 +64,8 @@ int skopeo_copy(const char *reference, const struct image_draft *draft, const st
     return run(words, options->progress, draft, options, error);
 }
 
-int skopeo_find_id(const char *reference, const struct image_draft *draft, const struct image_options *options,
-                   struct digest *id, struct error *error) {
+int skopeo_find_id(const char *reference, const struct image_draft *draft,
+                   const struct image_options *options, struct digest *id, struct error *error) {
     AUTO(buffer_free) struct buffer config = {0};
     AUTO_CLOSE int out = memory_file("config", &config);
     char *words[] = {NULL, NULL, "inspect", "--raw", "--config", "--", (char *)reference, NULL};

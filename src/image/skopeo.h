@@ -9,5 +9,5 @@
 int skopeo_copy(const char *reference, const struct image_draft *draft, const struct image_options *options,
                 struct error *error);
 /* The id that the image would get. It fetches no layer. */
-int skopeo_find_id(const char *reference, const struct image_draft *draft, const struct image_options *options,
-                   struct digest *id, struct error *error);
+int skopeo_find_id(const char *reference, const struct image_draft *draft,
+                   const struct image_options *options, struct digest *id, struct error *error);

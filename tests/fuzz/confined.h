@@ -1,5 +1,5 @@
-/* For a target that changes files. Read-only mounts and Landlock let the process change nothing but a temporary
- * directory and the fuzzer's own files. */
+/* For a target that changes files. Read-only mounts and Landlock let the process change nothing but a
+ * temporary directory and the fuzzer's own files. */
 #pragma once
 
 #include <sched.h>

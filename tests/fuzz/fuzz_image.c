@@ -1,5 +1,6 @@
-/* An input that starts with "{" or ":" is an image's documents or users. Any other is a list of entries, of which
- * this makes layers: bytes at random would hardly pass for a tar archive, which is libarchive's to parse. */
+/* An input that starts with "{" or ":" is an image's documents or users. Any other is a list of entries, of
+ * which this makes layers: bytes at random would hardly pass for a tar archive, which is libarchive's to
+ * parse. */
 #include <stdio.h>
 #include <tar.h>
 
