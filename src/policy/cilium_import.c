@@ -3,7 +3,7 @@
 #include "policy/cilium.h"
 
 #define DNS_PORT 53
-#define MAX_LOOKUPS (CILIUM_LOOKUPS_PER_NAME * NETWORK_MAX_RULES)
+#define MAX_LOOKUPS ((size_t)CILIUM_LOOKUPS_PER_NAME * NETWORK_MAX_RULES)
 #define MAX_NARROWINGS 256 /* `except` ranges or server names of one rule */
 
 /* Fields that Cilium has and we cannot honour. */
@@ -313,7 +313,7 @@ static int collect_lookups(struct import *import, const struct node *rules) {
     FOR_EACH(item, field(rules, "dns")) {
         TRY(read_name_selector(item, "an entry of rules.dns", &pattern, import->error));
         if (import->lookups.count == MAX_LOOKUPS)
-            return node_refuse(item, import->error, "rules.dns can have at most %d entries", MAX_LOOKUPS);
+            return node_refuse(item, import->error, "rules.dns can have at most %zu entries", MAX_LOOKUPS);
         strings_add(&import->lookups, pattern.text);
     }
     return 0;
