@@ -39,3 +39,9 @@ def test_under_12000_lines_read_hostile_input_unconfined():
     text = subprocess.run(command, cwd=REPOSITORY / "src", capture_output=True, check=True).stdout
     stated = int(re.search(r"About ([\d,]+) lines", table)[1].replace(",", ""))
     assert stated == pytest.approx(text.count(b"\n"), rel=0.03) and text.count(b"\n") < 12000
+
+
+def test_the_table_of_processes_has_every_role():
+    roles = re.findall(r'^ +\{"([a-z-]+)"', (REPOSITORY / "src/helper/roles.c").read_text(), re.M)
+    table = (DOCS / "architecture.md").read_text().split("\n## Processes\n")[1].split("\n## ")[0]
+    assert roles and [role for role in roles if f"`{role}`" not in table] == []
