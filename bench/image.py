@@ -23,6 +23,9 @@ SHARE = 64 << 20
 def make_archive(path: Path) -> None:
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
         archive.add("/bin/busybox", "busybox")
+        # A start would have to make these, which every distribution's image has.
+        for name in "dev", "etc", "home", "proc", "sys", "tmp":
+            archive.add("/usr", name, recursive=False)
         for top in CONTENTS:
             end = archive.offset + SHARE
             for file in sorted(Path(top).rglob("*")):
