@@ -6,6 +6,7 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run only the core, on the process back end")
     parser.addoption("--sandbox", help="run every test on this back end, and on no other")
     parser.addoption("--git-seeds", metavar="FIRST-LAST", help="the sequences that test_git_model.py runs")
+    parser.addoption("--cpython", default="*", metavar="PATTERN,…", help="which of CPython's tests to run")
     parser.addoption("--soak", type=int, metavar="COUNT", help="the number of runs in each soak")
 
 

@@ -36,6 +36,7 @@ if [ -e .tools/python39 ] && [[ " $* " == *" --full "* ]]; then cp -a --parents 
 [ ! -e .tools/first-release/specjail ] || cp --parents .tools/first-release/specjail "$copy"
 [ ! -e .tools/sshd ] || cp -r --parents .tools/sshd/usr/{sbin,lib} "$copy"
 [ ! -e .tools/docker-registry ] || cp -r --parents .tools/docker-registry/usr/bin "$copy"
+[ ! -e .tools/cpython ] || cp -r --parents .tools/cpython "$copy"
 [ ! -e .tools/image-packages ] || cp -r --parents .tools/image-packages "$copy"
 if [ -e .tools/debian-image.tar ] && [[ " $* " == *" --full "* ]]; then cp --parents .tools/debian-image.tar "$copy"; fi
 [ ! -e .tools/runsc/runsc ] || cp --parents .tools/runsc/runsc "$copy"

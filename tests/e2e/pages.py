@@ -42,3 +42,16 @@ def anchors(text):
             found.add(f"{name}-{seen[name]}" if seen[name] else name)
             seen[name] += 1
     return found
+
+
+def tables(text):
+    """Each table as a list of rows, the heading first. A row is a list of its cells' Markdown."""
+    found, tokens = [], parse(text)
+    for index, token in enumerate(tokens):
+        if token.type == "table_open":
+            found.append([])
+        elif token.type == "tr_open":
+            found[-1].append([])
+        elif token.type in ("th_open", "td_open"):
+            found[-1][-1].append(tokens[index + 1].content)
+    return found
