@@ -32,7 +32,7 @@ from bench import (
     scaling,
     start,
 )
-from bench.measure import Result
+from bench.measure import RUNSC, Result
 
 BENCHMARKS: dict[str, Callable[[Path], Iterator[Result]]] = {
     "start": start.start,
@@ -77,6 +77,8 @@ def main(names: list[str]) -> int:
         with tempfile.TemporaryDirectory(prefix="specjail-bench-", dir=real_home) as home:
             os.environ.clear()
             os.environ.update(HOME=home, PATH="/usr/local/bin:/usr/bin:/bin", LANG="C.UTF-8")
+            if RUNSC:
+                os.environ["SPECJAIL_RUNSC"] = RUNSC
             for result in BENCHMARKS[name](Path(home)):
                 verdict = f"{'meets' if result.met else 'MISSES'} {result.target:g}{result.unit}"
                 figure = f"{result.value:.2f}{result.unit}"

@@ -1,6 +1,7 @@
 """Timing rivals in turns, and stating the result as a ratio."""
 
 import os
+import shutil
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+# Debian 12's own is too old, so ./dev unpacks the one from its backports.
+RUNSC = shutil.which(str(REPOSITORY / ".tools/runsc/runsc")) or shutil.which("runsc")
 SPECJAIL = str(REPOSITORY / "build" / "specjail")
 
 Trial = Callable[[], float]

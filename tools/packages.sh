@@ -6,7 +6,7 @@
 
 BUILD_PACKAGES=(gcc make libc6-dev meson ninja-build pkgconf libjansson-dev libgit2-dev libc-ares-dev libyaml-dev libmd-dev libpcre2-dev libfuse3-dev libarchive-dev libssl-dev libhttp-parser-dev zlib1g-dev clang libbpf-dev)
 LINT_PACKAGES=(clang-format clang-tidy mypy shellcheck libcmocka-dev)
-BENCH_PACKAGES=(python3 busybox-static zstd bubblewrap git iproute2 openssl ripgrep runsc socat time qemu-system-x86)
+BENCH_PACKAGES=(python3 busybox-static zstd bubblewrap git iproute2 openssl ripgrep socat time qemu-system-x86)
 FUZZ_PACKAGES=(clang libclang-rt-dev libcmocka-dev)
 CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 PACKAGING_PACKAGES=(dpkg-dev python3-mesonpy python3-pip)
@@ -14,7 +14,7 @@ TEST_PACKAGES=(
     libcmocka-dev python3-pytest python3-pytest-xdist python3-hypothesis python3-yaml python3-jsonschema python3-markdown-it
     python3-matplotlib
     ca-certificates curl git gdb iproute2 less nodejs:node openssl procps strace vim zsh fish man-db
-    attr cmake g++ libnss-extrausers npm:npm openssh-client libwrap0 gnupg sqlite3 runsc qemu-system-x86
+    attr cmake g++ libnss-extrausers npm:npm openssh-client libwrap0 gnupg sqlite3 qemu-system-x86
     busybox-static skopeo umoci zstd
 )
 FULL_TEST_PACKAGES=(
@@ -68,5 +68,14 @@ want_opa() {
         micromamba create -q -y -p "$PWD/.tools/opa" -c conda-forge 'opa=1.17' >/dev/null
     else
         echo "dev: opa is not on PATH, and there is no micromamba to fetch it; its tests will skip" >&2
+    fi
+}
+
+# Debian 12's runsc is too old. The one from its backports goes into .tools, so that apt's sources stay as they are.
+want_runsc() {
+    if ! grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
+        need runsc:runsc
+    elif ! tools/runsc-backport.sh; then
+        echo "dev: no runsc from backports; gVisor's tests take the one on PATH, or skip" >&2
     fi
 }

@@ -35,8 +35,8 @@ class _OwnKernel(SandboxBase):
         if len(causes) == 1:  # Then it is not about a back end.
             return failures[0]
         return UnavailableError(
-            "neither a micro-VM nor gVisor works here. Install runsc for gVisor; or, on a machine with KVM, "
-            "install firecracker or QEMU and run 'specjail setup microvm'."
+            "neither a micro-VM nor gVisor works here. Install runsc 20240729 or later for gVisor; or, "
+            "on a machine with KVM, install firecracker or QEMU and run 'specjail setup microvm'."
             + "".join(f"\n  {' and '.join(names)}: {cause}" for cause, names in causes.items())
         )
 

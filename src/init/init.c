@@ -150,9 +150,6 @@ static void finish(struct init *init, struct command *listed, struct ending endi
     init->is_lingering |= left && link_send_u32(init->link, FRAME_LINGERS, command.id, left) == 0;
     command.last &= !init->is_lingering;
     *listed = init->commands.items[--init->commands.count];
-    /* Under gVisor the reader of a pty is never told that its last writer has gone. */
-    if (init->is_traced)
-        link_end_terminals(init->link, command.id);
     fd_close(&command.terminal);
     if (!command.last)
         link_end_outputs(init->link, command.id);
@@ -368,7 +365,7 @@ static void signal_foreground(const struct command *command, int signal) {
     kill(-(foreground > 1 ? foreground : command->pid), signal);
 }
 
-/* Older versions of gVisor leave out the part of a pty's work that turns keys into signals. */
+/* gVisor's pty turns these keys into signals, but hands them to the reader as well. */
 static bool takes_key(void *init, uint32_t id, char key) {
     static const struct {
         int index, signal;

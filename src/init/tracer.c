@@ -6,9 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 
@@ -28,14 +26,10 @@
 #define CALL_NUMBER orig_rax
 #define RESULT rax
 #define FIRST_ARGUMENT rdi
-#define THIRD_ARGUMENT rdx
-#define FOURTH_ARGUMENT r10
 #else
 #define CALL_NUMBER regs[8]
 #define RESULT regs[0]
 #define FIRST_ARGUMENT regs[0]
-#define THIRD_ARGUMENT regs[2]
-#define FOURTH_ARGUMENT regs[3]
 #endif
 
 struct tracer {
@@ -77,16 +71,12 @@ static void judge_call(struct tracer *tracer, pid_t pid) {
     if (ptrace(PTRACE_GETREGSET, pid, NT_PRSTATUS, &registers) < 0)
         return; /* it was killed, and its call did not run */
     struct seccomp_data data = {(int)call.CALL_NUMBER, NATIVE_ARCH, .args = {call.FIRST_ARGUMENT}};
-    if (call.CALL_NUMBER == SYS_statx || call.CALL_NUMBER == SYS_newfstatat) {
-        *(call.CALL_NUMBER == SYS_statx ? &call.THIRD_ARGUMENT : &call.FOURTH_ARGUMENT) &= ~AT_NO_AUTOMOUNT;
-    } else {
-        bool is_idle = !tracer->given[TRACER_UID] && call_keeps_root(tracer->proc, pid, &data);
-        if (!is_idle && report_call(tracer, pid, &data))
-            return;
-        /* The number -1 skips the call, and leaves the result as we set it (seccomp(2)). */
-        call.CALL_NUMBER = -1;
-        call.RESULT = is_idle ? 0 : -EPERM;
-    }
+    bool is_idle = !tracer->given[TRACER_UID] && call_keeps_root(tracer->proc, pid, &data);
+    if (!is_idle && report_call(tracer, pid, &data))
+        return;
+    /* The number -1 skips the call, and leaves the result as we set it (seccomp(2)). */
+    call.CALL_NUMBER = -1;
+    call.RESULT = is_idle ? 0 : -EPERM;
     if (ptrace(PTRACE_SETREGSET, pid, NT_PRSTATUS, &registers) == 0)
         ptrace(PTRACE_CONT, pid, NULL, NULL);
 }
@@ -161,19 +151,8 @@ static int become_user(const uint64_t *given) {
     return sys(unshare(CLONE_NEWUSER)) ?: userns_map(given[TRACER_UID], given[TRACER_GID], 0, 0);
 }
 
-/* Older versions of gVisor refuse this flag, without which `ls` does not work. judge_call() takes it out. */
-static int mend_automount(void) {
-    struct filter filter;
-    if (fstatat(AT_FDCWD, "/", &(struct stat){0}, AT_NO_AUTOMOUNT) == 0)
-        return 0;
-    filter_compile_automount(&filter);
-    return sys(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) ?: filter_load(&filter);
-}
-
 static int prepare_init(const uint64_t *given, int link, struct error *error) {
     CHECK(sys(mount("proc", "/proc", "proc", 0, NULL)), error, "cannot mount /proc");
-    if (given[TRACER_PROFILE] != SYSCALLS_DEBUG)
-        CHECK(mend_automount(), error, "cannot load a seccomp filter");
     CHECK(become_user(given), error, "cannot take the user's ids");
     CHECK(fd_close_others(&link, 1), error, "cannot close descriptors");
     CHECK(detach_streams(), error, "cannot open /dev/null");

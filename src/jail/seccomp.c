@@ -229,17 +229,6 @@ void filter_compile_fake_ids(struct filter *filter) {
     load(filter, offsetof(struct seccomp_data, arch));
 }
 
-void filter_compile_automount(struct filter *filter) {
-    filter->length = 0;
-    label allow = answer(filter, SECCOMP_RET_ALLOW), trace = answer(filter, SECCOMP_RET_TRACE);
-    branch(filter, BPF_JSET, AT_NO_AUTOMOUNT, trace, allow);
-    label in_third = load_argument(filter, 2);
-    branch(filter, BPF_JSET, AT_NO_AUTOMOUNT, trace, allow);
-    label in_fourth = load_argument(filter, 3);
-    branch(filter, BPF_JEQ, SYS_statx, in_third, branch(filter, BPF_JEQ, SYS_newfstatat, in_fourth, allow));
-    load(filter, offsetof(struct seccomp_data, nr));
-}
-
 static label argument_is(struct filter *filter, unsigned index, uint32_t value, label yes, label no) {
     return argument_in(filter, index, &value, 1, yes, no);
 }

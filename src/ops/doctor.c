@@ -257,7 +257,7 @@ static void probe_gvisor(struct finding *finding, const struct site *site) {
         conclude(finding, FINDING_WARN, RUNSC_FIX, "--sandbox gvisor cannot work: %.*s",
                  (int)strcspn(error.text, ";"), error.text);
     else
-        conclude(finding, FINDING_OK, NULL, "runsc %s, on its %s platform", runsc.version, runsc.platform);
+        conclude(finding, FINDING_OK, NULL, "runsc %s", runsc.version);
 }
 
 static void probe_kvm(struct finding *finding, const struct site *site) {

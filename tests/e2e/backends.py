@@ -1,10 +1,9 @@
 """The three back ends, and what a test box needs to run on each."""
 
-import shutil
-
 import pytest
 
 import machines
+from harness import RUNSC
 
 KINDS = "process", "gvisor", "microvm"
 
@@ -18,7 +17,7 @@ def contract_cases(always):
 
 def prepare(box):
     """Makes `box.sandbox` usable in this box, or skips the test."""
-    if box.sandbox == "gvisor" and not shutil.which("runsc", path=box.env["PATH"]):
+    if box.sandbox == "gvisor" and not RUNSC:
         pytest.skip("runsc is not installed")
     if box.sandbox == "microvm":
         machines.use_shared_cache(box)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import select
+import shutil
 import signal
 import stat
 import subprocess
@@ -16,6 +17,9 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 SPECJAIL = str(REPOSITORY / "build" / "specjail")
 PYTHON = "/usr/bin/python3"
+# Debian 12's own runsc is too old, so tools/runsc-backport.sh unpacks the one from its backports.
+BACKPORTED_RUNSC = shutil.which(REPOSITORY / ".tools/runsc/runsc")
+RUNSC = BACKPORTED_RUNSC or shutil.which("runsc")
 # Ends a test that hangs. No test asserts a speed.
 PATIENCE = 120
 
@@ -63,6 +67,8 @@ class Box:
             "LANG": "C.UTF-8",
             "SPECJAIL_SCRATCH_DIR": str(self.scratch),
         }
+        if BACKPORTED_RUNSC:
+            self.env["SPECJAIL_RUNSC"] = str(BACKPORTED_RUNSC)
         self.write(self.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.test\n")
 
     def write(self, path, content="", mode=None):

@@ -1,4 +1,4 @@
-"""What is peculiar to the gVisor back end, on Debian's runsc and on the newer one from its backports."""
+"""What is peculiar to the gVisor back end."""
 
 import contextlib
 import json
@@ -11,9 +11,7 @@ from pathlib import Path
 import pytest
 
 from daemons import descendants
-from harness import PATIENCE, PYTHON, REPOSITORY, SPECJAIL, wait_for
-
-BACKPORT = REPOSITORY / ".tools/runsc/runsc"
+from harness import PATIENCE, PYTHON, RUNSC, SPECJAIL, wait_for
 
 
 @pytest.fixture
@@ -21,76 +19,66 @@ def sandbox():
     return "gvisor"
 
 
-@pytest.fixture(params=["installed", pytest.param("backported", marks=pytest.mark.full)])
-def jail(request, box):
-    if request.param == "backported":
-        if not BACKPORT.exists():
-            pytest.skip("tools/runsc-backport.sh has not fetched it")
-        box.env["SPECJAIL_RUNSC"] = str(BACKPORT)
-    return box
-
-
 @pytest.mark.parametrize("caller", ["user", pytest.param("root", marks=pytest.mark.root)])
-def test_the_command_has_a_kernel_of_its_own_and_the_callers_ids(jail, caller):
-    jail.write("old", "old\n")
-    report = jail.run("uname -r; id -u; stat -c %u:%g old; ls; echo new >> old", "--commit")
+def test_the_command_has_a_kernel_of_its_own_and_the_callers_ids(box, caller):
+    box.write("old", "old\n")
+    report = box.run("uname -r; id -u; stat -c %u:%g old; ls; echo new >> old", "--commit")
     release, *rest = report["stdout"].split()
     assert release != os.uname().release
     assert rest == [str(os.geteuid()), f"{os.geteuid()}:{os.getegid()}", "old"]
-    assert jail.read("old") == "old\nnew\n"
+    assert box.read("old") == "old\nnew\n"
     backend = report["backend"]
     assert (backend["runtime"], backend["security_boundary"]) == ("runsc", True)
-    assert backend["version"] in jail.bare('"${SPECJAIL_RUNSC:-runsc}" --version')
-    has_systrap = "systrap" in jail.bare('"${SPECJAIL_RUNSC:-runsc}" flags 2>&1 || true')
-    assert backend["platform"] == ("systrap" if has_systrap else "ptrace")
+    assert backend["version"] in box.bare('"${SPECJAIL_RUNSC:-runsc}" --version')
+    assert backend["platform"] == "systrap"
     assert not report["layers"]["landlock"]["enforced"]
     assert report["layers"]["seccomp"]["enforced"]
 
 
-def test_a_renamed_directory_stays_usable_from_inside(jail):
-    jail.write("old/deep/file", "text\n")
+def test_a_renamed_directory_stays_usable_from_inside(box):
+    box.write("old/deep/file", "text\n")
     script = (
         "import os; top = os.getcwd(); os.chdir('old/deep'); open('file').read()\n"
         "os.rename(top + '/old', top + '/new'); open('more', 'w').close()\n"
         "print(sorted(os.listdir(top + '/new/deep')))"
     )
-    assert jail.output([PYTHON, "-c", script], "--commit") == "['file', 'more']\n"
-    assert os.listdir(jail.workspace) == ["new"]
-    assert sorted(os.listdir(jail.workspace / "new/deep")) == ["file", "more"]
+    assert box.output([PYTHON, "-c", script], "--commit") == "['file', 'more']\n"
+    assert os.listdir(box.workspace) == ["new"]
+    assert sorted(os.listdir(box.workspace / "new/deep")) == ["file", "more"]
 
 
-def test_a_violation_is_reported_from_deep_in_the_tree(jail):
-    report = jail.run("echo > made; (sh -c 'strace true; true' || true); true", "--commit=always")
+def test_a_violation_is_reported_from_deep_in_the_tree(box):
+    report = box.run("echo > made; (sh -c 'strace true; true' || true); true", "--commit=always")
     assert (report.status, report["outcome"]) == (123, "violation")
     assert report.events("syscall")[0]["detail"] == "ptrace by /usr/bin/strace"
-    assert os.listdir(jail.workspace) == []
+    assert os.listdir(box.workspace) == []
 
 
-def test_a_probe_fails_and_is_reported_and_a_file_stays_a_file(jail):
-    with jail.write(jail.outside / "in", "text\n").open() as file:
-        report = jail.run("unshare -U true || { test -f /dev/stdin && cat; }", stdin=file)
+def test_a_probe_fails_and_is_reported_and_a_file_stays_a_file(box):
+    with box.write(box.outside / "in", "text\n").open() as file:
+        report = box.run("unshare -U true || { test -f /dev/stdin && cat; }", stdin=file)
     assert (report.status, report["stdout"]) == (0, "text\n") and "not permitted" in report["stderr"]
     assert [event["detail"] for event in report["events"]] == ["unshare by /usr/bin/unshare"]
 
 
-def test_the_debug_profile_refuses_without_a_report_and_says_so(jail):
-    assert jail.call("unshare", "-U", "true").returncode == 0
-    report = jail.run("unshare -U true", "--syscalls", "debug")
+def test_the_debug_profile_refuses_without_a_report_and_says_so(box):
+    assert box.call("unshare", "-U", "true").returncode == 0
+    report = box.run("unshare -U true", "--syscalls", "debug")
     assert (report.status, report["events"]) == (1, [])
     assert "Operation not permitted" in report["stderr"]
     assert "partial" in report["layers"]["seccomp"]["detail"]
 
 
-def test_runscs_files_and_the_tracer_are_out_of_sight(jail):
+def test_runscs_files_and_the_tracer_are_out_of_sight(box):
     script = (
         "find /dev /run /tmp -name config.json -o -name 'specjail-init' -o -type s; cd /proc; echo [0-9]*"
     )
-    control = jail.output(f"touch /dev/shm/config.json; {script}").split()
+    control = box.output(f"touch /dev/shm/config.json; {script}").split()
     assert control == ["/dev/shm/config.json", "1", "2"]
 
 
-def test_runsc_is_confined_on_the_host(jail):
-    run = jail.start("echo started; exec sleep 600")
+def test_runsc_is_confined_on_the_host(box):
+    run = box.start("echo started; exec sleep 600")
     assert run.stdout.readline() == "started\n"
     pids = descendants(run.pid)[1:]
     assert len(pids) >= 4
@@ -104,13 +92,13 @@ def test_runsc_is_confined_on_the_host(jail):
     wait_for(lambda: not any(os.path.exists(f"/proc/{pid}/fd/0") for pid in pids[1:]), "runsc to end")
 
 
-def test_one_sandbox_runs_many_commands_at_once(jail):
+def test_one_sandbox_runs_many_commands_at_once(box):
     """Three rounds of four, none of which ends before its round has begun in full, and then a last one."""
     script = """
         n=1; until [ ! -e $n ] && mkdir $n 2> /dev/null; do n=$((n + 1)); done
         until [ $n = 13 ] || [ -e $(((n + 3) / 4 * 4)) ]; do sleep 0.1; done; echo $n"""
-    _, *arguments = jail.command(script, "--json")
-    report = json.loads(jail.call(f"{SPECJAIL}-execs", *arguments).stdout)
+    _, *arguments = box.command(script, "--json")
+    report = json.loads(box.call(f"{SPECJAIL}-execs", *arguments).stdout)
     assert sorted(map(int, report["stdout"].split())) == list(range(1, 14)), report
 
 
@@ -129,11 +117,10 @@ def test_output_that_dies_with_gvisor_is_an_error(box):
     assert (run.returncode, is_committed) == (125, False) or len(output) == size
 
 
-def test_the_trial_is_made_once(box):
-    box.output("true")
+def test_the_version_is_asked_once(box):
+    version = box.run("true")["backend"]["version"]
     (record,) = (box.home / ".cache/specjail/runsc-v1").iterdir()
-    version, rest = record.read_text().split(" ", 1)
-    record.write_text(f"remembered {rest}")
+    record.write_text("runsc version remembered\n")
     assert box.run("true")["backend"]["version"] == "remembered"
     record.write_text("garbage")
     assert box.run("true")["backend"]["version"] == version
@@ -143,25 +130,50 @@ def test_a_record_in_the_workspace_is_not_believed(box):
     box.output("true")
     cache = shutil.copytree(box.home / ".cache", box.workspace / "cache")
     (record,) = (cache / "specjail/runsc-v1").iterdir()
-    record.write_text("planted " + record.read_text().split(" ", 1)[1])
+    record.write_text("runsc version planted\n")
     elsewhere = shutil.copytree(cache, box.outside / "cache")
     assert box.run("true", env={"XDG_CACHE_HOME": elsewhere})["backend"]["version"] == "planted"
     assert box.run("true", env={"XDG_CACHE_HOME": cache})["backend"]["version"] != "planted"
 
 
-def test_a_runsc_that_does_not_list_its_flags_is_not_taken_for_one_without_directfs(box):
-    source = """
-        #include <stdio.h>
-        int main(int count, char **words) { puts("runsc version 1"); return words[1][0] == 'f'; }"""
-    program = box.compile(box.outside / "runsc", source).removeprefix("./")
-    done = box.stream("true", env={"SPECJAIL_RUNSC": program})
-    assert done.returncode == 125
-    assert "does not list its flags" in done.stderr
-    assert not list((box.home / ".cache/specjail/runsc-v1").iterdir())
+@pytest.mark.parametrize(
+    ("version", "is_old"),
+    [
+        ("0.0~20221219.0", True),
+        ("release-20240722.0-31-g2024abc", True),
+        ("release-20240729.0", False),
+        ("release-20260817.0", False),
+        ("VERSION_MISSING", False),
+    ],
+)
+def test_an_old_runsc_is_refused(box, version, is_old):
+    source = f'#include <stdio.h>\nint main(void) {{ puts("runsc version {version}"); }}'
+    env = {"SPECJAIL_RUNSC": box.compile(box.outside / "runsc", source).removeprefix("./")}
+    for _ in "asked", "remembered":
+        done = box.stream("true", env=env)
+        assert done.returncode == 125 and "apt-get install -t bookworm-backports runsc" in done.stderr
+        assert (f"is too old: version {version} " in done.stderr) == is_old
+
+
+def test_a_tcp_socket_can_be_asked_for_the_sender(box):
+    script = """
+import socket
+server = socket.create_server(("127.0.0.1", 0))
+client = socket.create_connection(server.getsockname())
+client.sendall(b"ab")
+peer, _ = server.accept()
+print(peer.recvfrom(1), peer.recvmsg(1))
+"""
+    assert box.output([PYTHON, "-c", script]) == "(b'a', None) (b'b', [], 0, None)\n"
+
+
+def test_the_reader_of_a_pty_learns_that_the_writer_has_gone(box):
+    script = "import pty; print(pty.spawn(['sh', '-c', 'echo text; exit 3']) >> 8)"
+    assert box.output([PYTHON, "-c", script]) == "text\r\n3\n"
 
 
 def test_runsc_runs_from_a_read_only_mount(box):
-    program = os.path.realpath(shutil.which("runsc"))
+    program = os.path.realpath(RUNSC)
     if os.statvfs(program).f_flag & os.ST_RDONLY:
         pytest.skip("runsc is on a read-only file system anyway")
     run = box.start("echo started; exec sleep 600")
@@ -172,7 +184,7 @@ def test_runsc_runs_from_a_read_only_mount(box):
     assert all(os.statvfs(link).f_flag & os.ST_RDONLY for link in running)
 
 
-def test_a_debugger_cannot_reach_init(jail):
+def test_a_debugger_cannot_reach_init(box):
     script = """
 import ctypes, os, subprocess
 child = subprocess.Popen(["sleep", "600"])
@@ -183,7 +195,7 @@ for pid in child.pid, 1:
         can_read = False
     print(can_read, ctypes.CDLL(None).ptrace(0x4206, pid, 0, 0) == 0)  # PTRACE_SEIZE
 """
-    assert jail.output([PYTHON, "-c", script], "--syscalls", "debug") == "True True\nFalse False\n"
+    assert box.output([PYTHON, "-c", script], "--syscalls", "debug") == "True True\nFalse False\n"
 
 
 @pytest.mark.parametrize("case", ["missing", "relative", "broken", "named in the workspace", "on PATH there"])
@@ -196,20 +208,20 @@ def test_without_a_trusted_working_runsc_nothing_runs(box, case):
         "named in the workspace": {"SPECJAIL_RUNSC": planted},
         "on PATH there": {"PATH": f"{box.workspace}:."},
     }[case]
-    done = box.stream(["/bin/echo", "ran"], env=env)
+    done = box.stream(["/bin/echo", "ran"], env={"SPECJAIL_RUNSC": None} | env)
     assert (done.returncode, done.stdout) == (125, "")
     assert ("may write" if case == "named in the workspace" else "apt-get install runsc") in done.stderr
     assert os.listdir(box.outside) == []
 
 
-@pytest.mark.parametrize(("program", "status"), [(None, "ok"), ("/bin/false", "warn")])
+@pytest.mark.parametrize(("program", "status"), [(RUNSC, "ok"), ("/bin/false", "warn")])
 def test_the_doctor_tries_runsc(box, program, status):
     checks = json.loads(box.cli("doctor", "--json", env={"SPECJAIL_RUNSC": program}).stdout)["checks"]
     (row,) = [check for check in checks if check["name"] == "gvisor"]
     assert row["status"] == status
 
 
-def test_a_command_that_kills_init_is_rolled_back(jail):
-    report = jail.run("echo new > file; kill -9 1; sleep 60", "--commit=always")
+def test_a_command_that_kills_init_is_rolled_back(box):
+    report = box.run("echo new > file; kill -9 1; sleep 60", "--commit=always")
     assert (report.status, report["disposition"]) == (125, "rolled_back")
-    assert not (jail.workspace / "file").exists()
+    assert not (box.workspace / "file").exists()

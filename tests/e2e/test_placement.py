@@ -204,4 +204,6 @@ def test_nothing_of_an_empty_workspace_can_land(box, opened):
 def test_an_empty_run_takes_no_program_from_the_callers_project(box):
     for top, cause in (box.workspace, "there is no runsc"), (box.outside, "does not tell a version"):
         box.write(top / "bin/runsc", "#!/bin/sh\n", 0o755)
-        assert cause in refusal(box, "--empty", "--sandbox", "gvisor", env={"PATH": top / "bin"})
+        assert cause in refusal(
+            box, "--empty", "--sandbox", "gvisor", env={"PATH": top / "bin", "SPECJAIL_RUNSC": None}
+        )

@@ -7,7 +7,6 @@ import gc
 import inspect
 import os
 import re
-import shutil
 import signal
 import subprocess
 import textwrap
@@ -16,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import PATIENCE, PYTHON, REPOSITORY, SPECJAIL, wait_for
+from harness import PATIENCE, PYTHON, REPOSITORY, RUNSC, SPECJAIL, wait_for
 from internet import V4
 from python_package import (  # noqa: F401
     OLDEST_PYTHON,
@@ -29,7 +28,7 @@ from python_package import (  # noqa: F401
 
 AsyncSandbox, Change, Sandbox = specjail.AsyncSandbox, specjail.Change, specjail.Sandbox
 EXAMPLES = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.DOTALL)
-needs_runsc = pytest.mark.skipif(not shutil.which("runsc"), reason="runsc is not installed")
+needs_runsc = pytest.mark.skipif(not RUNSC, reason="runsc is not installed")
 
 
 def is_running(sandbox):
@@ -65,7 +64,7 @@ def test_the_first_example_works_anywhere(box, place):
 def test_the_other_examples(box, python):
     if not os.path.exists(python):
         pytest.skip("there is no micromamba to fetch Python 3.9")
-    first = 0 if python != PYTHON and shutil.which("runsc") else 1
+    first = 0 if python != PYTHON and RUNSC else 1
     assert "+two\n" in "".join(script(box, example, python) for example in EXAMPLES[first:])
     assert box.read("notes/plan.txt") == "one\ntwo\n"
 
@@ -81,6 +80,7 @@ def test_without_a_strong_back_end_it_says_what_to_install(box, monkeypatch):
 
     assert EphemeralMicroVMSandbox is specjail.EphemeralMicroVMSandbox
     monkeypatch.setenv("PATH", str(box.outside))
+    monkeypatch.delenv("SPECJAIL_RUNSC", raising=False)
     with pytest.raises(
         specjail.UnavailableError, match="(?s)Install runsc.*gVisor: .*there is no runsc on PATH"
     ):

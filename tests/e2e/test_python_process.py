@@ -32,9 +32,8 @@ def test_a_dialogue_a_pty_and_signals(box, opened):
     process.resize(20, 60)
     process.stdin.write("go\n")
     assert [process.stdout.readline() for _ in range(2)] == ["go\r\n", "20 60\r\n"]
-    if box.sandbox != "gvisor":  # Its older terminals ignore Ctrl-D.
-        process.stdin.close()
-        assert process.stdout.readline() == "eof\r\n"
+    process.stdin.close()
+    assert process.stdout.readline() == "eof\r\n"
     with pytest.raises(TimeoutError):
         process.wait(0.01)
     process.terminate()

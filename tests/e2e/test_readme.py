@@ -3,13 +3,12 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 
 import pytest
 
 from agents import install
-from harness import PYTHON, REPOSITORY, SPECJAIL
+from harness import PYTHON, REPOSITORY, RUNSC, SPECJAIL
 from hooked import Agent
 from pages import README, examples
 
@@ -90,7 +89,7 @@ def test_the_history_prints_what_is_shown(box):
     assert varying.sub("", transcript) == varying.sub("", HISTORY)
 
 
-@pytest.mark.skipif(not shutil.which("runsc"), reason="runsc is not installed")
+@pytest.mark.skipif(not RUNSC, reason="runsc is not installed")
 def test_the_python_example_prints_what_is_shown(box, key):
     play(box)
     env = {"SPECJAIL_BIN": SPECJAIL, "PYTHONPATH": REPOSITORY / "python"}

@@ -1,5 +1,6 @@
 #include "backend/gvisor/gvisor.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
@@ -12,6 +13,7 @@
 #include "backend/gvisor/runsc.h"
 #include "backend/init_image.h"
 #include "base/fd.h"
+#include "base/process.h"
 #include "init/tracer.h"
 #include "jail/jail.h"
 #include "jail/mount_steps.h"
@@ -22,6 +24,7 @@
 #define OWN_TASKS 512
 /* A task inside costs a thread of gVisor's, and stubs that hold its address space. */
 #define TASKS_EACH 16
+#define PLATFORM "systrap"
 #define MAX_COMPLAINTS 800
 /* runsc's own files lie over a directory that it does not need, and outside the root that the gofer serves.
  */
@@ -47,6 +50,14 @@ struct backend_init {
     struct buffer complained; /* the start of it */
     bool was_ready, saw_exit;
 };
+
+static int enter_namespaces(void) {
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+    TRY(sys(prctl(PR_SET_DUMPABLE, 1))); /* else /proc/self is not ours to write */
+    TRY(sys(unshare(CLONE_NEWUSER | CLONE_NEWNS)));
+    return userns_map(0, 0, uid, gid);
+}
 
 static int make_bundle(const struct launch *launch) {
     AUTO_CLOSE int root = sys(open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
@@ -80,12 +91,10 @@ static int execute(const struct launch *launch, int program) {
     const char *access = launch->writes_through || launch->is_in_group || launch->is_open
                              ? "--file-access=shared"
                              : "--file-access=exclusive";
+    /* With directfs, the kernel that faces the command would open the host's files itself. */
     const char *argv[16] = {"runsc",           state,  "--ignore-cgroups", "--network=host",
-                            "--overlay2=none", access, "--platform",       launch->runsc.platform};
+                            "--overlay2=none", access, "--directfs=false", "--platform=" PLATFORM};
     size_t count = 8;
-    /* With it, the kernel that faces the command would open the host's files itself. */
-    if (launch->runsc.has_directfs)
-        argv[count++] = "--directfs=false";
     /* The gofer holds each cached file open, and so keeps an overlay from forgetting it. */
     if (launch->is_open)
         argv[count++] = "--dcache=0";
@@ -107,7 +116,7 @@ static int become_runsc(const struct launch *launch, int program, const int *str
     bool is_root = geteuid() == 0;
     for (int fd = 0; fd < 3; fd++)
         CHECK(sys(dup2(streams[fd], fd)), error, "cannot give runsc its streams");
-    CHECK(runsc_enter_namespaces(), error, "cannot make a user namespace for runsc");
+    CHECK(enter_namespaces(), error, "cannot make a user namespace for runsc");
     CHECK(make_bundle(launch), error, "cannot make runsc's bundle");
     int listener = confine(launch, is_root);
     CHECK(listener, error, "cannot confine runsc");
@@ -220,8 +229,6 @@ static int gather(void *self, struct fds *kept, struct error *error) {
 static void code_launch(struct codec *codec, struct launch *launch) {
     code_string(codec, &launch->runsc.path);
     code_fd(codec, &launch->runsc.fd);
-    CODE_BYTES(codec, launch->runsc.platform);
-    CODE(codec, launch->runsc.has_directfs);
     code_string(codec, &launch->config);
     CODE(codec, launch->writes_through);
     CODE(codec, launch->is_in_group);
@@ -320,6 +327,6 @@ int gvisor_open(struct backend *backend, const struct backend_inputs *inputs, st
     backend->overhead = (struct overhead){OWN_MEMORY, OWN_TASKS, TASKS_EACH, .uses_memfd = true};
     add_caveats(backend->caveats, inputs->policy->syscalls != SYSCALLS_DEBUG);
     backend->facts = json_pack("{s:s, s:s, s:s, s:b}", "runtime", "runsc", "version", runsc.version,
-                               "platform", runsc.platform, "security_boundary", true);
+                               "platform", PLATFORM, "security_boundary", true);
     return config && backend->facts && !backend->request.failed ? 0 : out_of_memory(error);
 }

@@ -1,21 +1,24 @@
-/* Finds the host's runsc, and the best of its platforms that works here. */
+/* Finds the host's runsc, and checks its version. */
 #pragma once
 
 #include "base/error.h"
 #include "policy/places.h"
 
-#define RUNSC_FIX "install runsc (Debian: apt-get install runsc), or name a working one in SPECJAIL_RUNSC"
+/* Debian 12's own, 20221219, panics when recvfrom() asks a TCP socket for the sender, and never tells the
+ * reader of a pty that the last writer has gone. */
+#define RUNSC_OLDEST "20240729"
+#define RUNSC_FIX                                                                                            \
+    "install runsc " RUNSC_OLDEST                                                                            \
+    " or later, or name one in SPECJAIL_RUNSC (Debian 13: apt-get install runsc; "                           \
+    "Debian 12, with its backports enabled: apt-get install -t bookworm-backports runsc)"
 
 struct runsc {
     char *path; /* canonical */
     int fd;     /* what runs is this file, whatever becomes of the path */
-    char version[64], platform[16];
-    bool has_directfs; /* which newer ones use unless told not to */
+    char version[64];
 };
 
-/* It never takes a program from below `untrusted`. The first call for a program tries it out, and remembers
- * the result in the user's cache; without `places`, each call does. runsc_close() is due whatever the result.
- */
+/* It never takes a program from below `untrusted`. runsc_close() is due whatever the result. */
 int runsc_open(struct runsc *runsc, const struct places *places, const struct strings *untrusted,
                struct error *error);
 void runsc_close(struct runsc *runsc);
@@ -23,6 +26,3 @@ void runsc_close(struct runsc *runsc);
 /* Opens it again, through a read-only mount of its own: whoever runs it can reach the file by /proc/self/exe.
  * The caller must be free to mount, and still see the host's files. */
 int runsc_open_sealed(const struct runsc *runsc);
-
-/* Makes the caller uid 0 of a new user namespace, as runsc demands, with mounts of its own. */
-int runsc_enter_namespaces(void);
