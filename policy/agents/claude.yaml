@@ -46,10 +46,17 @@ agent:
   shown: [~/.local/share/claude, ~/.claude/local, ~/.claude/*.synced-at]
   private: [~/.claude/file-history, ~/.claude/todos, ~/.claude/tasks, ~/.claude/plans, ~/.claude/paste-cache, ~/.claude/cache]
   transcripts:
-    # It would resume in the mode that a transcript names, also outside the sandbox.
-    - ~/.claude/projects where {cwd} without permissionMode
-    - ~/.claude/projects/{directory} without permissionMode
-    - ~/.claude/projects/{workspace} without permissionMode
+    # Also outside the sandbox, it would resume in the mode and the worktree that a transcript names, and its /rewind would
+    # delete the files that one names.
+    - ~/.claude/projects where {cwd}
+      without permissionMode file-history-snapshot file-history-delta trackedFileBackups trackingPath
+        worktreePath:/ originalCwd:/ preEnterOriginalCwd:/ extensionRoot:/ relocatedCwd:/
+    - ~/.claude/projects/{directory}
+      without permissionMode file-history-snapshot file-history-delta trackedFileBackups trackingPath
+        worktreePath:/ originalCwd:/ preEnterOriginalCwd:/ extensionRoot:/ relocatedCwd:/
+    - ~/.claude/projects/{workspace}
+      without permissionMode file-history-snapshot file-history-delta trackedFileBackups trackingPath
+        worktreePath:/ originalCwd:/ preEnterOriginalCwd:/ extensionRoot:/ relocatedCwd:/
     - ~/.claude/history.jsonl where project
   settings:
     - ~/.claude.json where projects

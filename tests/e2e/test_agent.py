@@ -423,6 +423,17 @@ def test_a_saved_transcript_grants_nothing(box):
     ]
 
 
+def test_a_saved_transcript_names_no_directory_outside_the_workspace(box):
+    path, inside = project_directory(box) / "a.jsonl", f"{box.workspace}/w"
+    values = [inside, "/usr", f"{box.workspace}2", f"{inside}/../..", [inside], "w"]
+    box.write("lines", "".join(json.dumps({"worktreePath": value}) + "\n" for value in values))
+    agent = Session(box)
+    agent.do(f"cp lines {path}")
+    agent.end()
+    saved = [json.loads(line).get("worktreePath") for line in path.read_text().splitlines()]
+    assert saved == [inside] + [None] * 5
+
+
 def test_no_earlier_conversation_and_no_other_writers_memory_is_lost(box):
     own, history = project_directory(box), box.home / ".claude/history.jsonl"
     for name in "old.jsonl", "shared.md", "alone.md":

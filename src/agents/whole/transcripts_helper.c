@@ -226,7 +226,7 @@ static int append_lines(const struct copier *copier, int from, uint64_t *copied,
         size = last ? (size_t)(last + 1 - room) : (size_t)got;
         bool is_cut = !last && size < 64 * MIB;
         room[size] = '\n';
-        blank_words(room, size, &copier->place->without);
+        blank_words(room, size, &copier->place->without, &copier->label);
         TRY(end_line(copier, to) ?: write_all(to, room, size + is_cut));
         *copied += size;
     }
@@ -277,7 +277,7 @@ static int blank_draft(const struct copier *copier, int draft, const char *name)
     char *text = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, draft, 0);
     if (text == MAP_FAILED)
         return last_error();
-    blank_words(text, size, &copier->place->without);
+    blank_words(text, size, &copier->place->without, &copier->label);
     const char *last = memrchr(text, '\n', size);
     off_t whole = last ? last + 1 - text : 0;
     munmap(text, size);
