@@ -62,8 +62,21 @@ deny contains {"path": secret.path, "msg": message} if {
 	not secret.allowed
 	not secret.known
 	not is_dependency(secret.path)
-	message := concat("", ["gets a secret in line ", format_int(secret.line, 10), ": ", secret.kind])
+	not is_in_dependency(secret)
+	message := concat("", ["gets a secret in line ", format_int(secret.line, 10), place(secret), ": ", secret.kind])
 }
+
+# For a secret in one of git's objects, `path` is the branch or the index that leads to it.
+place(secret) := concat("", [" of ", secret.file, " in commit ", secret.commit]) if {
+	secret.file
+	secret.commit
+} else := concat("", [" of the message of commit ", secret.commit]) if {
+	secret.commit
+} else := concat("", [" of the staged ", secret.file]) if {
+	secret.file
+} else := ""
+
+is_in_dependency(secret) if is_dependency(secret.file)
 
 # Packages ship keys for their own tests.
 is_dependency(path) if {

@@ -9,6 +9,8 @@
 
 /* Whether one of the globs covers the entry. */
 bool change_is_allowed(const struct manifest *plan, uint32_t index, const struct strings *allowed);
+/* The same for an absolute path. With a `workspace`, relative globs start there. */
+bool path_is_allowed(const char *full, const char *workspace, const struct strings *allowed);
 /* Whether what the file does follows from its own bytes. A link, or a setting that names further files, could
  * come back after a run has put something else at the other end. */
 bool change_speaks_for_itself(enum protection kind, const char *text, size_t size);

@@ -138,6 +138,20 @@ static const struct rego_value *describe_changes(struct describer *describer, co
     return changes;
 }
 
+/* A glob that covers the file also covers its versions in git. */
+static void describe_git_object(struct describer *describer, const struct leak *leak,
+                                struct rego_value *secret) {
+    struct rego_arena *arena = &describer->arena;
+    const char *workspace = describer->plan->items[0].name;
+    const struct strings *globs = &describer->inputs->policy->allow_change;
+    if (*leak->commit)
+        rego_put(arena, secret, "commit", rego_text(arena, leak->commit));
+    if (*leak->file)
+        rego_put(arena, secret, "file", rego_text(arena, path_below(leak->file, workspace) ?: leak->file));
+    if (*leak->file && path_is_allowed(leak->file, workspace, globs))
+        rego_put(arena, secret, "allowed", rego_boolean(arena, true));
+}
+
 static const struct rego_value *describe_secrets(struct describer *describer, const struct leaks *leaks) {
     struct rego_arena *arena = &describer->arena;
     struct rego_value *secrets = rego_array(arena);
@@ -149,6 +163,7 @@ static const struct rego_value *describe_secrets(struct describer *describer, co
         put_precedent(arena, secret, precedent);
         rego_put(arena, secret, "line", rego_integer(arena, leak->line));
         rego_put(arena, secret, "kind", rego_text(arena, secret_kind_name(leak->kind)));
+        describe_git_object(describer, leak, secret);
         rego_append(arena, secrets, secret);
     }
     return secrets;
@@ -212,7 +227,7 @@ int effects_judge(const void *context, struct changes *changes, const struct man
     AUTO(describer_free)
     struct describer describer = {.plan = plan, .changes = changes, .inputs = inputs};
     AUTO(watched_free) struct watched watched = {0};
-    AUTO_LIST struct leaks leaks = {0};
+    AUTO(leaks_free) struct leaks leaks = {0};
     AUTO_FREE uint8_t *protections = NULL;
     if (inputs->approval)
         strings_free(&inputs->approval->records);

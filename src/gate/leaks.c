@@ -1,118 +1,86 @@
 #include "gate/leaks.h"
 
+#include "base/tree.h"
 #include "changes/ignore.h"
 #include "changes/inspector.h"
+#include "gate/leaks_helper.h"
 #include "policy/secrets.h"
 
 #define TIMEOUT (300 * SECOND)
-#define BINARY_PROBE 8000 /* git's own */
 /* Up to this many, searching them all is faster than loading libgit2 to skip the ignored ones. */
 #define FEW_FILES 200
-/* Each is looked for in the old version, which a file full of them could make slow. */
-#define MAX_COMPARED 1000
 
-static bool brings_text(const struct entry *entry) {
-    return entry->action >= ACTION_SWAP && S_ISREG(entry->after.mode) && entry->after.size &&
-           entry->after.size <= LEAKS_MAX_FILE && !(entry->flags & SAME_CONTENT);
-}
-
-static uint32_t count_lines(const char *data, size_t size) {
-    uint32_t count = 1;
-    for (size_t i = 0; i < size; i++)
-        count += data[i] == '\n';
-    return count;
-}
-
-/* A file that was renamed had its secrets before, unless it comes out of one that git ignored. */
-static void read_old_version(struct changes *changes, uint32_t index, const bool *ignored,
-                             struct buffer *old) {
-    const struct entry *entry = &changes->manifest.items[index];
-    if (entry->peer != NO_ENTRY && ignored && !ignored[entry->peer])
-        changes_read(changes, index, AFTER, old, LEAKS_MAX_FILE);
-    else if (S_ISREG(entry->before.mode))
-        changes_read(changes, index, BEFORE, old, LEAKS_MAX_FILE);
-}
-
-static int search_file(struct changes *changes, uint32_t index, const bool *ignored, struct buffer *text,
-                       struct buffer *answer) {
-    AUTO(buffer_free) struct buffer old = {0};
-    struct secret secret = {0};
-    buffer_truncate(text, 0);
-    TRY(changes_read(changes, index, AFTER, text, LEAKS_MAX_FILE));
-    if (memchr(buffer_text(text), '\0', MIN(text->size, BINARY_PROBE)))
-        return 0;
-    for (int seen = 0, added = 0; added < LEAKS_PER_FILE && secret_find_next(text->data, text->size, &secret);
-         seen++) {
-        if (!seen)
-            read_old_version(changes, index, ignored, &old);
-        if (seen < MAX_COMPARED &&
-            memmem(buffer_text(&old), old.size, text->data + secret.start, secret.size))
+/* libgit2 finds an object by its path, and a kept run's files have numbers for names. So for the time of the
+ * search its store gets links to them, as VIEW/ENTRY/ab/cdef…, where ENTRY is that of `objects`. */
+static int link_objects(const struct changes *changes, const struct manifest *plan, const char *name) {
+    TRY(tree_remove(changes->store, name));
+    AUTO_CLOSE int view = open_or_make_directory(changes->store, name, 0700);
+    TRY(view);
+    FOR_EACH(entry, plan) {
+        if (!is_new_git_object(plan, entry))
             continue;
-        struct leak leak = {index, count_lines(text->data, secret.start), secret.kind};
-        buffer_add(answer, &leak, sizeof leak);
-        added++;
+        const struct entry *holder = &plan->items[entry->parent];
+        AUTO_CLOSE int objects = open_or_make_directory(view, short_format("%u", holder->parent).text, 0700);
+        AUTO_CLOSE int directory =
+            objects < 0 ? objects : open_or_make_directory(objects, holder->name, 0700);
+        struct short_text target = short_format("../../../%s", store_name(entry - plan->items, AFTER).text);
+        TRY(directory < 0 ? directory : sys(symlinkat(target.text, directory, entry->name)));
     }
     return 0;
 }
 
-/* Asking about each file would cost more than reading it, so at first only directories are asked about. */
-static int search_all(struct changes *changes, const struct manifest *plan, const struct ignorer *ignorer,
-                      bool *ignored, struct buffer *answer) {
-    AUTO(buffer_free) struct buffer text = {0};
-    for (uint32_t index = 0; ignorer && index < plan->count; index++) {
-        const struct entry *entry = &changes->manifest.items[index];
-        ignored[index] = entry->parent != NO_ENTRY && ignored[entry->parent];
-        if (!ignored[index] && (entry_is_directory(entry) || entry->peer != NO_ENTRY))
-            ignored[index] = ignorer_ignores(ignorer, changes, index);
-    }
-    for (uint32_t index = 0; index < plan->count; index++) {
-        const struct entry *entry = &plan->items[index];
-        size_t before = answer->size;
-        if (S_ISDIR(entry->after.mode) && (ignored[index] || streq(entry->name, ".git")))
-            index = entry->end - 1;
-        else if (brings_text(entry))
-            TRY(search_file(changes, index, ignorer ? ignored : NULL, &text, answer));
-        if (answer->size > before && ignorer_ignores(ignorer, changes, index))
-            buffer_truncate(answer, before);
-    }
-    return buffer_status(answer);
-}
-
-/* With the user's ignore rules in its input, it leaves out what git ignores. */
-int leaks_main(struct helper_job *job, struct error *error) {
-    struct inspected inspected;
-    struct ignorer ignorer;
-    TRY(inspector_accept(job, &inspected, error));
-    AUTO_FREE char *global_rules = job->input.left ? read_string(&job->input) : NULL;
-    AUTO_FREE bool *ignored = xcalloc(inspected.plan.count, sizeof *ignored);
-    TRY(reader_finish(&job->input));
-    if (global_rules)
-        TRY(ignorer_start(&ignorer, &inspected.changes, global_rules, error));
-    CHECK(search_all(&inspected.changes, &inspected.plan, global_rules ? &ignorer : NULL, ignored,
-                     &job->answer),
-          error, "cannot read the changed files");
-    return 0;
+static int search_with_git(struct changes *changes, const struct manifest *plan, const char *home,
+                           bool has_objects, struct buffer *answer, struct error *error) {
+    AUTO(buffer_free) struct buffer rules = {0}, argument = {0};
+    struct short_text view = short_format("objects.%d", gettid());
+    bool needs_view = has_objects && changes->is_kept;
+    ignore_read_global(home, &rules);
+    buffer_put_string(&argument, buffer_text(&rules));
+    buffer_put_string(&argument, view.text);
+    int result = needs_view ? link_objects(changes, plan, view.text) : 0;
+    result = result < 0 ? fail(error, result, "cannot link the run's git objects for the search for secrets")
+                        : inspect(changes, &(struct inspection){"secrets-git", plan, &argument, TIMEOUT},
+                                  receive_into_buffer, answer, error);
+    if (needs_view)
+        BEST_EFFORT(tree_remove(changes->store, view.text));
+    return result;
 }
 
 int leaks_find(struct changes *changes, const struct manifest *plan, const char *home, struct leaks *leaks,
                struct error *error) {
-    AUTO(buffer_free) struct buffer answer = {0}, rules = {0}, argument = {0};
-    struct inspection inspection = {"secrets", plan, &argument, TIMEOUT};
+    AUTO(buffer_free) struct buffer answer = {0};
     size_t files = 0;
-    FOR_EACH(entry, plan)
+    bool has_objects = false;
+    FOR_EACH(entry, plan) {
         files += brings_text(entry);
-    if (files && files <= FEW_FILES)
-        TRY(inspect(changes, &inspection, receive_into_buffer, &answer, error));
-    if (files <= FEW_FILES && !answer.size)
-        return 0;
-    buffer_truncate(&answer, 0);
-    ignore_read_global(home, &rules);
-    buffer_put_string(&argument, buffer_text(&rules));
-    inspection.role = "secrets-git";
-    TRY(inspect(changes, &inspection, receive_into_buffer, &answer, error));
-    *leaks = (struct leaks){(void *)TAKE(answer.data), answer.size / sizeof *leaks->items};
-    FOR_EACH(leak, leaks)
-        if (leak->entry >= plan->count || leak->kind > UINT8_MAX || !secret_kind_name(leak->kind))
+        has_objects |= is_new_git_object(plan, entry);
+    }
+    if (files <= FEW_FILES && !has_objects) {
+        if (files)
+            TRY(inspect(changes, &(struct inspection){"secrets", plan, &(struct buffer){0}, TIMEOUT},
+                        receive_into_buffer, &answer, error));
+        if (!answer.size)
+            return 0;
+        buffer_truncate(&answer, 0);
+    }
+    TRY(search_with_git(changes, plan, home, has_objects, &answer, error));
+    for (struct reader in = reader_of(answer.data, answer.size); in.left;) {
+        struct leak *leak = LIST_ADD(leaks);
+        leak->entry = read_u32(&in);
+        leak->line = read_u32(&in);
+        leak->kind = read_u8(&in);
+        leak->commit = read_string(&in);
+        leak->file = read_string(&in);
+        if (in.failed || leak->entry >= plan->count || !secret_kind_name(leak->kind))
             return refuse(error, "the inspector's answer makes no sense");
+    }
     return 0;
+}
+
+void leaks_free(struct leaks *leaks) {
+    FOR_EACH(leak, leaks) {
+        free(leak->commit);
+        free(leak->file);
+    }
+    free(leaks->items);
 }

@@ -7,6 +7,8 @@ core_sources += files(
   'effects.c',
   'gate.c',
   'leaks.c',
+  'leaks_git.c',
+  'leaks_helper.c',
   'shell_grammar.c',
   'shell_words.c',
   'untrusted.c',
