@@ -1,13 +1,15 @@
-# For each back end, the tests of CPython that pass bare and not jailed. The manual has the same list.
-#   tests     shell patterns; each test that one matches must differ
-#   cause     as the manual's table has it
-#   unsteady  true if they pass at times; then they are not run
 process:
-  - &unmapped_ids
-    tests: [test_os.ChownFileTests.test_chown_without_permission]
-    cause: "`chown` to another user fails with `EINVAL`, not `EPERM`: Linux says so for an id that the user namespace does not map."
+  - tests: [test_os.ChownFileTests.test_chown_without_permission, test_subprocess.POSIXProcessTestCase.test_group]
+    cause: &unmapped_ids "Linux refuses an id that the user namespace does not map with `EINVAL`, where the test expects `EPERM`."
+  - &crypto_sockets
+    tests: [test_socket.LinuxKernelCryptoAPI.*]
+    cause: "By design, seccomp refuses `AF_ALG`, like every socket family but Unix, IP and netlink."
 
 gvisor: []
 
 microvm:
-  - *unmapped_ids
+  - tests: [test_os.ChownFileTests.test_chown_without_permission]
+    cause: *unmapped_ids
+  - *crypto_sockets
+  - tests: [test_socket.*SCTPStreamTest.*]
+    cause: "The guest's kernel has no module for SCTP."
