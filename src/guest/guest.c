@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "guest/cell.h"
+#include "guest/local_replies.h"
 #include "guest/net.h"
 #include "jail/jail.h"
 #include "limits/cgroup.h"
@@ -40,6 +41,7 @@ struct guest {
     struct link *host, *init; /* the second is there once the host has sent its briefing */
     struct guest_cell cell;
     struct guest_net net;
+    struct local_replies local;
     struct watch fuse, memory_events, pids_events, patience, forgetting;
     pid_t forgetter;
     uint64_t unanswered[FUSE_WINDOW], replies;
@@ -57,15 +59,6 @@ struct guest {
     struct error error;
 };
 
-/* The server would refuse these, and the kernel never stops asking: for each isatty(), and for the
- * capabilities of each file that it first writes to. Returns the refusal, or 0. */
-static int foresee_refusal(const struct fuse_in_header *request) {
-    const char *attribute = (const char *)(request + 1) + sizeof(struct fuse_getxattr_in);
-    if (request->opcode == FUSE_GETXATTR && !after_prefix(attribute, FILES_ATTRIBUTE_PREFIX))
-        return -EOPNOTSUPP;
-    return request->opcode == FUSE_IOCTL ? -ENOTTY : 0;
-}
-
 static void pass_request(void *owner) {
     static union {
         struct fuse_in_header header;
@@ -77,12 +70,8 @@ static void pass_request(void *owner) {
         guest->fuse_failure = size == -EAGAIN || size == -EINTR || size == -ENOENT ? 0 : size;
         return;
     }
-    struct fuse_out_header refusal = {sizeof refusal, foresee_refusal(&request.header),
-                                      request.header.unique};
-    if (refusal.error) {
-        BEST_EFFORT(write(guest->fuse.fd, &refusal, sizeof refusal));
+    if (reply_locally(&guest->local, guest->fuse.fd, &request.header))
         return;
-    }
     /* These have no reply, or one that waits for another process. */
     uint32_t opcode = request.header.opcode;
     if (opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT &&

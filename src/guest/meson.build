@@ -2,5 +2,6 @@ core_sources += files(
   'boot.c',
   'cell.c',
   'guest.c',
+  'local_replies.c',
   'net.c',
 )

@@ -40,6 +40,10 @@ enum guest_frame {
 #define FILES_MOUNT_OPTIONS "rootmode=40000,user_id=0,group_id=0,allow_other,max_read=131072"
 /* No other extended attributes are served, and no ioctl. */
 #define FILES_ATTRIBUTE_PREFIX "user."
+/* The upper half of a file's handle is 0, or a time in seconds of CLOCK_REALTIME. A handle that has a time
+ * lasts until its node is forgotten, and needs no FUSE_RELEASE. Until that time it may answer any FUSE_OPEN
+ * that only reads the node. */
+#define FILES_EXPIRY_SHIFT 32
 /* No FUSE message is longer, in either direction. A read of /dev/fuse needs a buffer of this size. */
 #define FILES_MAX_DATA (128 * 1024)
 #define FILES_MAX_MESSAGE (FILES_MAX_DATA + 4096)

@@ -12,6 +12,7 @@
 #include "backend/microvm/files.h"
 #include "base/fd.h"
 #include "base/process.h"
+#include "guest/local_replies.h"
 #include "init/init.h"
 #include "jail/jail.h"
 #include "proto/guest.h"
@@ -19,14 +20,15 @@
 #define SERVER_FD 100
 
 static struct {
-    bool gives_socket;
+    bool gives_socket, is_in_group;
     int device, init_end, server;
     struct loop loop;
     struct bridge bridge;
     struct link *files;
     struct watch requests;
+    struct local_replies local;
 } driver;
-static char message[FILES_MAX_MESSAGE];
+static _Alignas(struct fuse_in_header) char message[FILES_MAX_MESSAGE];
 
 static int gather(void *self, struct fds *kept, struct error *error) {
     if (!driver.gives_socket)
@@ -37,7 +39,7 @@ static int gather(void *self, struct fds *kept, struct error *error) {
 
 static void pass_request(void *owner) {
     int size = sys(read(driver.device, message, sizeof message));
-    if (size > 0)
+    if (size > 0 && !reply_locally(&driver.local, driver.device, (struct fuse_in_header *)message))
         link_send_bytes(driver.files, (enum frame_type)GUEST_FILES, 0, message, size);
     else if (size == -ENODEV)
         driver.requests.events = 0;
@@ -83,7 +85,7 @@ static int start_guest(void) {
 
 static int set_up(struct confinement confinement, struct error *error) {
     fd_set_limit(FD_LIMIT_MOST);
-    TRY(driver.server = files_start(&confinement, error));
+    TRY(driver.server = files_start(&confinement, driver.is_in_group, error));
     CHECK(start_guest(), error, "cannot mount the files");
     confinement.watches_files = false;
     CHECK(bridge_send_setup(&driver.bridge, &confinement), error, "cannot reach init");
@@ -111,6 +113,7 @@ int __wrap_backend_open(struct backend *backend, enum sandbox_kind kind, const s
                         struct error *error) {
     *backend = (struct backend){.role = "microvm", .is_bridged = true};
     buffer_put_u8(&backend->request, streq(getenv("FILES_DRIVER") ?: "", "socket"));
+    buffer_put_u8(&backend->request, inputs->policy->group != NULL);
     return 0;
 }
 
@@ -118,6 +121,7 @@ helper_function __wrap_microvm_main;
 int __wrap_microvm_main(struct helper_job *job, struct error *error) {
     struct jailed jailed;
     driver.gives_socket = read_u8(&job->input);
+    driver.is_in_group = read_u8(&job->input);
     TRY(files_load(error));
     TRY(jail_enter(job, &(struct kernel_starter){gather}, &jailed, error));
     _exit(serve(&jailed.plan));

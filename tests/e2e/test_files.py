@@ -1,10 +1,14 @@
 """Work comes out the same through the micro-VM's file server, here mounted by the host's own kernel."""
 
 import os
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from attempts import attempt
+from daemons import descendants
 from differential import FIXED_DATES, compare, in_both_modes, needs, prepare
 from harness import PYTHON, SPECJAIL, wait_for
 from sealed import sealed
@@ -161,6 +165,7 @@ def test_errors_are_the_jails(box):
         "os.chmod('/usr/bin', 0o777)": "EROFS",
         "write('/usr/new')": "EROFS",
         "write('/new')": "EROFS",
+        "[open('/usr/bin/env').close() for _ in range(9)] and open('/usr/bin/env', 'r+')": "EROFS",
         "os.rename('shut', '/tmp/shut')": "EXDEV",
         "read('shut/f')": "",
         "os.chmod('shut', 0)": "ok",
@@ -170,6 +175,29 @@ def test_errors_are_the_jails(box):
         "os.truncate('big', 1 << 30)": "EFBIG",
     }
     assert attempt(box, list(tries), "--disk", "64M") == list(tries.values())
+
+
+def test_a_system_file_is_opened_again_without_the_server(box):
+    """The control is a file that has just been written."""
+    own = box.write(box.outside / "f", "text")
+    script = 'while echo && read -r path; do for n in $(seq 200); do : <"$path"; done; done'
+    run = box.start(script, "--read", box.outside, stdin=subprocess.PIPE)
+    run.stdout.readline()
+    (server,) = (
+        pid for pid in descendants(run.pid) if Path(f"/proc/{pid}/comm").read_text() == "specjail-fuse\n"
+    )
+
+    def replies():
+        return int(re.search(r"syscw: (\d+)", Path(f"/proc/{server}/io").read_text())[1])
+
+    def cost_of(path):
+        before = replies()
+        print(path, file=run.stdin, flush=True)
+        run.stdout.readline()
+        return replies() - before
+
+    assert cost_of("/usr/bin/env") < 200 < cost_of(own)
+    assert run.communicate()[1] == ""
 
 
 def test_the_hosts_edits_are_seen(box):

@@ -10,6 +10,7 @@ from daemons import descendants
 from harness import PYTHON, SPECJAIL, snapshot
 
 CLIENT = Path(__file__).with_name("fuse_client.py").read_text()
+SYSTEM_FILE = "/usr/bin/env"
 
 
 @pytest.fixture
@@ -178,6 +179,42 @@ def test_open_files_leave_descriptors_for_lookups(box):
     tries = {"[handle(node(str(n + 1))) for n in range(200)]": "ENFILE", "node('200')": "ok"}
     tries["call(RELEASE, 0, pack('Q16x', 1)) or read('200')"] = ""
     expect(box, tries, under=["prlimit", "--nofile=256:256"])
+
+
+def test_only_settled_files_of_others_in_read_only_places_share_a_handle(box):
+    fresh = box.write(box.outside / "f", "text")
+    box.write("f", "text")
+    has_time = "str(handle(node('{}')) >> 32 > 0)".format
+    tries = {has_time(SYSTEM_FILE): "True", has_time(fresh): "False", has_time("f"): "False"}
+    expect(box, tries, "--read", box.outside)
+
+
+def test_a_shared_handle_lasts_until_its_node_is_forgotten(box):
+    tries = {
+        f"str(len({{handle(node('{SYSTEM_FILE}')) & 0xFFFFFFFF for _ in range(200)}}))": "1",
+        "[call(RELEASE, 0, pack('Q16x', 1)) for _ in range(2)] and read_handle(1, 4).hex()": "7f454c46",
+        "write_handle(1)": "EBADF",
+        f"send(FORGET, node('{SYSTEM_FILE}'), pack('Q', 200)) or read_handle(1, 4).hex()": "7f454c46",
+        f"send(FORGET, node('{SYSTEM_FILE}'), pack('Q', 2)) or read_handle(1)": "EBADF",
+    }
+    expect(box, tries, under=["prlimit", "--nofile=256:256"])
+
+
+def test_shared_handles_leave_room_for_others(box):
+    programs = [str(path) for path in Path("/usr/bin").iterdir() if not path.is_symlink()][:200]
+    each = f"[call(RELEASE, 0, pack('Q16x', handle(node(path)))) for path in {programs}] and 'ok'"
+    box.bare("touch $(seq 50)")
+    tries = {each: "ok", "[handle(node(str(n + 1))) for n in range(50)] and 'ok'": "ok"}
+    expect(box, tries, under=["prlimit", "--nofile=256:256"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "seconds"), [((), "60"), (("--workspace-mode", "direct"), "1"), (("--group", "g"), "1")]
+)
+def test_names_are_remembered_for_long_only_where_nobody_else_makes_them(box, flags, seconds):
+    box.write("f")
+    lifetime = "str(struct.unpack_from('Q', call(LOOKUP, node('.'), texts('{}')), 16)[0])".format
+    expect(box, {lifetime("f"): seconds, lifetime("missing"): seconds}, *flags)
 
 
 def test_the_server_is_confined(box):

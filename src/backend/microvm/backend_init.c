@@ -25,6 +25,7 @@ struct backend_init {
     struct services services;
     struct watch console, clock;
     unsigned missed_heartbeats, silent_periods;
+    bool is_in_group;
     bool is_watched;   /* heartbeats are due */
     bool is_held;      /* the supervisor has stopped the sandbox */
     bool is_frozen;    /* the monitor is stopped */
@@ -149,7 +150,7 @@ static int begin(struct backend_init *self, struct error *error) {
     /* Now that the guest knows the user's own limit: each connection, and each file that any of its processes
      * has open, takes one here or in the file server. */
     fd_set_limit(FD_LIMIT_MOST);
-    int server = files_start(confinement, error);
+    int server = files_start(confinement, self->is_in_group, error);
     TRY(server);
     CHECK(services_open(&self->services, &self->bridge, server, &self->published), error,
           "cannot join the guest to the sandbox");
@@ -182,6 +183,7 @@ int microvm_main(struct helper_job *job, struct error *error) {
     static struct backend_init self; /* static, so that the briefing's padding tells the guest nothing */
     struct codec codec = {.in = &job->input};
     CODE_BYTES(&codec, self.monitor.launch);
+    CODE(&codec, self.is_in_group);
     CODE(&codec, self.briefing.memory);
     CODE(&codec, self.briefing.pids);
     code_ports(&codec, &self.published);

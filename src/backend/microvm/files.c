@@ -152,15 +152,18 @@ static _Noreturn void run_server(int socket, const struct confinement *confineme
     _exit(EXIT_FAILURE);
 }
 
-int files_start(const struct confinement *confinement, struct error *error) {
+int files_start(const struct confinement *confinement, bool is_in_group, struct error *error) {
     AUTO_CLOSE int ours = -1, theirs = -1;
     CHECK(socket_pair(SOCK_STREAM, &ours, &theirs), error, "cannot make a link to the file server");
     /* A fork, since neither our executable nor libfuse need be in the jail. Pid 1 has nothing of the
      * supervisor's. */
     pid_t pid = helper_fork(&theirs, 1);
     CHECK(pid, error, "cannot start the file server");
-    if (pid == 0)
+    if (pid == 0) {
+        server.is_exclusive = !(is_in_group || confinement->writes_through || confinement->is_open ||
+                                confinement->follows_host);
         run_server(theirs, confinement);
+    }
     fd_close(&theirs);
     if (read_full(ours, error, sizeof *error) != sizeof *error)
         error_set(error, 0, "it died");

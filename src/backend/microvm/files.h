@@ -12,4 +12,4 @@ int files_load(struct error *error);
 /* For the jail's pid 1, before it confines itself. Once the server is confined, it returns the socket of a
  * link that passes no descriptors. The server takes GUEST_FILES, and sends that and FRAME_FILE_EVENT, each
  * event before the reply that it belongs to. It dies with its parent, and leaves when the link breaks. */
-int files_start(const struct confinement *confinement, struct error *error);
+int files_start(const struct confinement *confinement, bool is_in_group, struct error *error);

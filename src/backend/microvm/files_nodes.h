@@ -44,6 +44,7 @@ struct node {
     int fd; /* or negative */
     uint64_t lookups;
     size_t children, handles;
+    uint32_t shared_handle; /* one of those, which the guest reuses; or 0 */
     /* The guest has linked it on an overlay, where only this node can tell that its names are one file. It
      * then keeps this inode number, and lasts as long as it has a name. Else 0. */
     uint64_t linked_as;

@@ -17,6 +17,7 @@
 #define TICK (20 * MILLISECOND)
 /* Other requests wait while one is served. */
 #define MAX_COPY (16 * MIB)
+#define MAX_SHARED_HANDLES 1024
 
 /* Answers with a negative errno and leaves the operation, if `call` gives one. */
 #define OR_REPLY(request, call)                                                                              \
@@ -35,10 +36,15 @@ static void reply_status(fuse_req_t request, int result) {
     libfuse.reply_err(request, result < 0 ? -result : 0);
 }
 
-/* How many seconds the guest may believe what it is told of a node, or of the names that a directory lacks.
- */
+/* How many seconds the guest may believe a node's attributes. */
 static double patience(const struct node *node) {
     return node->mount.is_read_only ? READ_ONLY_SECONDS : WRITABLE_SECONDS;
+}
+
+/* The same for the names that a directory has or lacks. A compiler seeks each header in every -I directory.
+ * To ask an overlay again would tell nothing of the host's changes, since it caches lookups itself. */
+static double patience_with_names(const struct node *directory) {
+    return server.is_exclusive ? READ_ONLY_SECONDS : patience(directory);
 }
 
 /* The lookup counts as the guest's. After a failure `entry` is as it was. */
@@ -46,13 +52,21 @@ static int look_up(struct node *parent, int directory, const char *name, struct 
     struct node *node;
     TRY(directory);
     TRY(node_look_up(&server.nodes, parent, directory, name, &node, &entry->attr));
-    *entry = (struct fuse_entry_param){node->id, 0, entry->attr, patience(node), patience(parent)};
+    *entry = (struct fuse_entry_param){node->id, 0, entry->attr, patience(node), patience_with_names(parent)};
     return 0;
 }
 
 static struct handle *find_handle(const struct fuse_file_info *info, mode_t kind) {
-    struct handle *handle = roster_get(&server.handles, info->fh);
+    struct handle *handle = roster_get(&server.handles, (uint32_t)info->fh);
     return handle && handle->node->file.kind == kind ? handle : NULL;
+}
+
+static void close_handle(uint32_t number) {
+    AUTO_FREE struct handle *handle = roster_get(&server.handles, number);
+    roster_remove(&server.handles, number);
+    fd_close(&handle->fd);
+    handle->node->handles--;
+    node_forget(&server.nodes, handle->node, 0);
 }
 
 /* The descriptor of an open regular file, or -EBADF. */
@@ -71,17 +85,28 @@ static void negotiate(void *owner, struct fuse_conn_info *connection) {
 
 static void on_lookup(fuse_req_t request, fuse_ino_t id, const char *name) {
     /* Node 0 is an absence that the guest may remember. */
-    struct fuse_entry_param entry = {.entry_timeout = patience(server.node)};
+    struct fuse_entry_param entry = {.entry_timeout = patience_with_names(server.node)};
     int result = server.node->mount.is_hollow ? -ENOENT : look_up(server.node, server.fd, name, &entry);
     OR_REPLY(request, result == -ENOENT ? 0 : result);
     libfuse.reply_entry(request, &entry);
+}
+
+static void forget(struct node *node, uint64_t lookups) {
+    uint32_t shared = lookups >= node->lookups ? node->shared_handle : 0;
+    if (shared) {
+        node->shared_handle = 0;
+        server.shared_handles--;
+    }
+    node_forget(&server.nodes, node, lookups);
+    if (shared)
+        close_handle(shared);
 }
 
 static void on_forget_many(fuse_req_t request, size_t count, struct fuse_forget_data *forgets) {
     for (size_t i = 0; i < count; i++) {
         struct node *node = roster_get(&server.nodes.by_id, forgets[i].ino);
         if (node)
-            node_forget(&server.nodes, node, forgets[i].nlookup);
+            forget(node, forgets[i].nlookup);
     }
     libfuse.reply_none(request);
 }
@@ -298,6 +323,23 @@ static int add_handle(struct node *node, int *fd, struct fuse_file_info *info) {
     return 0;
 }
 
+/* A compiler opens the same headers and libraries again and again. The guest may do that without asking, for
+ * a file that neither the sandbox nor its user can change, and that nobody has changed lately. */
+static void share_handle(struct node *node, const struct stat *status, struct fuse_file_info *info) {
+    int64_t now = clock_read(CLOCK_REALTIME) / SECOND, seconds = (int64_t)READ_ONLY_SECONDS;
+    if (!node->mount.is_read_only || status->st_uid == getuid() || status->st_ctime > now - seconds)
+        return;
+    if (node->shared_handle) {
+        close_handle(info->fh);
+    } else if (server.shared_handles < MIN(MAX_SHARED_HANDLES, server.max_handles / 8)) {
+        node->shared_handle = info->fh;
+        server.shared_handles++;
+    } else {
+        return;
+    }
+    info->fh = node->shared_handle | (uint64_t)(now + seconds) << FILES_EXPIRY_SHIFT;
+}
+
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info) {
     struct stat status;
     OR_REPLY(request, sys(fstat(server.fd, &status)));
@@ -307,6 +349,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         tracker_append(&server.tracker, server.fd, -EBADF, NULL);
     AUTO_CLOSE int fd = open_at(AT_FDCWD, fd_path(server.fd).text, info->flags & OPEN_FLAGS);
     OR_REPLY(request, fd < 0 ? fd : add_handle(server.node, &fd, info));
+    share_handle(server.node, &status, info);
     libfuse.reply_open(request, info);
 }
 
@@ -339,12 +382,10 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info) {
-    AUTO_FREE struct handle *handle = roster_get(&server.handles, info->fh);
+    const struct handle *handle = roster_get(&server.handles, (uint32_t)info->fh);
     OR_REPLY(request, handle ? 0 : -EBADF);
-    roster_remove(&server.handles, info->fh);
-    fd_close(&handle->fd);
-    handle->node->handles--;
-    node_forget(&server.nodes, handle->node, 0);
+    if (handle->node->shared_handle != (uint32_t)info->fh)
+        close_handle(info->fh);
     reply_status(request, 0);
 }
 
@@ -365,7 +406,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int only_data, struct fuse_file_info *info) {
-    const struct handle *handle = roster_get(&server.handles, info->fh);
+    const struct handle *handle = roster_get(&server.handles, (uint32_t)info->fh);
     reply_status(request, !handle ? -EBADF : sys(only_data ? fdatasync(handle->fd) : fsync(handle->fd)));
 }
 

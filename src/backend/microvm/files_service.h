@@ -36,7 +36,8 @@ struct server {
     struct file_tracker tracker;
     struct nodes nodes;
     struct roster handles;
-    size_t max_handles;
+    size_t max_handles, shared_handles;
+    bool is_exclusive; /* only the guest makes and removes names in the writable places */
     /* Of the request that is being served. */
     struct node *node;
     int fd;             /* that node, if wire_check() has it opened */

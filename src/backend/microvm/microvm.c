@@ -128,10 +128,12 @@ int microvm_open(struct backend *backend, const struct backend_inputs *inputs, s
     TRY(choose(&monitor, wanted, &image, inputs, backend, error));
     CHECK(fds_add(&backend->locks, fd_take(&image.directory)), error, "cannot hold the micro-VM's guest");
 
+    bool is_in_group = inputs->policy->group;
     struct codec codec = {&backend->request};
     uint64_t pids = limits_with_defaults(asked, inputs->group->scratch.fd).pids;
     struct ports published = inputs->policy->network.published;
     CODE_BYTES(&codec, monitor.launch);
+    CODE(&codec, is_in_group);
     CODE(&codec, memory);
     CODE(&codec, pids);
     code_ports(&codec, &published);
