@@ -48,6 +48,8 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Result]]] = {
     "fork": fork.fork,
     "image": image.image,
     "build": build.build,
+    "build-kernels": build.build_on_other_kernels,
+    "build-part": build.build_part,
     "network": network.network,
     "credentials": credentials.credentials,
     "gate": gate.gate,
@@ -80,7 +82,9 @@ def main(names: list[str]) -> int:
             if RUNSC:
                 os.environ["SPECJAIL_RUNSC"] = RUNSC
             for result in BENCHMARKS[name](Path(home)):
-                verdict = f"{'meets' if result.met else 'MISSES'} {result.target:g}{result.unit}"
+                verdict = ""
+                if result.target is not None:
+                    verdict = f"{'meets' if result.met else 'MISSES'} {result.target:g}{result.unit}"
                 figure = f"{result.value:.2f}{result.unit}"
                 print(f"{result.name:<48} {figure:>9}  {verdict:<13} {result.detail}", flush=True)
                 all_met &= result.met

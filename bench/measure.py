@@ -20,17 +20,19 @@ Trial = Callable[[], float]
 class Result:
     name: str
     value: float
-    target: float
+    target: float | None
     unit: str
     detail: str
     at_least: bool = False
 
     @property
     def met(self) -> bool:
+        if self.target is None:
+            return True
         return self.value >= self.target if self.at_least else self.value <= self.target
 
 
-def ratio(name: str, ours: float, theirs: float, target: float) -> Result:
+def ratio(name: str, ours: float, theirs: float, target: float | None) -> Result:
     return Result(name, ours / theirs, target, "×", f"{ours * 1000:,.1f} ms against {theirs * 1000:,.1f} ms")
 
 

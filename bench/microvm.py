@@ -43,10 +43,16 @@ def cold_boot(image: Path, memory_mib: int, vcpus: int) -> float:
     return elapsed
 
 
-def microvm(home: Path) -> Iterator[Result]:
-    workspace, cache = make_tree(home / "workspace", 100), home / ".cache/specjail/microvm-v1"
+def add_kernel(home: Path) -> Path:
+    """Saves the download. Returns the micro-VM's cache."""
+    cache = home / ".cache/specjail/microvm-v1"
     cache.mkdir(mode=0o700, parents=True)
     shutil.copytree(KERNEL, cache / "kernel")
+    return cache
+
+
+def microvm(home: Path) -> Iterator[Result]:
+    workspace, cache = make_tree(home / "workspace", 100), add_kernel(home)
     os.environ["SPECJAIL_VMM"] = "qemu-tcg"
     run = [SPECJAIL, "run", "--sandbox", "microvm"]
     facts = json.loads(subprocess.check_output([*run, "--json", "--", "true"], cwd=workspace))["backend"]
