@@ -104,7 +104,7 @@ static void add_git_parameters(const char *at, struct gitconfig *config) {
     for (unsigned i = 0; i < MAX_GIT_SETTINGS && *(at += strspn(at, " ")) == '\''; i++) {
         AUTO(buffer_free) struct buffer name = {0}, value = {0};
         at = add_quoted(at, &name);
-        char *sign = *at == '=' ? NULL : strchr(buffer_text(&name), '=');
+        char *sign = *at == '=' || !name.size ? NULL : strchr(name.data, '=');
         bool has_value = *at == '=' && *++at == '\'';
         at = add_quoted(at, &value);
         if (sign)
