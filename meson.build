@@ -40,30 +40,43 @@ if sanitized
 endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
-jansson = dependency('jansson')
-# Only its headers: the inspector loads the library when a patch is wanted.
-libgit2 = dependency('libgit2').partial_dependency(compile_args: true)
-# Likewise, for a sandbox that may use the network.
-cares = dependency('libcares').partial_dependency(compile_args: true)
-# Likewise, for a policy file and the hash of a trusted one.
-libyaml = dependency('yaml-0.1').partial_dependency(compile_args: true)
-libmd = dependency('libmd').partial_dependency(compile_args: true)
-# Likewise, for a Rego policy that has a regular expression.
-pcre2 = dependency('libpcre2-8').partial_dependency(compile_args: true)
-# Likewise, for the micro-VM's file server.
-fuse = dependency('fuse3', version: '>=3.14').partial_dependency(compile_args: true)
-# Likewise, for building a micro-VM's guest.
-libarchive = dependency('libarchive').partial_dependency(compile_args: true)
+bundled = get_option('bundled')
+linkage = bundled ? {'static': true} : {}
+jansson = dependency('jansson', kwargs: linkage)
+openssl = dependency('openssl', version: '>=3', kwargs: linkage)
+fuse = dependency('fuse3', version: '>=3.14', required: get_option('microvm'), kwargs: linkage)
+summary('Micro-VM, which needs libfuse 3.14', fuse.found(), bool_yn: true)
+libbpf = dependency('libbpf', version: '>=1.0', required: get_option('ebpf'), kwargs: linkage)
 dl = compiler.find_library('dl', required: false)
+
+# These are loaded when they are needed, so only their headers count: see src/base/library.h.
+on_demand = [openssl, fuse, libbpf]
+foreach name : ['libgit2', 'libcares', 'yaml-0.1', 'libmd', 'libpcre2-8', 'libarchive'] + (bundled ? ['sqlite3'] : [])
+  on_demand += dependency(name, kwargs: linkage)
+endforeach
+headers = []
+foreach library : on_demand + jansson
+  headers += library.partial_dependency(compile_args: true)
+endforeach
+linked = [jansson, dl]
+if bundled
+  add_project_arguments('-DBUNDLED', language: 'c')
+  # The libraries have functions of these names too. packaging/wheel.sh finds any others.
+  foreach name : ['git_index_path', 'git_push_free', 'utf8_encode']
+    add_project_arguments('-D@0@=specjail_@0@'.format(name), language: 'c')
+  endforeach
+  no_network = '--wrap=git_transport_new,--wrap=libssh2_init,--wrap=libssh2_exit'
+  # packaging/wheel.sh reads from the map whose code a program has.
+  linked += on_demand + declare_dependency(link_args: ['-s', '-Wl,--gc-sections,-Map=%', '-Wl,' + no_network])
+endif
 
 subdir('src')
 subdir('src/net/bpf')
 include = include_directories('src')
-headers = [jansson.partial_dependency(compile_args: true), libgit2, libyaml, libmd, cares, pcre2, libarchive, fuse]
 core = static_library('core', core_sources, ebpf_sources, include_directories: include, dependencies: headers + ebpf_headers)
 
 # The default policy becomes constant data, which a run need not parse.
-embed_plan = executable('embed_plan', 'tools/embed_plan.c', include_directories: include, link_with: core, dependencies: jansson)
+embed_plan = executable('embed_plan', 'tools/embed_plan.c', include_directories: include, link_with: core, dependencies: linked)
 # Clang's AddressSanitizer can collide with the randomised addresses of newer kernels.
 fixed_addresses = sanitized and compiler.get_id() == 'clang' ? ['setarch', '-R'] : []
 plan_source = custom_target(
@@ -89,12 +102,10 @@ endif
 
 # The credential proxy is an executable of its own, so that no other process loads these libraries.
 proxy_libraries = [
-  dependency('openssl', version: '>=3'),
-  dependency('zlib'),
+  openssl,
+  dependency('zlib', kwargs: linkage),
   compiler.find_library('http_parser', has_headers: 'http_parser.h', kwargs: get_option('wheel') ? {'static': true} : {}),
-  jansson,
-  dl,
-]
+] + linked
 # A sandbox runs this in the place of ssh and gpg, whatever libraries it has.
 git_client = executable(
   'specjail-git',
@@ -128,11 +139,10 @@ images = static_library(
   custom_target(output: 'proxy_image.S', command: [embed, 'proxy_image', proxy], capture: true),
 )
 
-core_dependency = declare_dependency(link_with: [core, default_plan, images], include_directories: include, dependencies: [jansson, libgit2, dl])
+core_dependency = declare_dependency(link_with: [core, default_plan, images], include_directories: include, dependencies: linked + headers)
 
-# Every start and every helper loads this executable. Packed relocations need glibc 2.36, which a wheel cannot count on.
-has_relr = not get_option('wheel') and compiler.get_define('DT_RELR', prefix: '#include <elf.h>') != ''
-load_less = ['-Wl,--gc-sections'] + compiler.get_supported_link_arguments(has_relr ? ['-Wl,-z,pack-relative-relocs'] : [])
+# Every start and every helper loads this executable.
+load_less = ['-Wl,--gc-sections'] + compiler.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
 specjail = executable('specjail', cli_sources, dependencies: core_dependency, link_args: load_less, install: true)
 if get_option('wheel')
   subdir('python')

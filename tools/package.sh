@@ -11,7 +11,8 @@ if dpkg-query --show dpkg >/dev/null 2>&1; then
     trap 'rm -rf "$build"' EXIT
     meson setup "$build" --prefix=/usr -Debpf=enabled -Ddrivers=false >/dev/null
     packaging/deb/build.sh "$build" "$output"
+    packaging/wheel.sh "$output"
 else
-    echo "dev: dpkg does not manage this system, so there is no .deb" >&2
+    echo "dev: dpkg does not manage this system, so there is no .deb, and the wheel bundles no library" >&2
+    /usr/bin/python3 -m pip wheel --no-build-isolation --no-deps --no-index --wheel-dir "$output" .
 fi
-/usr/bin/python3 -m pip wheel --no-build-isolation --no-deps --no-index --wheel-dir "$output" .

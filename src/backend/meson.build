@@ -9,10 +9,6 @@ core_sources += files(
   'microvm/archives.c',
   'microvm/backend_init.c',
   'microvm/cache.c',
-  'microvm/files.c',
-  'microvm/files_nodes.c',
-  'microvm/files_operations.c',
-  'microvm/files_wire.c',
   'microvm/firecracker.c',
   'microvm/image.c',
   'microvm/kernel.c',
@@ -24,3 +20,8 @@ core_sources += files(
   'microvm/seccomp_monitor.c',
   'microvm/services.c',
 )
+if fuse.found()
+  core_sources += files('microvm/files.c', 'microvm/files_nodes.c', 'microvm/files_operations.c', 'microvm/files_wire.c')
+else
+  core_sources += files('microvm/files_absent.c')
+endif

@@ -1,5 +1,7 @@
 #include "base/digest.h"
 
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
 #include <sha2.h>
 
 #include "base/library.h"
@@ -11,27 +13,27 @@ static _Thread_local struct sha256 {
     void (*end)(uint8_t *hash, void *state);
 } openssl, libmd;
 
-static int load(const char *soname, const char *const names[3], struct sha256 *functions,
+#define SYMBOLS(prefix)                                                                                      \
+    LIBRARY_SYMBOL(struct sha256, begin, prefix##Init)                                                       \
+    LIBRARY_SYMBOL(struct sha256, add, prefix##Update) LIBRARY_SYMBOL(struct sha256, end, prefix##Final)
+
+static int load(const char *soname, const struct symbol symbols[3], struct sha256 *functions,
                 struct error *error) {
-    const struct symbol symbols[] = {{names[0], offsetof(struct sha256, begin)},
-                                     {names[1], offsetof(struct sha256, add)},
-                                     {names[2], offsetof(struct sha256, end)}};
-    return functions->end
-               ? 0
-               : library_load(soname, "computes SHA-256", symbols, COUNT(symbols), functions, error);
+    return functions->end ? 0 : library_load(soname, "computes SHA-256", symbols, 3, functions, error);
 }
 
 void digest_speed_up(void) {
-    static const char *const names[] = {"SHA256_Init", "SHA256_Update", "SHA256_Final"};
-    BEST_EFFORT(load("libcrypto.so.3", names, &openssl, &(struct error){0}));
+    static const struct symbol symbols[] = {SYMBOLS(SHA256_)};
+    BEST_EFFORT(
+        load("libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION), symbols, &openssl, &(struct error){0}));
 }
 
 int hasher_begin(struct hasher *hasher, struct error *error) {
-    static const char *const names[] = {"SHA256Init", "SHA256Update", "SHA256Final"};
-    _Static_assert(sizeof(SHA2_CTX) <= sizeof hasher->state, "the state must fit");
+    static const struct symbol symbols[] = {SYMBOLS(SHA256)};
+    _Static_assert(MAX(sizeof(SHA2_CTX), sizeof(SHA256_CTX)) <= sizeof hasher->state, "the state must fit");
     hasher->functions = openssl.end ? &openssl : &libmd;
     if (!openssl.end)
-        TRY(load("libmd.so.0", names, &libmd, error));
+        TRY(load("libmd.so.0", symbols, &libmd, error));
     hasher->functions->begin(hasher->state);
     return 0;
 }

@@ -16,6 +16,7 @@ core_sources += files(
   'helper_answer.c',
   'json.c',
   'jsonc.c',
+  'libarchive.c',
   'library.c',
   'list.c',
   'loop.c',

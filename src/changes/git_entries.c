@@ -24,8 +24,8 @@ static struct hashes {
 } hashes;
 
 int git_hashes_load(struct error *error) {
-    static const struct symbol symbols[] = {{"SHA1Data", offsetof(struct hashes, sha1)},
-                                            {"SHA256Data", offsetof(struct hashes, sha256)}};
+    static const struct symbol symbols[] = {LIBRARY_SYMBOL(struct hashes, sha1, SHA1Data)
+                                                LIBRARY_SYMBOL(struct hashes, sha256, SHA256Data)};
     return library_load("libmd.so.0", "computes git's hashes", symbols, COUNT(symbols), &hashes, error);
 }
 

@@ -2,26 +2,11 @@
  * bytes can be hashed both before and after the first. */
 #include "image/layer.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-
 #include "base/fd.h"
-#include "base/library.h"
+#include "base/libarchive.h"
 
 #define CHUNK (128 * KIB)
 #define TAR_BLOCK 512
-
-// clang-format off
-#define FUNCTIONS(F) \
-    F(read_new) F(read_support_filter_gzip) F(read_support_filter_zstd) F(read_support_format_raw) \
-    F(read_support_format_empty) F(read_support_format_tar) F(read_open) F(read_next_header) F(read_data_block) \
-    F(read_free) F(filter_count) F(error_string) F(entry_pathname) F(entry_hardlink) F(entry_symlink) \
-    F(entry_mode) F(entry_size) F(entry_mtime) F(entry_mtime_nsec)
-// clang-format on
-#define POINTER(name) __typeof__(archive_##name) *name; // NOLINT(bugprone-macro-parentheses)
-#define SYMBOL(name) {"archive_" #name, offsetof(struct library, name)},
-
-static struct library { FUNCTIONS(POINTER) } libarchive;
 
 struct layer_reader {
     int file;
@@ -38,11 +23,8 @@ struct layer_reader {
 static const char padding[TAR_BLOCK];
 
 int layer_load_libraries(struct error *error) {
-    static const struct symbol symbols[] = {FUNCTIONS(SYMBOL)};
     digest_speed_up();
-    return hasher_begin(&(struct hasher){0}, error)
-               ?: library_load("libarchive.so.13", "unpacks images", symbols, COUNT(symbols), &libarchive,
-                               error);
+    return hasher_begin(&(struct hasher){0}, error) ?: libarchive_load("unpacks images", error);
 }
 
 static void reader_free(struct layer_reader *reader) {

@@ -155,7 +155,7 @@ void waiter_cancel(struct waiter *waiter) {
 
 int resolver_new(struct loop *loop, struct resolver **result, struct error *error) {
     static const struct symbol symbols[] = {
-#define SYMBOL(name) {"ares_" #name, offsetof(struct resolver, name)},
+#define SYMBOL(name) LIBRARY_SYMBOL(struct resolver, name, ares_##name)
         FUNCTIONS(SYMBOL)
 #undef SYMBOL
     };

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "backend/gvisor/runsc.h"
+#include "backend/microvm/files.h"
 #include "backend/microvm/image.h"
 #include "backend/microvm/kvm.h"
 #include "backend/microvm/monitor.h"
@@ -277,7 +278,9 @@ static void probe_microvm(struct finding *finding, const struct site *site) {
     AUTO_FREE char *firecracker = monitor_program(VMM_FIRECRACKER, &site->roots, &error);
     AUTO_FREE char *qemu = monitor_program(VMM_QEMU, &site->roots, &error);
     bool is_built = guest_image_find(&image, site->places) == 0;
-    if (!firecracker && !qemu)
+    if (files_load(&error) < 0)
+        conclude(finding, FINDING_WARN, error.text, "--sandbox microvm cannot work: there is no file server");
+    else if (!firecracker && !qemu)
         conclude(finding, FINDING_WARN, error.text, "--sandbox microvm cannot work: there is no monitor");
     else
         conclude(finding, FINDING_OK, NULL,

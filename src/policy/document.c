@@ -103,13 +103,13 @@ const char *nearest_word(const char *word, const char *const *known) {
     return best;
 }
 
-static struct libyaml {
-    __typeof__(yaml_parser_initialize) *parser_initialize;
-    __typeof__(yaml_parser_set_input_string) *parser_set_input_string;
-    __typeof__(yaml_parser_parse) *parser_parse;
-    __typeof__(yaml_parser_delete) *parser_delete;
-    __typeof__(yaml_event_delete) *event_delete;
-} yaml;
+// clang-format off
+#define FUNCTIONS(X) X(parser_initialize) X(parser_set_input_string) X(parser_parse) X(parser_delete) X(event_delete)
+// clang-format on
+#define MEMBER(name) __typeof__(yaml_##name) *name; // NOLINT(bugprone-macro-parentheses)
+#define SYMBOL(name) LIBRARY_SYMBOL(struct libyaml, name, yaml_##name)
+
+static struct libyaml { FUNCTIONS(MEMBER) } yaml;
 
 /* It builds the tree from libyaml's events. The library's own loader has no bounds. */
 struct parser {
@@ -364,13 +364,7 @@ static int read_documents(struct parser *parser, struct node *documents) {
 }
 
 int document_load_library(struct helper_job *job, struct error *error) {
-    static const struct symbol symbols[] = {
-        {"yaml_parser_initialize", offsetof(struct libyaml, parser_initialize)},
-        {"yaml_parser_set_input_string", offsetof(struct libyaml, parser_set_input_string)},
-        {"yaml_parser_parse", offsetof(struct libyaml, parser_parse)},
-        {"yaml_parser_delete", offsetof(struct libyaml, parser_delete)},
-        {"yaml_event_delete", offsetof(struct libyaml, event_delete)},
-    };
+    static const struct symbol symbols[] = {FUNCTIONS(SYMBOL)};
     return library_load("libyaml-0.so.2", "reads policy files", symbols, COUNT(symbols), &yaml, error);
 }
 

@@ -1,7 +1,6 @@
 /* The regex built-ins, on PCRE2. It is loaded at the first use, takes its memory from the arena, and reports
  * each item that it tries, so that backtracking is paid for like all other work. */
 #define PCRE2_CODE_UNIT_WIDTH 8
-#include <dlfcn.h>
 #include <pcre2.h>
 
 #include "base/library.h"
@@ -84,7 +83,7 @@ static int pay_for_item(pcre2_callout_block *block, void *context) {
 
 /* Neither is released, so a later dlopen() or newlocale() finds it in memory. */
 void rego_load_libraries(void) {
-    dlopen(SONAME, RTLD_LAZY | RTLD_LOCAL);
+    BEST_EFFORT(library_load(SONAME, "", &(struct symbol){0}, 0, NULL, &(struct error){0}));
     rego_unicode(&(struct rego_arena){0});
 }
 
@@ -92,7 +91,7 @@ static struct rego_regexes *load(struct rego_arena *arena) {
     if (arena->regexes)
         return arena->regexes;
     static const struct symbol symbols[] = {
-#define SYMBOL(name) {"pcre2_" #name "_8", offsetof(struct rego_regexes, name)},
+#define SYMBOL(name) LIBRARY_SYMBOL(struct rego_regexes, name, pcre2_##name##_8)
         FUNCTIONS(SYMBOL)
 #undef SYMBOL
     };

@@ -1,10 +1,7 @@
 /* Both exit after one request, so they free little. */
 #include "serve/copy_helper.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-
-#include "base/library.h"
+#include "base/libarchive.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -14,18 +11,6 @@
 #define PIECE MIB
 /* What a name is taken to cost on the disk. */
 #define NAME_COST (4 * KIB)
-
-// clang-format off
-#define FUNCTIONS(F) \
-    F(read_new) F(read_support_format_tar) F(read_open_fd) F(read_next_header) F(read_data) \
-    F(write_new) F(write_set_format_gnutar) F(write_open_fd) F(write_header) F(write_data) F(write_close) \
-    F(entry_new) F(entry_clear) F(entry_pathname) F(entry_symlink) F(entry_hardlink) F(entry_mode) \
-    F(entry_copy_pathname) F(entry_copy_symlink) F(entry_set_mode) F(entry_set_size)
-// clang-format on
-#define POINTER(name) __typeof__(archive_##name) *name; // NOLINT(bugprone-macro-parentheses)
-#define SYMBOL(name) {"archive_" #name, offsetof(struct library, name)},
-
-static struct library { FUNCTIONS(POINTER) } libarchive;
 
 static struct copier {
     struct copy_request request;
@@ -42,7 +27,6 @@ static struct copier {
 
 /* A download has to wait for its mark here, since a single file needs no library. */
 int copy_prepare(struct helper_job *job, struct error *error) {
-    static const struct symbol symbols[] = {FUNCTIONS(SYMBOL)};
     const struct copy_request *request = &copier.request;
     struct stat status;
     const void *given = read_bytes(&job->input, sizeof *request);
@@ -61,9 +45,7 @@ int copy_prepare(struct helper_job *job, struct error *error) {
         copier.mark = S_ISDIR(status.st_mode) ? MARK_TREE : MARK_FILE;
     else if (read_full(request->pipe, &copier.mark, 1) != 1)
         return fail(error, -EPIPE, "the sandbox has sent nothing");
-    return copier.mark == MARK_TREE ? library_load("libarchive.so.13", "copies directories", symbols,
-                                                   COUNT(symbols), &libarchive, error)
-                                    : 0;
+    return copier.mark == MARK_TREE ? libarchive_load("copies directories", error) : 0;
 }
 
 static int spend(uint64_t size) {

@@ -1,10 +1,11 @@
-"""What ./dev says that it needs, on mocks of other distributions."""
+"""What ./dev says that it needs, on mocks of other distributions, and what specjail loads on this one."""
 
 import re
+from collections import defaultdict
 
 import pytest
 
-from harness import REPOSITORY
+from harness import REPOSITORY, SPECJAIL
 from sealed import sealed
 
 ALL = '"${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${FULL_TEST_PACKAGES[@]}" "${LINT_PACKAGES[@]}"'
@@ -57,3 +58,30 @@ def test_on_ubuntu_it_installs_what_apt_offers(box):
     )
     assert box.read("calls").endswith("install -y --no-install-recommends gcc\n")
     assert "apt offers no runsc" in said
+
+
+def ambiguous_functions(box, soname):
+    """The names for which a library has different code in different versions, with those versions."""
+    path = box.call("cc", f"-print-file-name={soname}").stdout.strip()
+    listing = box.call("nm", "--dynamic", "--defined-only", path)
+    assert listing.returncode == 0, listing.stderr
+    found = defaultdict(dict)
+    for address, name, version in re.findall(r"(?m)^(\w+) \w (\w+)@+(\S+)$", listing.stdout):
+        found[name][version] = address
+    return {name: set(versions) for name, versions in found.items() if len(set(versions.values())) > 1}
+
+
+def test_a_function_with_several_versions_is_not_loaded_by_its_name_alone(box):
+    """dlsym() would take the newest, whose arguments may not be those that the header gave us."""
+    program = SPECJAIL.read_bytes()
+    loaded = {name.decode() for name in re.findall(rb"(lib[a-z0-9-]+\.so(?:\.\d+)+)\0", program)}
+    loaded -= set(re.findall(r"NEEDED +(\S+)", box.call("objdump", "-p", SPECJAIL).stdout))
+    assert {"libarchive", "libcares", "libcrypto", "libgit2"} <= {name.split(".")[0] for name in loaded}
+    assert "glob" in ambiguous_functions(box, "libc.so.6")
+    for soname in loaded:
+        # Those of libfuse are loaded in a stated version.
+        stated = "FUSE_3.0" if soname.startswith("libfuse3.") else None
+        unsure = [
+            name for name, versions in ambiguous_functions(box, soname).items() if stated not in versions
+        ]
+        assert [name for name in unsure if f"{name}\0".encode() in program] == [], soname

@@ -1,6 +1,7 @@
 """Each way to install gives a specjail that works without the checkout."""
 
 import fcntl
+import json
 import os
 import platform
 import re
@@ -23,13 +24,25 @@ with specjail.Sandbox(".") as sandbox:
     sandbox.commit()
 print(specjail.find_executable())
 """
-# Starts a command on a throw-away overlay of the whole system, to which only the box is really writable.
+# Has each library do something that a commit does not.
+LIBRARIES_JOB = """
+import pathlib, specjail
+pathlib.Path("../policy.yaml").write_text("version: 1")
+pathlib.Path("../given").mkdir()
+pathlib.Path("../given/file").write_text("uploaded ")
+with specjail.Sandbox(".", policy="../policy.yaml", secrets=["TOKEN@api.test"]) as sandbox:
+    sandbox.upload("../given", "given")
+    print(sandbox.exec("cat given/file; echo $TOKEN", check=True).stdout)
+"""
+# Left by tools/debian-image.sh. It has pip and what Debian cannot do without.
+DEBIAN_13 = REPOSITORY / ".tools/debian-image-trixie.tar"
+# Starts a command on a throw-away overlay of a whole system, to which only the box is really writable.
 # It has a sysfs without securityfs, so that no profile can reach the kernel.
 IN_A_COPY_OF_THE_SYSTEM = """
-box=$1 prepare=$2 layers=$1/layers root=$1/layers/root
-shift 2
+box=$1 prepare=$2 system=$3 layers=$1/layers root=$1/layers/root
+shift 3
 mkdir -p "$layers" && mount -t tmpfs none "$layers" && mkdir "$layers/upper" "$layers/work" "$root"
-mount -t overlay none -o "lowerdir=/,upperdir=$layers/upper,workdir=$layers/work" "$root"
+mount -t overlay none -o "lowerdir=$system,upperdir=$layers/upper,workdir=$layers/work" "$root"
 mkdir -p "$root$box" "$root$CHECKOUT"
 mount --bind "$box" "$root$box" && mount -t tmpfs none "$root$CHECKOUT"
 mount --rbind /dev "$root/dev" && mount --rbind /proc "$root/proc" && mount -t sysfs -o ro none "$root/sys"
@@ -58,10 +71,10 @@ def deb(packages, box):
     return shutil.copy(*found, box.outside)
 
 
-def system_after(box, prepare):
-    if any(map(os.path.ismount, ["/usr", "/var", "/var/lib"])):
+def system_after(box, prepare, system="/"):
+    if system == "/" and any(map(os.path.ismount, ["/usr", "/var", "/var/lib"])):
         pytest.skip("the system is on several file systems, which one overlay cannot copy")
-    return ["sh", "-ec", IN_A_COPY_OF_THE_SYSTEM, "copy", box.top, prepare]
+    return ["sh", "-ec", IN_A_COPY_OF_THE_SYSTEM, "copy", box.top, prepare, system]
 
 
 def assert_python_works(box, venv):
@@ -81,23 +94,36 @@ def test_the_development_build_installs(box):
 
 @as_builder
 @pytest.mark.full
-def test_meson_installs_under_a_prefix(box, request):
+def test_meson_installs_under_a_prefix_even_with_too_old_a_libfuse(box, request):
+    """pkg-config gives the version of Ubuntu 22.04."""
+    box.write(box.top / "fuse3.pc", "Name: fuse3\nDescription: Too old\nVersion: 3.10.5\n")
     # In the checkout, like any other build directory, so that a compiler cache knows its paths.
     directory = REPOSITORY / f"build-{box.top.name}"
     request.addfinalizer(lambda: remove_tree(directory))
-    build("meson", "setup", directory, REPOSITORY, "--prefix", box.outside)
+    build("meson", "setup", directory, REPOSITORY, "--prefix", box.outside, "--pkg-config-path", box.top)
     build("meson", "install", "-C", directory)
     assert [*directory.glob("*-driver"), *directory.glob("specjail-kvmless")] == []
     assert_does_the_main_job(box, box.outside / "bin")
     (profile,) = (box.outside / "share/specjail/apparmor").iterdir()
     assert f'profile {profile.name} "{box.outside}/bin/specjail" ' in profile.read_text()
 
+    def microvm_check(program):
+        checks = json.loads(box.call(program, "doctor", "--json").stdout)["checks"]
+        return next(check for check in checks if check["name"] == "microvm")
+
+    program, cause = box.outside / "bin/specjail", "whose file server needs libfuse 3.14"
+    refused = box.call(program, "run", "--sandbox", "microvm", "-c", "echo ran")
+    assert (refused.returncode, refused.stdout) == (125, "") and cause in refused.stderr
+    check = microvm_check(program)
+    assert check["status"] == "warn" and cause in check["fix"]
+    assert cause not in str(microvm_check(BUILD / "specjail"))
+
 
 @as_builder
 @pytest.mark.full
 def test_the_wheel_in_a_fresh_venv(box, packages):
     (wheel,) = packages.glob("*.whl")
-    assert wheel.name.endswith(f"-py3-none-linux_{platform.machine()}.whl")
+    assert re.search(rf"-py3-none-(manylinux_2_\d+|linux)_{platform.machine()}.whl$", wheel.name)
     venv = box.outside / "venv"
     build(PYTHON, "-m", "venv", venv)
     build(venv / "bin/python", *PIP_INSTALL, wheel)
@@ -114,6 +140,28 @@ def test_the_wheel_in_a_fresh_venv(box, packages):
             archive.read(name).decode() for name in archive.namelist() if name.endswith("/METADATA")
         )
     assert re.findall("(?m)^Requires-Dist: (.*)", metadata) == ['ray; extra == "ray"']
+
+
+@pytest.mark.root
+@pytest.mark.full
+def test_the_wheel_needs_nothing_but_python_on_debian_13(box, packages, deb):
+    (wheel,) = packages.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        licences = {name.rpartition("/")[2] for name in archive.namelist() if "/licenses/bundled/" in name}
+    libraries = "libgit2", "libarchive", "libfuse3", "libssl", "libsqlite3", "libc6"
+    assert {f"{name}-dev.copyright" for name in libraries} | {"LGPL-2.1", "README"} <= licences
+    if not DEBIAN_13.exists() or int(re.search(r"-manylinux_2_(\d+)_", wheel.name)[1]) > 41:
+        pytest.skip("there is no image of Debian 13, or its glibc is too old for a wheel from here")
+
+    (system := box.top / "debian").mkdir()
+    build("tar", "-xf", DEBIAN_13, "-C", system)
+    absent = "jansson", "git2", "cares", "yaml", "archive", "fuse3", "bpf", "http_parser"
+    assert [path for name in absent for path in system.glob(f"usr/lib/*/lib{name}*")] == []
+    install = f"python3 {' '.join(PIP_INSTALL)} --break-system-packages {shutil.copy(wheel, box.outside)}"
+    under = system_after(box, install, system)
+    assert_does_the_main_job(box, "/usr/local/bin", under=under)
+    env = {"JOB": LIBRARIES_JOB, "TOKEN": "ghp_" + "dummy0" * 6}
+    assert as_user(box, 'python3 -c "$JOB"', under=under, env=env).startswith("uploaded ghp_XXXXXXXX")
 
 
 @as_builder

@@ -3,6 +3,9 @@
 
 #include <ctype.h>
 #include <stdarg.h>
+#ifdef BUNDLED
+#include <sqlite3.h>
+#endif
 
 #include "base/library.h"
 #include "base/text.h"
@@ -39,8 +42,8 @@ static void *database;
 
 int database_prepare(struct helper_job *job, struct error *error) {
     static const struct symbol symbols[] = {
-#define SYMBOL(name) {"sqlite3_" #name, offsetof(struct library, name)}
-        SYMBOL(open_v2), SYMBOL(exec), SYMBOL(close), SYMBOL(errmsg), SYMBOL(vmprintf)};
+#define SYMBOL(name) LIBRARY_SYMBOL(struct library, name, sqlite3_##name)
+        SYMBOL(open_v2) SYMBOL(exec) SYMBOL(close) SYMBOL(errmsg) SYMBOL(vmprintf)};
     return library_load("libsqlite3.so.0", "reads opencode's conversations", symbols, COUNT(symbols), &sqlite,
                         error);
 }

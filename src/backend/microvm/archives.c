@@ -1,24 +1,8 @@
 #include "backend/microvm/archives.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-
-#include "base/library.h"
+#include "base/libarchive.h"
 
 #define CHUNK (256 * KIB)
-
-// clang-format off
-#define FUNCTIONS(F) \
-    F(read_new) F(read_support_filter_all) F(read_support_format_raw) F(read_support_format_ar) \
-    F(read_support_format_tar) F(read_open_memory) F(read_next_header) F(read_data) F(read_free) \
-    F(write_new) F(write_set_format_cpio_newc) F(write_open_fd) F(write_header) F(write_data) F(write_close) \
-    F(write_free) F(entry_new) F(entry_free) F(entry_pathname) F(entry_filetype) F(entry_set_pathname) \
-    F(entry_set_mode) F(entry_set_size) F(entry_set_nlink) F(error_string)
-// clang-format on
-#define POINTER(name) __typeof__(archive_##name) *name; // NOLINT(bugprone-macro-parentheses)
-#define SYMBOL(name) {"archive_" #name, offsetof(struct library, name)},
-
-static struct library { FUNCTIONS(POINTER) } libarchive;
 
 struct reading {
     struct archive *archive;
@@ -40,9 +24,7 @@ void members_free(struct archive_members *members) {
 }
 
 static int load(struct error *error) {
-    static const struct symbol symbols[] = {FUNCTIONS(SYMBOL)};
-    return library_load("libarchive.so.13", "unpacks the guest's kernel", symbols, COUNT(symbols),
-                        &libarchive, error);
+    return libarchive_load("unpacks the guest's kernel", error);
 }
 
 static int blame(struct archive *archive, struct error *error) {

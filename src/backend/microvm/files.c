@@ -26,12 +26,21 @@
 struct libfuse libfuse;
 struct server server;
 
+#ifdef BUNDLED
+/* From 3.17 this is a macro, which has no address. */
+static struct fuse_session *new_session(struct fuse_args *arguments,
+                                        const struct fuse_lowlevel_ops *operations, size_t size,
+                                        void *owner) {
+    return fuse_session_new(arguments, operations, size, owner);
+}
+#define NEW_SESSION LIBRARY_SYMBOL(struct libfuse, session_new, new_session)
+#else
+#define NEW_SESSION SYMBOL(session_new)
+#endif
+#define SYMBOL(name) LIBRARY_SYMBOL(struct libfuse, name, fuse_##name, "FUSE_3.0")
+
 int files_load(struct error *error) {
-    static const struct symbol symbols[] = {
-#define SYMBOL(name) {"fuse_" #name, offsetof(struct libfuse, name), "FUSE_3.0"},
-        LIBFUSE_FUNCTIONS(SYMBOL) SYMBOL(session_new) SYMBOL(session_custom_io)
-#undef SYMBOL
-    };
+    static const struct symbol symbols[] = {LIBFUSE_FUNCTIONS(SYMBOL) SYMBOL(session_custom_io) NEW_SESSION};
     return library_load(SONAME,
                         "serves the micro-VM's files (install " PACKAGE " or fuse3-libs, 3.14 or later)",
                         symbols, COUNT(symbols), &libfuse, error);

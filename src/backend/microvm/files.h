@@ -6,7 +6,8 @@
 #include "base/confinement.h"
 #include "base/error.h"
 
-/* Loads libfuse3. It must come before the jail is entered, while the host's files are in sight. */
+/* Loads libfuse3, or says why this build cannot. It must come before the jail is entered, while the host's
+ * files are in sight. */
 int files_load(struct error *error);
 
 /* For the jail's pid 1, before it confines itself. Once the server is confined, it returns the socket of a

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/sysinfo.h>
 
+#include "backend/microvm/files.h"
 #include "backend/microvm/kvm.h"
 #include "backend/microvm/saved.h"
 #include "base/fd.h"
@@ -120,6 +121,8 @@ int microvm_open(struct backend *backend, const struct backend_inputs *inputs, s
     const struct limits *asked = &inputs->policy->limits;
     int wanted = monitor_wanted(inputs->policy, error);
     TRY(wanted);
+    /* Before a guest is fetched and built for nothing. */
+    TRY(files_load(error));
     /* More than the host has could never be used, and the guest pays for each page that it is told of. */
     uint64_t memory = asked->memory ? MIN(asked->memory, host_memory().total)
                                     : MIN(DEFAULT_MEMORY, roundup(host_memory().total / 2, SIZE_STEP));

@@ -1,5 +1,4 @@
 clang = find_program('clang', required: get_option('ebpf'))
-libbpf = dependency('libbpf', version: '>=1.0', required: get_option('ebpf'))
 have_ebpf = clang.found() and libbpf.found()
 summary('eBPF socket filter', have_ebpf, bool_yn: true)
 
@@ -28,6 +27,4 @@ if have_ebpf
     command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
     capture: true,
   )
-  # Only its headers: the library is loaded when programs are.
-  ebpf_headers += libbpf.partial_dependency(compile_args: true)
 endif

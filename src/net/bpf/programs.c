@@ -45,7 +45,7 @@ static _Alignas(8) const unsigned char compiled[] = {
     EACH(bpf_object__find_program_by_name)                                                                   \
     EACH(bpf_program__fd)
 #define POINTER(name) __typeof__(name) *name;
-#define SYMBOL(name) {#name, offsetof(struct libbpf, name)},
+#define SYMBOL(name) LIBRARY_SYMBOL(struct libbpf, name, name)
 
 struct libbpf {
     FUNCTIONS(POINTER)
