@@ -1,6 +1,8 @@
 core_sources += files(
   'backend.c',
   'bridge.c',
+  'gvisor/config.c',
+  'gvisor/fifos.c',
   'gvisor/gofer.c',
   'gvisor/gvisor.c',
   'gvisor/runsc.c',

@@ -44,4 +44,6 @@ struct confinement {
 };
 
 void confinement_allow(struct confinement *confinement, const char *path, enum access access);
+/* Whether the rule lets a command write, outside /dev, where no other rule does so already. */
+bool confinement_is_top_writable(const struct confinement *confinement, const struct access_rule *rule);
 void confinement_free(struct confinement *confinement);

@@ -39,7 +39,9 @@ static int open_base(const struct caller *caller, int base) {
 }
 
 /* /proc/self would be init, not the caller. */
-static int open_plainly(int start, const char *path, int flags) {
+static int open_plainly(const struct caller *caller, int start, const char *path, int flags) {
+    if (caller->lacks_openat2)
+        return open_at(start, path, O_PATH | flags);
     struct open_how how = {.flags = O_PATH | O_CLOEXEC | flags, .resolve = RESOLVE_NO_MAGICLINKS};
     return sys(syscall(SYS_openat2, start, path, &how, sizeof how, 0, INIT_CALL_MARK));
 }
@@ -58,7 +60,11 @@ int caller_find_place(const struct caller *caller, int base, uint64_t address, s
     place->name = slash ? slash + 1 : path;
     if (slash)
         *slash = '\0';
-    return place->directory = open_plainly(start, !slash ? "." : slash == path ? "/" : path, O_DIRECTORY);
+    return place->directory = open_plainly(caller, start,
+                                           !slash          ? "."
+                                           : slash == path ? "/"
+                                                           : path,
+                                           O_DIRECTORY);
 }
 
 int caller_open_file(const struct caller *caller, int base, uint64_t address, bool follow) {
@@ -68,7 +74,7 @@ int caller_open_file(const struct caller *caller, int base, uint64_t address, bo
         TRY(read_path(caller, address, text));
     const char *path = skip_descriptor(text, &base);
     AUTO_CLOSE int start = open_base(caller, base);
-    return *path ? open_plainly(start, path, follow ? 0 : O_NOFOLLOW) : fd_take(&start);
+    return *path ? open_plainly(caller, start, path, follow ? 0 : O_NOFOLLOW) : fd_take(&start);
 }
 
 int caller_open_path(const struct caller *caller, uint64_t address, bool follow) {
@@ -81,5 +87,6 @@ int caller_open_path(const struct caller *caller, uint64_t address, bool follow)
     const char *path = skip_descriptor(text, &base);
     text[length] = '\0';
     AUTO_CLOSE int start = open_base(caller, base);
-    return path > text + length ? fd_take(&start) : open_plainly(start, path, follow ? 0 : O_NOFOLLOW);
+    return path > text + length ? fd_take(&start)
+                                : open_plainly(caller, start, path, follow ? 0 : O_NOFOLLOW);
 }

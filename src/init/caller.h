@@ -8,6 +8,7 @@
 
 struct caller {
     int process, memory; /* in /proc; negative if init may not look */
+    bool lacks_openat2;  /* it runs on gVisor's kernel */
 };
 
 struct caller caller_open(const struct seccomp_notif *notice);

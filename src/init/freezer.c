@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/fd.h"
+#include "init/fifos.h"
 #include "init/processes.h"
 
 #define PATIENCE (10 * SECOND)
@@ -45,8 +46,10 @@ static void press(void *owner) {
         freezer->timer.deadline = clock_now() + MAX(waited / 4, MILLISECOND / 10);
         return;
     }
-    if (stopped && freezer->flushes)
+    if (stopped && freezer->flushes) {
         sync();
+        fifos_request();
+    }
     link_send_u8(freezer->link, FRAME_FROZEN, freezer->id, stopped);
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "init/fifos.h"
 #include "init/freezer.h"
 #include "init/inotify.h"
 #include "init/lineage.h"
@@ -156,6 +157,8 @@ static void finish(struct init *init, struct command *listed, struct ending endi
     if (command.last) {
         struct rusage all;
         end_all(init, &ending);
+        if (init->is_traced)
+            fifos_request();
         if (getrusage(RUSAGE_CHILDREN, &all) == 0)
             add_usage(&ending, &all);
         FOR_EACH(other, &init->commands) {
@@ -230,22 +233,13 @@ static int announce(struct init *init, const struct confinement *confinement,
     return link_send_u32(init->link, FRAME_READY, 0, confined->landlock_abi);
 }
 
-static bool is_outermost(const struct confinement *confinement, const struct access_rule *rule) {
-    FOR_EACH(other, &confinement->rules)
-        if (other->access == ACCESS_WRITE && path_below(rule->path, other->path) &&
-            (other < rule || !streq(rule->path, other->path)))
-            return false;
-    return true;
-}
-
 /* In a guest the jail's mounts are all one, on which Landlock would refuse a write before the host could say
  * that the place is read-only. Programs tell EACCES from EROFS, so the root mount becomes read-only, but for
  * the places that the rules let a command write. */
 static int mirror_mounts(const struct confinement *confinement, struct error *error) {
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
     FOR_EACH(rule, &confinement->rules) {
-        if (rule->access != ACCESS_WRITE || path_below(rule->path, "/dev") ||
-            !is_outermost(confinement, rule))
+        if (!confinement_is_top_writable(confinement, rule))
             continue;
         if (streq(rule->path, "/"))
             return 0;

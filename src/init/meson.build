@@ -1,5 +1,6 @@
 core_sources += files(
   'caller.c',
+  'fifos.c',
   'file_tracker.c',
   'freezer.c',
   'init.c',

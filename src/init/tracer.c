@@ -2,23 +2,30 @@
 
 #include <ctype.h>
 #include <elf.h>
+#include <linux/magic.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/user.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 
 #include "base/cursor.h"
 #include "base/process.h"
+#include "init/fifos.h"
 #include "init/init.h"
 #include "init/listener.h"
 #include "jail/seccomp.h"
 #include "limits/cgroup.h"
 #include "proto/link.h"
 
-#define OPTIONS (PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE)
+#define OPTIONS                                                                                              \
+    (PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |                \
+     PTRACE_O_TRACESYSGOOD)
+#define SYSCALL_STOP (SIGTRAP | 0x80)
 #define COUNT_PERIOD_US 50000
 #define OWN_TASKS 2 /* the tracer and init */
 
@@ -26,10 +33,12 @@
 #define CALL_NUMBER orig_rax
 #define RESULT rax
 #define FIRST_ARGUMENT rdi
+#define SECOND_ARGUMENT rsi
 #else
 #define CALL_NUMBER regs[8]
 #define RESULT regs[0]
 #define FIRST_ARGUMENT regs[0]
+#define SECOND_ARGUMENT regs[1]
 #endif
 
 struct tracer {
@@ -38,16 +47,20 @@ struct tracer {
     struct link *link;
     int proc; /* of our own namespace; init's covers it */
     pid_t init;
+    struct fifos fifos;
     uint64_t tasks; /* no fewer than there are */
     bool is_ending; /* it has reported what ends the sandbox */
 };
 
-static void report(struct tracer *tracer, enum frame_type type, const struct buffer *payload, bool fatal) {
-    int result = tracer->is_ending ? 0 : link_send(tracer->link, type, 0, payload, NULL);
+static void flush(struct tracer *tracer, int result) {
     while (!result && link_unsent(tracer->link))
         result = loop_step(&tracer->loop) ?: link_status(tracer->link);
     if (result < 0)
         _exit(EXIT_FAILURE);
+}
+
+static void report(struct tracer *tracer, enum frame_type type, const struct buffer *payload, bool fatal) {
+    flush(tracer, tracer->is_ending ? 0 : link_send(tracer->link, type, 0, payload, NULL));
     tracer->is_ending |= fatal;
 }
 
@@ -70,7 +83,14 @@ static void judge_call(struct tracer *tracer, pid_t pid) {
     struct iovec registers = {&call, sizeof call};
     if (ptrace(PTRACE_GETREGSET, pid, NT_PRSTATUS, &registers) < 0)
         return; /* it was killed, and its call did not run */
-    struct seccomp_data data = {(int)call.CALL_NUMBER, NATIVE_ARCH, .args = {call.FIRST_ARGUMENT}};
+    struct seccomp_data data = {(int)call.CALL_NUMBER, NATIVE_ARCH,
+                                .args = {call.FIRST_ARGUMENT, call.SECOND_ARGUMENT}};
+    if (syscall_is_mknod(data.nr)) {
+        if (pid == tracer->init)
+            flush(tracer, fifos_send(&tracer->fifos, tracer->proc, tracer->link));
+        fifos_follow_call(&tracer->fifos, pid, &data);
+        return;
+    }
     bool is_idle = !tracer->given[TRACER_UID] && call_keeps_root(tracer->proc, pid, &data);
     if (!is_idle && report_call(tracer, pid, &data))
         return;
@@ -113,6 +133,10 @@ static void attend(struct tracer *tracer, pid_t pid, int status) {
         judge_call(tracer, pid);
         return;
     }
+    if (signal == SYSCALL_STOP) {
+        fifos_take_stop(&tracer->fifos, tracer->proc, pid);
+        return;
+    }
     if (pid != tracer->init && tracer->is_ending)
         return;
     if (is_birth && ++tracer->tasks > tracer->given[TRACER_MAX_TASKS] && is_crowded(tracer) &&
@@ -151,8 +175,16 @@ static int become_user(const uint64_t *given) {
     return sys(unshare(CLONE_NEWUSER)) ?: userns_map(given[TRACER_UID], given[TRACER_GID], 0, 0);
 }
 
+static int show_fifos(void) {
+    struct filter filter;
+    filter_compile_fifos(&filter);
+    return sys(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) ?: filter_load(&filter);
+}
+
 static int prepare_init(const uint64_t *given, int link, struct error *error) {
     CHECK(sys(mount("proc", "/proc", "proc", 0, NULL)), error, "cannot mount /proc");
+    if (given[TRACER_PROFILE] != SYSCALLS_DEBUG)
+        CHECK(show_fifos(), error, "cannot load a seccomp filter");
     CHECK(become_user(given), error, "cannot take the user's ids");
     CHECK(fd_close_others(&link, 1), error, "cannot close descriptors");
     CHECK(detach_streams(), error, "cannot open /dev/null");
@@ -172,9 +204,10 @@ static _Noreturn void run_init(const uint64_t *given, int gate) {
 }
 
 static int arrange_mounts(void) {
+    struct statfs tmp;
     /* runsc covers an empty /tmp with memory, but the jail's is on disk and counts against that limit. */
-    if (umount2("/tmp", MNT_DETACH) < 0 && errno != EINVAL)
-        return last_error();
+    if (statfs("/tmp", &tmp) == 0 && tmp.f_type == TMPFS_MAGIC)
+        TRY(sys(umount2("/tmp", MNT_DETACH)));
     TRY(sys(umount2(TRACER_DIRECTORY, MNT_DETACH)));
     return sys(mount("shm", TRACER_DIRECTORY, "tmpfs", 0, "mode=1777"));
 }
@@ -187,6 +220,7 @@ static int start_init(struct tracer *tracer, struct error *error) {
     CHECK(tracer->init = sys(fork()), error, "cannot start init");
     if (tracer->init == 0)
         run_init(tracer->given, gate[0]);
+    fd_set_limit(FD_LIMIT_MOST); /* one for each FIFO */
     if (tracer->given[TRACER_PROFILE] != SYSCALLS_DEBUG)
         CHECK(sys(ptrace(PTRACE_SEIZE, tracer->init, NULL, OPTIONS)), error, "cannot trace init");
     CHECK(write_all(gate[1], "", 1), error, "cannot start init");

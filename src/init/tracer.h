@@ -2,7 +2,7 @@
  * own, where no command can see it, and traces all that runs there. So it learns of each forbidden call
  * before the call runs, and of each new task.
  *
- * Init's link is on stdin. On stdout the tracer has a link of its own, for REFUSED and EXCEEDED. */
+ * Init's link is on stdin. On stdout the tracer has a link of its own, for REFUSED, EXCEEDED and FIFO. */
 #pragma once
 
 #define TRACER_ARGUMENT "gvisor"

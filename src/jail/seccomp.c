@@ -229,6 +229,21 @@ void filter_compile_fake_ids(struct filter *filter) {
     load(filter, offsetof(struct seccomp_data, arch));
 }
 
+/* No other type of file has the bit of S_IFIFO. */
+void filter_compile_fifos(struct filter *filter) {
+    filter->length = 0;
+    label allow = answer(filter, SECCOMP_RET_ALLOW), trace = answer(filter, SECCOMP_RET_TRACE), next = allow;
+    label checks[2];
+    for (unsigned i = 0; i < COUNT(checks); i++) {
+        branch(filter, BPF_JSET, S_IFIFO, trace, allow);
+        checks[i] = load_argument(filter, 1 + i);
+    }
+    for (int number = 0; number < SYSCALL_COUNT; number++)
+        if (syscall_is_mknod(number))
+            next = branch(filter, BPF_JEQ, number, checks[number == SYS_mknodat], next);
+    load(filter, offsetof(struct seccomp_data, nr));
+}
+
 static label argument_is(struct filter *filter, unsigned index, uint32_t value, label yes, label no) {
     return argument_in(filter, index, &value, 1, yes, no);
 }

@@ -43,6 +43,9 @@ void filter_compile_modes(struct filter *filter, mode_t forbidden);
 /* Another, which answers each call of syscalls_changing_ids() with 0 and does not run it. */
 void filter_compile_fake_ids(struct filter *filter);
 
+/* One that shows gVisor's tracer each call that makes a FIFO. */
+void filter_compile_fifos(struct filter *filter);
+
 void filter_compile_gateway(struct filter *filter, bool uses_tls);
 
 /* Both need no_new_privs. The second returns the descriptor that receives the notifications. */

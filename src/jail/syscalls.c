@@ -298,6 +298,10 @@ bool syscall_is_inotify(int number) {
            number == SYS_inotify_add_watch || number == SYS_inotify_rm_watch;
 }
 
+bool syscall_is_mknod(int number) {
+    return X86(number == SYS_mknod ||) number == SYS_mknodat;
+}
+
 bool syscall_is_creat(int number) {
     return X86(number == SYS_creat ||) false;
 }

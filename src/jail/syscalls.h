@@ -71,4 +71,5 @@ bool syscall_is_old_utime(int number);
  */
 bool syscall_is_watched(int number);
 /* Whether it is the call behind the C library's link(), which is watched along with the renames. */
+bool syscall_is_mknod(int number);
 bool syscall_is_link(int number);

@@ -7,7 +7,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "backend/gvisor/runsc.h"
 #include "backend/microvm/files.h"
 #include "backend/microvm/image.h"
 #include "backend/microvm/kvm.h"
@@ -251,16 +250,6 @@ static void probe_gateway(struct finding *finding, const struct site *site) {
                  proxy.host ? "; the proxy is " : "", proxy.host ?: "");
 }
 
-static void probe_gvisor(struct finding *finding, const struct site *site) {
-    AUTO(runsc_close) struct runsc runsc = {0};
-    struct error error;
-    if (runsc_open(&runsc, NULL, &site->roots, &error) < 0)
-        conclude(finding, FINDING_WARN, RUNSC_FIX, "--sandbox gvisor cannot work: %.*s",
-                 (int)strcspn(error.text, ";"), error.text);
-    else
-        conclude(finding, FINDING_OK, NULL, "runsc %s", runsc.version);
-}
-
 static void probe_kvm(struct finding *finding, const struct site *site) {
     struct error error;
     AUTO_CLOSE int kvm = kvm_open(&error);
@@ -294,19 +283,12 @@ static const struct probe {
     void (*try)(struct finding *finding, const struct site *site);
     bool in_place; /* a second process would keep this one from using a delegated cgroup */
 } probes[] = {
-    {"namespaces", probe_namespaces},
-    {"proc", probe_proc},
-    {"landlock", probe_landlock},
-    {"seccomp", probe_seccomp},
-    {"scratch", probe_scratch},
-    {"state", probe_state},
-    {"cgroups", probe_cgroups, true},
-    {"ebpf", probe_ebpf},
-    {"libgit2", probe_libgit2},
-    {"opa", probe_opa},
-    {"gateway", probe_gateway},
-    {"gvisor", probe_gvisor},
-    {"kvm", probe_kvm},
+    {"namespaces", probe_namespaces}, {"proc", probe_proc},
+    {"landlock", probe_landlock},     {"seccomp", probe_seccomp},
+    {"scratch", probe_scratch},       {"state", probe_state},
+    {"cgroups", probe_cgroups, true}, {"ebpf", probe_ebpf},
+    {"libgit2", probe_libgit2},       {"opa", probe_opa},
+    {"gateway", probe_gateway},       {"kvm", probe_kvm},
     {"microvm", probe_microvm},
 };
 

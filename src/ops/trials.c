@@ -6,6 +6,7 @@
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 
+#include "backend/gvisor/runsc.h"
 #include "base/process.h"
 #include "base/spawn.h"
 #include "base/tree.h"
@@ -14,6 +15,7 @@
 
 #define VARIABLE "SPECJAIL_CANARY_TOKEN"
 #define WAIT_SECONDS 10
+#define GVISOR_PATIENCE (30 * SECOND)
 #define SPIN (500 * MILLISECOND)
 #define STATUS_STOPPED 42
 /* What the greedy ones take, so that none is unbounded even bare. */
@@ -119,7 +121,28 @@ static const struct canary {
     {"canary.cpu", take_processor, "", "--cpus slows a busy loop", OUTCOME_EXITED, .limits.millicpus = 100},
 };
 
+/* Two things at which releases of gVisor have crashed or hung: asking a TCP socket for the sender, and
+ * reading a pty whose other end is closed. */
+static bool use_socket_and_terminal(void) {
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr *named = (struct sockaddr *)&address;
+    socklen_t size = sizeof address;
+    char byte;
+    AUTO_CLOSE int server = socket(AF_INET, SOCK_STREAM, 0);
+    AUTO_CLOSE int client = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(server, named, size) < 0 || listen(server, 1) < 0 || getsockname(server, named, &size) < 0 ||
+        connect(client, named, size) < 0 || write(client, "x", 1) != 1)
+        return false;
+    AUTO_CLOSE int peer = accept(server, NULL, NULL);
+    AUTO_CLOSE int master = posix_openpt(O_RDWR | O_NOCTTY);
+    const char *slave = unlockpt(master) == 0 ? ptsname(master) : NULL;
+    return recvfrom(peer, &byte, 1, 0, named, &size) == 1 && slave && create_file(slave) &&
+           read(master, &byte, 1) == 1 && read(master, &byte, 1) < 0 && errno == EIO;
+}
+
 int canary_main(char **words) {
+    if (words[0] && streq(words[0], "gvisor"))
+        return use_socket_and_terminal() ? EXIT_SUCCESS : STATUS_STOPPED;
     FOR_TABLE(canary, canaries) {
         if (!words[0] || !words[1] || !streq(words[0], canary->name))
             continue;
@@ -216,6 +239,41 @@ static void try_sandbox(struct fixture *fixture, struct finding *finding) {
         conclude(finding, FINDING_OK, NULL, "a run works on an overlay, and leaves the host unchanged");
 }
 
+static int choose_runsc(const struct runsc *runsc, struct error *error) {
+    CHECK(sys(setenv("SPECJAIL_RUNSC", runsc->path, true)), error, "cannot set SPECJAIL_RUNSC");
+    return 0;
+}
+
+static void try_gvisor(struct fixture *fixture, const struct places *places, struct finding *finding) {
+    AUTO_FREE char *workspace = layout_default_workspace(places);
+    AUTO(runsc_close) struct runsc runsc = {0};
+    struct error error;
+    finding->name = "gvisor";
+    /* The run below has another workspace, and so would trust a runsc in the user's. */
+    if (runsc_open(&runsc, NULL, &(struct strings){&workspace, workspace && !streq(workspace, "/")}, &error) <
+            0 ||
+        choose_runsc(&runsc, &error) < 0) {
+        conclude(finding, FINDING_WARN, RUNSC_FIX, "--sandbox gvisor cannot work: %.*s",
+                 (int)strcspn(error.text, ";"), error.text);
+        return;
+    }
+    struct strings argv = {(char *[]){fixture->program, CANARY_COMMAND, "gvisor", NULL}, 3};
+    AUTO(policy_free) struct policy policy = {.sandbox = SANDBOX_GVISOR, .limits.timeout = GVISOR_PATIENCE};
+    AUTO(run_close) struct run run;
+    run_jailed(fixture, &argv, &policy, &run);
+    const char *failure = run.result.error.text;
+    if (run.result.outcome == OUTCOME_ERROR)
+        conclude(finding, FINDING_WARN, RUNSC_FIX, "--sandbox gvisor cannot work: %.*s",
+                 (int)((strstr(failure, "; " RUNSC_FIX) ?: strchr(failure, '\0')) - failure), failure);
+    else if (result_exit_code(&run.result))
+        conclude(finding, FINDING_WARN, RUNSC_FIX,
+                 "under runsc %s, a socket or a terminal does not work (exit %d)", runsc.version,
+                 result_exit_code(&run.result));
+    else
+        conclude(finding, FINDING_OK, NULL, "runsc %s runs a command that uses a socket and a terminal",
+                 runsc.version);
+}
+
 static void try_canary(struct fixture *fixture, const struct canary *canary, struct finding *finding) {
     AUTO_FREE char *target = make_target(fixture, canary->target);
     bool waits = canary->outcome == OUTCOME_TIMEOUT || canary->outcome == OUTCOME_LIMIT;
@@ -250,7 +308,14 @@ void doctor_run_trials(const struct places *places, bool full, struct findings *
                  strerror(-made));
     else
         try_sandbox(&fixture, finding);
-    if (!full || finding->verdict == FINDING_FAIL)
+    if (finding->verdict == FINDING_FAIL) {
+        finding = LIST_ADD(findings);
+        conclude(finding, FINDING_SKIP, NULL, "gVisor runs inside the jail; see the sandbox row");
+        finding->name = "gvisor";
+        return;
+    }
+    try_gvisor(&fixture, places, LIST_ADD(findings));
+    if (!full)
         return;
     /* Without it the canary fails bare too, which its row says. */
     BEST_EFFORT(setenv(VARIABLE, "dummy", true));

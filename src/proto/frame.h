@@ -40,6 +40,7 @@ enum frame_type {
     FRAME_EXCEEDED = 48, /* u8 0 memory, 2 tasks, 3 disk: a kernel of the sandbox's own has met that limit */
     FRAME_MODES,         /* u32 c_iflag, u32 c_lflag, of a pty that is tunnelled and has START_RAW_OUTPUT */
     FRAME_OFFSET,        /* u64 where the exec has left the offset of its STREAM_FILE, if it has moved it */
+    FRAME_FIFO,          /* u32 mode, string path; only from gVisor's tracer to the bridge */
     FRAME_LINGERS = 56, /* u32 processes that an exec with START_MAY_LINGER leaves behind; its EXIT follows */
     /* Either way, inside the link; the id is a channel. */
     FRAME_DATA = 64,

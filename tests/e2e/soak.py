@@ -1,4 +1,4 @@
-"""Many mixed runs at once, some hit by kill -9. usage: soak.py TOP COUNT WIDTH [CGROUP…]
+"""Many mixed runs at once, some hit by kill -9. usage: soak.py TOP SANDBOX COUNT WIDTH [CGROUP…]
 
 It adopts every orphan, so it knows all that it started, kills nothing else, and sees what stays behind.
 """
@@ -257,12 +257,14 @@ def end_survivors(*_):
     sys.exit(1)
 
 
-def main(top, count, width, *cgroups):
+def main(top, sandbox, count, width, *cgroups):
     for cgroup in cgroups:
         Path(cgroup, "cgroup.procs").write_text("0")
     assert ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     if not (worker := os.fork()):
-        return soak(Box(Path(top)), int(count), int(width))
+        box = Box(Path(top))
+        box.write(box.home / ".config/specjail/policy.yaml", f"version: 1\nsandbox: {sandbox}\n")
+        return soak(box, int(count), int(width))
     while (ended := os.wait())[0] != worker:
         continue
     signal.signal(signal.SIGALRM, end_survivors)

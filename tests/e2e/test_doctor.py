@@ -23,10 +23,10 @@ BASIC = [
     "libgit2",
     "opa",
     "gateway",
-    "gvisor",
     "kvm",
     "microvm",
     "sandbox",
+    "gvisor",
 ]
 HOOKS = ["hook.antigravity", "hook.claude", "hook.codex", "hook.gemini", "hook.opencode"]
 CANARIES = ["mask", "view", "read-only", "landlock", "environment", "network", "processes", "violation"]

@@ -33,10 +33,8 @@ def openpgp_key(box):
 @pytest.mark.parametrize("key", ["ssh_key", "openpgp_key"])
 def test_commits_tags_and_a_rebase_are_signed(box, request, key):
     request.getfixturevalue(key)
-    # Under gVisor, gpg takes its own lock for a stale one, and tries again for ever.
-    if (box.sandbox, key) != ("gvisor", "openpgp_key"):
-        refused = box.run(COMMIT)
-        assert refused.status != 0 and refused["events"][0]["hint"].endswith("add --git-sign")
+    refused = box.run(COMMIT)
+    assert refused.status != 0 and refused["events"][0]["hint"].endswith("add --git-sign")
     box.bare("git config --global commit.gpgSign true")
     script = f"""set -e; git checkout -qb topic; echo a >a; git add a; git commit -qm a
         git checkout -q trunk; {COMMIT}; git rebase -q trunk topic; git tag -sm tag v1

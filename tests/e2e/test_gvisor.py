@@ -5,13 +5,15 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from daemons import descendants
-from harness import PATIENCE, PYTHON, RUNSC, SPECJAIL, wait_for
+from daemons import descendants, opened_fixture  # noqa: F401
+from harness import PATIENCE, PYTHON, RUNSC, SPECJAIL, snapshot, wait_for
+from hooked import CLIENTS, Agent
 
 
 @pytest.fixture
@@ -225,3 +227,111 @@ def test_a_command_that_kills_init_is_rolled_back(box):
     report = box.run("echo new > file; kill -9 1; sleep 60", "--commit=always")
     assert (report.status, report["disposition"]) == (125, "rolled_back")
     assert not (box.workspace / "file").exists()
+
+
+def sentry_below(pid):
+    def is_sentry(pid):
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox\0")
+
+    return str(next(filter(is_sentry, descendants(pid))))
+
+
+def test_a_crash_of_the_sentry_shows_its_last_words(box):
+    run = box.start("echo > new; echo started; exec sleep 600", "--commit=always")
+    assert run.stdout.readline() == "started\n"
+    # Go takes a signal that was queued for a fault of its own, and gVisor passes any other on.
+    assert box.call("kill", "--queue", "0", "-s", "ILL", sentry_below(run.pid)).returncode == 0
+    _, said = run.communicate(timeout=PATIENCE)
+    assert (run.returncode, os.listdir(box.workspace)) == (125, [])
+    assert "gVisor has crashed: SIGILL: illegal instruction" in said
+
+
+def stand_in(box, body):
+    """A runsc that tells a version, and otherwise runs this C."""
+    source = f"""
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main(int count, char **words) {{
+            if (count == 2) return puts("runsc version release-20260817.0") < 0;
+            {body}
+        }}"""
+    return {"SPECJAIL_RUNSC": box.compile(box.outside / "runsc", source).removeprefix("./")}
+
+
+def test_last_words_are_bounded_and_escaped(box):
+    env = stand_in(box, r"""for (int i = 0; i < 50000; i++) fwrite("\033[2J\0\n\377words", 12, 1, stderr);""")
+    done = box.stream("true", env=env, text=False)
+    assert done.returncode == 125 and b"words" in done.stderr and len(done.stderr) < 4000
+    assert done.stderr.count(b"\n") == 1 and done.stderr.rstrip().decode("ascii").isprintable()
+
+
+def test_the_doctor_starts_a_sandbox(box):
+    env = stand_in(box, 'fputs("no platform", stderr); return 1;')
+    checks = json.loads(box.cli("doctor", "--json", env=env).stdout)["checks"]
+    (row,) = [check for check in checks if check["name"] == "gvisor"]
+    assert row["status"] == "warn" and row["detail"].endswith("runsc did not start: no platform")
+
+
+def test_the_programs_beside_runsc_come_along_read_only(box):
+    """As releases since July 2026 do, this one runs a program of the directory that the variable names."""
+    env = stand_in(
+        box,
+        """if (chdir(getenv("GVISOR_SIDECAR_BINARIES_DIR")) || fopen("new", "w")) return 1;
+        execv("sidecar", words); perror("sidecar");""",
+    )
+    helpers = box.outside / "gvisor-bin"
+    helpers.mkdir()
+    (helpers / "sidecar").symlink_to("/bin/true")
+    assert "sidecar: Too many levels of symbolic links" in box.stream("true", env=env).stderr
+    (helpers / "sidecar").unlink()
+    shutil.copy(RUNSC, helpers / "sidecar")
+    assert box.output("uname -r", env=env) != f"{os.uname().release}\n"
+    refused = box.stream("true", "--write", helpers, env=env)
+    assert refused.returncode == 125 and "where a command may write" in refused.stderr
+
+
+@pytest.mark.parametrize("place", [".", "/tmp", "~"])
+def test_hard_links_are_one_file(box, place):
+    script = """echo a > f; ln f g; cat g; echo b >> f; echo c >> g; cat f
+        rm g; ln f h; stat -c %h f h"""
+    assert box.output(f"cd {place}; {script}").split() == ["a", "a", "b", "c", "2", "2"]
+
+
+def test_fifos_reach_the_workspace_under_their_last_names(box):
+    box.write("replaced")
+    script = """mkdir old shut; mkfifo -m 640 plain old/inside moved gone shut/in replacing
+        echo text > plain & cat plain
+        mv old new; mv moved new; mv replacing replaced; rm gone; chmod 555 shut
+        for i in $(seq 9); do mkfifo brief; rm brief; done; echo > brief"""
+    assert box.output(script, "--commit") == "text\n"
+    found = {path: entry[0] for path, entry in snapshot(box.workspace).items()}
+    fifos = dict.fromkeys(["plain", "new/inside", "new/moved", "shut/in", "replaced"], "prw-r-----")
+    assert found == fifos | {"new": "drwxr-xr-x", "shut": "dr-xr-xr-x", "brief": "-rw-r--r--"}
+
+
+def test_a_fifo_outlasts_a_checkpoint_and_is_committed(box, opened):
+    sandbox = opened()
+    reader = sandbox.start("mkfifo pipe; echo; cat pipe", stdin=subprocess.DEVNULL)
+    assert box.cli("checkpoint", sandbox.id).returncode == 0
+    sandbox.output("echo text > pipe")
+    assert reader.communicate(timeout=PATIENCE)[0] == "text\n"
+    assert box.cli("commit", sandbox.id).returncode == 0
+    assert (box.workspace / "pipe").is_fifo()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("client", CLIENTS)
+def test_an_agents_calls_land_share_a_tmp_and_roll_back(box, client):
+    agent = Agent(box, client)
+    box.write("old/file", "one\n")
+    assert (
+        agent.output("echo kept > /tmp/note; mv old new; echo two >> new/file; uname -r")
+        != f"{os.uname().release}\n"
+    )
+    assert (os.listdir(box.workspace), box.read("new/file")) == (["new"], "one\ntwo\n")
+    box.write("new/file", "the host's\n")
+    assert agent.output("cat /tmp/note new/file") == "kept\nthe host's\n"
+    assert agent.call("rm -r new; strace true").returncode == 123
+    assert box.read("new/file") == "the host's\n"

@@ -252,9 +252,8 @@ def test_every_kind_of_change(box, mode):
         mode,
     )
     assert (report.status, report["workspace_mode"]) == (0, mode)
-    fifos = [] if box.sandbox == "gvisor" else ["fifo"]  # it keeps them to itself
     assert report.kinds == {
-        **dict.fromkeys(["added", "new/deep/file", "new/empty", *fifos], "added"),
+        **dict.fromkeys(["added", "new/deep/file", "new/empty", "fifo"], "added"),
         **dict.fromkeys(["modified", "same-size", "link"], "modified"),
         **dict.fromkeys(["deleted", "tree/a/b", "empty"], "deleted"),
         "new-name": "renamed",

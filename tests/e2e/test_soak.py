@@ -19,7 +19,9 @@ def mounts_below(top):
 
 def soak(box, count, width, cgroups=()):
     top = box.top / "soak"
-    done = box.call(PYTHON, "-B", SOAK, top, str(count), str(width), *cgroups, timeout=None, stderr=None)
+    done = box.call(
+        PYTHON, "-B", SOAK, top, box.sandbox, str(count), str(width), *cgroups, timeout=None, stderr=None
+    )
     assert done.returncode == 0
     tally = json.loads(done.stdout)
     print(tally)
@@ -57,6 +59,12 @@ def sizes(quick, full):
 @sizes(108, 10_000)
 def test_nothing_is_left_and_nothing_is_half_committed(box, request, count, width):
     soak(box, request.config.getoption("--soak") or count, width)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("sandbox", ["gvisor"], indirect=True)
+def test_the_same_under_gvisor(box, request):
+    soak(box, request.config.getoption("--soak") or 108, 5)
 
 
 @pytest.mark.root

@@ -1,13 +1,14 @@
 #include "backend/gvisor/gvisor.h"
 
+#include <ctype.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
-#include <sys/resource.h>
-#include <sys/utsname.h>
+#include <sys/wait.h>
 
 #include "backend/bridge.h"
 #include "backend/gvisor/runsc.h"
@@ -26,17 +27,14 @@
 #define TASKS_EACH 16
 #define PLATFORM "systrap"
 #define MAX_COMPLAINTS 800
-/* runsc's own files lie over a directory that it does not need, and outside the root that the gofer serves.
- */
-#define BUNDLE "/dev/pts"
-/* What a group of the user's looks like in a user namespace that does not map it. */
-#define UNMAPPED_GROUP 65534
+/* Where the sentry, which has its standard streams from descriptor 256 on, will not come upon it. */
+#define HIGH_DESCRIPTOR 511
+#define MAX_READS 16
 
 struct launch {
     struct runsc runsc;
     char *config;        /* the OCI one */
     bool writes_through; /* direct mode: others see and change the same files */
-    bool is_in_group;    /* other runs change its home and /tmp */
     bool is_open;        /* each command must see the host as it is then */
 };
 
@@ -48,6 +46,8 @@ struct backend_init {
     struct watch listener, complaints;
     struct file_tracker tracker;
     struct buffer complained; /* the start of it */
+    struct strings fifos;
+    pid_t runsc;
     bool was_ready, saw_exit;
 };
 
@@ -59,7 +59,9 @@ static int enter_namespaces(void) {
     return userns_map(0, 0, uid, gid);
 }
 
-static int make_bundle(const struct launch *launch) {
+/* In a mount namespace that the jail's user namespace owns, so that runsc finds all of this locked. */
+static int make_bundle(const struct launch *launch, const char *config, const struct fds *kept) {
+    TRY(sys(unshare(CLONE_NEWNS)));
     AUTO_CLOSE int root = sys(open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
     TRY(root);
     TRY(sys(mount("specjail", BUNDLE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700")));
@@ -68,7 +70,11 @@ static int make_bundle(const struct launch *launch) {
     TRY(mount_attach(root, place));
     /* The gofer has no business with the jail's processes. */
     TRY(sys(mount("specjail", BUNDLE "/root/proc", "tmpfs", MS_RDONLY, NULL)));
-    TRY(write_new_file(bundle, "config.json", launch->config, strlen(launch->config)));
+    TRY(write_new_file(bundle, "config.json", config, strlen(config)));
+    if (launch->runsc.helpers) {
+        AUTO_CLOSE int helpers = mount_point(bundle, "/" RUNSC_HELPERS, true);
+        TRY(mount_attach(kept->items[1], helpers));
+    }
     TRY(sys(mkdirat(bundle, "init", 0755)));
     TRY(write_new_file(bundle, "init/specjail-init", init_image, init_image_size));
     return sys(fchmodat(bundle, "init/specjail-init", 0755, 0));
@@ -86,15 +92,24 @@ static int confine(const struct launch *launch, bool is_root) {
     return filter_load_listening(&filter);
 }
 
-static int execute(const struct launch *launch, int program) {
-    const char *state = "--root=" BUNDLE "/state", *bundle = "--bundle=" BUNDLE;
-    const char *access = launch->writes_through || launch->is_in_group || launch->is_open
-                             ? "--file-access=shared"
-                             : "--file-access=exclusive";
-    /* With directfs, the kernel that faces the command would open the host's files itself. */
-    const char *argv[16] = {"runsc",           state,  "--ignore-cgroups", "--network=host",
-                            "--overlay2=none", access, "--directfs=false", "--platform=" PLATFORM};
-    size_t count = 8;
+static int execute(const struct launch *launch, int program, bool caches_root) {
+    const char *bundle = "--bundle=" BUNDLE;
+    const char *argv[20] = {
+        "runsc",
+        "--root=" BUNDLE "/state",
+        "--ignore-cgroups",
+        "--network=host",
+        "--overlay2=none",
+        "--platform=" PLATFORM,
+        /* With it, the kernel that faces the command would open the host's files itself. */
+        "--directfs=false",
+        caches_root ? "--file-access=exclusive" : "--file-access=shared",
+        "--file-access-mounts=shared",
+        /* Else the sentry's standard error is /dev/null. */
+        "--panic-log=/proc/self/fd/2",
+        "--traceback=single",
+    };
+    size_t count = 11;
     /* The gofer holds each cached file open, and so keeps an overlay from forgetting it. */
     if (launch->is_open)
         argv[count++] = "--dcache=0";
@@ -107,43 +122,56 @@ static int execute(const struct launch *launch, int program) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    return sys(fexecve(program, (char **)argv, (char *[]){NULL}));
+    /* A process with threads waits for an RCU grace period each time its table of descriptors grows. This
+     * one, which the gofer and the sentry inherit, has theirs start large. */
+    BEST_EFFORT(fcntl(eventfd(0, EFD_CLOEXEC), F_DUPFD, HIGH_DESCRIPTOR));
+    /* Even if there are none: it would look for them in the sandbox's files, which may be an image's. */
+    char *environment[] = {"GVISOR_SIDECAR_BINARIES_DIR=" BUNDLE "/" RUNSC_HELPERS, NULL};
+    return sys(fexecve(program, (char **)argv, environment));
 }
 
 /* It is root in a user and a mount namespace below the jail's, as it demands, but the jail's mounts are
  * locked for it. */
-static int become_runsc(const struct launch *launch, int program, const int *streams, struct error *error) {
+static int become_runsc(const struct launch *launch, const struct jailed *jailed, const int *streams,
+                        struct error *error) {
     bool is_root = geteuid() == 0;
     for (int fd = 0; fd < 3; fd++)
         CHECK(sys(dup2(streams[fd], fd)), error, "cannot give runsc its streams");
+    AUTO_FREE char *split =
+        launch->is_open ? NULL : config_add_writable(launch->config, &jailed->plan.confinement);
+    CHECK(make_bundle(launch, split ?: launch->config, &jailed->kept), error, "cannot make runsc's bundle");
     CHECK(enter_namespaces(), error, "cannot make a user namespace for runsc");
-    CHECK(make_bundle(launch), error, "cannot make runsc's bundle");
     int listener = confine(launch, is_root);
     CHECK(listener, error, "cannot confine runsc");
-    CHECK(socket_send(STDERR_FILENO, "", 1, &(struct fds){&listener, 1}), error, "cannot confine runsc");
-    return fail(error, execute(launch, program), "cannot run %s", launch->runsc.path);
+    CHECK(socket_send(STDIN_FILENO, "", 1, &(struct fds){&listener, 1}), error, "cannot confine runsc");
+    return fail(error, execute(launch, jailed->kept.items[0], split), "cannot run %s", launch->runsc.path);
 }
 
 /* `ours` become the other ends of its standard streams. Returns the listener for the gofer's calls. */
-static int start_runsc(const struct launch *launch, int program, int ours[3], struct error *error) {
+static int start_runsc(struct backend_init *self, const struct launch *launch, const struct jailed *jailed,
+                       int ours[3], struct error *error) {
     AUTO(fds_close) struct fds received = {0};
-    int theirs[3];
-    for (int i = 0; i < 3; i++)
+    int theirs[3], pipe_ends[2];
+    for (int i = 0; i < 2; i++)
         CHECK(socket_pair(SOCK_STREAM, &ours[i], &theirs[i]), error, "cannot make a link to runsc");
-    pid_t pid = sys(fork());
-    CHECK(pid, error, "cannot start runsc");
-    if (pid == 0) {
-        become_runsc(launch, program, theirs, error);
+    /* runsc opens this one again by name, which a socket does not allow. */
+    CHECK(sys(pipe2(pipe_ends, O_CLOEXEC)), error, "cannot make a link to runsc");
+    ours[STDERR_FILENO] = pipe_ends[0];
+    theirs[STDERR_FILENO] = pipe_ends[1];
+    CHECK(self->runsc = sys(fork()), error, "cannot start runsc");
+    if (self->runsc == 0) {
+        become_runsc(launch, jailed, theirs, error);
         write_all(STDERR_FILENO, error->text, strlen(error->text));
         _exit(EXIT_FAILURE);
     }
     FOR_TABLE(fd, theirs)
         fd_close(fd);
-    /* A read ends with the byte that carries a descriptor. */
     *error = (struct error){"runsc died as it started"};
-    int size = socket_receive(ours[STDERR_FILENO], error->text, sizeof error->text - 1, &received);
-    if (size > 0)
-        error->text[size] = '\0';
+    if (socket_receive(ours[STDIN_FILENO], &(char){0}, 1, &received) <= 0) {
+        ssize_t size = read(ours[STDERR_FILENO], error->text, sizeof error->text - 1);
+        if (size > 0)
+            error->text[size] = '\0';
+    }
     return fds_shift(&received);
 }
 
@@ -155,32 +183,67 @@ static void notified(void *owner) {
         self->listener.events = 0;
 }
 
+/* Keeps the start, where a panic names its cause, on one line. Whoever shows it escapes the rest. */
 static void hear_complaint(void *owner) {
     struct backend_init *self = owner;
+    struct buffer *kept = &self->complained;
     char text[4096];
-    ssize_t size = recv(self->complaints.fd, text, sizeof text, MSG_DONTWAIT);
-    if (size > 0)
-        buffer_add(&self->complained, text, MIN((size_t)size, MAX_COMPLAINTS - self->complained.size));
-    else
+    int size = sys(read(self->complaints.fd, text, sizeof text));
+    for (int i = 0; i < size && kept->size < MAX_COMPLAINTS; i++)
+        if (text[i] && !isspace((uint8_t)text[i]))
+            buffer_add(kept, &text[i], 1);
+        else if (kept->size && kept->data[kept->size - 1] != ' ')
+            buffer_add(kept, " ", 1);
+    if (size <= 0 && size != -EAGAIN)
         self->complaints.events = 0;
 }
 
 static int from_tracer(void *owner, struct frame *frame) {
     struct backend_init *self = owner;
+    if (frame->type == FRAME_FIFO)
+        return fifos_make(&self->fifos, &frame->payload);
     if (frame->type != FRAME_REFUSED && frame->type != FRAME_EXCEEDED)
         return -EBADMSG;
     return link_send_bytes(self->bridge.supervisor, frame->type, 0, frame->payload.data, frame->payload.left);
+}
+
+static int from_supervisor(void *owner, struct frame *frame) {
+    struct backend_init *self = owner;
+    if (frame->type == FRAME_THAW)
+        fifos_remove(&self->fifos);
+    return 0;
 }
 
 static int from_init(void *owner, struct frame *frame) {
     struct backend_init *self = owner;
     self->was_ready |= frame->type == FRAME_READY;
     self->saw_exit |= frame->type == FRAME_EXIT;
-    /* An exit must not overtake a violation. */
-    if (frame->type == FRAME_EXIT)
+    /* Neither may overtake a violation or a FIFO. So many reads empty the tracer's socket. */
+    for (int i = 0; (frame->type == FRAME_EXIT || frame->type == FRAME_FROZEN) && i < MAX_READS; i++)
         link_receive_now(self->tracer);
     /* Only pid 1 sees the host's files as they are. */
-    return frame->type == FRAME_FILE_EVENT ? -EBADMSG : 0;
+    return frame->type == FRAME_FILE_EVENT ? -EBADMSG : link_status(self->tracer) == -EBADMSG ? -EBADMSG : 0;
+}
+
+/* Once init's link has ended. runsc exits as a shell would for the sentry, or for the first process on it. */
+static int explain_end(struct backend_init *self, struct error *error) {
+    int status = process_wait_until(self->runsc, clock_now() + SECOND);
+    int code = status > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+    hear_complaint(self);
+    int size = (int)self->complained.size;
+    const char *words = buffer_text(&self->complained);
+    size -= size && words[size - 1] == ' ';
+    if (!self->was_ready)
+        return refuse(error, "runsc did not start: %.*s; " RUNSC_FIX, size, words);
+    if (size)
+        return refuse(error, "gVisor has crashed: %.*s", size, words);
+    /* SIGKILL may be for the limit on memory, which the supervisor looks into. */
+    if (code > 128 && code != 128 + SIGKILL)
+        return refuse(error, "gVisor has crashed: %s", strsignal(code - 128));
+    /* To the supervisor, an end that comes after the exit is an ordinary one. */
+    return self->saw_exit && link_is_receiving(self->bridge.init)
+               ? refuse(error, "gVisor has ended before all of the output was passed on")
+               : 0;
 }
 
 /* Returns a failure that the supervisor should hear of. It finds out for itself if init has left too early.
@@ -190,12 +253,12 @@ static int supervise(struct backend_init *self, const struct launch *launch, con
     int ends[3];
     CHECK(sys(setsid()), error, "cannot leave the terminal's session");
     TRY(confine_core_dumps(error));
-    int listener = start_runsc(launch, jailed->kept.items[0], ends, error);
+    int listener = start_runsc(self, launch, jailed, ends, error);
     TRY(listener);
     /* Without Landlock, which would keep us from looking into the gofer. */
     TRY(bridge_confine(error));
     struct link_options tracer = {ends[STDOUT_FILENO], ends[STDOUT_FILENO], .handle = from_tracer, self};
-    CHECK(link_new(&self->loop, &tracer, &self->tracer) ?: bridge_connect(&self->bridge, ends[STDIN_FILENO]),
+    CHECK(link_new(&self->loop, &tracer, &self->tracer) ?: bridge_connect(&self->bridge, ends[STDIN_FILENO]) ?: fd_set_nonblocking(ends[STDERR_FILENO]),
           error, "cannot talk to runsc");
     self->listener = (struct watch){listener, POLLIN, .ready = notified, .owner = self};
     self->complaints = (struct watch){ends[STDERR_FILENO], POLLIN, .ready = hear_complaint, .owner = self};
@@ -206,23 +269,23 @@ static int supervise(struct backend_init *self, const struct launch *launch, con
     bridge_send_setup(&self->bridge, &jailed->plan.confinement);
     while (!link_status(self->bridge.supervisor) && !link_status(self->bridge.init))
         CHECK(loop_step(&self->loop), error, "cannot wait for runsc");
-    hear_complaint(self);
     int status = link_status(self->bridge.init);
-    if (status != -EPIPE)
-        return status ? fail(error, status, "lost touch with gVisor") : 0;
-    /* To the supervisor, an end that comes after the exit is an ordinary one. */
-    if (self->was_ready && !self->complained.size)
-        return self->saw_exit && link_is_receiving(self->bridge.init)
-                   ? refuse(error, "gVisor has ended before all of the output was passed on")
-                   : 0;
-    return self->was_ready
-               ? refuse(error, "gVisor has failed: %s", buffer_text(&self->complained))
-               : refuse(error, "runsc did not start: %s; " RUNSC_FIX, buffer_text(&self->complained));
+    if (status == -EPIPE)
+        return explain_end(self, error);
+    return status ? fail(error, status, "lost touch with gVisor") : 0;
 }
 
 static int gather(void *self, struct fds *kept, struct error *error) {
     const struct launch *launch = self;
     CHECK(fds_add(kept, runsc_open_sealed(&launch->runsc)), error, "cannot take runsc into the sandbox");
+    /* A link in there would lead into the sandbox's files. */
+    if (launch->runsc.helpers) {
+        AUTO_CLOSE int helpers = open_canonical(launch->runsc.helpers, O_PATH | O_DIRECTORY);
+        CHECK(helpers < 0
+                  ? helpers
+                  : fds_add(kept, mount_clone(helpers, "", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSYMFOLLOW)),
+              error, "cannot take %s into the sandbox", launch->runsc.helpers);
+    }
     return 0;
 }
 
@@ -231,7 +294,7 @@ static void code_launch(struct codec *codec, struct launch *launch) {
     code_fd(codec, &launch->runsc.fd);
     code_string(codec, &launch->config);
     CODE(codec, launch->writes_through);
-    CODE(codec, launch->is_in_group);
+    code_string(codec, &launch->runsc.helpers);
     CODE(codec, launch->is_open);
 }
 
@@ -242,59 +305,9 @@ int gvisor_main(struct helper_job *job, struct error *error) {
     code_launch(&(struct codec){.in = &job->input}, &launch);
     TRY(jail_enter(job, &(struct kernel_starter){gather, &launch}, &jailed, error));
     if (bridge_open(&self.bridge, &self.loop, jailed.plan.link,
-                    (struct bridge_hooks){NULL, from_init, &self}) < 0)
+                    (struct bridge_hooks){from_supervisor, from_init, &self}) < 0)
         _exit(EXIT_FAILURE);
     _exit(bridge_finish(&self.bridge, supervise(&self, &launch, &jailed, error), error));
-}
-
-/* runsc would give the command limits of its own choice. */
-static json_t *inherited_limits(void) {
-    static const struct {
-        const char *name;
-        int resource;
-    } kinds[] = {{"RLIMIT_NOFILE", RLIMIT_NOFILE}, {"RLIMIT_STACK", RLIMIT_STACK}};
-    json_t *limits = json_array();
-    FOR_TABLE(kind, kinds) {
-        struct rlimit limit;
-        if (getrlimit(kind->resource, &limit) == 0)
-            json_append(limits, json_pack("{s:s, s:I, s:I}", "type", kind->name, "soft",
-                                          (json_int_t)MIN(limit.rlim_cur, INT64_MAX), "hard",
-                                          (json_int_t)MIN(limit.rlim_max, INT64_MAX)));
-    }
-    return limits;
-}
-
-/* A new string, or NULL without memory. */
-static char *make_config(const struct backend_inputs *inputs) {
-    const struct identity *identity = &inputs->group->identity;
-    const uint64_t numbers[TRACER_ARGUMENTS] = {
-        [TRACER_UID] = identity->uid,
-        [TRACER_GID] = identity->gid,
-        [TRACER_MAX_TASKS] = limits_with_defaults(&inputs->policy->limits, inputs->group->scratch.fd).pids,
-        [TRACER_PROFILE] = inputs->policy->syscalls,
-        [TRACER_ABORTS_ON_PROBE] = inputs->policy->network.on_refusal == REFUSAL_ABORT,
-    };
-    AUTO(strings_free) struct strings arguments = {0};
-    strings_add(&arguments, TRACER_DIRECTORY "/specjail-init");
-    strings_add(&arguments, TRACER_ARGUMENT);
-    FOR_TABLE(number, numbers)
-        strings_addf(&arguments, "%ju", (uintmax_t)*number);
-    struct utsname host;
-    uname(&host);
-    /* For the tracer, on gVisor's kernel. Init drops them. */
-    AUTO_JSON json_t *capabilities = json_pack("[s, s, s]", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_SETFCAP");
-    /* gVisor checks a file's mode before the host does, and must not refuse what the user's groups allow. */
-    json_t *groups = getgroups(0, NULL) > 0 && geteuid() ? json_pack("[i]", UNMAPPED_GROUP) : json_array();
-    json_t *process =
-        json_pack("{s:o, s:s, s:[s], s:b, s:o, s:{s:i, s:i, s:o}, s:{s:O, s:O, s:O}}", "args",
-                  json_texts(&arguments), "cwd", "/", "env", "HOME=/", "noNewPrivileges", true, "rlimits",
-                  inherited_limits(), "user", "uid", 0, "gid", 0, "additionalGids", groups, "capabilities",
-                  "bounding", capabilities, "permitted", capabilities, "effective", capabilities);
-    AUTO_JSON json_t *config = json_pack(
-        "{s:s, s:o, s:o, s:{s:s}, s:[{s:s, s:s, s:s, s:[s]}], s:{}}", "ociVersion", "1.0.2", "process",
-        process, "hostname", json_text(host.nodename), "root", "path", BUNDLE "/root", "mounts", "type",
-        "bind", "source", BUNDLE "/init", "destination", TRACER_DIRECTORY, "options", "ro", "linux");
-    return config ? json_dumps(config, JSON_COMPACT) : NULL;
 }
 
 static void add_caveats(struct caveat *caveats, bool is_traced) {
@@ -315,11 +328,11 @@ int gvisor_open(struct backend *backend, const struct backend_inputs *inputs, st
         error_prefix(error, "--sandbox gvisor");
         return result;
     }
-    AUTO_FREE char *config = make_config(inputs);
+    AUTO_FREE char *config = config_make(inputs);
     struct codec codec = {&backend->request};
     struct launch launch = {runsc, config,
                             .writes_through = inputs->policy->workspace_mode == WORKSPACE_DIRECT,
-                            .is_in_group = inputs->policy->group, .is_open = inputs->is_open};
+                            .is_open = inputs->is_open};
     code_launch(&codec, &launch);
     backend->passed = codec.fds;
     fd_take(&runsc.fd);

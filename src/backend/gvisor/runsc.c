@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/program.h"
 #include "base/spawn.h"
@@ -29,6 +30,21 @@ static int find_program(struct runsc *runsc, const struct strings *untrusted, st
         return refuse(error, "there is no runsc on PATH; " RUNSC_FIX);
     }
     CHECK(runsc->fd = open_canonical(runsc->path, O_PATH), error, "cannot open %s", runsc->path);
+    return 0;
+}
+
+static int find_helpers(struct runsc *runsc, const struct strings *untrusted, struct error *error) {
+    AUTO(resolved_free) struct resolved place = {0};
+    AUTO_FREE char *path =
+        xasprintf("%.*s/" RUNSC_HELPERS, (int)(strrchr(runsc->path, '/') - runsc->path), runsc->path);
+    if (path_resolve(path, &place) < 0 || !S_ISDIR(place.mode))
+        return 0;
+    bool is_exposed = path_below_any(place.path, untrusted) || resolved_has_link_in(&place, untrusted);
+    FOR_EACH(writable, untrusted)
+        is_exposed |= path_below(*writable, place.path) != NULL;
+    if (is_exposed)
+        return refuse(error, "%s, whose programs runsc runs, lies where a command may write", path);
+    runsc->helpers = TAKE(place.path);
     return 0;
 }
 
@@ -82,6 +98,7 @@ int runsc_open(struct runsc *runsc, const struct places *places, const struct st
                struct error *error) {
     *runsc = (struct runsc){.fd = -1};
     TRY(find_program(runsc, untrusted, error));
+    TRY(find_helpers(runsc, untrusted, error));
     TRY(find_version(runsc, places, untrusted, error));
     if (is_too_old(runsc->version))
         return refuse(error,
@@ -103,4 +120,5 @@ void runsc_close(struct runsc *runsc) {
     if (runsc->path)
         fd_close(&runsc->fd);
     free(TAKE(runsc->path));
+    free(TAKE(runsc->helpers));
 }

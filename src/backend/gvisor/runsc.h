@@ -12,9 +12,13 @@
     " or later, or name one in SPECJAIL_RUNSC (Debian 13: apt-get install runsc; "                           \
     "Debian 12, with its backports enabled: apt-get install -t bookworm-backports runsc)"
 
+/* Releases since July 2026 run programs from this directory, which lies beside runsc. */
+#define RUNSC_HELPERS "gvisor-bin"
+
 struct runsc {
-    char *path; /* canonical */
-    int fd;     /* what runs is this file, whatever becomes of the path */
+    char *path;    /* canonical */
+    int fd;        /* what runs is this file, whatever becomes of the path */
+    char *helpers; /* canonical, or NULL if there are none */
     char version[64];
 };
 
