@@ -14,10 +14,11 @@
     X(patch_free) X(buf_dispose) X(odb_hash) X(oid_tostr) X(repository_new) X(repository_set_config) \
     X(config_new) X(ignore_add_rule) X(ignore_path_is_ignored) X(oid_fromstrn) X(odb_open) X(odb_exists) \
     X(odb_read_header) X(odb_read) X(odb_object_data) X(odb_object_size) X(odb_object_free) \
-    X(odb_add_disk_alternate) X(odb_free) X(repository_set_odb) X(repository_free) X(object_lookup) \
+    X(odb_new) X(odb_free) X(repository_set_odb) X(repository_free) X(object_lookup) \
     X(object_peel) X(object_id) X(object_free) X(commit_message_raw) X(commit_parentcount) \
     X(commit_parent_id) X(tree_walk) X(tree_entry_bypath) X(tree_entry_id) X(tree_entry_name) \
-    X(tree_entry_type) X(tree_entry_free)
+    X(tree_entry_type) X(tree_entry_free) X(odb_add_backend) X(odb_backend_loose) X(odb_backend_pack) \
+    X(index_free)
 // clang-format on
 
 struct libgit2 {

@@ -116,3 +116,67 @@ def test_a_linked_worktree(repo):
     assert held(run(repo, BURY, cwd=repo.outside / "w")) == [
         f"{repo.workspace}/.git/refs/heads/other gets a secret in line 2 of a in commit ID: github_token"
     ]
+
+
+def test_a_repository_that_borrows_its_objects(box):
+    lender = box.outside / "lender"
+    box.bare(f"git init -q -b main {lender}; cd {lender}; mkdir -p Docs; echo d > Docs/d; echo a > a")
+    box.bare(f"cd {lender}; git add .; git commit -qm first; git gc -q")
+    box.bare(f"git clone -q --shared {lender} .")
+    assert held(run(box, "echo b > a; git commit -qam b", "--read", lender)) == []
+    box.bare("git reset -q --hard origin/main")
+    assert held(run(box, BURY, "--read", lender)) == [
+        f"{BRANCH} gets a secret in line 2 of a in commit ID: github_token"
+    ]
+
+
+def test_a_blob_that_has_landed_in_a_stash_is_judged_with_its_commit(repo):
+    assert held(run(repo, "cat >> a; git stash -q")) == []
+    script = "git stash pop -q; git commit -qam add; echo clean > a; git commit -qam remove"
+    assert held(run(repo, script)) == [f"{BRANCH} gets a secret in line 2 of a in commit ID: github_token"]
+
+
+def test_a_version_that_comes_back_is_held_where_it_first_came(repo):
+    script = "cat >> a; git commit -qam add; echo b >> a; git commit -qam b; git revert --no-edit HEAD"
+    assert len(held(run(repo, f"{script}; echo clean > a; git commit -qam remove"))) == 1
+
+
+def test_a_new_repository_is_no_clone_for_having_packed_refs(repo):
+    script = f"git init -q -b main new; cd new; touch a; git add a; {BURY}; git tag v1; git gc -q"
+    assert held(run(repo, script)) == [
+        "new/.git/packed-refs gets a secret in line 1 of new/a in commit ID: github_token"
+    ]
+
+
+def test_history_that_is_rewritten_or_moved_adds_no_secret(repo):
+    repo.bare("mkdir sub; cd sub; git init -q -b main; seq 9 > a; git add a; git commit -qm first")
+    repo.bare(f"cd sub; git branch base; echo {GITHUB_TOKEN} >> a; cp a key; git add .; git commit -qm add")
+    repo.bare("cd sub; git branch keys; seq 9 > a; git rm -q key; git commit -qam remove")
+    base = "git switch -q base; sed -i 1d a; git commit -qam base"
+    assert held(run(repo, f"cd sub; {base}; git rebase -q base main")) == []
+    rename = "git switch -q keys; git mv key moved; git commit -qm moved; git switch -q main"
+    assert held(run(repo, f"cd sub; {rename}")) == []
+    assert held(run(repo, "mv sub other")) == []
+
+
+def test_an_ignored_file_is_staged_with_the_secret_that_it_had(repo):
+    repo.bare(f"echo {GITHUB_TOKEN} > k; git add k; git commit -qm k; echo k > .gitignore")
+    assert held(run(repo, "echo more >> k; git add -u")) == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git -c protocol.file.allow=always submodule -q add ./up sub; git commit -qm sub; cd sub",
+        "git clone -q --depth 2 file://$PWD/up new; cd new",
+        "git clone -q --filter=blob:none file://$PWD/up new; cd new",
+        "git init -q --object-format=sha256 new; cd new; touch a; git add a",
+        "git update-index --split-index",
+    ],
+    ids=["submodule", "shallow", "partial", "sha256", "split"],
+)
+def test_a_clean_commit_lands_in_any_kind_of_repository(repo, script):
+    repo.bare("git clone -q . up; echo /up > .git/info/exclude; git -C up config uploadpack.allowFilter true")
+    repo.bare(f"cd up; echo {GITHUB_TOKEN} | {{ {BURY}; }}")
+    assert held(run(repo, f"{script}; echo b > a; git commit -qam mine")) == []
