@@ -12,17 +12,37 @@
 #define MIN_SECRET 6
 #define SHELL_WORDS COMMAND_SEPARATOR "-c" COMMAND_SEPARATOR
 
-/* [mcp_servers.NAME] and its subtables are one scope. */
-static uint64_t table_scope(const char *at) {
-    size_t size = strcspn(at, "]\n"), first = strcspn(at, ".]\n");
-    return hash_bytes(HASH_START, at, first < size ? first + 1 + strcspn(at + first + 1, ".]\n") : size);
-}
-
 static const char *end_of_word(const char *at, bool is_string) {
     const char *end = at + is_string;
     for (; is_string ? *end && *end != *at && *end != '\n' : *end && strchr(SETTING_LETTERS, *end); end++)
         end += is_string && *at == '"' && *end == '\\' && end[1];
     return end;
+}
+
+/* [mcp_servers.NAME] and its subtables are one scope. Each [[NAME]] is its own. */
+static uint64_t table_scope(const char *text, const char *header) {
+    const char *at = header + 1;
+    for (int dots = 0; *at && !strchr("]\n", *at) && (dots += *at == '.') < 2; at += !!*at)
+        at = strchr("\"'", *at) ? end_of_word(at, true) : at;
+    return header[1] == '[' ? (uint64_t)(header - text + 1) : hash_bytes(HASH_START, header, at - header);
+}
+
+static bool starts_line(const char *start, const char *at) {
+    while (at > start && (at[-1] == ' ' || at[-1] == '\t'))
+        at--;
+    return at == start || at[-1] == '\n';
+}
+
+/* A line of a long array may start with a bracket too, and its strings must be searched. */
+static bool is_header(const char *at) {
+    return at[strcspn(at, ",={]\n")] == ']';
+}
+
+/* Returns the end of the comment that starts there, or `at`. */
+static const char *end_of_comment(const char *at, bool is_toml) {
+    if (is_toml ? *at == '#' : !!after_prefix(at, "//"))
+        return strchrnul(at, '\n');
+    return !is_toml && after_prefix(at, "/*") ? strstr(at + 2, "*/") ?: at + strlen(at) : at;
 }
 
 void settings_read_strings(const char *text, void (*take)(void *context, const struct setting_string *string),
@@ -32,15 +52,18 @@ void settings_read_strings(const char *text, void (*take)(void *context, const s
     uint64_t scopes[MAX_DEPTH] = {0}; /* the first is a TOML table's */
     struct text_part names[2] = {0};  /* the key's, and an option's */
     size_t depth = 0;
+    const char *comment_end = start; /* its secrets are hidden too, but it is no part of a server */
     for (const char *at = start, *end; *at; at = end) {
         bool is_string = *at == '"' || (is_toml && *at == '\'');
+        comment_end = at < comment_end ? comment_end : end_of_comment(at, is_toml);
+        bool is_comment = at < comment_end;
         if ((end = end_of_word(at, is_string)) == at) {
-            bool is_table = is_toml && *at == '[' && (at == start || at[-1] == '\n');
-            scopes[0] = is_table ? table_scope(at) : scopes[0];
-            end = at + (is_table ? strcspn(at, "]\n") : 1);
-            if (*at == '{' && ++depth < MAX_DEPTH)
+            bool is_table = is_toml && !is_comment && *at == '[' && starts_line(start, at);
+            scopes[0] = is_table ? table_scope(text, at) : scopes[0];
+            end = at + (is_table && is_header(at) ? strcspn(at, "]\n") : 1);
+            if (*at == '{' && !is_comment && ++depth < MAX_DEPTH)
                 scopes[depth] = at - text + 1;
-            depth -= *at == '}' && depth;
+            depth -= *at == '}' && !is_comment && depth;
             continue;
         }
         struct text_part word = {at + is_string - text, end - at - is_string};
@@ -55,8 +78,12 @@ void settings_read_strings(const char *text, void (*take)(void *context, const s
             size_t inner = MIN(depth, MAX_DEPTH - 1), dashes = strspn(value, "-");
             for (int i = 0; i <= !!names[1].size; i++) {
                 AUTO_FREE char *name = xstrndup(text + names[i].start, MIN(names[i].size, SETTING_NAME_MAX));
-                take(context, &(struct setting_string){
-                                  name, value, names[i], word, {scopes[inner], scopes[inner - !!inner]}});
+                take(context, &(struct setting_string){name,
+                                                       value,
+                                                       names[i],
+                                                       word,
+                                                       {is_comment ? 0 : scopes[inner],
+                                                        is_comment ? 0 : scopes[inner - !!inner]}});
             }
             names[1] = (struct text_part){word.start + dashes,
                                           dashes > 1 && !strchr(value, '=') ? word.size - dashes : 0};
@@ -96,6 +123,7 @@ struct scoped {
 
 struct findings {
     struct scoped secrets, hosts;
+    const char *text;
     int failure;
 };
 
@@ -140,7 +168,9 @@ static void take_string(void *context, const struct setting_string *string) {
         findings->failure = -EFBIG;
     if (findings->failure)
         return;
-    if (host && word_among(string->name, WORDS("url", "httpUrl", "baseURL", "base_url")))
+    /* With a dotted key in TOML it is not its table's. */
+    if (host && !(string->name_at.start && findings->text[string->name_at.start - 1] == '.') &&
+        word_among(string->name, WORDS("url", "httpUrl", "baseURL", "base_url")))
         note(&findings->hosts, string, host - string->value, strcspn(host, "/?#"));
     search(findings, string, SECRET_FILE_ENV, key, "\"\n");
     /* The last three are lists of commands that Claude Code may run. */
@@ -149,14 +179,28 @@ static void take_string(void *context, const struct setting_string *string) {
         search(findings, string, SECRET_FILE_COMMAND, SHELL_WORDS, COMMAND_SEPARATOR);
 }
 
+/* Returns whether that scope has a URL. If it has those of several hosts, none is the secret's. */
+static bool find_host(const struct findings *findings, uint64_t scope, struct text_part *host) {
+    bool is_found = false;
+    FOR_EACH(url, &findings->hosts) {
+        if (!scope || url->scopes[0] != scope)
+            continue;
+        if (!is_found)
+            *host = (struct text_part){url->span.start, url->span.size};
+        else if (host->size != url->span.size ||
+                 strncasecmp(findings->text + host->start, findings->text + url->span.start, host->size) != 0)
+            *host = (struct text_part){0};
+        is_found = true;
+    }
+    return is_found;
+}
+
 int settings_find_secrets(const char *text, struct secret_spans *spans) {
-    struct findings findings = {0};
+    struct findings findings = {.text = text};
     settings_read_strings(text, take_string, &findings);
     FOR_EACH(secret, &findings.secrets) {
-        FOR_EACH(url, &findings.hosts)
-            if (url->scopes[0] &&
-                (url->scopes[0] == secret->scopes[0] || url->scopes[0] == secret->scopes[1]))
-                secret->span.host = (struct text_part){url->span.start, url->span.size};
+        if (!find_host(&findings, secret->scopes[0], &secret->span.host))
+            find_host(&findings, secret->scopes[1], &secret->span.host);
         *LIST_ADD(spans) = secret->span;
     }
     free(findings.secrets.items);

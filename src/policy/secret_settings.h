@@ -7,7 +7,7 @@
 struct setting_string {
     const char *name, *value; /* as they are spelled, with their escapes */
     struct text_part name_at, value_at;
-    uint64_t scopes[2]; /* stand for its object, and for the one around that */
+    uint64_t scopes[2]; /* stand for its object, and for the one around that; 0 in a comment */
 };
 
 /* A string that follows an option, as in ["--api-key", "…"], comes a second time under that name. */

@@ -66,6 +66,32 @@ TEST(a_clients_settings) {
     assert_int_equal(secret_file_named("/a/my.codex/config.toml"), SECRET_FILE_NONE);
 }
 
+/* `hosts` has the host of each secret, and a comma after it. */
+static void expect_hosts(const char *file, const char *hosts) {
+    AUTO(buffer_free) struct buffer text = {0}, found = {0};
+    AUTO_LIST struct secret_spans spans = {0};
+    buffer_add_text(&text, file);
+    assert_int_equal(secret_spans_find(SECRET_FILE_SETTINGS, &text, &spans), 0);
+    FOR_EACH(span, &spans)
+        buffer_addf(&found, "%.*s,", (int)span->host.size, text.data + span->host.start);
+    assert_string_equal(buffer_text(&found), hosts);
+}
+
+TEST(a_secret_is_for_no_other_servers_host) {
+#define TOKEN "API_KEY = 'swordfish99'\n"
+#define MEMBER "\"API_KEY\": \"swordfish99\""
+    expect_hosts("[s]\n  [s.a]\n" TOKEN "url = 'https://a'\n\t[s.b]\nurl = 'https://b'\n" TOKEN, "a,b,");
+    expect_hosts("[s.\"x.a\"]\n" TOKEN "[s.\"x.b\"]\nurl = 'https://b'\n[s.\"x.b\".env]\n" TOKEN, ",b,");
+    expect_hosts("[s.a]\nurl = 'https://a' # url = 'https://old'\n" TOKEN "# [s.b]\n# " TOKEN, "a,,");
+    expect_hosts("[s.a]\n" TOKEN "# [s.b] {\n# url = 'https://b'\n", ",");
+    expect_hosts("[s]\na.env." TOKEN "b.url = 'https://b'\n", ",");
+    expect_hosts("[[s]]\n" TOKEN "[[s]]\nurl = 'https://b'\n" TOKEN, ",b,");
+    expect_hosts("{\"url\": \"https://a\", " MEMBER " /* , \"url\": \"https://b\" */ }", "a,");
+    expect_hosts("{\"a\": {" MEMBER "}, // {\n\"b\": {\"url\": \"https://b\", " MEMBER "}}", ",b,");
+    expect_hosts("{\"in\": {\"url\": \"https://a\", " MEMBER "}, \"url\": \"https://b\"}", "a,");
+    expect_hosts("{\"url\": \"https://a\", \"baseURL\": \"https://b\", " MEMBER "}", ",");
+}
+
 TEST(each_kind_of_file) {
     expect_secrets(
         SECRET_FILE_NPMRC,
@@ -177,5 +203,5 @@ TEST(ordinary_settings_show_no_sign_of_a_secret) {
 RUN(CASE(settings_as_a_shell_takes_them), CASE(secrets_in_a_command), CASE(the_password_options_of_programs),
     CASE(ordinary_settings_show_no_sign_of_a_secret), CASE(keys_that_are_named_like_a_secret),
     CASE(known_formats_under_any_key), CASE(passwords_in_urls_off_loopback), CASE(each_kind_of_file),
-    CASE(a_clients_settings), CASE(a_placeholder_has_the_form_and_no_more),
-    CASE(too_many_secrets_are_an_error))
+    CASE(a_clients_settings), CASE(a_secret_is_for_no_other_servers_host),
+    CASE(a_placeholder_has_the_form_and_no_more), CASE(too_many_secrets_are_an_error))
