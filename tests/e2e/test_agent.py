@@ -434,6 +434,16 @@ def test_a_saved_transcript_names_no_directory_outside_the_workspace(box):
     assert saved == [inside] + [None] * 5
 
 
+def test_a_member_that_is_written_in_two_lines_is_blanked_too(box):
+    path = project_directory(box) / "a.jsonl"
+    agent = Session(box)
+    agent.do(f"""echo '{{"worktreePath"' > {path}""")
+    wait_for(lambda: path.exists() and path.read_text(), "the first line")
+    agent.do(f"""echo ': "/usr"}}' >> {path}""")
+    agent.end()
+    assert json.loads(path.read_text()) == {"_" * len("worktreePath"): "/usr"}
+
+
 def test_no_earlier_conversation_and_no_other_writers_memory_is_lost(box):
     own, history = project_directory(box), box.home / ".claude/history.jsonl"
     for name in "old.jsonl", "shared.md", "alone.md":
@@ -490,6 +500,17 @@ def test_codexs_notes_are_saved_and_nothing_with_them(box, old, new, is_saved):
     agent.do(f"printf %b {shlex.quote(written)} > {path}")
     assert ("is held" not in agent.end()) == is_saved
     assert path.read_text() == (before.replace(old, new) if is_saved else before)
+
+
+def test_no_part_of_a_secret_is_saved_as_a_note(box):
+    install(box, "codex")
+    before = f'model = "a"\n[mcp_servers.a.env]\nAPI_KEY = "{"swordfish9" * 4}"\n'
+    path = box.write(box.home / ".codex/config.toml", before)
+    agent = Session(box, name="codex")
+    tail = agent.do(f"cat {path}")[-22:-2]
+    agent.do(f"sed -i 1s/a/{tail}/ {path}")
+    assert "is held" in agent.end()
+    assert path.read_text() == before
 
 
 def test_geminis_list_of_projects_keeps_the_others_paths_and_entries(box):

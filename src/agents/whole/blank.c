@@ -15,8 +15,8 @@ static const char *skip_blanks(const char *at, const char *end) {
 }
 
 static bool is_path_in_workspace(const char *at, const char *end, const struct project_label *label) {
-    AUTO_JSON json_t *value =
-        json_loadb(at, MIN(end - at, ESCAPE_SIZE * PATH_MAX), JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, NULL);
+    AUTO_JSON json_t *value = json_loadb(at, MIN(end - at, (ptrdiff_t)ESCAPE_SIZE * PATH_MAX),
+                                         JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, NULL);
     return label_covers(label, json_string_value(value) ?: "");
 }
 
@@ -38,9 +38,12 @@ static char *match(char *at, const char *end, const char *word, const struct pro
         return NULL;
     for (const char *next = at; *word; word++) {
         next = skip_blanks(next + 1, end);
+        /* The rest may come with the next write. */
+        if (next == end)
+            return at;
         if (*word == '/')
-            return next < end && *next == '"' && is_path_in_workspace(next, end, label) ? NULL : at;
-        if (next == end || *next != *word)
+            return *next == '"' && is_path_in_workspace(next, end, label) ? NULL : at;
+        if (*next != *word)
             return NULL;
     }
     return at;

@@ -68,6 +68,7 @@ int texts_sort_keys(const struct settings_texts *texts, struct settings_change *
 /* For TOML: whether only keys that `saves` lists have changed, to plain values. */
 bool texts_differ_in_notes(const struct strings *saves, const struct buffer *shown,
                            const struct buffer *written);
+bool texts_have_same_notes(const struct strings *saves, const struct buffer *a, const struct buffer *b);
 /* A plugin has code and data too, so there only some names are taken for settings. */
 enum secret_file texts_kind(const char *path, bool is_below);
 /* Puts placeholders into `shown`. */

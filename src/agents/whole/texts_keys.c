@@ -229,19 +229,23 @@ int texts_sort_keys(const struct settings_texts *texts, struct settings_change *
 /* Notes alone are saved, unless the host's file has changed meanwhile. Beside anything else they are held. */
 static void sort_whole(const struct settings_texts *texts, struct settings_change *change) {
     const struct settings_text *file = texts->items;
-    AUTO(buffer_free) struct buffer first = {0};
+    AUTO(buffer_free) struct buffer first = {0}, restored = {0};
     change->saved = change->host;
     change->held = change->written;
     if (!file->clauses.saves.count ||
         !texts_differ_in_notes(&file->clauses.saves, &file->shown, &change->written))
         return;
     buffer_add(&first, buffer_text(&file->shown), file->shown.size);
+    buffer_add(&restored, buffer_text(&change->written), change->written.size);
     texts_restore(texts, &file->shown, &first);
-    /* No secret may move into a note, where a later agent would see it. */
-    if (buffer_equals(&first, &change->host) &&
-        placeholder_count(&change->written) == placeholder_count(&file->shown)) {
-        texts_restore(texts, &file->shown, &change->written);
-        change->saved = change->written;
+    texts_restore(texts, &file->shown, &restored);
+    /* No part of a secret may move into a note, which the bare client may send and a later agent would see.
+     */
+    if (!texts_have_same_notes(&file->clauses.saves, &change->written, &restored))
+        return;
+    if (buffer_equals(&first, &change->host)) {
+        change->saved = restored;
+        restored = (struct buffer){0};
     }
     change->held = change->saved;
     change->is_by_key = true;

@@ -36,8 +36,9 @@ static const char *find_long_quote(const char *text) {
     return double_quotes && single_quotes ? MIN(double_quotes, single_quotes) : double_quotes ?: single_quotes;
 }
 
-/* Each other line, after the header of its table. */
-static void list_settings(const struct strings *saves, const struct buffer *text, struct buffer *settings) {
+/* Each note, or else each other line, after the header of its table. */
+static void list_lines(const struct strings *saves, const struct buffer *text, bool notes,
+                       struct buffer *lines) {
     AUTO_FREE char *copy = xstrdup(buffer_text(text));
     const char *table = "", *first = find_long_quote(copy), *last = first;
     for (const char *next; last && (next = find_long_quote(last + 1));)
@@ -45,15 +46,24 @@ static void list_settings(const struct strings *saves, const struct buffer *text
     for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
         bool may_be_quoted = first && line > first && line <= last;
         table = line[strspn(line, " \t")] == '[' ? line : table;
-        if (may_be_quoted || (*line && !is_note(saves, table, line)))
-            buffer_addf(settings, "%s\n%s\n", table, line);
+        if (notes != (may_be_quoted || (*line && !is_note(saves, table, line))))
+            buffer_addf(lines, "%s\n%s\n", table, line);
     }
+}
+
+static bool have_same_lines(const struct strings *saves, const struct buffer *a, const struct buffer *b,
+                            bool notes) {
+    AUTO(buffer_free) struct buffer left = {0}, right = {0};
+    list_lines(saves, a, notes, &left);
+    list_lines(saves, b, notes, &right);
+    return !left.failed && !right.failed && buffer_equals(&left, &right);
+}
+
+bool texts_have_same_notes(const struct strings *saves, const struct buffer *a, const struct buffer *b) {
+    return have_same_lines(saves, a, b, true);
 }
 
 bool texts_differ_in_notes(const struct strings *saves, const struct buffer *shown,
                            const struct buffer *written) {
-    AUTO(buffer_free) struct buffer before = {0}, after = {0};
-    list_settings(saves, shown, &before);
-    list_settings(saves, written, &after);
-    return !before.failed && buffer_equals(&before, &after) && strlen(buffer_text(written)) == written->size;
+    return have_same_lines(saves, shown, written, false) && strlen(buffer_text(written)) == written->size;
 }
