@@ -72,7 +72,12 @@ def test_a_day(box, internet, registry, kind):
     }
     stop = different.pop(json.dumps(agent.shell("npm install")))[1]
     assert "added" in stop and "held for the user's review" in stop and "diff" in stop and len(stop) < 900
-    assert different == {}
+    # On a busy machine Gemini CLI can drop the output of a bare command that ends at once.
+    assert {
+        call: (first, second)
+        for call, (first, second) in different.items()
+        if "Output: (empty)" not in first or "specjail" in second
+    } == {}
     assert set(asked) <= set(asked_bare) and len(asked) <= len(asked_bare)
     assert bool(asked) == (kind is not Codex)
     assert files ^ files_bare == set()

@@ -100,7 +100,8 @@ def test_meson_installs_under_a_prefix_even_with_too_old_a_libfuse(box, request)
     # In the checkout, like any other build directory, so that a compiler cache knows its paths.
     directory = REPOSITORY / f"build-{box.top.name}"
     request.addfinalizer(lambda: remove_tree(directory))
-    build("meson", "setup", directory, REPOSITORY, "--prefix", box.outside, "--pkg-config-path", box.top)
+    options = "--pkg-config-path", box.top, "-Doptimization=0", "-Ddebug=false"
+    build("meson", "setup", directory, REPOSITORY, "--prefix", box.outside, *options)
     build("meson", "install", "-C", directory)
     assert [*directory.glob("*-driver"), *directory.glob("specjail-kvmless")] == []
     assert_does_the_main_job(box, box.outside / "bin")

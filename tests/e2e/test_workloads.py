@@ -17,9 +17,16 @@ def cases():
             yield pytest.param(work, mode, id=f"{name}-{mode}", marks=[pytest.mark.full] * slow)
 
 
+def is_for_the_microvm(case):
+    """The user's run has an overlay. Root's has a copy, and leaves out what takes minutes under emulation."""
+    if case["starter"] == "root":
+        return case["mode"] == "copy" and not case["work"].slow
+    return case["mode"] == "auto"
+
+
 @as_both
 @pytest.mark.parametrize(("work", "mode"), cases())
-@pytest.mark.contract(in_microvm=lambda case: (case["mode"] == "copy") == (case["starter"] == "root"))
+@pytest.mark.contract(in_microvm=is_for_the_microvm)
 def test_workload(box, starter, work, mode):
     needs(box, *work.needs.split())
     if box.sandbox == "gvisor" and work.gvisor_lacks:
