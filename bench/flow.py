@@ -24,12 +24,16 @@ def opened(workspace: Path) -> Iterator[str]:
         subprocess.run([SPECJAIL, "discard", sandbox], stderr=subprocess.DEVNULL, check=False)
 
 
-def status(home: Path) -> Iterator[Result]:
-    workspace = make_tree(home / "workspace", TRACKED)
+def commit_all(workspace: Path) -> None:
     # Git reads a file again for as long as it is not older than the index, by whole seconds.
     time.sleep(1)
     git = "git -c user.name=bench -c user.email=bench@example.test -c gc.auto=0"
     timed(["sh", "-c", f"git init -q && {git} add . && {git} commit -qm all && sync"], workspace)
+
+
+def status(home: Path) -> Iterator[Result]:
+    workspace = make_tree(home / "workspace", TRACKED)
+    commit_all(workspace)
     command = ["git", "status"]
 
     def second_jailed() -> float:
