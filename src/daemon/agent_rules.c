@@ -105,9 +105,11 @@ void agent_follow_rules(struct agent_run *agent, struct policy *policy, const st
         drop_rules(agent, &policy->network);
         strings_free(&texts);
         /* The proxy must not go on with one that has been revoked. */
-        if (agent->later_rules.count && credentials_renew(sandbox, &old, &error) < 0)
+        if (agent->later_rules.count && credentials_renew(sandbox, &old, &error) < 0) {
             credential_proxy_stop(&sandbox->network.monitor.proxy);
-        else if (agent->later_rules.count)
+            old = (struct credential_proxy){0};
+        }
+        if (agent->later_rules.count)
             retire(agent, &old, true);
     }
     strings_free(&agent->later_rules);
