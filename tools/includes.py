@@ -1,4 +1,4 @@
-"""Checks that includes point one way, as the table of directories in docs/source.md says.
+"""Checks that includes point one way, as the table of directories in docs/architecture.md says.
 
 usage: includes.py [ROOT]
 """
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-TABLE = "docs/source.md"
+TABLE = "docs/architecture.md"
 ROW = re.compile(r"^\| `src/(\w+)` \|([^|]*)\|", re.MULTILINE)
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

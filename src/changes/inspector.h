@@ -1,5 +1,7 @@
 /* The inspector: the helpers that parse a run's files. Each is handed the manifest, and the directories that
- * hold its contents, and can read nothing else. See helper/roles.c for their roles. */
+ * hold its contents, and can read nothing else. See helper/roles.c for their roles.
+ *
+ * libgit2 is given only buffers and object files, never a repository or its configuration. */
 #pragma once
 
 #include "base/helper.h"

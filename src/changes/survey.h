@@ -1,5 +1,7 @@
 /* Direct roots have no layer to scan. A survey is a manifest of what they hold now, as if each file had been
- * added. It walks the whole tree, but for dependencies and git's objects. */
+ * added. It walks the whole tree, but for dependencies and git's objects.
+ *
+ * One at the start finds the hooks and settings that direct mode mounts read-only. */
 #pragma once
 
 #include "base/helper.h"

@@ -2,7 +2,9 @@
  * background call. Its changes land as that call's would, but each step under an ID of its own.
  *
  * A step ends when the client turns to its model again, or when a hook announces the next call. Where neither
- * is seen, it ends when the files have come to rest. */
+ * is seen, it ends when the files have come to rest.
+ *
+ * It is no open sandbox because it needs the terminal and the job control of `run`. */
 #pragma once
 
 #include "daemon/background.h"

@@ -1,7 +1,8 @@
 /* The lasting Python interpreter of an open sandbox: an exec of interpreter.py, with a link on its standard
  * input and output. It runs one cell at a time. All that it sends is hostile, and is only kept, within
  * bounds.
- */
+ *
+ * It belongs to the daemon, so that every client shares it and each cell passes the gate. */
 #pragma once
 
 #include "sandbox/sandbox.h"

@@ -1,5 +1,7 @@
 /* A group's daemon: a trusted process outside every jail that holds what the group's runs have in common, and
- * is the supervisor of their network. It ends when it has had no run for the idle time. */
+ * is the supervisor of their network. It ends when it has had no run for the idle time.
+ *
+ * It has the group's only gateway, so that a connection does not end with whichever run carried it. */
 #pragma once
 
 #include "base/helper.h"

@@ -1,6 +1,8 @@
 /* The namespaces that the runs of a group have in common. A process cannot leave a user namespace again, so
  * helpers make and visit them. Two overlays on one upper layer would corrupt it, so each toolchain's is
- * mounted once, in the group's mount namespace, and a run gets a clone of it. */
+ * mounted once, in the group's mount namespace, and a run gets a clone of it.
+ *
+ * Each run still has a user namespace of its own, since the kernel counts RLIMIT_NPROC by those. */
 #pragma once
 
 #include "base/helper.h"

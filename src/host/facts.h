@@ -1,5 +1,7 @@
 /* All that planning a jail may learn about the host. The planner makes no system call of its own, so its unit
- * tests put a table in the host's place. */
+ * tests put a table in the host's place.
+ *
+ * It is a table of lookups and no snapshot, since which paths matter shows only as links are followed. */
 #pragma once
 
 #include <sys/stat.h>

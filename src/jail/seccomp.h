@@ -1,4 +1,7 @@
-/* Turns a profile of jail/syscalls.h into a seccomp filter, and loads it. */
+/* Turns a profile of jail/syscalls.h into a seccomp filter, and loads it.
+ *
+ * The filter depends on the caller's uid, so it is made at each start. Debian 12's libseccomp lacks the
+ * newer calls, and its program is longer and slower to load. */
 #pragma once
 
 #include <linux/audit.h>

@@ -1,5 +1,8 @@
 /* Starts the credential proxy, and hands it connections. Whoever runs the gateway does this: a sandbox's
- * supervisor, or its group's daemon. */
+ * supervisor, or its group's daemon.
+ *
+ * The supervisor dials for the proxy too, so names and addresses are judged in one place, and the proxy
+ * needs to make no socket. */
 #pragma once
 
 #include "base/helper.h"

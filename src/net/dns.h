@@ -1,4 +1,6 @@
-/* The little of DNS that a sandbox's resolver needs: one question in, and at most one address out. */
+/* The little of DNS that a sandbox's resolver needs: one question in, and at most one address out.
+ *
+ * The gateway parses a query through the bounded reader. c-ares only resolves, in the supervisor. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,5 +1,8 @@
 /* The view names files as the host does. With an image, --workspace-at or --read SOURCE:TARGET, a command
- * finds some of them under other names. This is where the two kinds of path meet. */
+ * finds some of them under other names. This is where the two kinds of path meet.
+ *
+ * An image is one more entry of the view, which moves to /. So masks, secrets and commits need not know
+ * where a path is shown. */
 #pragma once
 
 #include "plan/view.h"

@@ -1,5 +1,7 @@
 /* Reads git's configuration syntax. It takes a subset of what git takes, and reads that the way git does, so
- * that nothing can mean one thing here and another there. */
+ * that nothing can mean one thing here and another there.
+ *
+ * Every start redacts ~/.gitconfig, and cannot afford to load libgit2 for that. */
 #pragma once
 
 #include "base/buffer.h"

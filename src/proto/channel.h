@@ -1,6 +1,10 @@
 /* One-way byte streams inside a link that cannot pass descriptors. A source reads a descriptor and sends no
  * more than it has credit for; a sink writes to one and returns credit. So a stalled stream holds up neither
- * the others nor the control frames, and a sink never buffers more than the window. */
+ * the others nor the control frames, and a sink never buffers more than the window.
+ *
+ * CLOSE from the source is the end of the stream; from the sink it says that the reader has gone. A
+ * channel is gone when the sink has sent CLOSE, or when the source has and all credit is back. Frames for
+ * one that is gone are ignored. Init leaves only when its output channels are gone. */
 #pragma once
 
 #include "base/drain.h"

@@ -1,5 +1,26 @@
-/* The messages between a supervisor and its init, and their encoding. docs/protocol.md describes the wire.
- * Decoders treat their input as hostile, and give -EBADMSG for anything that is not exactly a message. */
+/* The messages between a supervisor and its init, and their encoding. proto/link.h has the header.
+ * Decoders treat their input as hostile, and give -EBADMSG for anything that is not exactly a message.
+ *
+ * Numbers are little-endian. A string is a u32 length and that many bytes, none of them NUL. A list is a
+ * u32 count and that many items. Both sides come from one build, so init refuses any version but its own.
+ * tests/unit/test_frame.c and tests/e2e/test_protocol.py spell the bytes out.
+ *
+ *   SETUP    u32 version; u8 profile, aborts_on_probe, watches_files, writes_through, acts_as_root;
+ *            u64 max_tasks, max_file_size; list of (string path, u8 access)
+ *   START    list argv; list environment; string directory; u8 flags, terminal; u16 columns, rows;
+ *            three u8 stream kinds; for STREAM_FILE, u32 offset, u32 size and the bytes
+ *   EXIT     the fields of struct ending, in their order
+ *   REFUSED  string call, program; u8 fatal
+ *
+ * A link serves any number of commands, or execs. SETUP is only for a kernel of the sandbox's own, where
+ * the bridge sends it; in a plain jail init is confined from the start, and sends READY unasked. START
+ * need not wait for READY. A program that cannot be executed gives STARTED, and then EXIT with the errno.
+ * EXIT may overtake output, so an exec is done only when its streams have ended too. SIGNAL and RESIZE for
+ * an unknown exec are ignored, since they may have crossed its EXIT. FREEZE and THAW must alternate.
+ *
+ * A malformed payload, a frame out of place, or a START_LAST exec that cannot be started gives FAILED with
+ * id 0: init has then killed every process, and leaves. From the first START_WATCHED exec on, init stops
+ * every process once six periods have passed without a HEARTBEAT, and the next one continues them. */
 #pragma once
 
 #include "base/buffer.h"

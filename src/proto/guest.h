@@ -1,9 +1,15 @@
-/* What the host and a micro-VM's guest agree on. docs/protocol.md describes it.
+/* What the host and a micro-VM's guest agree on.
  *
  * The kernel starts /init with the arguments GUEST_ARGUMENT and a transport. It loads the modules, opens the
  * stream, writes GUEST_GREETING and waits for the host's first byte. Its state may be saved during that wait.
  * A restored guest does not greet again; on vsock it connects anew. If it fails, it says why on the console,
- * after GUEST_COMPLAINT, and reboots. */
+ * after GUEST_COMPLAINT, and reboots.
+ *
+ * The bridge and the guest's pid 1 pass the frames of proto/frame.h on, with three exceptions. The bridge
+ * takes HEARTBEAT, and SIGNAL_ALL with SIGSTOP, for itself, and stops the monitor. FILE_EVENT comes only
+ * from the file server, and one from the guest breaks the link. The guest's pid 1 holds an EXIT back until
+ * the host has served the command's writes. An endpoint is 16 bytes of IPv6 or IPv4-mapped address, and a
+ * u32 port. */
 #pragma once
 
 #include <sys/resource.h>

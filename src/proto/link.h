@@ -1,6 +1,20 @@
 /* Frames over any byte stream, without ever blocking. A frame can carry streams, each a descriptor that the
  * other side reads or writes. A Unix socket passes the descriptors themselves. Any other transport gets a
- * channel for each (proto/channel.h), and the other side a pipe, so users of a link see no difference. */
+ * channel for each (proto/channel.h), and the other side a pipe, so users of a link see no difference.
+ *
+ * Nothing is negotiated, so both sides must be started for the same transport. A frame's header is:
+ *
+ *   u32 size     of the payload
+ *   u8  type     enum frame_type
+ *   u32 id       the exec or the channel; 0 for the whole sandbox
+ *   u8  streams  how many are attached
+ *   u8  written  as in struct streams
+ *   u32 channel  if they are tunnelled, that of the first stream; the others follow in sequence
+ *
+ * Descriptors travel with their frame's first byte. The supervisor numbers its channels from 1, and init
+ * from 2^31. The link breaks on a frame that is too large, DATA without credit, more credit than was
+ * spent, a channel that is in use or is the other side's, and missing descriptors. The supervisor then
+ * kills the sandbox and rolls it back. */
 #pragma once
 
 #include "base/loop.h"

@@ -1,4 +1,6 @@
-/* The proxy's executable. specjail carries it, and starts it as a helper. */
+/* The proxy's executable. specjail carries it, and starts it as a helper.
+ *
+ * It stands apart because it links OpenSSL, http-parser and zlib, which no other process should load. */
 #include <openssl/err.h>
 #include <sys/prctl.h>
 

@@ -1,6 +1,9 @@
 /* Names the work that commands did outside the transaction, and that is thrown away: in the private home, in
  * the overlays on toolchains, and beside a workspace in /tmp. It follows no link, and opens no file but those
- * that the jail has made. */
+ * that the jail has made.
+ *
+ * The supervisor first walks the home for anything new, so that a run which wrote nothing there starts no
+ * helper. */
 #pragma once
 
 #include "base/text.h"

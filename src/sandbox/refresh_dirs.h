@@ -1,6 +1,9 @@
 /* The host's directories that are watched for a sandbox, with one inotify instance. In an overlay these are
  * the ones that it has cached, since nothing below any other can be stale, and the ones that a process in the
- * sandbox watches. In a copy they are all. */
+ * sandbox watches. In a copy they are all.
+ *
+ * RESOLVE_CACHED lookups find the cached ones. Showing init every lookup would slow each, and dropping the
+ * cache by the clock would renumber directories under a running `rm -r`. */
 #pragma once
 
 #include "scratch/roots.h"

@@ -1,7 +1,10 @@
 /* Files of a root that a command sees with other contents, and may edit like any other: settings with
  * placeholders for their secrets, and a git index that has git pass over masked files. A bind mount could not
  * be replaced by rename, so they are put into a root's copy, or into a layer between an overlay's two.
- * changes/restore.h takes the differences out again. */
+ * changes/restore.h takes the differences out again.
+ *
+ * In the upper layer they would make every run a change. The real values go into the manifest and never
+ * into a layer, which a sandbox that goes on could read. */
 #pragma once
 
 #include "policy/secret_files.h"

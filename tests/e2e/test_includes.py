@@ -21,7 +21,7 @@ def tree(tmp_path):
     for directory in ("docs", "src/base", "src/jail/deep", "src/net", "src/cli"):
         (tmp_path / directory).mkdir(parents=True)
         (tmp_path / directory / "a.h").write_text("#include <sys/types.h>\n#include <net/if.h>\n")
-    (tmp_path / "docs/source.md").write_text(TABLE)
+    (tmp_path / "docs/architecture.md").write_text(TABLE)
     (tmp_path / "src/cli/a.c").write_text('#include "a.h"\n#include "base/a.h"\n#include "jail/deep/a.h"\n')
     assert check(tmp_path) == ""
     return tmp_path
@@ -55,5 +55,5 @@ def test_an_include_upwards_or_sideways_is_caught(tree, line, other):
     ],
 )
 def test_a_wrong_table_is_caught(tree, table, complaint):
-    (tree / "docs/source.md").write_text(table)
+    (tree / "docs/architecture.md").write_text(table)
     assert complaint in check(tree)

@@ -1,4 +1,4 @@
-"""The static init over two pipes, driven by a supervisor that follows only docs/protocol.md."""
+"""The static init over two pipes, driven by a supervisor that follows only src/proto/*.h."""
 
 import os
 import select

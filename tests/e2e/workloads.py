@@ -16,7 +16,7 @@ class Workload:
     status: int = 0
     needs: str = ""
     slow: bool = False
-    gvisor_lacks: str = ""  # each is in docs/gvisor.md
+    gvisor_lacks: str = ""  # each is in docs/backends.md
 
 
 C_PROJECT = {

@@ -1,4 +1,13 @@
-/* The back end that runs init on gVisor's kernel, with runsc inside the jail. */
+/* The back end that runs init on gVisor's kernel, with runsc inside the jail.
+ *
+ *   supervisor - bridge (the jail's pid 1) - runsc -+- gofer
+ *                                                   +- sentry .. tracer - init - commands
+ *
+ * The sentry is gVisor's kernel, and the gofer opens files for it. runsc has the default seccomp filter
+ * plus tracing, mounts and namespaces, and capabilities only in a user namespace below the jail's. The
+ * sentry uses the host's network stack, within the jail's network namespace. The tracer reports forbidden
+ * calls and counts tasks, from a pid namespace that commands cannot see. A task has only one tracer, so
+ * under `--syscalls debug` ours stands back, and counts tasks by the clock. */
 #pragma once
 
 #include "backend/backend.h"

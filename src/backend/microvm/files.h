@@ -1,6 +1,10 @@
 /* The file server, which shows the jail's root directory to a guest over FUSE. It runs inside the jail with
  * no more rights than a command, so what is masked or read-only there is so for the guest, whatever the
- * guest's kernel sends. docs/file-server.md describes it. */
+ * guest's kernel sends.
+ *
+ * files_wire.c checks each message before libfuse sees it. Nodes and handles are indexes into tables,
+ * never addresses. No link is followed and no device made, and each procfs or sysfs is served empty. The
+ * server can start no process, send no signal and make no socket. */
 #pragma once
 
 #include "base/confinement.h"

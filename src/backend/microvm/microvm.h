@@ -1,4 +1,11 @@
-/* The micro-VM back end. docs/microvm.md describes it. */
+/* The micro-VM back end.
+ *
+ *   supervisor - bridge (the jail's pid 1) -+- monitor == guest's pid 1 - init - commands
+ *                                           +- file server - the jail's root
+ *                                           +- the jail's loopback - gateway
+ *
+ * The bridge, the monitor and the file server run in the jail that a plain process gets, so a guest that
+ * takes one of them over has no more than a command has there. */
 #pragma once
 
 #include "backend/backend.h"

@@ -1,5 +1,18 @@
 /* The eBPF filter, which enforces the network policy a second time: programs in the kernel that judge the
- * command's sockets and the dialler's. Each step below does nothing while `is_enforced` is false. */
+ * command's sockets and the dialler's. Each step below does nothing while `is_enforced` is false.
+ *
+ * The hooks on connect() and sendmsg() and the one for outgoing packets tell the command from the dialler
+ * by its network namespace. The command reaches its loopback, the stand-in addresses of allowed names, and
+ * by TCP what --allow-cidr allows. The dialler reaches, by TCP, only an address and port that the
+ * supervisor has just approved. A socket belongs to its maker's cgroup, which is why the dialler is a
+ * process of its own.
+ *
+ * An outside address must also pass the trie of rules.c: metadata never does; the host's proxy and a
+ * --host-port do; an egressDeny range does not; a private address or one of the host's needs
+ * --allow-private.
+ *
+ * The programs are embedded as a plain object, since a generated skeleton would link libbpf into every
+ * start. */
 #pragma once
 
 #include "base/helper.h"
