@@ -1,40 +1,48 @@
-"""The threat model names a test for each promise, and only tests that exist."""
+"""Each promise of the threat model has tests in threat_model.yaml, and those exist."""
 
 import re
 import subprocess
 
 import pytest
+import yaml
 
 from harness import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
-MODEL = (DOCS / "threat-model.md").read_text()
-TEST = re.compile(r"`(\w+)::(\w+)`")
-FILE = re.compile(r"\]\((\.\./tests/[^)]+)\)")
+TESTS = REPOSITORY / "tests/e2e"
+CASES = yaml.safe_load((TESTS / "threat_model.yaml").read_text())
 
 
-def exists(module, name):
-    path = REPOSITORY / f"tests/e2e/test_{module}.py"
-    return path.exists() and f"def test_{name}(" in path.read_text()
+def section(page, heading):
+    return (DOCS / page).read_text().split(f"# {heading}\n")[1].split("\n#")[0]
 
 
-def test_each_row_names_its_tests():
-    tables = re.findall(r"(?:^\|.*\n)+", MODEL, re.M)
-    cells = {row: row.split("|")[-2] for table in tables for row in table.splitlines()[2:]}
-    assert cells
-    assert [row for row, cell in cells.items() if not (TEST.search(cell) or FILE.search(cell))] == []
+def column(text, number):
+    return [row.split("|")[number + 1].strip() for row in text.splitlines() if row.startswith("|")][2:]
 
 
-def test_the_tests_that_it_names_exist():
-    # The one that is missing is the example which explains the notation.
-    assert [test for test in TEST.findall(MODEL) if not exists(*test)] == [("view", "x")]
-    assert [path for path in FILE.findall(MODEL) if not (DOCS / path).exists()] == []
+def exists(test):
+    file, _, name = test.partition("::")
+    return (TESTS / file).is_file() and (not name or f"def {name}(" in (TESTS / file).read_text())
+
+
+def test_the_page_and_the_cases_have_the_same_subjects():
+    promises = re.findall(r"^\d+\. (?:\*\*(.+?)\.?\*\*)?", section("threat-model.md", "Promises"), re.M)
+    assert promises == list(CASES["Promises"])
+    for heading in ("What is defended", "Unconfined"):
+        assert column(section("threat-model.md", heading), 0) == list(CASES[heading])
+
+
+def test_each_subject_has_tests_that_exist():
+    subjects = [cases for part in CASES.values() for cases in part.values()]
+    assert all(cases and all(case["tests"] for case in cases) for cases in subjects)
+    assert [test for cases in subjects for case in cases for test in case["tests"] if not exists(test)] == []
+    assert not exists("test_view.py::test_x") and not exists("../fuzz/fuzz_x.c")
 
 
 def test_under_12000_lines_read_hostile_input_unconfined():
-    table = MODEL.split("\n### Unconfined\n")[1].split("\n## ")[0]
-    cells = [row.split("|")[2] for row in table.splitlines() if row.startswith("|")]
-    patterns = " ".join(re.findall(r"`([^`]+)`", " ".join(cells)))
+    table = section("threat-model.md", "Unconfined")
+    patterns = " ".join(re.findall(r"`([^`]+)`", " ".join(column(table, 1))))
     command = ["bash", "-c", f"cat {patterns}"]
     text = subprocess.run(command, cwd=REPOSITORY / "src", capture_output=True, check=True).stdout
     stated = int(re.search(r"About ([\d,]+) lines", table)[1].replace(",", ""))
@@ -43,5 +51,5 @@ def test_under_12000_lines_read_hostile_input_unconfined():
 
 def test_the_table_of_processes_has_every_role():
     roles = re.findall(r'^ +\{"([a-z-]+)"', (REPOSITORY / "src/helper/roles.c").read_text(), re.M)
-    table = (DOCS / "architecture.md").read_text().split("\n## Processes\n")[1].split("\n## ")[0]
+    table = section("architecture.md", "Processes")
     assert roles and [role for role in roles if f"`{role}`" not in table] == []
