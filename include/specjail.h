@@ -31,7 +31,8 @@ enum {
     SPECJAIL_HELD = -7           /* not committed: the gate holds a change back */
 };
 
-/* Filled in by each call that is given one; NULL is accepted. */
+/* Filled in by each call that is given one; NULL is accepted. The text can hold a file name that a command
+ * chose, so escape it before it goes to a terminal. */
 typedef struct specjail_error {
     int code;
     char text[1020]; /* empty with SPECJAIL_OK */
@@ -106,8 +107,8 @@ int specjail_rollback(specjail_sandbox *sandbox, const char *name, specjail_erro
 int specjail_fork(specjail_sandbox *sandbox, specjail_sandbox **fork, specjail_error *error);
 
 /* Ends the processes, and applies the changes to the host, all or none. The sandbox stays open either way.
- * `options` may be NULL. The result has "changes", "disposition" and "events", and is also given with
- * SPECJAIL_CONFLICT and SPECJAIL_HELD. */
+ * `options` may be NULL. The result has "changes", "disposition", "events" and the "id" for `specjail undo`,
+ * and is also given with SPECJAIL_CONFLICT and SPECJAIL_HELD. */
 int specjail_commit(specjail_sandbox *sandbox, const specjail_commit_options *options,
                     specjail_result **result, specjail_error *error);
 

@@ -8,10 +8,18 @@ write_manual = executable(
 # Whole directories, since only the table of subcommands knows which pages there are.
 custom_target(
   'manual',
-  input: ['specjail.1.in', 'libspecjail.3.in', 'specjail.yaml.5.in'],
-  output: ['man1', 'man3', 'man5'],
-  command: fixed_addresses + [write_manual, meson.current_source_dir(), '@OUTDIR@'],
+  input: [
+    '../docs/cli.md',
+    'specjail.1.in',
+    'specjail-open.1.in',
+    'specjail-run.1.in',
+    'libspecjail.3.in',
+    'specjail.yaml.5.in',
+    'specjail.rego.5.in',
+  ],
+  output: ['man1', 'man3', 'man5', 'cli.md'],
+  command: fixed_addresses + [write_manual, meson.current_source_dir(), '@INPUT0@', '@OUTDIR@'],
   install: true,
-  install_dir: [get_option('mandir'), get_option('mandir'), get_option('mandir')],
+  install_dir: [get_option('mandir'), get_option('mandir'), get_option('mandir'), false],
   install_tag: 'man',
 )

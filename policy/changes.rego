@@ -1,4 +1,4 @@
-# The built-in judgement of a run's changes, before they land. docs/gate.md describes the input.
+# The built-in judgement of a run's changes, before they land. specjail.rego(5) describes the input.
 package specjail.changes
 
 # Paths that something runs without being asked to. specjail reads this table, and gives a change its `role`

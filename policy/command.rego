@@ -1,5 +1,5 @@
 # The built-in judgement of a command, before it runs. The jail is the boundary, not the command's text,
-# so these rules only ask about two things that are seldom meant. docs/gate.md describes the input.
+# so these rules only ask about two things that are seldom meant. specjail.rego(5) describes the input.
 package specjail.command
 
 downloaders := {"curl", "wget", "fetch"}

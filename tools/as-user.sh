@@ -31,6 +31,7 @@ tar -c --exclude=./.git --exclude='./build*' --exclude=./.tools . | tar -x -C "$
 cp build/specjail build/specjail-init build/specjail-dynamic build/specjail-kvmless build/specjail-execs build/specjail-files build/gate-driver build/history-driver "$copy/build"
 cp -P build/libspecjail.so build/libspecjail.so.*[0-9] build/library-driver "$copy/build"
 cp -r --parents build/man/man? build/meson-info/intro-installed.json "$copy"
+[ ! -e build/man/cli.md ] || cp --parents build/man/cli.md "$copy"
 [ ! -e .tools/uv/bin/uv ] || cp --parents .tools/uv/bin/uv "$copy"
 if [ -e .tools/python39 ] && [[ " $* " == *" --full "* ]]; then cp -a --parents .tools/python39 "$copy"; fi
 [ ! -e .tools/first-release/specjail ] || cp --parents .tools/first-release/specjail "$copy"

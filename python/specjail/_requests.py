@@ -1,4 +1,4 @@
-"""Python's arguments as the parameters that docs/serve.md describes, and its results as Python's."""
+"""Python's arguments as the parameters that docs/api.md describes, and its results as Python's."""
 
 from __future__ import annotations
 

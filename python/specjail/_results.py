@@ -1,4 +1,4 @@
-"""What the methods return. docs/report.md gives the meaning of the fields."""
+"""What the methods return. docs/api.md gives the meaning of the fields."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-/* A client of one long-lived sandbox (docs/control.md). It works in the caller's loop, and has no globals and
+/* A client of one long-lived sandbox (docs/api.md). It works in the caller's loop, and has no globals and
  * no signal handlers, and causes no SIGPIPE. One thread at a time may use a loop and its clients. It is part
  * of libspecjail, so it checks every allocation. */
 #pragma once

@@ -1,5 +1,5 @@
 /* What both ends of a control connection share: where the socket is, who may be at its other end, and the
- * JSON in its frames. docs/control.md describes the protocol. */
+ * JSON in its frames. docs/api.md describes the protocol. */
 #pragma once
 
 #include "api/params.h"

@@ -20,7 +20,7 @@ enum rpc_failure {
 
 struct rpc_failure_names {
     int code;
-    const char *kind;         /* in the error's `data`, as docs/serve.md lists them */
-    const char *control_kind; /* in the error itself, as docs/control.md does */
+    const char *kind;         /* in the error's `data`, as docs/api.md lists them */
+    const char *control_kind; /* in the error itself, on a control connection */
 };
 extern const struct rpc_failure_names rpc_failures[RPC_FAILURES];

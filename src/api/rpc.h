@@ -31,7 +31,7 @@ struct rpc_call {
     json_t *data;             /* as for rpc_fail(), if it returns a failure */
     void *job;                /* what it has under way; see FOR_JOBS */
     int fd;                   /* goes with the answer over a control socket, unless it is negative */
-    bool output_follows;      /* as in docs/control.md */
+    bool output_follows;      /* as in specjail-open(1) */
 
     struct rpc_batch *batch;
     struct rpc_call *next;

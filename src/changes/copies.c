@@ -1,5 +1,6 @@
 #include "changes/copies.h"
 
+/* A larger or deeper file does not count as a copy, and so is held. */
 #define MAX_FILE (8 * MIB)
 #define MAX_LEVELS 32
 

@@ -10,6 +10,7 @@
 #include "changes/git_objects.h"
 #include "changes/libgit2.h"
 
+/* Of a ref, a reflog or an index. A larger one makes the commit a conflict. */
 #define MAX_FILE (256 * MIB)
 #define RAW 20
 #define HEX 40

@@ -2,6 +2,7 @@
 
 #include "policy/places.h"
 
+/* A larger ignore file, or one that lies deeper, ignores nothing. */
 #define MAX_RULES MIB
 #define MAX_DEPTH 64
 

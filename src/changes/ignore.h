@@ -1,5 +1,5 @@
 /* Which of a run's changes git ignores. The rules are the host's, so a run cannot hide its work by adding
- * one.
+ * one. core.excludesFile is not read.
  */
 #pragma once
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "changes/protected_marks.h"
 
+/* A larger file is held. */
 #define MAX_FILE MIB
 
 /* Formatting and code actions on save are absent: they run a tool, which loads the project's configuration.

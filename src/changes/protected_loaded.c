@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "changes/protected_marks.h"
 
+/* A larger file is held. */
 #define MAX_FILE MIB
 
 static const char *const loaded_names[] = {ENVIRONMENT_FILE,  "AGENTS.md", "AGENTS.override.md", "CLAUDE.md",

@@ -5,7 +5,7 @@
 
 /* Enough to tell most files of one size apart. A pair is compared in full. */
 #define HASHED_BYTES (16 * KIB)
-/* Each is followed through all the others. */
+/* Each is followed through all the others. More land as copies, with new inodes. */
 #define MAX_DIRECTORY_RENAMES 10000
 /* Likewise. One is enough for a conflict, but the run may have deleted most of them again. */
 #define MAX_LOST_SOURCES 1000

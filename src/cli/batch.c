@@ -13,6 +13,7 @@
 #include "sandbox/terminal.h"
 
 #define MAX_WORKERS 256
+/* Different warnings from the jobs. The rest are not shown. */
 #define MAX_NOTES 100
 #define SYNC_PERIOD SECOND
 #define TICK (250 * MILLISECOND)

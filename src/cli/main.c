@@ -5,6 +5,7 @@
 #include "changes/tool_edits.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/tasks.h"
 #include "gate/untrusted.h"
 #include "helper/roles.h"
 #include "ops/doctor.h"
@@ -34,7 +35,9 @@ static const struct subcommand {
       "files.\n"
       "The exit status is that of 'specjail run'."},
      exec_main},
-    {{"list", CMD_LIST, "[OPTIONS]", "List the kept runs and the open sandboxes", 0, 0}, list_main},
+    {{"list", CMD_LIST, "[OPTIONS]", "List the kept runs and the open sandboxes", 0, 0,
+      "The kept runs come first, oldest first. In JSON a sandbox has \"open\": true."},
+     list_main},
     {{"diff", CMD_DIFF,
       "[OPTIONS] ID [PATH...]\n       specjail diff [OPTIONS] --conversation [ID] [-- PATH...]",
       "Show a commit, a conversation, a kept run or a sandbox as a patch", 0, SIZE_MAX,
@@ -50,7 +53,10 @@ static const struct subcommand {
       "All of a sandbox's syncs are one commit for 'specjail undo ID'.\n"
       "Exit status 121: there is a conflict or a held change, and nothing was synced."},
      sync_main},
-    {{"status", CMD_LIST, "[OPTIONS]", "Show what is running, held, kept and stored", 0, 0}, status_main},
+    {{"status", CMD_LIST, "[OPTIONS]", "Show what is running, held, kept and stored", 0, 0,
+      "--json has the lists conversations, background, open, held and kept, and in stores the bytes of\n"
+      "kept, undo, history and scratch."},
+     status_main},
     {{"stop", CMD_STOP, "ID", "End an agent's background call, and commit its last changes", 1, 1,
       "Its processes get SIGTERM, and after 5 seconds SIGKILL.\n"
       "Exit status 121: its last changes were not committed, and are kept."},
@@ -204,8 +210,8 @@ int count_naming(const char *name, char **words) {
     return !rest ? 0 : !*rest ? 1 : *rest == ' ' && words[1] && streq(rest + 1, words[1]) ? 2 : 0;
 }
 
-static bool is_in_family(const struct subcommand *subcommand, const char *first_word) {
-    const char *rest = after_prefix(subcommand->syntax.name, first_word);
+static bool is_in_family(const struct syntax *syntax, const char *first_word) {
+    const char *rest = after_prefix(syntax->name, first_word);
     return rest && *rest == ' ';
 }
 
@@ -218,10 +224,16 @@ static int print_overview(const char *family, struct error *error) {
     AUTO(buffer_free) struct buffer text = {0};
     buffer_add_text(&text, "specjail runs an untrusted command as a transaction.\n\n"
                            "Usage: specjail COMMAND [OPTIONS]\n"
-                           "       specjail run -- make test\n\nCommands:\n");
-    FOR_TABLE(subcommand, subcommands)
-        if (!family || is_in_family(subcommand, family))
-            buffer_addf(&text, "  %-17s  %s\n", subcommand->syntax.name, subcommand->syntax.summary);
+                           "       specjail run -- make test\n");
+    const struct syntax *syntax;
+    for (size_t task = 0; task_title(task); task++)
+        for (size_t i = 0, shown = 0; (syntax = task_syntax(task, i)); i++) {
+            if (family && !is_in_family(syntax, family))
+                continue;
+            if (!shown++)
+                buffer_addf(&text, "\n%s:\n", task_title(task));
+            buffer_addf(&text, "  %-17s  %s\n", syntax->name, syntax->summary);
+        }
     buffer_add_text(&text,
                     "\n'specjail COMMAND --help' shows a command's options, and --version the version.\n");
     return print(&text, error);
@@ -311,7 +323,7 @@ static int explain_family(char **words, bool wants_help, struct error *error) {
     if (words[1] ? is_help(words[1]) : wants_help)
         return print_overview(*words, error);
     FOR_TABLE(subcommand, subcommands)
-        if (is_in_family(subcommand, *words))
+        if (is_in_family(&subcommand->syntax, *words))
             buffer_addf(&members, "%s%s", members.size ? ", " : "", strchr(subcommand->syntax.name, ' ') + 1);
     return refuse(error, "'%s' must be followed by one of: %s", *words, buffer_text(&members));
 }
@@ -329,7 +341,7 @@ static int dispatch(char **words, struct error *error) {
                               : invoke(subcommand, words + taken, error);
     }
     FOR_TABLE(subcommand, subcommands)
-        if (is_in_family(subcommand, *words))
+        if (is_in_family(&subcommand->syntax, *words))
             return explain_family(words, wants_help, error);
     if (streq(*words, "--version"))
         return print_line("specjail " SPECJAIL_VERSION, error);

@@ -45,6 +45,7 @@ cli_sources = files(
   'status.c',
   'summary.c',
   'sync.c',
+  'tasks.c',
   'undo.c',
   'undo_pushes.c',
   'viewer.c',

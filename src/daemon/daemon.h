@@ -1,5 +1,5 @@
 /* The daemon of an open sandbox: a run without a command of its own, which serves the calls of
- * docs/control.md.
+ * docs/api.md.
  *
  * The loop's callbacks only queue calls. Their methods run one at a time outside it, and so may turn it. The
  * daemon never leaves its user namespace; what may need override_own_modes() is done by a worker. */

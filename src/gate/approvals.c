@@ -3,6 +3,7 @@
 #include "base/digest.h"
 
 #define SECTION "approved-v1"
+/* A larger file cannot be approved by its contents, and so is held each time. */
 #define MAX_FILE (8 * MIB)
 #define MAX_RECORDS 2000 /* of one commit */
 #define LIFETIME_SECONDS (INT64_C(365) * 24 * 3600)

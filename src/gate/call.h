@@ -1,4 +1,4 @@
-/* The gate's first point: a command that is about to run. docs/gate.md describes its input. */
+/* The gate's first point: a command that is about to run. specjail.rego(5) describes its input. */
 #pragma once
 
 #include "gate/gate.h"

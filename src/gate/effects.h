@@ -1,4 +1,4 @@
-/* The gate's second point: changes that are about to land. docs/gate.md describes its input. */
+/* The gate's second point: changes that are about to land. specjail.rego(5) describes its input. */
 #pragma once
 
 #include "changes/commit.h"

@@ -1,4 +1,8 @@
-/* Finds out what a container withholds, so that one message can name every flag that it must be given. */
+/* Finds out what a container withholds, so that one message can name every flag that it must be given.
+ *
+ * Where /proc is partly covered, the kernel mounts no new one, not even with subset=pid. Passing the
+ * container's own through would show its other processes under the wrong pids, and with none the watchdog
+ * could not measure and /dev/fd would be gone. So such a container is refused. */
 #pragma once
 
 #include "base/error.h"

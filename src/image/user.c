@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "image/unpack.h"
 
+/* A larger /etc/passwd or /etc/group counts as missing. */
 #define MAX_FILE (16 * MIB)
 
 static void close_stream(FILE **stream) {

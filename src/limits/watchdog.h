@@ -1,5 +1,12 @@
 /* Watches a sandbox's limits from the supervisor's loop. Where a cgroup enforces one, it only notices that it
- * was hit. Otherwise it measures, the more often the nearer the limit is. */
+ * was hit. Otherwise it measures, the more often the nearer the limit is.
+ *
+ * Memory is the sum of each process's share of its pages. That misses kernel memory, and a memfd that no
+ * process which we can inspect has open or mapped. Processor time is held by stopping and continuing all
+ * processes, which misses short-lived children that nobody waits for. Disk use is found by walking the
+ * scratch directory once its file system has grown enough, and with --disk also by the clock. That misses a
+ * deleted file which is only mapped or is open in an undumpable process, and without --disk a flood of empty
+ * files. */
 #pragma once
 
 #include "base/helper.h"
@@ -7,7 +14,9 @@
 #include "limits/cgroup.h"
 #include "limits/proc_usage.h"
 
-/* Adds the rlimits that back the watchdog up between two looks. */
+/* Adds the rlimits that back the watchdog up between two looks. With --pids, RLIMIT_NPROC refuses the second
+ * task over the limit. Without, it is twice the limit, so that a look comes before any fork is refused.
+ * RLIMIT_FSIZE is just above --disk, so not even a sparse file can be larger. */
 void limits_backstop(const struct limits *limits, const struct limits *asked, const struct cgroup *cgroup,
                      struct confinement *confinement);
 

@@ -5,6 +5,7 @@
 #include "net/dns.h"
 #include "net/listen_sockets.h"
 
+/* At once. More wait. */
 #define MAX_LOOKUPS 256
 #define MAX_PACKET 1500
 #define BATCH 64

@@ -6,6 +6,7 @@
 #include "policy/hostname.h"
 #include "proto/link.h"
 
+/* Each takes two descriptors, so there are fewer where `ulimit -Hn` is below 4,500. */
 #define GATEWAY_MAX_CONNECTIONS 2048
 /* Questions about connections that are unanswered at once, which bounds what the supervisor is dialling. */
 #define GATEWAY_MAX_ASKED 256

@@ -10,6 +10,7 @@
 #include "policy/places.h"
 
 #define BLANKS " \t"
+/* A larger file of logins or settings is passed over. */
 #define MAX_FILE MIB
 
 char *login_variable(const char *name) {

@@ -66,7 +66,7 @@ enum frame_type {
     FRAME_DATA = 64,
     FRAME_CREDIT, /* u32 bytes that the source may send on top */
     FRAME_CLOSE,
-    /* Between a client and a daemon (docs/control.md); the id is a call. */
+    /* Between a client and a daemon (docs/api.md); the id is a call. */
     FRAME_CALL = 80, /* JSON text */
     FRAME_RETURN,    /* JSON text */
     FRAME_DRAIN,     /* nothing; its streams are output that the client will read no more of */

@@ -10,6 +10,7 @@
 #include "proxy/keystore.h"
 #include "proxy/pem.h"
 
+/* A larger file of certificates is passed over. */
 #define MAX_BUNDLE (16 * MIB)
 #define MAX_FILES 4096 /* of a directory */
 

@@ -1,5 +1,5 @@
 /* Policies as `opa build -t plan` compiles them, and their evaluation. Plans and inputs may be hostile: see
- * docs/rego.md for the bounds.
+ * rego/value.h for the bounds.
  *
  * There is no file for `opa build --capabilities`. Loading refuses, by name and line, each call of a built-in
  * that is missing here, and all else that opa compiles comes down to the statements that are supported. */

@@ -5,6 +5,7 @@
 #include "policy/units.h"
 #include "sandbox/hints.h"
 
+/* Names for one command. More are refused without a question. */
 #define MAX_QUESTIONS 100
 #define GRANTS_POLL (100 * MILLISECOND)
 

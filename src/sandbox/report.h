@@ -1,4 +1,4 @@
-/* One command of a run as JSON. docs/report.md describes the fields. */
+/* One command of a run as JSON. docs/api.md describes the fields. */
 #pragma once
 
 #include "sandbox/run.h"

@@ -1,4 +1,4 @@
-/* `specjail serve`: open sandboxes over JSON-RPC. docs/serve.md is its contract. */
+/* `specjail serve`: open sandboxes over JSON-RPC. docs/api.md is its contract. */
 #pragma once
 
 #include "base/error.h"

@@ -29,7 +29,7 @@ def connect(scratch):
 
 
 class Control:
-    """The plainest client of docs/control.md. It drops the descriptors that it is sent."""
+    """The plainest client of docs/api.md. It drops the descriptors that it is sent."""
 
     def __init__(self, connection):
         self.socket = connection

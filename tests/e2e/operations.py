@@ -69,7 +69,7 @@ def place(choice):
 
 class Copies:
     """Follows the hard links that were there at the start. An overlay gives each name a copy of its own, so a
-    run may change a file through one of them only, and that one must last. docs/compatibility.md says so."""
+    run may change a file through one of them only, and that one must last. specjail-run(1) says so."""
 
     def __init__(self, paths):
         found = {path: os.lstat(path) for path in paths}

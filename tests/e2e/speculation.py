@@ -30,7 +30,7 @@ while pending:
 
 
 def call(connection, method, **params):
-    """One call of docs/control.md. Returns the answer, and the descriptors that came with it."""
+    """One call of docs/api.md. Returns the answer, and the descriptors that came with it."""
     text = json.dumps({"method": method, "params": params}).encode()
     connection.sendall(frame(CALL, 1, text))
     header, fds, _, _ = socket.recv_fds(connection, HEADER.size, 1)

@@ -3,8 +3,11 @@
 A fixture named after a page, such as `network_page` for docs/network.md, prepares the box for it.
 """
 
+import os
+
 import pytest
 
+from gate import OPA
 from pages import PAGES, README
 from transcripts import differences, steps
 
@@ -21,6 +24,13 @@ def test_a_page_prints_what_it_shows(box, page, request):
         request.getfixturevalue(fixture)
     if found := differences(box, page.read_text()):
         pytest.fail("".join(found), pytrace=False)
+
+
+@pytest.fixture
+def policy_page(box):
+    if not OPA:
+        pytest.skip("opa is not on PATH")
+    box.env["PATH"] += os.pathsep + os.path.dirname(OPA)
 
 
 def test_a_wrong_example_is_found(box):

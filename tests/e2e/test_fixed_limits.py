@@ -1,4 +1,4 @@
-"""At a fixed limit of docs/limits.md the work is done, and past it the refusal names the limit."""
+"""At a fixed limit the work is done, and past it the refusal names the limit."""
 
 import contextlib
 import json

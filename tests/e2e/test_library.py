@@ -126,7 +126,7 @@ def test_it_exports_the_header_and_nothing_else():
         "exit abort assert_fail printf fprintf puts perror stderr signal sigaction fork unshare setenv chdir"
     )
     assert not imported & {*rude.split(), "fputs", "fwrite"}
-    manual = (REPOSITORY / "docs/library.md").read_text()
+    manual = (REPOSITORY / "docs/api.md").read_text()
     assert [name for name in declared if name not in manual] == []
 
 

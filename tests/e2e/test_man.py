@@ -32,9 +32,14 @@ def test_each_subcommand_has_a_page_that_says_all_that_its_help_does(box):
 def test_the_main_page_has_the_statuses_and_variables_of_the_docs(box):
     text = show(box, "specjail")
     docs = (REPOSITORY / "docs/cli.md").read_text()
-    terms = re.findall(r"^\| `?(12\d|[A-Z_]{5,})\b", docs, re.M)
+    cells = re.findall(r"^\| (.*?) \|", docs.split("\n## Exit status\n")[1], re.M)
+    terms = re.findall(r"12\d|[A-Z_]{5,}", " ".join(cells))
     assert {"125", "SPECJAIL_VMM"} <= set(terms)
     assert [term for term in terms if term not in text] == []
+
+
+def test_the_reference_is_current():
+    assert (REPOSITORY / "docs/cli.md").read_text() == (MANUAL / "cli.md").read_text(), "run ./dev reference"
 
 
 def test_the_examples_parse(box):
@@ -55,6 +60,19 @@ def test_the_policy_page_has_every_key_and_a_valid_example(box):
     assert [key for key in keys if f" {key}: " not in text] == []
     example = re.search(r"\.EX\n(.*?)\.EE", (MANUAL / "man5/specjail.yaml.5").read_text(), re.S)[1]
     assert "512M" in box.cli("policy", "show", "--policy", box.write("example.yaml", example)).stdout
+
+
+def test_the_policy_page_orders_the_values_and_names_the_locks(box):
+    text = show(box, "specjail.yaml")
+    assert "From tight to loose: strict < default < lenient < debug" in text
+    assert "From tight to loose: auto = overlay = copy < direct" in text
+    assert "Locked along with any of: filesystem.read filesystem.mask" in text
+
+
+def test_the_rego_page_has_every_field_of_a_commands_input(box):
+    words = set(re.findall(r"\w+", show(box, "specjail.rego")))
+    given = json.loads(box.cli("policy", "check", "--json", "-c", "true").stdout)["input"]
+    assert {*given, *given["commands"][0], *given["network"], *given["layers"]} - words == set()
 
 
 def test_the_library_page_names_real_functions(box):

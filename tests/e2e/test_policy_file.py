@@ -221,13 +221,13 @@ def nested(key, value):
 
 def test_every_flag_has_a_key_that_means_the_same(box):
     """The manual's table pairs them, and the schema, the loader and the flags must all agree with it."""
-    pairs = dict(
-        re.findall(r"^\| `([\w.]+)` \| (?:`(--[\w-]+)`)?", MANUAL.split("## Keys")[1].split("\n## ")[0], re.M)
-    )
+    reference = (REPOSITORY / "docs/cli.md").read_text().split("\n## Options of `run`")[1]
+    rows = re.findall(r"^\| `(?:-\w, )?(--[\w-]+)[^`]*` \| `([\w.]+)`", reference, re.M)
+    pairs = {key: flag for flag, key in rows} | dict.fromkeys(re.findall(r"^\| `([\w.]+): ", reference, re.M))
     flags = dict(
         re.findall(r"^  (?:-\w,|   ) (--[\w-]+)(?:\[=| )?(\S*)", box.cli("policy", "show", "-h").stdout, re.M)
     )
-    assert set(pairs) == {key for key in show(box)["settings"] if not key.startswith("agent.")}
+    assert set(pairs) == set(show(box)["settings"])
     assert set(flags) - set(pairs.values()) == {"--policy", "--target", "--json", "--help"}
     for key, flag in pairs.items():
         section, _, name = key.partition(".")
@@ -259,5 +259,4 @@ def test_the_manuals_examples(box):
     examples = re.findall(r"```yaml\n(.*?)```", MANUAL, re.S)
     for text in examples:
         jsonschema.validate(yaml.safe_load(text), SCHEMA)
-    box.write("team.rego")
     assert load(box, examples[0])["filesystem.read"] == ["~/data"]

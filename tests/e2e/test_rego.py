@@ -160,11 +160,11 @@ def test_the_cases_cover_every_statement_and_built_in(expressions, policies):
     assert set(re.findall(r'"type":"(\w+)Stmt"', plans)) == set(STATEMENTS.split())
     supported = set(re.findall(r'X\(\w+, "([\w.]+)"', (REPOSITORY / "src/rego/builtins.h").read_text()))
     assert {name for name in re.findall(r'"func":"([\w.]+)"', plans) if ".data." not in name} == supported
-    manual = (REPOSITORY / "docs/rego.md").read_text()
+    manual = (REPOSITORY / "build/man/man5/specjail.rego.5").read_text()
     assert [
         name
         for name in supported - set(OPERATORS.split())
-        if f"`{name}`" not in manual and "internal" not in name
+        if f"\n.B {name}\n" not in manual and "internal" not in name
     ] == []
 
 

@@ -96,7 +96,7 @@ def exact(holder, key):
 
 def test_the_manual_has_every_method(server):
     version = server.call("version")
-    manual = (REPOSITORY / "docs/serve.md").read_text().split("## Methods")[1].split("###")[0]
+    manual = (REPOSITORY / "docs/api.md").read_text().split("### Methods")[1].split("###")[0]
     assert version["protocol"] == 1
     assert version["methods"] == re.findall(r"^\| `(\w+)`", manual, re.MULTILINE)
     assert "speaks protocol 1, not 2" in server.error("open", protocol=2)["message"]

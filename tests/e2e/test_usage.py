@@ -175,6 +175,15 @@ def test_overview_and_version(box):
     assert re.fullmatch(r"specjail \d+\.\d+\.\d+\S*\n", box.cli("--version").stdout)
 
 
+def test_the_overview_groups_the_commands_by_task(box):
+    groups = dict(re.findall(r"^(\w.*):\n((?:  .*\n)+)", box.cli("--help").stdout, re.M))
+    names = {title: re.findall(r"^  (\w+(?: \w+)?)  ", rows, re.M) for title, rows in groups.items()}
+    assert names["Look back and rewind"] == ["log", "undo", "redo", "prune"]
+    listed = sum(names.values(), [])
+    assert listed[0] == "run" and len(listed) == len(set(listed))
+    assert re.findall(r"^(\w.*):$", box.cli("image", "--help").stdout, re.M) == ["Manage images"]
+
+
 @pytest.mark.parametrize("subcommand", SUBCOMMANDS)
 def test_help(box, subcommand):
     done = box.cli(subcommand, "--help", env={"HOME": None})

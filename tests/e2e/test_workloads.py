@@ -54,7 +54,7 @@ def test_chromium_with_its_own_sandbox_gets_the_hint(box):
     assert "--no-sandbox" in report.events("syscall")[0]["hint"]
 
 
-# The differences that docs/compatibility.md lists, each with what it says helps.
+# The differences that docs/sandbox.md and specjail-run(1) list, each with what it says helps.
 
 
 def test_a_large_redirected_file_arrives_as_a_pipe(box):
