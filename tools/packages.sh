@@ -21,7 +21,7 @@ FULL_TEST_PACKAGES=(
     debootstrap e2fsprogs systemd dbus-user-session
     bzip2 cargo:cargo chromium:chromium default-jdk-headless:javac golang-go:go python3-venv
     python3-pip python3-setuptools python3-wheel bubblewrap socat git-lfs
-    gh python3-requests python3-httpx ripgrep
+    gh jq python3-requests python3-httpx ripgrep
 )
 
 # Debian 12 has no ruff: it goes into .tools, from conda-forge or else from PyPI.

@@ -47,9 +47,17 @@ class SandboxBase:
     ) -> None:
         """What is left out is as the policy files say, or else as for `specjail run`.
 
-        `timeout_sec` is for each command. `allow_network` is True for the dependency presets, or a list of
-        presets and hosts. Each of `secrets` is "NAME@HOST", as for --secret. `options` has any other setting
-        by its key in a policy file, such as "workspace.mode".
+        workspace: by default the enclosing git work tree, or else the current directory.
+        sandbox: the back end, which is "process", "gvisor" or "microvm".
+        empty: a workspace that is not on the host, and so cannot be committed.
+        memory_mb, disk_mb, cpu_limit, pids: for all commands together, in MiB, processors and tasks.
+        timeout_sec: for each command.
+        allow_network: True for the presets npm, pypi, crates, go, maven and github, or a list of presets and
+            hosts. A host without a dot needs its port.
+        secrets: each is "NAME@HOST", as for --secret.
+        env: variables to set.
+        image, workspace_at, read, write, mask, policy, patch: as the options of those names.
+        options: any other setting by its policy key, such as {"credentials.logins": ["github"]}.
         """
         if empty and workspace is not None:
             raise UsageError("empty=True leaves the host's files out, so it cannot have a workspace")

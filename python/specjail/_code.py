@@ -22,7 +22,13 @@ class CodeError:
 
 
 class CodeResult:
-    """`value` is the `repr` of the last expression, unless that is None. `images` are PNG files."""
+    """`value` is the `repr` of the last expression, unless that is None.
+
+    `images` are PNG files: matplotlib's figures, at each `plt.show()` and at the end, and a value's
+    `_repr_png_()`. `stdout` and `stderr` include what subprocesses print, but nothing from between two calls.
+    `state_lost` says that the earlier variables are gone; if they went in this call, the error is
+    InterpreterDied.
+    """
 
     def __init__(self, report: dict[str, Any]) -> None:
         self.report = report

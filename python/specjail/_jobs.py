@@ -1,4 +1,4 @@
-"""The jobs of docs/batch.md, as `specjail batch --dry-run` reads them."""
+"""The jobs of specjail-batch(1), as `specjail batch --dry-run` reads them."""
 
 from __future__ import annotations
 

@@ -85,7 +85,12 @@ class _ReaderBase:
 
 
 class Reader(_ReaderBase):
-    """A command's output. Each method gives an empty result at the end, and iterating gives lines."""
+    """A command's output. Each method gives an empty result at the end, and iterating gives lines.
+
+    Once about 2 MiB are unread, the command waits. But a stream that you have never touched is dropped
+    while you wait for the other or for the end, and reading it then raises an error. The result has the head
+    and tail of both in any case.
+    """
 
     def read(self) -> str:
         """All the text up to the end."""

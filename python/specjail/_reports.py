@@ -1,4 +1,4 @@
-"""The report lines of docs/batch.md, and the file from which a batch resumes."""
+"""The report lines of specjail-batch(1), and the file from which a batch resumes."""
 
 from __future__ import annotations
 

@@ -152,7 +152,11 @@ class ExecResult:
 
     @property
     def patch(self) -> str:
-        """It is made when it is first read. By then the sandbox must be open, and its files as they were."""
+        """Past about 1 MiB or some hundreds of files, it is made when it is first read, which blocks.
+
+        By then the sandbox must be open, and its files as they were. Until then `report` has null for it, and
+        `truncated_fields` does not speak of it.
+        """
         if state := self.report.get("patch_state"):
             if not self._make_patch:
                 raise SpecjailError("this result was copied after its patch could no longer be made")

@@ -33,7 +33,11 @@ _Self = TypeVar("_Self", bound="Sandbox")
 class Sandbox(SandboxBase):
     """An open sandbox, whose commands share files and background processes. Threads may share it.
 
-    The host is untouched until `commit()`. Leaving the `with` block discards, and so does exiting.
+    The host is untouched until `commit()`. Leaving the `with` block discards, and so do garbage
+    collection and exiting. After `os.fork()` it stays the parent's, and the child gets ClosedError.
+
+    A path in the sandbox is as a command would name it, and `~` is the home there. A command does the work
+    of the file methods, so they have its view and rights.
     """
 
     def _configured(self) -> None:
@@ -85,9 +89,15 @@ class Sandbox(SandboxBase):
     ) -> ExecResult:
         """Runs a list of words, or shell text, and waits for it.
 
-        The callbacks get text as it comes, in this thread. An exception in one, or Ctrl-C, kills the command.
-        `changes=False` saves the work of finding the result's `changes`, `verdict` and `patch`. The patch is
-        made when it is read, unless `patch` is given.
+        Its standard input is `input`, or else /dev/null. With `check`, anything but status 0 raises
+        CommandError. After a fault, `rollback(result.saved_checkpoint)` brings the files back.
+
+        The callbacks get all the text as it comes, in this thread, and a slow one makes the command wait. An
+        exception in one, or Ctrl-C, kills the command.
+
+        `changes=False` saves the work of finding the result's `changes`, `verdict` and `patch`, which counts
+        after thousands of changes. A large patch is made when it is read, unless `patch` is given as "all",
+        "source" or "none".
         """
         params = _requests.exec_params(command, cwd, env, input, timeout_sec, changes, patch)
         output = Output(on_stdout, on_stderr) if on_stdout or on_stderr else None
@@ -109,7 +119,10 @@ class Sandbox(SandboxBase):
         changes: bool = True,
         patch: str | None = None,
     ) -> Process:
-        """Gives a handle for a command's input, output and signals. `pty` may be (rows, columns)."""
+        """Gives a handle for a command's input, output and signals. The sandbox's time-out applies.
+
+        `pty` is True or (rows, columns) for a terminal, and all output is then `stdout`.
+        """
         params = _requests.exec_params(
             command, cwd, env, None, timeout_sec, changes, patch
         ) | _requests.stream_params(pty)
@@ -124,11 +137,20 @@ class Sandbox(SandboxBase):
         return process
 
     def run_code(self, source: str, *, timeout_sec: float | None = None) -> CodeResult:
-        """Runs Python in an interpreter that keeps its variables. A time-out, or Ctrl-C, interrupts it."""
+        """Runs Python in an interpreter that keeps its variables. Calls run one at a time.
+
+        A time-out, or Ctrl-C, interrupts the code and its subprocesses. If it still runs 5 s later, the
+        interpreter is killed. `input()` meets the end of its input, `sys.exit()` ends only that call, and
+        `await` works at the top level. The gate and the log see the command `python3 -c SOURCE`.
+
+        The interpreter runs on through `checkpoint`, `fork` and `sync`, which save none of its memory.
+        `commit`, `rollback`, a race's winner and a fault end it. It counts as one long command, so it is a
+        conflict if it rewrites a file that you have edited since it started.
+        """
         return CodeResult(self._call("run_code", _requests.code_params(source, timeout_sec)))
 
     def read_file(self, path: Path) -> str:
-        """A file's text as a command sees it. Bytes that are not UTF-8 survive a `write_file`."""
+        """A file's text, up to 64 MiB. Bytes that are not UTF-8 survive a `write_file`."""
         return self.read_bytes(path).decode(errors="surrogateescape")
 
     def read_bytes(self, path: Path) -> bytes:
@@ -143,15 +165,21 @@ class Sandbox(SandboxBase):
         return files_of(self._call("list_files", {"path": word(path), "recursive": recursive}))
 
     def upload(self, local: Path, path: Path | None = None) -> list[str]:
-        """Copies a file or directory of any size into the sandbox. Returns what it has left out."""
+        """Copies a file or directory of any size into the sandbox, by default under its own name.
+
+        Returns what it has left out: special files, and masked or secret ones that `local` does not name.
+        """
         return list((self._call("upload", _requests.copy_params(path, local)))["skipped"])
 
     def download(self, path: Path, local: Path) -> list[str]:
-        """Copies a file or directory of any size to the host. Returns what it has left out."""
+        """Copies a file or directory of any size to the host. Returns what it has left out.
+
+        A directory's target must be new or empty. This is no commit, so nothing in it is held back.
+        """
         return list((self._call("download", _requests.copy_params(path, local)))["skipped"])
 
     def changes(self, *, partial: bool = False) -> list[Change]:
-        """What a commit would apply."""
+        """What a commit would apply. A list that is too large raises, unless `partial` is true."""
         return changes_of(_requests.whole(self._call("changes", {}), partial))
 
     def verdict(self) -> Verdict | None:
@@ -163,7 +191,7 @@ class Sandbox(SandboxBase):
     ) -> str:
         """The changes as a patch that `git apply` takes. `patch="source"` leaves out what git ignores.
 
-        With `since`, only those since that checkpoint.
+        With `since`, only those since that checkpoint. `partial` is as for `changes`.
         """
         answer = _requests.whole(
             self._call("diff", present(paths=words(paths), since=since, patch=patch)), partial
@@ -173,7 +201,10 @@ class Sandbox(SandboxBase):
     def commit(
         self, paths: Paths | None = None, *, force: bool = False, allow_violation: bool = False
     ) -> CommitResult:
-        """Ends the processes, and applies the changes or raises CommitError. The sandbox stays open."""
+        """Ends the processes, and applies the changes or raises CommitError. The sandbox stays open.
+
+        Without `paths` it takes every change, and an empty list is refused.
+        """
         return _requests.commit_result(
             self._call("commit", _requests.commit_params(paths, force, allow_violation))
         )
@@ -203,12 +234,15 @@ class Sandbox(SandboxBase):
         jobs: int | None = None,
         timeout_sec: float | None = None,
     ) -> RaceResult:
-        """Runs each command and then `check` in a fork. The winner's files become this sandbox's."""
+        """Runs each command and then `check` in a fork. The winner's files become this sandbox's.
+
+        `pick` is "first" or "smallest", and `jobs` is how many run at once.
+        """
         params = _requests.race_params(candidates, check, pick, jobs, timeout_sec)
         return _requests.race_result(self._call("race", params))
 
     def detach(self) -> None:
-        """Lets the sandbox outlive this object and this process, for `connect`."""
+        """Lets the sandbox outlive this object and this process, for `connect`, until an idle hour."""
         self._call("detach", {})
 
     def close(self, *, discard: bool = False) -> None:

@@ -1,4 +1,24 @@
-"""The jobs of `specjail batch`, and open sandboxes, on a Ray cluster. Ray does all the scheduling."""
+"""The jobs of `specjail batch`, and open sandboxes, on a Ray cluster. Ray does all the scheduling.
+
+Policy. Limits, the workspace mode, the choice of patch and masks within the workspace come from this
+machine's policy and the options. All else comes from the options and the node's policy. A workspace's
+specjail.yaml is not trusted there, so one that needs trust for more than masks takes --no-workspace-policy.
+Relative paths in options start at the workspace, and other paths are the node's. A policy file needs the
+same absolute path on this machine and on every node, and so does a local image.
+
+Limits. `cpus` and `memory` are also requests to Ray, and a job asks for one processor by default. The sandbox
+enforces them. A worker shares its cgroup with Ray, so expect the watchdog, and read the report's `layers`.
+
+Workspaces. One is packed when its first job is handed over, so leave it alone during a batch. It may have
+2 GiB and 500,000 names, and is held in memory on the way. Masked paths travel empty. Owners, set-id bits,
+extended attributes, sockets and a linked worktree's git directory stay behind. Its path differs on the node,
+which matters to absolute links and virtual environments. With --empty none travels. Each node has its own
+--cache for each content of a workspace.
+
+A node keeps workspaces in $SPECJAIL_RAY_CACHE, or else in specjail-ray below $XDG_CACHE_HOME, up to
+$SPECJAIL_RAY_CACHE_MB or 10,240 MiB. Set these where you start the node. The directory may be deleted while
+nothing runs.
+"""
 
 from __future__ import annotations
 
@@ -173,7 +193,17 @@ def run_jobs(
     """Runs a file of jobs, or mappings, as it is iterated, and yields each report when its job ends.
 
     `options` are flags of `specjail run` for every job. Reports are appended to `output`, and a job that is
-    finished there does not run again. Closing the iterator cancels the rest.
+    finished there does not run again. Collected files come back beside it. Closing the iterator cancels the
+    rest.
+
+    `workspace` is for the jobs that name none. `retries` is how often a job is repeated after its node or
+    worker is lost, and `window` how many jobs Ray has at a time. With `autoscale`, a job that fits on no
+    present node waits for one.
+
+    A report is a batch's line, whose `workspace` is your directory. Look at its `verdict` before you apply
+    its patch. Its `node` has Ray's `id`, the `workspace` there, and whether this job `fetched` it. A job that
+    cannot be run has the outcome "error". So has a line that is no job, whose `job` is None, and which is not
+    written to `output`.
     """
     _check_connected()
     _terms.check_options(options)
@@ -202,7 +232,10 @@ def open_sandbox(
 ) -> Any:
     """Opens a sandbox on some node, once one has room, and returns the handle of its actor.
 
-    `arguments` are those of `Sandbox`, and `actor_options` go to Ray.
+    `arguments` are those of `Sandbox`, and `actor_options` go to Ray. The actor has `exec`, `read_file`,
+    `read_bytes`, `write_file`, `changes`, `verdict`, `diff`, `checkpoint`, `rollback`, `race` and `close`,
+    and runs calls in order. It ends with its last handle. If its node is lost, so are its changes, and calls
+    raise RayActorError.
     """
     _check_connected()
     terms = _terms.of_sandbox(SandboxBase(workspace, sandbox, **arguments))

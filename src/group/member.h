@@ -1,4 +1,4 @@
-/* A sandbox's side of a named group (docs/groups.md). Every function but the first does nothing for one that
+/* A sandbox's side of a named group (docs/python.md). Every function but the first does nothing for one that
  * has not joined, so a zeroed member is a sandbox in no group. */
 #pragma once
 

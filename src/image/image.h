@@ -1,4 +1,4 @@
-/* OCI images, each flattened into one directory of the user's. docs/image-store.md says how. */
+/* OCI images, each flattened into one directory of the user's. specjail-image-pull(1) says how. */
 #pragma once
 
 #include "policy/places.h"

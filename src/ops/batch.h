@@ -1,4 +1,4 @@
-/* A batch's two files and its runs. docs/batch.md has a job's keys, and docs/formats.md the rules of the
+/* A batch's two files and its runs. specjail-batch(1) has a job's keys, and docs/formats.md the rules of the
  * reports file, which is also the only record of what is finished. */
 #pragma once
 

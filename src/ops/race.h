@@ -1,5 +1,5 @@
 /* Races commands on forks of an open sandbox, which then adopts the winner's files. It runs within the
- * caller's loop, and never blocks. docs/speculation.md describes the rules and the result. */
+ * caller's loop, and never blocks. specjail-race(1) describes the rules and the result. */
 #pragma once
 
 #include "base/error.h"

@@ -1,5 +1,5 @@
 /* The git grants in the proxy: what they are made ready with, and the judging of a push, which is the same
- * for HTTPS (git_http.h) and SSH (git_session.h). docs/git.md says what they promise. */
+ * for HTTPS (git_http.h) and SSH (git_session.h). specjail-run(1) says what they promise. */
 #pragma once
 
 #include "policy/git_url.h"

@@ -1,6 +1,6 @@
 /* The credential proxy: the one process that holds the user's secrets. It ends TLS for the hosts that have a
  * secret or a request rule, judges each request, and puts secrets in and takes them out again. It reads its
- * sources first, and is then confined like the gateway. docs/credentials.md says what it promises. */
+ * sources first, and is then confined like the gateway. specjail-run(1) says what it promises. */
 #pragma once
 
 #include <openssl/ssl.h>

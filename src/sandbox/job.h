@@ -1,5 +1,5 @@
 /* What a batch's job has beyond the options of `run`. The batch encodes it, and its run reads it from a
- * descriptor. docs/batch.md has the rules. Paths are relative to the workspace, and have no "." or "..". */
+ * descriptor. See specjail-batch(1). Paths are relative to the workspace, and have no "." or "..". */
 #pragma once
 
 #include "sandbox/run.h"

@@ -1,5 +1,5 @@
-/* Finds a project's files of settings, and makes the placeholder file of each that has secrets. docs/masks.md
- * states how far it looks. Its cost follows the size of a few directories, and not the workspace's. */
+/* Finds a project's files of settings, and makes the placeholder file of each that has secrets. Its cost
+ * follows the size of a few directories, which specjail-run(1) lists, and not the workspace's. */
 #pragma once
 
 #include "scratch/placeholder_files.h"

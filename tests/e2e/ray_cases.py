@@ -20,7 +20,7 @@ from specjail.ray import open_sandbox, run_jobs
 from bench.ray_cluster import two_nodes
 
 HOME, WORKSPACE = Path.home(), Path.cwd()
-MANUAL = (Path(__file__).parents[2] / "docs/ray.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/images.md").read_text()
 
 
 def eventually(condition):

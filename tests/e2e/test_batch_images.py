@@ -112,7 +112,7 @@ def test_cwd_follows_a_workspace_that_is_shown_elsewhere(box):
 
 
 def test_the_evaluation_prints_the_manuals_table(box):
-    table = re.search(r"run.sh\n(task .*?)```", (REPOSITORY / "docs/batch.md").read_text(), re.DOTALL)[1]
+    table = re.search(r"run.sh\n(task .*?)```", (REPOSITORY / "docs/images.md").read_text(), re.DOTALL)[1]
     for resumes in False, True:
         done = box.call(REPOSITORY / "examples/evaluation/run.sh", "-j5", env={"SPECJAIL_BIN": SPECJAIL})
         assert (done.returncode, done.stdout, "5 of 5 jobs finished" in done.stderr) == (0, table, resumes), (

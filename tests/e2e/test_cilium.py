@@ -234,7 +234,7 @@ def export(box, *flags):
 
 def test_the_manuals_example_survives_a_round_trip(box):
     box.write(
-        "first.yaml", re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/cilium.md").read_text(), re.S)[1]
+        "first.yaml", re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/network.md").read_text(), re.S)[1]
     )
     flags = ["--policy", "first.yaml", "--net", "npm,googleapis", "--allow-cidr", "2001:db8::/64:8443", *OPEN]
     text = export(box, *flags)

@@ -1,13 +1,17 @@
 """The `console` examples of every page run as they are written, and print what the page shows.
 
-A fixture named after a page, such as `network_page` for docs/network.md, prepares the box for it.
+A fixture named after a page, such as `network_page` for docs/network.md, prepares the box for it. It may
+return the words that start the shell in a sealed namespace.
 """
 
 import os
 
 import pytest
 
+from api import Api, response
+from forge import Forge
 from gate import OPA
+from images import Registry, busybox_image
 from pages import PAGES, README
 from transcripts import differences, steps
 
@@ -18,11 +22,34 @@ WITH_EXAMPLES = [
 ]
 
 
+@pytest.fixture
+def network_page(box, internet):
+    def answer(request):
+        is_known = request.header("Authorization") == "Bearer 4f9Tq2LmZ8xWb1Ne"
+        me = '{"user": "me"}\n' if is_known else "unknown token\n"
+        return response(me if request.line == "GET /me" else "ok\n")
+
+    Api(internet, answer, name="api.example.com", address="203.0.113.11")
+    Forge(internet, "https")
+    box.write(box.home / ".config/specjail/policy.yaml", "network: {private: [203.0.113.0/24]}\n")
+    return internet.under
+
+
+@pytest.fixture
+def images_page(box, internet):
+    """Docker Hub's names lead to a registry of the test's own."""
+    registry = Registry(internet)
+    registry.push(busybox_image(box.outside / "busybox"), "library/busybox")
+    with open(box.env["CONTAINERS_REGISTRIES_CONF"], "a") as settings:
+        settings.write(f'[[registry]]\nprefix="docker.io"\nlocation="{registry.ADDRESS}"\ninsecure=true\n')
+    return internet.under
+
+
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_a_page_prints_what_it_shows(box, page, request):
-    if (fixture := f"{page.stem.lower().replace('-', '_')}_page") in globals():
-        request.getfixturevalue(fixture)
-    if found := differences(box, page.read_text()):
+    fixture = f"{page.stem.lower().replace('-', '_')}_page"
+    under = fixture in globals() and request.getfixturevalue(fixture)
+    if found := differences(box, page.read_text(), under or ()):
         pytest.fail("".join(found), pytrace=False)
 
 

@@ -29,6 +29,7 @@ from python_package import (  # noqa: F401
 
 AsyncSandbox, Change, Sandbox = specjail.AsyncSandbox, specjail.Change, specjail.Sandbox
 EXAMPLES = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.DOTALL)
+(OWN_KERNEL,) = (example for example in EXAMPLES if "EphemeralMicroVMSandbox" in example)
 needs_runsc = pytest.mark.skipif(not shutil.which("runsc"), reason="runsc is not installed")
 
 
@@ -41,13 +42,13 @@ SLEEPER = "echo $$ > /tmp/pid; echo up; sleep 1000"
 
 @needs_runsc
 @pytest.mark.parametrize("place", ["workspace", "home", "/"])
-def test_the_first_example_works_anywhere(box, place):
+def test_the_example_with_its_own_kernel_works_anywhere(box, place):
     box.write("mine")
-    assert EXAMPLES[0] in (REPOSITORY / "README.md").read_text()
+    assert OWN_KERNEL in (REPOSITORY / "README.md").read_text()
     # Emulation is on offer, and must not be taken.
     lines = script(
         box,
-        EXAMPLES[0]
+        OWN_KERNEL
         + "print(sandbox.layers and sandbox.backend.get('security_boundary', True), sandbox.workspace)",
         cwd=getattr(box, place, place),
         env={"SPECJAIL_VMM": "qemu-tcg"},
@@ -65,8 +66,9 @@ def test_the_first_example_works_anywhere(box, place):
 def test_the_other_examples(box, python):
     if not os.path.exists(python):
         pytest.skip("there is no micromamba to fetch Python 3.9")
-    first = 0 if python != PYTHON and shutil.which("runsc") else 1
-    assert "+two\n" in "".join(script(box, example, python) for example in EXAMPLES[first:])
+    has_kernel = python != PYTHON and shutil.which("runsc")
+    examples = [example for example in EXAMPLES if has_kernel or example != OWN_KERNEL]
+    assert "+two\n" in "".join(script(box, example, python) for example in examples)
     assert box.read("notes/plan.txt") == "one\ntwo\n"
 
 

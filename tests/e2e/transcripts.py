@@ -51,8 +51,8 @@ def steps(text):
 class Shell:
     """It starts in ~/project, with specjail on PATH, and keeps its directory, variables and `$?`."""
 
-    def __init__(self, box):
-        self.box, self.ids, self.status = box, {}, 0
+    def __init__(self, box, under):
+        self.box, self.under, self.ids, self.status = box, under, {}, 0
         self.state = shlex.quote(str(box.write(box.outside / "shell-state")))
         self.env = {
             "PATH": os.path.dirname(SPECJAIL) + os.pathsep + box.env["PATH"],
@@ -71,7 +71,9 @@ class Shell:
         path = self.box.outside / "shell-output"
         path.unlink(missing_ok=True)
         with path.open("a") as output:
-            done = self.box.call("bash", "-c", script, env=self.env, stdout=output, stderr=output)
+            done = self.box.call(
+                *self.under, "bash", "-c", script, env=self.env, stdout=output, stderr=output
+            )
         self.status = done.returncode
         return path.read_text().replace(str(self.box.home), SHOWN_HOME)
 
@@ -98,9 +100,9 @@ def trimmed(output):
     return "".join(line.rstrip() + "\n" for line in output.splitlines())
 
 
-def differences(box, text):
+def differences(box, text, under=()):
     """Runs the examples. Describes each command that printed something else than the page shows."""
-    shell, found = Shell(box), []
+    shell, found = Shell(box, under), []
     for command, shown in steps(text):
         printed = trimmed(shell.type(command))
         if shown is None:
