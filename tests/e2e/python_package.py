@@ -1,6 +1,7 @@
 """For the tests of the Python package: the package itself, and fixtures that have it use a test's box."""
 
 import os
+import re
 import sys
 import textwrap
 
@@ -34,5 +35,7 @@ def opened_fixture(box, inside):
 
 def script(box, text, python=PYTHON, **options):
     done = box.call(python, "-X", "dev", "-W", "error", "-c", textwrap.dedent(text), **options)
-    assert (done.returncode, done.stderr) == (0, "")
+    # Under -X dev, asyncio reports any step that takes 0.1 s, as one does on a busy machine.
+    complaints = re.sub(r"(?m)^Executing <.* took [\d.]+ seconds\n", "", done.stderr)
+    assert (done.returncode, complaints) == (0, "")
     return done.stdout
