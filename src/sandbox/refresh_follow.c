@@ -132,6 +132,11 @@ static int end_processes(struct sandbox *sandbox, const char *why, const char *w
 }
 
 static int end_for_mask(struct sandbox *sandbox, const char *path) {
+    /* When init exits, the masks go with its mount namespace, and no process is left to end. From then on
+     * /proc/PID/mounts fails with EINVAL. */
+    AUTO_CLOSE int mounts = open_at(sandbox->jail.proc, "1/mounts", O_RDONLY);
+    if (mounts == -EINVAL)
+        return -ECANCELED;
     AUTO_FREE char *what = xasprintf("%s on the host", path);
     return end_processes(sandbox, "to mask the new ", what);
 }
