@@ -1,4 +1,4 @@
-# Claude Code, for `specjail agent claude`. docs/whole-agent.md explains the keys.
+# Claude Code, for `specjail agent claude`. specjail-agent(1) explains the keys.
 version: 1
 env:
   - DISABLE_AUTOUPDATER=1

@@ -1,4 +1,4 @@
-# Codex, for `specjail agent codex`. docs/whole-agent.md explains the keys.
+# Codex, for `specjail agent codex`. specjail-agent(1) explains the keys.
 version: 1
 env: [CODEX_HOME, OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT, RUST_LOG, TERM_PROGRAM*]
 credentials:

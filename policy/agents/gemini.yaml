@@ -1,4 +1,4 @@
-# Gemini CLI, for `specjail agent gemini`. docs/whole-agent.md explains the keys.
+# Gemini CLI, for `specjail agent gemini`. specjail-agent(1) explains the keys.
 version: 1
 env:
   - GEMINI_SANDBOX=false

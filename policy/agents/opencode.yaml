@@ -1,4 +1,4 @@
-# opencode, for `specjail agent opencode`. docs/whole-agent.md explains the keys.
+# opencode, for `specjail agent opencode`. specjail-agent(1) explains the keys.
 version: 1
 env:
   - OPENCODE_DISABLE_AUTOUPDATE=1

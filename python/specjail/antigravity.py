@@ -1,5 +1,15 @@
 """Tool hooks and a jailed run-command tool for Antigravity's Python SDK.
 
+    jail = Jail("/srv/app", ["--net", "npm"], other_tools=["get_weather"])
+    config = LocalAgentConfig(
+        hooks=[jail.hook(), jail.after_hook()], tools=[jail.tool(), get_weather], workspaces=[jail.workspace]
+    )
+
+The hook judges the file and fetch tools. It denies the built-in `run_command` and names the jailed tool,
+since some versions of the SDK ignore changed arguments. That tool returns the exit status, and the first and
+last 16 KiB of output. If specjail fails or takes more than 30 s to decide, the call is denied. This follows
+the SDK's published source, and has not been run with Antigravity itself.
+
 All leave the judging to `specjail hook antigravity`. Only the methods that make hooks import the SDK.
 """
 
@@ -57,8 +67,9 @@ class Decision:
 class Jail:
     """One conversation's sandbox. `flags` are options of `specjail run`, such as `["--net", "npm"]`.
 
-    `other_tools` names your own and MCP tools, which run unjudged; any other unknown tool is denied.
-    `approve` is given the command and the policy's question, if it has one. Without it, the answer is no.
+    `other_tools` names your own tools, and MCP tools as `SERVER/NAME`, which run unjudged; any other unknown
+    tool is denied. `approve` is an async function that is given the command and the policy's question, if it
+    has one. Without it, the answer is no.
     """
 
     def __init__(

@@ -1,5 +1,8 @@
 /* Committing a run's changes, undoing a commit and redoing it: all or nothing, and never over an edit made
- * meanwhile. */
+ * meanwhile. A commit locks the roots and compares the changes with the host; builds and syncs the new
+ * versions in a stage; writes a journal and takes git's locks; exchanges each path with its staged version by
+ * a rename, checking the old file once more; and marks the journal as landed. That mark is the moment of the
+ * commit. Appends to files in use come after it, so recovery completes them and never takes them back. */
 #pragma once
 
 #include "changes/journal.h"

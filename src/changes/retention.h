@@ -1,4 +1,4 @@
-/* How long undo records, histories, and the kept runs that nobody asked for, stay. docs/commit.md has the
+/* How long undo records, histories, and the kept runs that nobody asked for, stay. specjail-prune(1) has the
  * rules. */
 #pragma once
 

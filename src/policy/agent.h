@@ -1,4 +1,4 @@
-/* The section `agent` of a policy, which is a profile for `specjail agent`. docs/whole-agent.md has its keys.
+/* The section `agent` of a policy, which is a profile for `specjail agent`. specjail-agent(1) has its keys.
  */
 #pragma once
 

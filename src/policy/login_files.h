@@ -1,4 +1,4 @@
-/* The rules for logins that programs keep in JSON files. docs/logins.md has their syntax. */
+/* The rules for logins that programs keep in JSON files. specjail-agent(1) has their syntax. */
 #pragma once
 
 #include "base/json.h"

@@ -1,5 +1,6 @@
 /* The logins of --login-file, as the proxy holds them. It follows the files, so each placeholder that it has
- * ever given for a token stands for the one that the file has now. docs/logins.md says what it promises. */
+ * ever given for a token stands for the one that the file has now. specjail-agent(1) says what it promises.
+ */
 #pragma once
 
 #include "proxy/request.h"

@@ -741,7 +741,7 @@ def test_offline_the_providers_name_does_not_resolve(box, internet):
 
 
 def test_the_manuals_profile_for_aider_works(box):
-    manual = (REPOSITORY / "docs/whole-agent.md").read_text()
+    manual = (REPOSITORY / "docs/agents.md").read_text()
     box.write(
         box.home / ".config/specjail/agents/aider.yaml", re.search(r"```yaml\n(.*?)```", manual, re.S)[1]
     )

@@ -1,4 +1,4 @@
-"""The same day under each real client, bare and hooked. docs/agents.md lists the differences that remain."""
+"""The same day under each real client, bare and hooked. Only the differences named here remain."""
 
 import json
 import re

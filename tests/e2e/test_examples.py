@@ -11,6 +11,7 @@ import pytest
 from api import Api, response
 from forge import Forge
 from gate import OPA
+from harness import PYTHON
 from images import Registry, busybox_image
 from pages import PAGES, README
 from transcripts import differences, steps
@@ -20,6 +21,24 @@ WITH_EXAMPLES = [
     for page in PAGES
     if any(steps(page.read_text()))
 ]
+# Plays Gemini CLI: puts one shell call to the hook, and runs what comes back.
+AGENT_CALL = f"""#!{PYTHON}
+import json, os, subprocess, sys
+call = dict(hook_event_name="BeforeTool", session_id="one", cwd=os.getcwd(), tool_name="run_shell_command")
+call["tool_input"] = dict(command=sys.argv[1])
+answer = subprocess.check_output(["specjail", "hook", "gemini"], input=json.dumps(call).encode())
+subprocess.run(["bash", "-c", json.loads(answer)["hookSpecificOutput"]["tool_input"]["command"]])
+"""
+
+
+@pytest.fixture
+def agents_page(box):
+    box.env["PATH"] += f":{box.write(box.outside / 'bin/agent-call', AGENT_CALL, 0o755).parent}"
+
+
+@pytest.fixture
+def review_page(agents_page):
+    pass
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Each real client refreshes an expired dummy login from inside a sandbox, by the rules of docs/logins.md."""
+"""Each real client refreshes an expired dummy login from inside a sandbox, by its profile's rules."""
 
 import base64
 import hashlib
@@ -9,6 +9,7 @@ import struct
 from pathlib import Path
 
 import pytest
+import yaml
 
 import mock_model
 import real_clients
@@ -36,8 +37,10 @@ def run(agent, internet, provider, login, contents, words, *flags, env=None):
     """Returns the file as it is afterwards."""
     box = internet.box
     path = box.write(box.home / login, json.dumps(contents), 0o600)
-    manual = (REPOSITORY / "docs/logins.md").read_text()
-    policy = box.write(box.outside / "policy.yaml", re.search(rf"# {agent.name}\n(.*?)```", manual, re.S)[1])
+    profile = yaml.safe_load((REPOSITORY / f"policy/agents/{agent.name}.yaml").read_text())
+    requests = profile.get("network", {}).get("requests", [])
+    rules = {"credentials": profile["credentials"], "network": {"requests": requests}}
+    policy = box.write(box.outside / "policy.yaml", json.dumps(rules))
     flags += "--policy", policy, "--read", real_clients.COPIES.resolve(), "--timeout", "60"
     variables = [f"--env={name}={value}" for name, value in (env or {}).items()]
     words = [word.resolve() if isinstance(word, Path) else word for word in words]

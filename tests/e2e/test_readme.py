@@ -1,46 +1,23 @@
-"""The README's examples run as they are written, and print what it shows."""
+"""The README's examples run, and print what it shows. test_examples.py has its transcript."""
 
 import os
 import re
 import shlex
 import shutil
-import subprocess
 
 import pytest
 
 from agents import install
 from harness import PYTHON, REPOSITORY, SPECJAIL
-from hooked import Agent
 from pages import README, examples
 
 EXAMPLES = examples(README.read_text())
-DEV, AGENTS, SESSION, HISTORY, PROGRAM, PRINTED = (text for _, text in EXAMPLES[:6])
+DEV, AGENTS, _, PROGRAM, PRINTED = (text for _, text in EXAMPLES[:5])
 AGENT, HOOK = AGENTS.splitlines()
-ID = re.compile(r"\b[0-9][0-9a-z]{9}\b")
-SHOWN_HOME = "/home/me"
-
-
-def play(box):
-    """Types the commands, from the checkout. Returns the transcript, with the README's ID and home."""
-    shown_id, real_id, transcript = ID.search(SESSION)[0], None, ""
-    state = shlex.quote(str(box.write(box.outside / "shell-state", f"cd {shlex.quote(str(REPOSITORY))}")))
-    for command in re.findall(r"^\$ (.*)", SESSION, re.M):
-        typed = command.replace(shown_id, real_id or shown_id)
-        script = f'. {state}\n{typed}\nprintf "cd %q; export PATH=%q" "$PWD" "$PATH" >{state}'
-        output = box.call("bash", "-c", script, stderr=subprocess.STDOUT).stdout
-        output = output.replace(str(box.home), SHOWN_HOME)
-        real_id = real_id or next(iter(ID.findall(output)), None)
-        transcript += f"$ {command}\n" + output.replace(real_id or shown_id, shown_id)
-    return transcript
-
-
-@pytest.fixture
-def key(box):
-    return box.write(box.home / ".ssh/id_ed25519", "DUMMY-KEY\n", 0o600)
 
 
 def test_no_example_goes_untested():
-    assert [language for language, _ in EXAMPLES] == ["sh", "sh", "console", "console", "python", "text"]
+    assert [language for language, _ in EXAMPLES] == ["sh", "sh", "console", "python", "text"]
 
 
 def test_the_two_commands(box):
@@ -52,11 +29,16 @@ def test_the_two_commands(box):
     done = box.call(REPOSITORY / "examples/demo/run.sh", SPECJAIL)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "hello from the jail" in done.stdout and "The key was not read" in done.stdout
+    assert "Every file is back" in done.stdout
 
 
-def test_the_run_prints_what_is_shown(box, key):
-    assert box.bare("cat ~/.ssh/id_ed25519") == key.read_text()
-    assert play(box) == SESSION
+@pytest.mark.full
+def test_the_picture_shows_a_real_run(box):
+    drawn = box.call(PYTHON, "-B", REPOSITORY / "examples/demo/picture.py", SPECJAIL)
+    assert drawn.returncode == 0, drawn.stderr
+    # The number of changes depends on how many sample hooks this git installs.
+    varying = re.compile(r"\b[0-9a-f]{12,16}\b|\d+ changes")
+    assert varying.sub("", drawn.stdout) == varying.sub("", (REPOSITORY / "docs/demo.svg").read_text())
 
 
 @pytest.mark.parametrize("client", ["claude", "codex", "gemini", "opencode"])
@@ -77,22 +59,9 @@ def test_the_hook_installs_in_one_line(box, client):
         assert f"{SPECJAIL} hook {client}" in settings.read()
 
 
-def test_the_history_prints_what_is_shown(box):
-    box.write("greeting.txt", "helo\n")
-    agent = Agent(box, "gemini")
-    for text in "ls", "grep -r hello .", "sed -i s/helo/hello/ greeting.txt", "seq 3 > numbers.txt":
-        agent.call(text)
-    transcript = "".join(
-        f"$ specjail {words}\n" + box.cli(*words.split()).stdout
-        for words in re.findall(r"^\$ specjail (.*)", HISTORY, re.M)
-    )
-    varying = re.compile(rf"\d{{4}}-\d\d-\d\d|\d\d:\d\d:\d\d|\b[0-9a-f]{{12}}\b|{ID.pattern}")
-    assert varying.sub("", transcript) == varying.sub("", HISTORY)
-
-
 @pytest.mark.skipif(not shutil.which("runsc"), reason="runsc is not installed")
-def test_the_python_example_prints_what_is_shown(box, key):
-    play(box)
+def test_the_python_example_prints_what_is_shown(box):
+    box.write(box.home / "try/greeting.txt")
     env = {"SPECJAIL_BIN": SPECJAIL, "PYTHONPATH": REPOSITORY / "python"}
     done = box.call(PYTHON, "-B", "-c", PROGRAM, cwd=box.home / "try", env=env)
     assert (done.returncode, done.stderr, done.stdout.rstrip()) == (0, "", PRINTED.rstrip())

@@ -4,6 +4,7 @@ A comment in the page, which a reader does not see, can say more:
 
     <!-- setup: SHELL TEXT -->   runs at that point, and must succeed
     <!-- file: PATH -->          writes the next block, of any language, to PATH
+    <!-- output of: COMMAND -->  the next block is what this prints
     <!-- not run: REASON -->     leaves the next block out
 
 In the output shown, `…` stands for any text in a line, and a line of only `…` for any lines.
@@ -17,12 +18,12 @@ from harness import REPOSITORY, SPECJAIL
 from pages import parse
 
 SHOWN_HOME = "/home/me"
-COMMENT = re.compile(r"<!--\s*(setup|file|not run):\s*(.*?)\s*-->\s*", re.S)
+COMMENT = re.compile(r"<!--\s*(setup|file|output of|not run):\s*(.*?)\s*-->\s*", re.S)
 # A command goes on after a backslash, and in lines that start with "> ".
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*\n(?:>(?: .*)?\n)*)((?:(?!\$ ).*\n)*)", re.M)
 # The ID of a run or a conversation. It stands for one real ID throughout a page, in commands too.
-ID = r"\b(?:(?=\d*[a-z])\d[0-9a-z]{9}|[0-9a-f]{12})\b"
-REAL_ID = r"[0-9a-z]{10}|[0-9a-f]{12}"
+ID = r"\b(?:(?=\d*[a-z])\d[0-9a-z]{9}|[0-9a-f]{12}|[0-9a-f]{16})\b"
+REAL_ID = r"[0-9a-z]{10}|[0-9a-f]{12}|[0-9a-f]{16}"
 VARYING = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(?::\d\d)?", r"\b\d+(?:\.\d+)? ?m?s\b"
 PART = re.compile("(" + "|".join((ID, r"^…\n", "…", *VARYING)) + ")", re.M)
 
@@ -41,6 +42,8 @@ def steps(text):
                     f'mkdir -p "$(dirname {value})" && printf %s {shlex.quote(token.content)} >{value}',
                     None,
                 )
+            elif kind == "output of":
+                yield value + "\n", token.content
             elif token.info == "console" and kind != "not run":
                 assert token.content.startswith("$ "), token.content
                 for command, shown in COMMAND.findall(token.content):

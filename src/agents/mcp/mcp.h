@@ -1,4 +1,4 @@
-/* `specjail mcp`: one open sandbox as the tools of a Model Context Protocol server. docs/mcp.md is its
+/* `specjail mcp`: one open sandbox as the tools of a Model Context Protocol server. specjail-mcp(1) is its
  * contract. */
 #pragma once
 
