@@ -1,7 +1,10 @@
 /* The role "agent-transcripts". It copies a project's own transcripts into the sandbox where no overlay shows
  * them, and copies out what is written there. It makes only directories and plain files that cannot be
  * executed, and removes only what has moved. A bare client may be writing to the same files, so lines are
- * appended whole. */
+ * appended whole.
+ *
+ * The host's directory is not bound in, since a link there would lead the bare client's next write
+ * anywhere. */
 #include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
