@@ -27,6 +27,7 @@ def told(done):
     return lines
 
 
+@pytest.mark.contract
 def test_a_failed_call_lands_and_nothing_is_added(box):
     done = Agent(box).call("echo a >a; echo out; printf err >&2; exit 3")
     assert (done.returncode, done.stdout, done.stderr, box.read("a")) == (3, "out\n", "err", "a\n")
@@ -42,6 +43,7 @@ def test_the_policy_may_say_otherwise(box):
     assert (box.workspace / "a").exists()
 
 
+@pytest.mark.contract(in_microvm=lambda case: case["text"] == VIOLATES or case["status"] == 124)
 @pytest.mark.parametrize(
     ("text", "flags", "status", "what", "advice"),
     [
@@ -78,6 +80,7 @@ def test_the_clients_own_time_out_rolls_back(box):
     assert "rolled back" in call.stderr.read() and not (box.workspace / "a").exists()
 
 
+@pytest.mark.contract
 def test_held_changes_name_the_command_that_lands_them(box):
     box.bare("git init -q .")
     done = Agent(box).call("touch a; echo id >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit")
@@ -132,6 +135,7 @@ def test_log_and_undo(box):
     assert not (box.workspace / "first").exists() and (box.workspace / "second").exists()
 
 
+@pytest.mark.contract
 def test_a_conversation_is_one_group(box):
     Agent(box).output("echo kept >/tmp/note")
     assert Agent(box).output("cat /tmp/note") == "kept\n"
