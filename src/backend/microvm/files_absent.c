@@ -7,6 +7,6 @@ int files_load(struct error *error) {
                   "later; install that (libfuse3-dev or fuse3-devel), and build with -Dmicrovm=enabled");
 }
 
-int files_start(const struct confinement *confinement, struct error *error) {
+int files_start(const struct confinement *confinement, bool is_in_group, struct error *error) {
     return files_load(error);
 }
