@@ -77,7 +77,10 @@ def test_each_run_has_fresh_randomness_and_the_right_time(box):
     seen = set()
     for _ in range(2):
         before = time.time()
-        uuid, now = box.output("cat /proc/sys/kernel/random/uuid; date +%s.%N").split()
+        files = "/proc/sys/kernel/random/uuid /sys/devices/system/clocksource/*/current_clocksource"
+        uuid, clock, now = box.output(f"cat {files}; date +%s.%N").split()
+        # Counted in timer ticks, time would pass more slowly whenever the host is busy.
+        assert "jiffies" not in clock
         # The guest is behind by as long as the briefing took to arrive.
         assert before <= float(now) <= time.time() + 0.1
         seen.add(uuid)

@@ -169,9 +169,11 @@ static void add_start(const struct launch *launch, struct strings *argv) {
         strings_add(argv, "defer");
         return;
     }
-    /* Emulation does not speculate, and is no boundary anyway. */
+    /* Emulation does not speculate, and is no boundary anyway. On a busy host the guest misses timer ticks.
+     * Its watchdog would blame the counter, and keep time by those ticks from then on. */
     if (launch->vmm == VMM_QEMU_TCG)
-        snprintf(options, sizeof options, " mitigations=off init_on_alloc=0 tsc_early_khz=%u", counter_khz());
+        snprintf(options, sizeof options, " mitigations=off init_on_alloc=0 tsc=reliable tsc_early_khz=%u",
+                 counter_khz());
     FOR_TABLE(word, booting)
         strings_add(argv, *word);
     strings_addf(argv, KERNEL_OPTIONS "%s" GUEST_COMMAND_LINE GUEST_SERIAL, options);
