@@ -28,8 +28,9 @@ def cold_boot(image: Path, memory_mib: int, vcpus: int) -> float:
         "-kernel kernel -initrd initramfs -append"
     )
     line = (
-        "console=ttyS0 reboot=t mitigations=off init_on_alloc=0 tsc=reliable panic=-1 quiet cryptomgr.notests "
-        f"lsm=landlock,yama tsc_early_khz={int(float(rate.split(':')[1]) * 1000)} -- guest serial"
+        "console=ttyS0 reboot=t mitigations=off init_on_alloc=0 tsc=reliable panic=-1 quiet "
+        "cryptomgr.notests lsm=landlock,yama "
+        f"tsc_early_khz={int(float(rate.split(':')[1]) * 1000)} -- guest serial"
     )
     started = time.perf_counter()
     argv = ["qemu-system-x86_64", *options.split(), line]
