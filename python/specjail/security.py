@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +13,15 @@ from specjail._sandbox import Sandbox
 
 __all__ = ["AsyncEphemeralMicroVMSandbox", "EphemeralMicroVMSandbox"]
 
-# Each monitor is named, so that no policy file or variable can turn the micro-VM into emulation.
-_ATTEMPTS = {
-    "Firecracker": {"sandbox": "microvm", "vmm": "firecracker"},
-    "QEMU": {"sandbox": "microvm", "vmm": "qemu"},
-    "gVisor": {"sandbox": "gvisor"},
-}
+
+def _attempts() -> dict[str, dict[str, str]]:
+    # A monitor is always named, so that no policy file can turn the micro-VM into emulation. Only `auto`
+    # remembers that Firecracker does not work, but it yields to this variable.
+    monitors = {"Firecracker": "firecracker", "QEMU": "qemu"}
+    if not os.environ.get("SPECJAIL_VMM"):
+        monitors = {"A micro-VM": "auto"}
+    ways = {name: {"sandbox": "microvm", "vmm": vmm} for name, vmm in monitors.items()}
+    return {**ways, "gVisor": {"sandbox": "gvisor"}}
 
 
 class _OwnKernel(SandboxBase):
@@ -25,12 +29,12 @@ class _OwnKernel(SandboxBase):
         chosen: Any = self._open_params["options"]
         if "sandbox" in chosen or "vmm" in chosen:
             raise UsageError(f"{type(self).__name__} chooses its own back end; Sandbox takes any")
-        for options in _ATTEMPTS.values():
+        for options in _attempts().values():
             yield {**self._open_params, "options": {**chosen, **options}, "empty_if_refused": True}
 
     def _explain(self, failures: list[UnavailableError]) -> UnavailableError:
         causes: dict[str, list[str]] = {}
-        for name, failure in zip(_ATTEMPTS, failures):
+        for name, failure in zip(_attempts(), failures):
             causes.setdefault(str(failure), []).append(name)
         if len(causes) == 1:  # Then it is not about a back end.
             return failures[0]

@@ -128,7 +128,7 @@ static bool has_arrived(struct guest *guest, struct held_exit *held) {
         held->deadline = clock_now() + DELIVERY;
     guest->delivered = tunnels->delivered;
     guest->patience.deadline = held->deadline;
-    return clock_now() >= held->deadline || (!is_sending && listen_sockets_are_idle(&guest->net.listening));
+    return clock_now() >= held->deadline || (!is_sending && guest_net_is_idle(&guest->net));
 }
 
 static void release_exits(void *owner) {
@@ -258,6 +258,8 @@ static int from_host(void *owner, struct frame *frame) {
         return pass_reply(guest, &frame->payload);
     if (type == GUEST_LOOKUP)
         return guest_net_answer(&guest->net, &frame->payload);
+    if (type == GUEST_LISTENERS)
+        return port_mirror_handle(&guest->net.mirror, frame->payload);
     if (tunnel_takes(frame))
         return tunnels_handle(&guest->net.tunnels, frame);
     if (frame->type == FRAME_REFRESH)

@@ -57,21 +57,20 @@ static void serve_listen_socket(void *owner) {
         pass_refusal(net, kind, listener->watch.fd);
 }
 
-/* For a published port. */
-static int dial_command(struct endpoint endpoint) {
-    return socket_connect_local(endpoint.port);
-}
-
 int guest_net_begin(struct guest_net *net, struct loop *loop, struct link *host, struct briefing *briefing) {
     struct network_policy policy = {.dialled = {briefing->dialled.items, briefing->dialled.count},
                                     .host_ports = {briefing->host_ports.items, briefing->host_ports.count}};
     TRY(listen_sockets_open_allowed(&net->listening, &policy));
-    net->tunnels = (struct tunnels){loop, host, .next_id = 1, dial_command};
+    net->tunnels = (struct tunnels){loop, host, .next_id = 1};
     for (size_t i = 0; i < net->listening.fds.count; i++) {
         struct guest_listen_socket *listener = &net->watches[i];
         *listener = (struct guest_listen_socket){
             {net->listening.fds.items[i], POLLIN, .ready = serve_listen_socket, .owner = listener}, net};
         loop_add(loop, &listener->watch);
     }
-    return 0;
+    return briefing->shares_loopback ? port_mirror_open(&net->mirror, &net->tunnels, &net->listening.fds) : 0;
+}
+
+bool guest_net_is_idle(const struct guest_net *net) {
+    return listen_sockets_are_idle(&net->listening) && port_mirror_is_idle(&net->mirror);
 }

@@ -4,13 +4,14 @@
 #pragma once
 
 #include "net/listen_sockets.h"
-#include "net/tunnel.h"
+#include "net/port_mirror.h"
 #include "proto/guest.h"
 
 #define GUEST_MAX_LOOKUPS 1024
 
 struct guest_net {
     struct tunnels tunnels;
+    struct port_mirror mirror;
     struct listen_sockets listening;
     struct guest_listen_socket {
         struct watch watch;
@@ -27,3 +28,5 @@ struct guest_net {
 /* After listen_sockets_open_common(), which does what is the same for every policy. */
 int guest_net_begin(struct guest_net *net, struct loop *loop, struct link *host, struct briefing *briefing);
 int guest_net_answer(struct guest_net *net, const struct reader *datagram);
+/* Whether nothing waits to be passed to the host. */
+bool guest_net_is_idle(const struct guest_net *net);

@@ -8,44 +8,53 @@
 
 #define MAX_ROWS 100000
 
-/* The kernel prints each 32 bits of an address as a number in the machine's order. */
-static struct address read_address(const char *digits) {
-    struct address address = ADDRESS_V4(0, 0, 0, 0);
-    for (size_t at = strlen(digits) == 32 ? 0 : 12; at < sizeof address.bytes; at += 4, digits += 8) {
+/* From ADDRESS:PORT. The kernel prints each 32 bits of an address as a number in the machine's order. */
+static struct endpoint parse_endpoint(const char *digits) {
+    struct endpoint endpoint = {ADDRESS_V4(0, 0, 0, 0), strtoul(strchr(digits, ':') + 1, NULL, 16)};
+    for (size_t at = strcspn(digits, ":") == 32 ? 0 : 12; at < sizeof endpoint.address;
+         at += 4, digits += 8) {
         uint32_t word = strtoul(short_format("%.8s", digits).text, NULL, 16);
-        memcpy(address.bytes + at, &word, sizeof word);
+        memcpy(endpoint.address.bytes + at, &word, sizeof word);
     }
-    return address;
+    return endpoint;
 }
 
-/* The kernel lists the listening sockets first, and takes milliseconds to look for the rest. */
-static void read_table(int proc, const char *table, bool only_listeners, struct socket_rows *rows) {
-    int fd = open_at(proc, table, O_RDONLY);
+/* Takes `fd` over. The kernel lists the listening sockets first, and takes milliseconds to look for the rest.
+ */
+static void read_table(int fd, bool only_listeners, struct socket_rows *rows) {
+    enum {
+        LOCAL = 1,
+        REMOTE,
+        STATE,
+        INODE = 9
+    };
     FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-    char line[256], address[33], port[5], remote_port[5], state[3], inode[21];
+    char line[256], *fields[INODE + 1], *rest;
     while (file && rows->count < MAX_ROWS && fgets(line, sizeof line, file)) {
-        if (sscanf(line, "%*s %32[0-9A-F]:%4s %*[0-9A-F]:%4s %2s %*s %*s %*s %*s %*s %20s", address, port,
-                   remote_port, state, inode) != 5)
+        FOR_TABLE(field, fields)
+            *field = strtok_r(field == fields ? line : NULL, " ", &rest);
+        if (!fields[INODE] || !strchr(fields[LOCAL], ':') || !strchr(fields[REMOTE], ':'))
             continue;
-        if (only_listeners && strtoul(state, NULL, 16) != TCP_LISTEN)
+        if (only_listeners && strtoul(fields[STATE], NULL, 16) != TCP_LISTEN)
             break;
-        *LIST_ADD(rows) = (struct socket_row){{read_address(address), strtoul(port, NULL, 16)},
-                                              strtoul(remote_port, NULL, 16),
-                                              .inode = strtoull(inode, NULL, 10)};
+        *LIST_ADD(rows) =
+            (struct socket_row){parse_endpoint(fields[LOCAL]), parse_endpoint(fields[REMOTE]).port,
+                                .inode = strtoull(fields[INODE], NULL, 10)};
     }
-    if (file)
-        BEST_EFFORT(fclose(file));
-    else
-        fd_close(&fd);
+    BEST_EFFORT(file ? fclose(file) : close(fd));
 }
 
 void socket_table_read(int proc, const char *table, struct socket_rows *rows) {
-    read_table(proc, table, false, rows);
+    read_table(open_at(proc, table, O_RDONLY), false, rows);
 }
 
 void socket_table_listeners(int proc, const char *pid, struct socket_rows *rows) {
-    read_table(proc, short_format("%s/net/tcp", pid).text, true, rows);
-    read_table(proc, short_format("%s/net/tcp6", pid).text, true, rows);
+    read_table(open_at(proc, short_format("%s/net/tcp", pid).text, O_RDONLY), true, rows);
+    read_table(open_at(proc, short_format("%s/net/tcp6", pid).text, O_RDONLY), true, rows);
+}
+
+void socket_table_reread_listeners(int table, struct socket_rows *rows) {
+    read_table(lseek(table, 0, SEEK_SET) == 0 ? fd_dup(table) : -EBADF, true, rows);
 }
 
 static int by_inode(const void *left, const void *right) {

@@ -21,5 +21,7 @@ struct socket_rows {
 void socket_table_read(int proc, const char *table, struct socket_rows *rows);
 /* Appends the TCP sockets that listen in the network namespace of that process, such as "1" or "self". */
 void socket_table_listeners(int proc, const char *pid, struct socket_rows *rows);
+/* The same from one table that is open, from its start. */
+void socket_table_reread_listeners(int table, struct socket_rows *rows);
 /* Sorts them by inode. Returns whether a process there has a descriptor for any. */
 bool socket_rows_mark_held(int proc, struct socket_rows *rows);

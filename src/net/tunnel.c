@@ -134,7 +134,7 @@ static int take_open(struct tunnels *set, struct frame *frame) {
     TRY(reader_finish(&frame->payload));
     if (frame->id % 2 == set->next_id % 2)
         return -EBADMSG;
-    AUTO(socket_reset) int socket = set->dial(endpoint);
+    AUTO(socket_reset) int socket = socket_connect(endpoint);
     if (add(set, frame->id, &socket) < 0)
         tell(set, TUNNEL_RESET, frame->id, NULL);
     return 0;

@@ -23,8 +23,7 @@ struct tunnel;
 struct tunnels {
     struct loop *loop;
     struct link *link;
-    uint32_t next_id;             /* one side starts at 0 and the other at 1 */
-    int (*dial)(struct endpoint); /* returns a socket that does not block */
+    uint32_t next_id; /* one side starts at 0 and the other at 1 */
     struct tunnel *first;
     size_t count;
     uint64_t delivered; /* all the bytes that the other side has confirmed */

@@ -27,6 +27,7 @@ enum guest_frame {
     GUEST_FILES,          /* one FUSE message: a request to the host, a reply to the guest */
     GUEST_LOOKUP,         /* one DNS datagram: a query to the host, an answer to the guest */
     GUEST_KNOCK,          /* to the host: u8 whether by UDP, endpoint; a packet for there found no listener */
+    GUEST_LISTENERS,      /* every endpoint at which the sender's side listens (net/port_mirror.h) */
 };
 
 #define GUEST_SEED_SIZE 64
@@ -66,4 +67,5 @@ struct briefing {
     struct rlimit rlimits[RLIM_NLIMITS]; /* those of specjail's caller */
     uint64_t memory, pids;
     struct guest_ports dialled, host_ports; /* as in the network's policy */
+    bool shares_loopback;                   /* with the jail, for a group or a published port */
 };

@@ -83,6 +83,11 @@ static int attach(struct link *link, uint32_t id, struct streams *streams, uint6
     return 0;
 }
 
+void link_call_before_send(struct link *link, void (*call)(void *owner, enum frame_type type), void *owner) {
+    link->before_send = call;
+    link->before_send_owner = owner;
+}
+
 int link_send(struct link *link, enum frame_type type, uint32_t id, const struct buffer *payload,
               struct streams *streams) {
     static const struct buffer nothing;
@@ -90,6 +95,8 @@ int link_send(struct link *link, enum frame_type type, uint32_t id, const struct
     if (streams)
         streams->count = 0;
     payload = payload ?: &nothing;
+    if (link->before_send)
+        link->before_send(link->before_send_owner, type);
     TRY(link->status);
     TRY(buffer_status(payload));
     if (payload->size > FRAME_MAX_PAYLOAD)

@@ -42,6 +42,8 @@ struct link;
 
 int link_new(struct loop *loop, const struct link_options *options, struct link **link);
 void link_free(struct link *link);
+/* What `call` sends arrives before the frame that is about to be queued. It is called for those too. */
+void link_call_before_send(struct link *link, void (*call)(void *owner, enum frame_type type), void *owner);
 
 /* Queues a frame. `payload` and `streams` may be NULL; the streams are taken over, also on failure. */
 int link_send(struct link *link, enum frame_type type, uint32_t id, const struct buffer *payload,

@@ -22,6 +22,8 @@ struct link {
     struct fds arrived;
     struct parcel *leaving, **after_leaving;
     struct channels channels;
+    void (*before_send)(void *owner, enum frame_type type);
+    void *before_send_owner;
     uint32_t next_channel;
     int status;
 };

@@ -81,6 +81,46 @@ def test_a_guest_that_cannot_be_saved_starts_cold_and_that_is_remembered_for_a_d
     assert "once, to save its state" in booting.run("true", "--memory=256M", "--vmm=firecracker")[2]
 
 
+# A QEMU whose guest boots and cannot be saved, and ends once it is spoken to.
+BOOTS = r"""
+#include <poll.h>
+#include <stdio.h>
+int main(void) {
+    dprintf(4, "{\"QMP\":{\"version\":{\"qemu\":{\"major\":7,\"minor\":2,\"micro\":0}}}}\n");
+    dprintf(4, "{\"return\":{}}\n{\"error\":{\"desc\":\"no\"}}\n");
+    dprintf(3, "specjail guest 1\n");
+    return poll(&(struct pollfd){3, POLLIN}, 1, -1);
+}
+"""
+
+
+@pytest.mark.full
+def test_a_failed_boot_is_remembered_only_while_qemu_works(box, stand_in):
+    qemu = stand_in.program.with_name(machines.QEMU)
+    box.env["PATH"] = f"{qemu.parent}:{box.env['PATH']}"
+    stand_in.refused = BOOT[1]
+
+    def is_tried(*flags):
+        stand_in.requests.clear()
+        _, output, errors = stand_in.run("true", *flags)
+        assert "told to refuse" in output + errors
+        return bool(stand_in.requests)
+
+    broken = "int main(void) { return 1; }"
+    box.compile(str(qemu), broken)
+    assert is_tried() and not list(machines.cache_of(box).glob("*/*/no-boot"))
+    box.compile(str(qemu), BOOTS)
+    assert is_tried() and not is_tried()
+    assert is_tried("--vmm=firecracker") and not is_tried()
+    (note,) = machines.cache_of(box).glob("*/*/no-boot")
+    os.utime(note, (0, 0))
+    assert is_tried() and not is_tried()
+    os.utime(stand_in.program, (0, 0))  # as after an upgrade
+    assert is_tried() and not is_tried()
+    box.compile(str(qemu), broken)
+    assert is_tried()
+
+
 @pytest.mark.parametrize(
     ("version", "serves"), [("1.7.9", False), ("0.25.2", False), ("", False), ("1.8.0", True)]
 )

@@ -124,10 +124,8 @@ def test_a_server_answers_the_next_run(box, caller, kind):
     assert box.run([PYTHON, "-ISc", CLIENT, kind], "--group", "other").status == 1
 
 
-@pytest.mark.contract(always=True)
+@pytest.mark.contract(always=True, in_microvm=lambda _: False)
 def test_running_kernels_see_each_other(box):
-    if box.sandbox == "microvm":
-        pytest.skip("a micro-VM has its own loopback")
     early = waiting(box, "echo 1 > /tmp/f; test ! -e /tmp/new", "cat /tmp/f /tmp/new", *G)
     background(box, [PYTHON, "-ISc", SERVER, "tcp"], *G)
     assert box.output([PYTHON, "-ISc", CLIENT, "tcp"], *G) == "hello\n"

@@ -228,12 +228,7 @@ def test_publish_opens_one_port_to_the_hosts_loopback_alone(internet, inside):
         client.shutdown(socket.SHUT_WR)
         session("(lambda peer: peer.sendall(read_all(peer) * 2))(servers[0].accept()[0])")
         assert read_all(client) == b"pingping"
-    # A guest's refusal comes only after the gateway has taken the early connection on.
-    row = {
-        "destination": "published port 8000",
-        "address": None,
-        "count": 1 + (internet.box.sandbox == "microvm"),
-    }
+    row = {"destination": "published port 8000", "address": None, "count": 1}
     assert session.finish()["connections"] == [row | {"bytes_sent": 8, "bytes_received": 4}]
     with pytest.raises(ConnectionRefusedError):
         internet.connect("127.0.0.1", 8000)

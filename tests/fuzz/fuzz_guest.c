@@ -25,6 +25,7 @@ static int make_pair(int type) {
 int fake_socket(int family, int type, int protocol) __asm__("__wrap_socket");
 int fake_connect(struct endpoint endpoint) __asm__("__wrap_socket_connect");
 int fake_bound(int type, struct endpoint endpoint) __asm__("__wrap_socket_bound");
+int fake_listen(struct endpoint endpoint) __asm__("__wrap_socket_listen");
 
 int fake_socket(int family, int type, int protocol) {
     errno = EAFNOSUPPORT;
@@ -43,6 +44,10 @@ int fake_connect(struct endpoint endpoint) {
 
 int fake_bound(int type, struct endpoint endpoint) {
     return make_pair(SOCK_SEQPACKET);
+}
+
+int fake_listen(struct endpoint endpoint) {
+    return endpoint.port % 4 && peers.count < 64 ? make_pair(SOCK_STREAM) : -EADDRINUSE;
 }
 
 static int from_guest(void *services, struct frame *frame) {
@@ -73,12 +78,12 @@ static void make_frame(struct buffer *out, struct reader *in) {
     static const uint8_t types[] = {FRAME_STARTED, FRAME_EXIT,   FRAME_REFUSED, FRAME_FILE_EVENT,
                                     FRAME_DATA,    FRAME_CREDIT, FRAME_CLOSE,   GUEST_FILES,
                                     GUEST_LOOKUP,  GUEST_KNOCK,  TUNNEL_OPEN,   TUNNEL_DATA,
-                                    TUNNEL_CREDIT, TUNNEL_END,   TUNNEL_RESET};
+                                    TUNNEL_CREDIT, TUNNEL_END,   TUNNEL_RESET,  GUEST_LISTENERS};
     AUTO(buffer_free) struct buffer payload = {0};
     uint8_t type = types[read_u8(in) % COUNT(types)], choice = read_u8(in), size = read_u8(in);
     if (type == GUEST_KNOCK)
         buffer_put_u8(&payload, choice & 1);
-    if (type == GUEST_KNOCK || type == TUNNEL_OPEN)
+    if (type == GUEST_KNOCK || type == TUNNEL_OPEN || type == GUEST_LISTENERS)
         put_endpoint(&payload, (struct endpoint){.port = size});
     else if (type == FRAME_CREDIT || type == TUNNEL_CREDIT)
         buffer_put_u32(&payload, size);
@@ -131,8 +136,9 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
             bridge_connect(&bridge, stream) == 0 &&
             link_new(&loop, &(struct link_options){theirs, theirs, true, false, as_supervisor},
                      &supervisor) == 0 &&
-            services_open(&services, &bridge, server, &(struct ports){0}) == 0);
+            services_open(&services, &bridge, server, true) == 0);
     feed(&loop, bridge.init, peers.items[0], reader_of(data, size));
+    port_mirror_close(&services.mirror);
     tunnels_free(&services.tunnels);
     fd_close(&services.dns.fd);
     link_free(services.files);

@@ -3,7 +3,7 @@ targets = {
   'agent_settings': [],
   'batch': [],
   'dns': [],
-  'guest': ['-Wl,--wrap=socket,--wrap=socket_connect,--wrap=socket_bound'],
+  'guest': ['-Wl,--wrap=socket,--wrap=socket_connect,--wrap=socket_bound,--wrap=socket_listen'],
   'frames': [],
   'git': [],
   'git_grants': [],

@@ -18,7 +18,6 @@
 struct backend_init {
     struct jailed jailed;
     struct briefing briefing;
-    struct ports published;
     struct loop loop;
     struct bridge bridge;
     struct monitor monitor;
@@ -152,7 +151,7 @@ static int begin(struct backend_init *self, struct error *error) {
     fd_set_limit(FD_LIMIT_MOST);
     int server = files_start(confinement, self->is_in_group, error);
     TRY(server);
-    CHECK(services_open(&self->services, &self->bridge, server, &self->published), error,
+    CHECK(services_open(&self->services, &self->bridge, server, self->briefing.shares_loopback), error,
           "cannot join the guest to the sandbox");
     self->services.has_disk_limit = confinement->max_file_size;
     /* Here pid 1 gives up its rights: starting the file server needed them, and no frame of the guest has
@@ -186,7 +185,7 @@ int microvm_main(struct helper_job *job, struct error *error) {
     CODE(&codec, self.is_in_group);
     CODE(&codec, self.briefing.memory);
     CODE(&codec, self.briefing.pids);
-    code_ports(&codec, &self.published);
+    CODE(&codec, self.briefing.shares_loopback);
     TRY(files_load(error));
     TRY(jail_enter(job, &(struct kernel_starter){monitor_gather, &self.monitor}, &self.jailed, error));
     if (bridge_open(&self.bridge, &self.loop, self.jailed.plan.link,

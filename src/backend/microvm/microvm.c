@@ -8,7 +8,6 @@
 #include "backend/microvm/saved.h"
 #include "base/fd.h"
 #include "base/program.h"
-#include "plan/jail_plan.h"
 #include "policy/settings.h"
 
 #ifdef __x86_64__
@@ -53,10 +52,8 @@ char *monitor_program(enum vmm vmm, const struct strings *roots, struct error *e
     return program;
 }
 
-/* Goes as far as a saved state, which is the proof that this monitor works here. */
-static int try_monitor(struct monitor *monitor, enum vmm vmm, struct guest_image *image,
-                       const struct backend_inputs *inputs, struct fds *locks, struct error *error) {
-    struct launch *launch = &monitor->launch;
+static int find_files(struct launch *launch, enum vmm vmm, struct guest_image *image,
+                      const struct backend_inputs *inputs, struct error *error) {
     AUTO_FREE char *program = monitor_program(vmm, layout_untrusted(inputs->layout), error);
     if (!program)
         return -ENOENT;
@@ -65,7 +62,42 @@ static int try_monitor(struct monitor *monitor, enum vmm vmm, struct guest_image
     launch->vmm = vmm;
     snprintf(launch->program, PATH_MAX, "%s", program);
     snprintf(launch->image, PATH_MAX, "%s", image->path);
-    return saved_find(monitor, image, inputs, locks, error);
+    return 0;
+}
+
+/* Goes as far as a saved state, which is the proof that this monitor works here. */
+static int try_monitor(struct monitor *monitor, enum vmm vmm, struct guest_image *image,
+                       const struct backend_inputs *inputs, struct fds *locks, struct error *error) {
+    return find_files(&monitor->launch, vmm, image, inputs, error)
+               ?: saved_find(monitor, image, inputs, locks, error);
+}
+
+/* Firecracker's failure is noted only where QEMU works, and heeded only while it does. So the note never
+ * fails a run. */
+static int try_either(struct monitor *monitor, struct guest_image *image, const struct backend_inputs *inputs,
+                      struct fds *locks, struct error *error) {
+    struct error first;
+    bool is_installed = find_files(&monitor->launch, VMM_FIRECRACKER, image, inputs, &first) == 0;
+    const struct launch firecracker = monitor->launch;
+    bool has_failed_before = is_installed && saved_recall_no_boot(&firecracker, image, &first);
+    if (is_installed && !has_failed_before && saved_find(monitor, image, inputs, locks, &first) == 0)
+        return 0;
+    int qemu = try_monitor(monitor, VMM_QEMU, image, inputs, locks, error);
+    if (qemu < 0 && has_failed_before &&
+        try_monitor(monitor, VMM_FIRECRACKER, image, inputs, locks, &first) == 0)
+        return 0;
+    if (qemu < 0 && !streq(first.text, error->text))
+        error_prefix(error, "no monitor works: %s. Nor does QEMU", first.text);
+    if (qemu < 0 || !is_installed)
+        return qemu;
+    if (!has_failed_before)
+        saved_remember_no_boot(&firecracker, image, first.text);
+    AUTO_FREE char *news = xasprintf(
+        "using QEMU, as Firecracker does not work: %s; to try it again at once, give --vmm firecracker",
+        first.text);
+    if (inputs->tell)
+        inputs->tell(news);
+    return 0;
 }
 
 static int choose(struct monitor *monitor, enum vmm wanted, struct guest_image *image,
@@ -76,19 +108,8 @@ static int choose(struct monitor *monitor, enum vmm wanted, struct guest_image *
                       "%s. A micro-VM needs KVM, and firecracker or " QEMU_PACKAGE
                       " installed; --vmm qemu-tcg does without KVM, but is no security boundary",
                       first.text);
-    if (wanted != VMM_AUTO)
-        return try_monitor(monitor, wanted, image, inputs, &backend->locks, error);
-    int firecracker = try_monitor(monitor, VMM_FIRECRACKER, image, inputs, &backend->locks, &first);
-    if (firecracker == 0)
-        return 0;
-    int qemu = try_monitor(monitor, VMM_QEMU, image, inputs, &backend->locks, error);
-    if (qemu < 0 && !streq(first.text, error->text))
-        error_prefix(error, "no monitor works: %s. Nor does QEMU", first.text);
-    if (qemu == 0 && firecracker != -ENOENT && inputs->tell) {
-        error_prefix(&first, "using QEMU, as Firecracker does not work");
-        inputs->tell(first.text);
-    }
-    return qemu;
+    return wanted == VMM_AUTO ? try_either(monitor, image, inputs, &backend->locks, error)
+                              : try_monitor(monitor, wanted, image, inputs, &backend->locks, error);
 }
 
 /* Emulated processors spin while they wait for each other, so on a busy host one is faster than several. */
@@ -134,12 +155,12 @@ int microvm_open(struct backend *backend, const struct backend_inputs *inputs, s
     bool is_in_group = inputs->policy->group;
     struct codec codec = {&backend->request};
     uint64_t pids = limits_with_defaults(asked, inputs->group->scratch.fd).pids;
-    struct ports published = inputs->policy->network.published;
+    bool shares_loopback = inputs->policy->group || inputs->policy->network.published.count;
     CODE_BYTES(&codec, monitor.launch);
     CODE(&codec, is_in_group);
     CODE(&codec, memory);
     CODE(&codec, pids);
-    code_ports(&codec, &published);
+    CODE(&codec, shares_loopback);
     backend->role = "microvm";
     backend->default_memory = memory;
     backend->overhead = (struct overhead){monitor.launch.memory_mib * MIB - memory + HOST_MEMORY, HOST_TASKS};

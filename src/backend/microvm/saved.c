@@ -17,6 +17,8 @@
 #define SEAL "seal"
 /* In place of a state that could not be saved: the monitor's version, a newline, and why. */
 #define FAILURE "failure"
+/* In place of the state of a guest that did not boot: why. */
+#define NO_BOOT "no-boot"
 /* The cause may pass, as a full disk does. */
 #define FAILURE_LASTS (SECOND * 3600 * 24)
 /* Raise it when the machine changes, so that no earlier state is restored. */
@@ -154,11 +156,34 @@ static int write_state(struct launch launch, const struct guest_image *image, co
     return 0;
 }
 
-static void remember_failure(const struct guest_image *image, const char *name, const struct report *report) {
+static void remember(const struct guest_image *image, const char *name, const char *file, const char *text) {
     AUTO_CLOSE int draft = cache_begin(image->directory);
-    AUTO_FREE char *text = xasprintf("%s\n%s", report->version, report->error.text);
-    cache_finish(image->directory, name,
-                 draft < 0 ? draft : cache_add_file(draft, FAILURE, text, strlen(text)));
+    cache_finish(image->directory, name, draft < 0 ? draft : cache_add_file(draft, file, text, strlen(text)));
+}
+
+static bool recall(const struct guest_image *image, const char *name, const char *file, char *text,
+                   size_t size) {
+    AUTO_FREE char *path = path_join(name, file);
+    struct stat status;
+    return fstatat(image->directory, path, &status, 0) == 0 &&
+           llabs(clock_read(CLOCK_REALTIME) - status_time(status.st_mtim)) <= FAILURE_LASTS &&
+           read_small(image->directory, path, text, size) >= 0;
+}
+
+void saved_remember_no_boot(const struct launch *launch, const struct guest_image *image, const char *why) {
+    char name[NAME_MAX];
+    name_state(launch, name, sizeof name);
+    AUTO_CLOSE int lock = cache_lock(image->directory);
+    AUTO(fds_close) struct fds held = {0};
+    /* Another run may have saved a state meanwhile. */
+    if (lock >= 0 && hold(&(struct monitor){0}, image, name, &held) < 0)
+        remember(image, name, NO_BOOT, why);
+}
+
+bool saved_recall_no_boot(const struct launch *launch, const struct guest_image *image, struct error *why) {
+    char name[NAME_MAX];
+    name_state(launch, name, sizeof name);
+    return recall(image, name, NO_BOOT, why->text, sizeof why->text);
 }
 
 static void start_cold(struct monitor *monitor, const struct guest_image *image, const char *name,
@@ -176,13 +201,9 @@ static void start_cold(struct monitor *monitor, const struct guest_image *image,
 static bool is_known(struct monitor *monitor, const struct guest_image *image, const char *name,
                      const struct backend_inputs *inputs, struct fds *locks) {
     char text[VERSION_MAX + sizeof(struct error)], *why = text;
-    struct stat status;
     if (hold(monitor, image, name, locks) == 0)
         return true;
-    AUTO_FREE char *path = path_join(name, FAILURE);
-    if (fstatat(image->directory, path, &status, 0) < 0 ||
-        llabs(clock_read(CLOCK_REALTIME) - status_time(status.st_mtim)) > FAILURE_LASTS ||
-        read_small(image->directory, path, text, sizeof text) < 0)
+    if (!recall(image, name, FAILURE, text, sizeof text))
         return false;
     strsep(&why, "\n");
     start_cold(monitor, image, name, inputs, text, why ?: "");
@@ -206,7 +227,8 @@ int saved_find(struct monitor *monitor, const struct guest_image *image, const s
                               write_state(monitor->launch, image, &inputs->group->identity, &report))
                      ?: hold(monitor, image, name, locks);
     if (result < 0 && report.has_booted) {
-        remember_failure(image, name, &report);
+        AUTO_FREE char *text = xasprintf("%s\n%s", report.version, report.error.text);
+        remember(image, name, FAILURE, text);
         start_cold(monitor, image, name, inputs, report.version, report.error.text);
     }
     cache_prune(image->directory, STATE_PREFIX, STATES_KEPT);

@@ -12,5 +12,10 @@
 int saved_find(struct monitor *monitor, const struct guest_image *image, const struct backend_inputs *inputs,
                struct fds *locks, struct error *error);
 
+/* Notes that this launch's guest did not boot, for a day or until its state would be made again.
+ * saved_find() takes no notice of that, and a state that it makes replaces the note. */
+void saved_remember_no_boot(const struct launch *launch, const struct guest_image *image, const char *why);
+bool saved_recall_no_boot(const struct launch *launch, const struct guest_image *image, struct error *why);
+
 /* Boots the guest once, and saves it. */
 helper_function saved_main;

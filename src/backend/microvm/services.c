@@ -84,6 +84,8 @@ static int serve(struct services *services, struct frame *frame) {
         return 0;
     case GUEST_KNOCK:
         return knock(&frame->payload);
+    case GUEST_LISTENERS:
+        return port_mirror_handle(&services->mirror, frame->payload);
     case GUEST_PING:
         return 0;
     default:
@@ -103,32 +105,14 @@ int services_handle(struct services *services, struct frame *frame) {
     return link_status(services->files) ? BRIDGE_TAKEN : 0;
 }
 
-static void accept_published(void *owner) {
-    struct published_port *port = owner;
-    tunnels_accept(port->tunnels, port->watch.fd);
-}
-
-static int watch(struct loop *loop, struct watch *slot, int fd, void (*ready)(void *), void *owner) {
-    TRY(fd);
-    *slot = (struct watch){fd, POLLIN, .ready = ready, .owner = owner};
-    loop_add(loop, slot);
-    return fd_set_nonblocking(fd);
-}
-
-int services_open(struct services *services, const struct bridge *bridge, int server,
-                  const struct ports *published) {
+int services_open(struct services *services, const struct bridge *bridge, int server, bool shares_loopback) {
     struct loop *loop = bridge->loop;
-    *services = (struct services){bridge, .tunnels = {loop, bridge->init, .dial = socket_connect}};
+    *services = (struct services){bridge, .tunnels = {loop, bridge->init}};
     TRY(link_new(loop, &(struct link_options){server, server, .handle = from_server, services},
                  &services->files));
-    TRY(watch(loop, &services->dns, socket_bound(SOCK_DGRAM, (struct endpoint){loopbacks[0], 0}), pass_answer,
-              services));
-    FOR_EACH(number, published) {
-        struct published_port *port = &services->published[number - published->items];
-        port->tunnels = &services->tunnels;
-        int fd = socket_listen((struct endpoint){loopbacks[0], *number});
-        /* In a group, the first guest that has it serves the port. */
-        TRY(fd == -EADDRINUSE ? 0 : watch(loop, &port->watch, fd, accept_published, port));
-    }
-    return 0;
+    services->dns = (struct watch){socket_bound(SOCK_DGRAM, (struct endpoint){loopbacks[0], 0}), POLLIN,
+                                   .ready = pass_answer, .owner = services};
+    TRY(services->dns.fd);
+    loop_add(loop, &services->dns);
+    return shares_loopback ? port_mirror_open(&services->mirror, &services->tunnels, NULL) : 0;
 }

@@ -3,8 +3,7 @@
 #pragma once
 
 #include "backend/bridge.h"
-#include "net/tunnel.h"
-#include "policy/network.h"
+#include "net/port_mirror.h"
 #include "proto/guest.h"
 
 struct services {
@@ -13,14 +12,10 @@ struct services {
     bool has_disk_limit; /* the caller sets it, after services_open() */
     struct tunnels tunnels;
     struct watch dns;
-    struct published_port {
-        struct watch watch;
-        struct tunnels *tunnels;
-    } published[NETWORK_MAX_PORTS];
+    struct port_mirror mirror;
 };
 
 /* Takes the file server's socket over. `services` must stay where it is, and lasts as long as the process. */
-int services_open(struct services *services, const struct bridge *bridge, int server,
-                  const struct ports *published);
+int services_open(struct services *services, const struct bridge *bridge, int server, bool shares_loopback);
 /* As bridge_hooks.from_init. */
 int services_handle(struct services *services, struct frame *frame);
