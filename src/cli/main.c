@@ -149,7 +149,7 @@ static const struct subcommand {
       0, "Without --cgroup, a systemd drop-in repeats it at each login of that user."},
      setup_ebpf_main},
     {{"setup microvm", CMD_SETUP_MICROVM, "[OPTIONS]", "Build the micro-VM's guest, without root", 0, 0,
-      "Without --kernel it keeps the kernel that it has, or else downloads the distribution's."},
+      "Without an option it keeps the kernel that it has, or else downloads the distribution's."},
      setup_microvm_main},
     {{"allow", CMD_ALLOW, "[OPTIONS]", "Grant options to every later run in this workspace", 0, 0,
       "It prints all that the workspace is granted. Inside a sandbox it does nothing."},

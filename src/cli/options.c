@@ -96,6 +96,7 @@ static const struct option options[] = {
      "a cgroup that is delegated to the user; default: systemd's"},
     {"kernel", "PATH", FOR(CMD_SETUP_MICROVM), AT(kernel), SETTING_LIST,
      "a .deb, a kernel, or its modules' directory (repeatable)"},
+    {"renew", NULL, FOR(CMD_SETUP_MICROVM), AT(renew), SETTING_SWITCH, "replace the kernel with the distribution's present one"},
     {"remove", NULL, FOR(CMD_SETUP_EBPF), AT(remove), SETTING_SWITCH, "undo the set-up"},
     {"json", NULL, FOR(CMD_LIST, CMD_COMMIT, CMD_SYNC, CMD_UNDO, CMD_REDO, CMD_LOG, CMD_DOCTOR, CMD_CHECK, CMD_SHOW, CMD_RESILIENCE), AT(json),
      SETTING_SWITCH, "print JSON"},

@@ -93,7 +93,7 @@ struct arguments {
     uint64_t jobs, deadline, last, idle_timeout, owner_fd, job_fd, older_than;
     bool project, dry_run, no_rewrite, rewrite, sdk, after_tool, prefix, recorded, auto_approve,
         allow_violation;
-    bool cilium, revoke, json, quiet, force, merge, no_undo, stat, all, remove, yes, help;
+    bool cilium, revoke, json, quiet, force, merge, no_undo, stat, all, remove, renew, yes, help;
 };
 
 /* `words` ends in NULL. */

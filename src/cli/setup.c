@@ -123,9 +123,13 @@ int setup_ebpf_main(struct invocation *invocation, struct error *error) {
 }
 
 int setup_microvm_main(struct invocation *invocation, struct error *error) {
+    const struct arguments *arguments = &invocation->arguments;
     AUTO(guest_image_close) struct guest_image image = {0};
+    if (arguments->renew && arguments->kernel.count)
+        return refuse(error,
+                      "--renew takes the distribution's kernel, and --kernel another; give one of them");
     TRY(guest_image_open(&image, &(struct backend_inputs){.places = &invocation->places, .tell = say_line},
-                         &invocation->arguments.kernel, error));
+                         arguments->renew || arguments->kernel.count ? &arguments->kernel : NULL, error));
     say("the micro-VM's guest, with Linux %s, is in %s", image.release, image.path);
     return 0;
 }

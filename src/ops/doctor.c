@@ -262,20 +262,23 @@ static void probe_kvm(struct finding *finding, const struct site *site) {
 }
 
 static void probe_microvm(struct finding *finding, const struct site *site) {
-    AUTO(guest_image_close) struct guest_image image = {0};
+    char release[RELEASE_MAX], offered[RELEASE_MAX];
     struct error error;
     AUTO_FREE char *firecracker = monitor_program(VMM_FIRECRACKER, &site->roots, &error);
     AUTO_FREE char *qemu = monitor_program(VMM_QEMU, &site->roots, &error);
-    bool is_built = guest_image_find(&image, site->places) == 0;
     if (files_load(&error) < 0)
         conclude(finding, FINDING_WARN, error.text, "--sandbox microvm cannot work: there is no file server");
     else if (!firecracker && !qemu)
         conclude(finding, FINDING_WARN, error.text, "--sandbox microvm cannot work: there is no monitor");
+    else if (guest_kernel_is_old(site->places, release, offered))
+        conclude(finding, FINDING_WARN, "specjail setup microvm --renew",
+                 "the guest has Linux %s, and the distribution has %s", release, offered);
     else
         conclude(finding, FINDING_OK, NULL,
-                 "%s%s%s, %s%s; tested only under QEMU's emulation on x86-64, never with KVM or Firecracker",
+                 "%s%s%s, %s%s; tested with QEMU on x86-64, its KVM only on an emulated processor, and never "
+                 "with Firecracker",
                  firecracker ?: "", firecracker && qemu ? " and " : "", qemu ?: "",
-                 is_built ? "with Linux " : "and the first run builds the guest", image.release);
+                 *release ? "with Linux " : "and the first run builds the guest", release);
 }
 
 static const struct probe {

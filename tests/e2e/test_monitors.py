@@ -1,6 +1,8 @@
 """The micro-VM's guest image, its saved states, and the choice and confinement of its monitor."""
 
 import gzip
+import hashlib
+import json
 import lzma
 import os
 import shutil
@@ -89,6 +91,59 @@ def test_a_bad_kernel_is_named_and_the_good_one_stays(box):
         done = set_up(box, lay_out(box.outside, box, kernel, modules_of))
         assert done.returncode == 125 and complaint in done.stderr, done.stderr
     assert snapshot(machines.cache_of(box)) == before
+
+
+def offer(box, release):
+    """Has an apt of the box's own offer this kernel, from a directory. Returns the package."""
+    top, name = box.outside / "apt", f"linux-image-{release}"
+    lay_out(top / release, box, elf(release), release)
+    facts = f"Package: {name}\nVersion: 1\nArchitecture: all\n"
+    box.write(top / release / "DEBIAN/control", facts).parent.chmod(0o755)
+    box.bare(f"dpkg-deb -b {top}/{release} {top}/k.deb")
+    data = (top / "k.deb").read_bytes()
+    facts += f"Filename: ./k.deb\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n\n"
+    facts += f"Package: linux-image-cloud-amd64\nVersion: 1\nArchitecture: all\nDepends: {name}\n"
+    files = {
+        "Packages": facts,
+        "etc/apt/sources.list": f"deb [trusted=yes] copy:{top} ./\n",
+        "var/lib/dpkg/status": "",
+        "var/lib/apt/lists/partial/.keep": "",
+        "var/cache/apt/archives/partial/.keep": "",
+        "config": f'Dir "{top}";\n',
+    }
+    for path, text in files.items():
+        box.write(top / path, text)
+    box.env["APT_CONFIG"] = str(top / "config")
+    box.bare("apt-get -qq update")
+    return top / "k.deb"
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("apt-get"), reason="this machine has no apt")
+def test_doctor_tells_of_a_newer_kernel_and_its_fix_renews_the_guest(box):
+    def finding():
+        checks = json.loads(box.cli("doctor", "--json").stdout)["checks"]
+        return next(check for check in checks if check["name"] == "microvm")
+
+    machines.require(box)
+    offer(box, "6.6.0-9-test")
+    assert "with Linux 6.6.0-9-test" in set_up(box).stderr
+    assert finding()["status"] == "ok"
+    package = offer(box, "6.6.0-10-test")
+    assert "with Linux 6.6.0-9-test" in set_up(box).stderr
+    old = finding()
+    assert old["status"] == "warn" and "6.6.0-9-test, and the distribution has 6.6.0-10-test" in old["detail"]
+    _, *renew = old["fix"].split()
+
+    package.rename(box.outside / "away")
+    before = snapshot(machines.cache_of(box) / "kernel")
+    done = box.cli(*renew)
+    assert done.returncode == 125 and "cannot renew the micro-VM's kernel: /usr/bin/apt-get" in done.stderr
+    assert snapshot(machines.cache_of(box) / "kernel") == before
+    (box.outside / "away").rename(package)
+    assert "give one of them" in box.cli(*renew, "--kernel", package).stderr
+    assert "with Linux 6.6.0-10-test" in box.cli(*renew).stderr
+    assert finding()["status"] == "ok"
 
 
 def test_old_images_are_pruned_and_racing_setups_build_one(box):

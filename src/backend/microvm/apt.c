@@ -1,5 +1,7 @@
 /* Fetching a kernel needs no root and installs nothing, and apt checks what it downloads against the signed
  * lists. */
+#include <ctype.h>
+#include <stdio.h>
 #include <sys/mman.h>
 
 #include "backend/microvm/kernel.h"
@@ -62,6 +64,8 @@ static int add_dependencies(struct strings *packages, size_t index, struct error
 }
 
 static int list_packages(struct strings *packages, struct error *error) {
+    if (access(APT_GET, X_OK) < 0)
+        return refuse(error, "this system has no apt");
     FOR_TABLE(entry, entry_packages) {
         int result = 0;
         strings_add(packages, *entry);
@@ -74,12 +78,22 @@ static int list_packages(struct strings *packages, struct error *error) {
     return refuse(error, "apt knows no %s; has 'apt-get update' been run?", *entry_packages);
 }
 
+/* The packages that hold a kernel's files are named after its release. */
+bool kernel_release_in_apt(char release[RELEASE_MAX]) {
+    AUTO(strings_free) struct strings packages = {0};
+    list_packages(&packages, &(struct error){0});
+    FOR_EACH(name, &packages) {
+        const char *suffix = strchr(*name + strlen("linux-"), '-') + 1;
+        if (isdigit((unsigned char)*suffix))
+            return snprintf(release, RELEASE_MAX, "%s", suffix) > 0;
+    }
+    return false;
+}
+
 int kernel_add_from_apt(struct kernel *kernel, const char *directory, void (*tell)(const char *news),
                         struct error *error) {
     AUTO(strings_free) struct strings packages = {0};
     AUTO(strings_free) struct strings files = {0};
-    if (access(APT_GET, X_OK) < 0)
-        return refuse(error, "this system has no apt");
     TRY(list_packages(&packages, error));
     for (size_t i = 1; i < packages.count; i++) {
         AUTO(buffer_free) struct buffer output = {0};

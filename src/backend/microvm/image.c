@@ -57,18 +57,35 @@ static int hold(struct guest_image *image, int cache, const char *path) {
     return 0;
 }
 
-static int take_host_kernel(struct kernel *kernel, struct error *error) {
+/* Whether it can be read. */
+static bool find_host_kernel(char path[PATH_MAX], char release[RELEASE_MAX]) {
     struct utsname host;
-    char path[PATH_MAX];
     uname(&host);
-    snprintf(path, sizeof path, "/lib/modules/%s/vmlinuz", host.release);
+    snprintf(release, RELEASE_MAX, "%s", host.release);
+    snprintf(path, PATH_MAX, "/lib/modules/%s/vmlinuz", release);
     if (access(path, R_OK) < 0)
-        snprintf(path, sizeof path, "/boot/vmlinuz-%s", host.release);
+        snprintf(path, PATH_MAX, "/boot/vmlinuz-%s", release);
+    return access(path, R_OK) == 0;
+}
+
+static int take_host_kernel(struct kernel *kernel, struct error *error) {
+    char path[PATH_MAX], release[RELEASE_MAX];
+    find_host_kernel(path, release);
     return kernel_add(kernel, path, error) ?: kernel_finish(kernel, error);
 }
 
+bool guest_kernel_is_old(const struct places *places, char release[RELEASE_MAX], char offered[RELEASE_MAX]) {
+    AUTO_FREE char *path = place_cache(places, CACHE_NAME);
+    AUTO_CLOSE int cache = path ? open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY) : -ENOMEM;
+    struct label label = {0};
+    bool has_kernel = cache >= 0 && read_label(cache, &label) == 0;
+    memcpy(release, label.release, RELEASE_MAX);
+    return has_kernel && (kernel_release_in_apt(offered) || find_host_kernel((char[PATH_MAX]){0}, offered)) &&
+           strverscmp(release, offered) < 0;
+}
+
 static int find_kernel(struct kernel *kernel, int cache, const char *path, void (*tell)(const char *news),
-                       struct error *error) {
+                       bool renews, struct error *error) {
     struct error of_apt, of_host;
     AUTO_FREE char *downloads = path_join(path, CACHE_DRAFT);
     AUTO_CLOSE int draft = cache_begin(cache);
@@ -78,6 +95,9 @@ static int find_kernel(struct kernel *kernel, int cache, const char *path, void 
     if (result == 0)
         return 0;
     kernel_free(kernel);
+    /* A failed download is no reason to give up a kernel that works. */
+    if (renews && kernel_release_in_apt((char[RELEASE_MAX]){0}))
+        return refuse(error, "cannot renew the micro-VM's kernel: %s", of_apt.text);
     if (take_host_kernel(kernel, &of_host) == 0)
         return 0;
     return refuse(error,
@@ -105,10 +125,10 @@ static int write_store(const struct kernel *kernel, int draft) {
 static int build_store(int cache, const char *path, const struct backend_inputs *inputs,
                        const struct strings *sources, struct error *error) {
     AUTO(kernel_free) struct kernel kernel = {0};
-    FOR_EACH(source, sources)
-        TRY(kernel_add(&kernel, *source, error));
-    TRY(sources->count ? kernel_finish(&kernel, error)
-                       : find_kernel(&kernel, cache, path, inputs->tell, error));
+    for (size_t i = 0; sources && i < sources->count; i++)
+        TRY(kernel_add(&kernel, sources->items[i], error));
+    TRY(sources && sources->count ? kernel_finish(&kernel, error)
+                                  : find_kernel(&kernel, cache, path, inputs->tell, sources != NULL, error));
     AUTO_CLOSE int draft = cache_begin(cache);
     CHECK(cache_finish(cache, STORE, write_store(&kernel, draft)), error, "cannot write to %s", path);
     return 0;
@@ -149,8 +169,7 @@ static int build(struct guest_image *image, int cache, const char *path, const s
     struct label label;
     AUTO_CLOSE int lock = cache_lock(cache);
     CHECK(lock, error, "cannot lock %s", path);
-    if (sources->count || read_label(cache, &label) < 0 ||
-        !has_size(cache, STORE "/" IMAGE_KERNEL, label.size))
+    if (sources || read_label(cache, &label) < 0 || !has_size(cache, STORE "/" IMAGE_KERNEL, label.size))
         TRY(build_store(cache, path, inputs, sources, error));
     if (hold(image, cache, path) == 0)
         return 0;
@@ -172,16 +191,9 @@ int guest_image_open(struct guest_image *image, const struct backend_inputs *inp
     const struct strings *roots = inputs->layout ? layout_untrusted(inputs->layout) : &none;
     AUTO_CLOSE int cache = path ? cache_open(inputs->places, roots, error) : out_of_memory(error);
     TRY(cache);
-    sources = sources ?: &none;
-    if (!sources->count && hold(image, cache, path) == 0)
+    if (!sources && hold(image, cache, path) == 0)
         return 0;
     return build(image, cache, path, inputs, sources, error);
-}
-
-int guest_image_find(struct guest_image *image, const struct places *places) {
-    AUTO_FREE char *path = place_cache(places, CACHE_NAME);
-    AUTO_CLOSE int cache = path ? open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY) : -ENOMEM;
-    return cache < 0 ? cache : hold(image, cache, path);
 }
 
 void guest_image_close(struct guest_image *image) {

@@ -14,11 +14,12 @@ struct guest_image {
     char release[RELEASE_MAX];
 };
 
-/* Builds what is missing. `sources` may be NULL or empty; else they replace the present kernel, and are what
- * kernel_add() takes. Of `inputs` it uses the places and `tell`. */
+/* Builds what is missing. Unless `sources` is NULL, it replaces the present kernel: with those, which are
+ * what kernel_add() takes, or with the distribution's if there are none. Of `inputs` it uses the places and
+ * `tell`. */
 int guest_image_open(struct guest_image *image, const struct backend_inputs *inputs,
                      const struct strings *sources, struct error *error);
-/* Builds nothing, and fails if a run would have to. */
-int guest_image_find(struct guest_image *image, const struct places *places);
+/* Whether the distribution offers a later release than the guest's, which is "" before the first run. */
+bool guest_kernel_is_old(const struct places *places, char release[RELEASE_MAX], char offered[RELEASE_MAX]);
 /* Accepts a zeroed one. */
 void guest_image_close(struct guest_image *image);

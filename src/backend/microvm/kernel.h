@@ -23,4 +23,6 @@ int kernel_finish(struct kernel *kernel, struct error *error);
  * and adds the packages. */
 int kernel_add_from_apt(struct kernel *kernel, const char *directory, void (*tell)(const char *news),
                         struct error *error);
+/* Also there: the release of that kernel, by apt's present lists. False if apt knows none. */
+bool kernel_release_in_apt(char release[RELEASE_MAX]);
 void kernel_free(struct kernel *kernel);
