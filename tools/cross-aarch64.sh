@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds everything for aarch64 into build-aarch64, with warnings as errors, and runs unit tests in emulation.
-# Exits with 77 if the libraries cannot be had.
+# Given targets, it only builds those. Exits with 77 if the libraries cannot be had.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 tools/arm64-libraries.sh
@@ -32,6 +32,7 @@ c_link_args = ['-L$libraries', '-Wl,-rpath-link,$libraries']
 TEXT
 [ -f build-aarch64/build.ninja ] ||
     meson setup build-aarch64 --cross-file .tools/arm64/cross.ini -Dwerror=true -Ddebug=false -Ddrivers=true -Dunit_tests=true -Debpf=enabled
+[ $# -eq 0 ] || exec ninja -C build-aarch64 "$@"
 # The program that writes these cannot remove them under QEMU, which lacks openat2.
 rm -rf build-aarch64/man/man?
 ninja -C build-aarch64 -k 0

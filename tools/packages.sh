@@ -18,7 +18,7 @@ TEST_PACKAGES=(
     busybox-static skopeo umoci zstd
 )
 FULL_TEST_PACKAGES=(
-    debootstrap e2fsprogs systemd dbus-user-session
+    debootstrap e2fsprogs systemd dbus-user-session qemu-system-arm
     bzip2 cargo:cargo chromium:chromium default-jdk-headless:javac golang-go:go python3-venv
     python3-pip python3-setuptools python3-wheel bubblewrap socat git-lfs
     gh python3-requests python3-httpx ripgrep

@@ -1,6 +1,6 @@
-"""A QEMU guest with one of Debian 12's kernels, cgroup v2 alone, and systemd as pid 1.
+"""A QEMU guest with one of Debian 12's kernels. The usual one has cgroup v2 alone, and systemd as pid 1.
 
-It is emulated in software and has no network device. Of the host it sees only /usr, read-only. Its /etc is
+It is emulated in software and has no network device. Of the host it sees only a /usr, read-only. Its /etc is
 made here, so it starts none of the host's services: only systemd's own, a bus and the agent below.
 """
 
@@ -10,6 +10,7 @@ import select
 import shlex
 import shutil
 import subprocess
+from typing import NamedTuple
 
 import pytest
 
@@ -32,6 +33,15 @@ while read -r line; do
     echo "$? $(base64 -w0 /run/output) $(base64 -w0 /run/errors)"
 done
 """
+# A pid 1 for the guests in which systemd's start would cost more than the tests.
+INIT = """#!/bin/sh
+export PATH=/usr/sbin:/usr/bin
+mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
+busybox ip link set lo up
+# The x86-64 guests' second serial port is the first of its kind on aarch64.
+[ ! -e /dev/ttyAMA0 ] || ln -f /dev/ttyS0 /dev/ttyS1
+/opt/agent
+"""
 STANDALONE = "[Unit]\nDefaultDependencies=no\n"
 UNITS = "etc/systemd/system"
 FILES = {
@@ -52,10 +62,27 @@ FILES = {
     },
     "etc/systemd/system.conf": "[Manager]\nDefaultTimeoutStartSec=infinity\n",
     "opt/agent": AGENT,
+    "opt/init": INIT,
 }
 
 
-def make_disk(top):
+class Machine(NamedTuple):
+    architecture: str
+    qemu: str
+    init: str
+
+
+# 6.12 crashes on QEMU 7.2's cmpxchg16b.
+USUAL = Machine("amd64", "qemu-system-x86_64 -m 1G -cpu qemu64,+rdrand,-cx16", "/lib/systemd/systemd")
+# The emulated processor has AMD's SVM, so the guest has a working /dev/kvm. With -icount its clock counts a
+# nanosecond for each instruction, and specjail's deadlines hold however slow two layers of machines are.
+WITH_KVM = Machine(
+    "amd64", "qemu-system-x86_64 -m 4G -cpu qemu64,+svm,+npt,+rdrand,-cx16 -icount shift=0", "/opt/init"
+)
+AARCH64 = Machine("arm64", "qemu-system-aarch64 -m 1G -machine virt -cpu cortex-a72", "/opt/init")
+
+
+def make_disk(top, specjail):
     """Whatever is in `top/root` already goes onto it too."""
     root = top / "root"
     for name in "usr", "proc", "sys", "dev", "run", "tmp", "var/tmp", "root/work", "home/user/work":
@@ -65,41 +92,38 @@ def make_disk(top):
     for name, text in FILES.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    (root / "opt/agent").chmod(0o755)
-    shutil.copy(SPECJAIL, root / "opt")
+        (root / name).chmod(0o755 if text.startswith("#!") else 0o644)
+    shutil.copy(specjail, root / "opt")
     subprocess.run(["cc", "-D_GNU_SOURCE", "-pthread", HOG, "-o", root / "opt/hog"], check=True)
-    subprocess.run(["/sbin/mke2fs", "-q", "-t", "ext4", "-d", root, top / "disk", "512M"], check=True)
+    subprocess.run(["/sbin/mke2fs", "-q", "-t", "ext4", "-d", root, top / "disk", "2G"], check=True)
 
 
 class Guest:
-    def __init__(self, top, series="6.1"):
-        fetched = subprocess.run([REPOSITORY / "tools/guest-kernel.sh", series])
+    def __init__(self, top, series="6.1", machine=USUAL, specjail=SPECJAIL):
+        fetched = subprocess.run([REPOSITORY / "tools/guest-kernel.sh", series, machine.architecture])
         if fetched.returncode == 77:
-            pytest.skip(f"apt does not offer Debian 12's x86-64 kernel {series} here")
+            pytest.skip(f"apt does not offer Debian 12's {machine.architecture} kernel {series} here")
         fetched.check_returncode()
-        make_disk(top)
+        make_disk(top, specjail)
         self.console = top / "console"
+        files, is_x86 = CACHE / f"{series}-{machine.architecture}", machine.architecture == "amd64"
         options = {
             "-accel": "tcg",
-            # 6.12 crashes on QEMU 7.2's cmpxchg16b.
-            "-cpu": "qemu64,+rdrand,-cx16",
-            "-m": "1024",
             "-nic": "none",
             "-display": "none",
-            "-kernel": CACHE / series / "vmlinuz",
-            "-initrd": CACHE / series / "initramfs",
-            "-append": "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check "
-            "systemd.log_target=console",
+            "-kernel": files / "vmlinuz",
+            "-initrd": files / "initramfs",
+            "-append": f"console={'ttyS0 no_timer_check' if is_x86 else 'ttyAMA0'} quiet panic=-1 "
+            f"mitigations=off cryptomgr.notests systemd.log_target=console -- {machine.init}",
             "-drive": f"file={top}/disk,format=raw,if=virtio,cache=unsafe",
-            "-virtfs": "local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap",
+            "-virtfs": f"local,path={'/usr' if is_x86 else files / 'usr'},mount_tag=usr,"
+            "security_model=none,readonly=on,multidevs=remap",
+            "-serial": f"file:{self.console}",
+            "-chardev": "stdio,id=agent",
+            "-device": f"{'isa-serial,index=1' if is_x86 else 'pci-serial'},chardev=agent",
         }
-        argv = [
-            "qemu-system-x86_64",
-            "-nodefaults",
-            "-no-reboot",
-            *(word for pair in options.items() for word in pair),
-        ]
-        argv += ["-serial", f"file:{self.console}", "-serial", "stdio"]
+        argv = [*machine.qemu.split(), "-nodefaults", "-no-reboot"]
+        argv += [word for pair in options.items() for word in pair]
         self.qemu = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def _answer(self):
