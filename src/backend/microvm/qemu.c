@@ -10,7 +10,8 @@
 
 #ifdef __x86_64__
 #include <x86intrin.h>
-#define MACHINE "microvm,x-option-roms=off"
+/* Its option ROMs stay on: the firmware enters the kernel through one of them. */
+#define MACHINE "microvm"
 /* With cx16, guests of Linux 6.12 crash in QEMU 7.2. */
 #define EMULATED_CPU "qemu64,+rdrand,-cx16"
 /* Nested virtualisation would show the guest much more of KVM. */
