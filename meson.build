@@ -65,9 +65,13 @@ if bundled
   foreach name : ['git_index_path', 'git_push_free', 'utf8_encode']
     add_project_arguments('-D@0@=specjail_@0@'.format(name), language: 'c')
   endforeach
-  no_network = '--wrap=git_transport_new,--wrap=libssh2_init,--wrap=libssh2_exit'
   # packaging/wheel.sh reads from the map whose code a program has.
-  linked += on_demand + declare_dependency(link_args: ['-s', '-Wl,--gc-sections,-Map=%', '-Wl,' + no_network])
+  link_args = ['-s', '-Wl,--gc-sections,-Map=%']
+  # See src/base/bundled.c.
+  foreach name : ['git_transport_new', 'libssh2_init', 'libssh2_exit', 'eu_search_tree_init', 'eu_search_tree_fini']
+    link_args += '-Wl,--wrap=' + name
+  endforeach
+  linked += on_demand + declare_dependency(link_args: link_args)
 endif
 
 subdir('src')
@@ -219,6 +223,8 @@ if get_option('drivers')
     dependencies: core_dependency,
     link_args: '-Wl,--wrap=kvm_open,--wrap=kvm_start_time',
   )
+  # So that it is kept in step with its header on a machine that has libfuse.
+  static_library('files_absent', 'src/backend/microvm/files_absent.c', include_directories: include, dependencies: headers)
   # For the tests, which compare the evaluator of Rego with opa.
   executable('rego-driver', 'tests/e2e/rego_driver.c', dependencies: core_dependency)
   executable('history-driver', 'tests/e2e/history_driver.c', dependencies: core_dependency)

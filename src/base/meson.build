@@ -1,5 +1,6 @@
 core_sources += files(
   'buffer.c',
+  'bundled.c',
   'capture.c',
   'codec.c',
   'confinement.c',

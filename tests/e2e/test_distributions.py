@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -73,7 +74,7 @@ def ambiguous_functions(box, soname):
 
 def test_a_function_with_several_versions_is_not_loaded_by_its_name_alone(box):
     """dlsym() would take the newest, whose arguments may not be those that the header gave us."""
-    program = SPECJAIL.read_bytes()
+    program = Path(SPECJAIL).read_bytes()
     loaded = {name.decode() for name in re.findall(rb"(lib[a-z0-9-]+\.so(?:\.\d+)+)\0", program)}
     loaded -= set(re.findall(r"NEEDED +(\S+)", box.call("objdump", "-p", SPECJAIL).stdout))
     assert {"libarchive", "libcares", "libcrypto", "libgit2"} <= {name.split(".")[0] for name in loaded}
