@@ -21,7 +21,7 @@ def cold_boot(image: Path, memory_mib: int, vcpus: int) -> float:
     rate = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("cpu MHz"))
     ours, theirs = socket.socketpair()
     options = (
-        "-nodefaults -no-user-config -no-reboot -display none -nic none -machine microvm,x-option-roms=off "
+        "-nodefaults -no-user-config -no-reboot -display none -nic none -machine microvm "
         f"-m {memory_mib} -smp {vcpus} -accel tcg,tb-size=128 -cpu qemu64,+rdrand,-cx16 -serial null "
         f"-global virtio-mmio.force-legacy=false -chardev socket,id=stream,fd={theirs.fileno()} "
         "-device virtio-serial-device,max_ports=2 -device virtserialport,chardev=stream "
