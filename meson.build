@@ -68,7 +68,13 @@ if bundled
   # packaging/wheel.sh reads from the map whose code a program has.
   link_args = ['-s', '-Wl,--gc-sections,-Map=%']
   # See src/base/bundled.c.
-  foreach name : ['git_transport_new', 'libssh2_init', 'libssh2_exit', 'eu_search_tree_init', 'eu_search_tree_fini']
+  foreach name : [
+    'git_transport_new',
+    'git_transport_ssh_global_init',
+    'git_transport_ssh_libssh2_global_init',
+    'eu_search_tree_init',
+    'eu_search_tree_fini',
+  ]
     link_args += '-Wl,--wrap=' + name
   endforeach
   linked += on_demand + declare_dependency(link_args: link_args)

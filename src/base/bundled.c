@@ -8,11 +8,13 @@ int __wrap_git_transport_new(void *transport, void *remote, const char *url) {
     return -1;
 }
 
-int __wrap_libssh2_init(int flags) {
+int __wrap_git_transport_ssh_global_init(void) {
     return 0;
 }
 
-void __wrap_libssh2_exit(void) {
+/* Its name in libgit2 1.9. */
+int __wrap_git_transport_ssh_libssh2_global_init(void) {
+    return 0;
 }
 
 /* Debian 13's libelf.a calls these, and lacks them. The tree is in zeroed memory, and only

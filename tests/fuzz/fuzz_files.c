@@ -85,6 +85,7 @@ static void reset_server(void) {
     for (size_t i = 0; i < MIN(server.tracker.pinned, TRACKER_PINS); i++)
         fd_close(&server.tracker.pins[i].fd);
     libfuse.session_destroy(server.session);
+    fd_close(&server.replies);
     link_free(server.link);
     tdestroy(server.nodes.names, free);
     tdestroy(server.nodes.by_file, leave_alone);

@@ -1,8 +1,8 @@
 #include "backend/microvm/files.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/uio.h>
 
 #include "backend/microvm/files_service.h"
 #include "base/library.h"
@@ -40,28 +40,35 @@ static struct fuse_session *new_session(struct fuse_args *arguments,
 #define SYMBOL(name) LIBRARY_SYMBOL(struct libfuse, name, fuse_##name, "FUSE_3.0")
 
 int files_load(struct error *error) {
-    static const struct symbol symbols[] = {LIBFUSE_FUNCTIONS(SYMBOL) SYMBOL(session_custom_io) NEW_SESSION};
+    static const struct symbol symbols[] = {LIBFUSE_FUNCTIONS(SYMBOL) NEW_SESSION};
     return library_load(SONAME,
                         "serves the micro-VM's files (install " PACKAGE " or fuse3-libs, 3.14 or later)",
                         symbols, COUNT(symbols), &libfuse, error);
 }
 
-static ssize_t send_reply(int fd, struct iovec *parts, int count, void *unused) {
-    static struct buffer reply;
-    if (server.also_want && count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out))
-        ((struct fuse_init_out *)parts[1].iov_base)->flags |= server.also_want;
-    buffer_truncate(&reply, 0);
-    for (int i = 0; i < count; i++)
-        buffer_add(&reply, parts[i].iov_base, parts[i].iov_len);
-    /* The guest would wait for ever. */
-    if (link_send(server.link, (enum frame_type)GUEST_FILES, 0, &reply, NULL) < 0)
+/* The guest would wait for ever for a reply that is lost. */
+static void send_reply(const void *reply, size_t size) {
+    if (link_send_bytes(server.link, (enum frame_type)GUEST_FILES, 0, reply, size) < 0)
         _exit(EXIT_FAILURE);
-    return (ssize_t)reply.size;
 }
 
-/* libfuse insists on having this, but gets every message from files_handle(). */
-static ssize_t never_read(int fd, void *data, size_t size, void *owner) {
-    return 0;
+/* Passes on what libfuse has written, which is at most one reply. */
+static void forward_reply(uint32_t also_want) {
+    static union {
+        struct {
+            struct fuse_out_header header;
+            struct fuse_init_out init;
+        };
+        char bytes[FILES_MAX_MESSAGE];
+    } reply;
+    int size = sys(read(server.replies, &reply, sizeof reply));
+    if (size == -EAGAIN)
+        return;
+    if (size < (int)sizeof reply.header || reply.header.len != (uint32_t)size)
+        _exit(EXIT_FAILURE);
+    if (size == sizeof reply.header + sizeof reply.init)
+        reply.init.flags |= also_want;
+    send_reply(&reply, size);
 }
 
 void files_handle(struct fuse_in_header *header) {
@@ -74,12 +81,14 @@ void files_handle(struct fuse_in_header *header) {
     /* The host clears setuid bits itself. Unless the guest is told so, which libfuse 3.14 cannot do, it asks
      * for a file's capabilities before every write. */
     bool is_init = verdict == WIRE_PASS && header->opcode == FUSE_INIT;
-    server.also_want = is_init ? ((struct fuse_init_in *)(header + 1))->flags & FUSE_HANDLE_KILLPRIV_V2 : 0;
+    uint32_t also_want = is_init ? ((struct fuse_init_in *)(header + 1))->flags & FUSE_HANDLE_KILLPRIV_V2 : 0;
     struct fuse_out_header refusal = {sizeof refusal, verdict, header->unique};
-    if (verdict < 0)
-        send_reply(-1, &(struct iovec){&refusal, sizeof refusal}, 1, NULL);
-    else if (verdict != WIRE_IGNORE)
+    if (verdict < 0) {
+        send_reply(&refusal, sizeof refusal);
+    } else if (verdict != WIRE_IGNORE) {
         libfuse.session_process_buf(server.session, &(struct fuse_buf){.size = header->len, .mem = header});
+        forward_reply(also_want);
+    }
 }
 
 static int take_request(void *unused, struct frame *frame) {
@@ -98,7 +107,6 @@ static int take_request(void *unused, struct frame *frame) {
 }
 
 int files_serve(struct loop *loop, int socket, int root) {
-    static const struct fuse_custom_io io = {.writev = send_reply, .read = never_read};
     struct fuse_args arguments = FUSE_ARGS_INIT(1, (char *[]){"specjail"});
     /* A handle takes up to two descriptors. Lookups must never lack one: the guest's kernel detaches the
      * mounts below a name that it fails to find again. */
@@ -108,7 +116,15 @@ int files_serve(struct loop *loop, int socket, int root) {
     TRY(nodes_open(&server.nodes, root));
     server.session = xcheck(libfuse.session_new(&arguments, &file_operations, sizeof file_operations, NULL));
     libfuse.opt_free_args(&arguments);
-    return libfuse.session_custom_io(server.session, &io, fd_dup(socket));
+    /* libfuse takes this socket for /dev/fuse, and only writes to it: every request comes through
+     * files_handle(). fuse_session_custom_io() would save a copy, but from 3.18.3 it is left out of the
+     * library. */
+    int device;
+    char name[32];
+    TRY(socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &server.replies, &device));
+    TRY(sys(setsockopt(device, SOL_SOCKET, SO_SNDBUF, &(int){2 * FILES_MAX_MESSAGE}, sizeof(int))));
+    snprintf(name, sizeof name, "/dev/fd/%d", device);
+    return libfuse.session_mount(server.session, name) ? -EIO : 0;
 }
 
 static bool is_served(const char *path) {

@@ -11,7 +11,7 @@
 
 // clang-format off
 #define LIBFUSE_FUNCTIONS(X) \
-    X(session_process_buf) X(session_destroy) X(opt_free_args) X(reply_err) X(reply_none) \
+    X(session_mount) X(session_process_buf) X(session_destroy) X(opt_free_args) X(reply_err) X(reply_none) \
     X(reply_entry) X(reply_create) X(reply_attr) X(reply_readlink) X(reply_open) X(reply_write) X(reply_buf) \
     X(reply_statfs) X(reply_xattr) X(reply_lseek) X(add_direntry) X(add_direntry_plus)
 // clang-format on
@@ -20,9 +20,8 @@ struct libfuse {
 #define MEMBER(name) __typeof__(fuse_##name) *name;
     LIBFUSE_FUNCTIONS(MEMBER)
 #undef MEMBER
-    /* From 3.17 the headers wrap these two. Like the rest, they are loaded in the version FUSE_3.0. */
+    /* From 3.17 the headers wrap this one. Like the rest, it is loaded in the version FUSE_3.0. */
     struct fuse_session *(*session_new)(struct fuse_args *, const struct fuse_lowlevel_ops *, size_t, void *);
-    int (*session_custom_io)(struct fuse_session *, const struct fuse_custom_io *, int);
 };
 
 struct handle {
@@ -32,6 +31,7 @@ struct handle {
 
 struct server {
     struct fuse_session *session;
+    int replies; /* where those of libfuse arrive */
     struct link *link;
     struct file_tracker tracker;
     struct nodes nodes;
@@ -40,8 +40,7 @@ struct server {
     bool is_exclusive; /* only the guest makes and removes names in the writable places */
     /* Of the request that is being served. */
     struct node *node;
-    int fd;             /* that node, if wire_check() has it opened */
-    uint32_t also_want; /* while FUSE_INIT is answered */
+    int fd; /* that node, if wire_check() has it opened */
 };
 
 /* A process is one server. files_load() fills the first, and files_serve() the second. */
