@@ -1,6 +1,7 @@
 #include "backend/gvisor/gvisor.h"
 
 #include <ctype.h>
+#include <linux/membarrier.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "backend/bridge.h"
@@ -80,10 +82,28 @@ static int make_bundle(const struct launch *launch, const char *config, const st
     return sys(fchmodat(bundle, "init/specjail-init", 0755, 0));
 }
 
+/* runsc registers for private memory barriers each time that it executes itself, three times in a row, and
+ * each waits for an RCU grace period. Only its KVM platform uses them. The call is skipped, and not refused,
+ * which runsc would complain of; a barrier itself would fail with EPERM. */
+static int skip_barrier_registration(void) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, NATIVE_ARCH, 0, 5),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW), /* it is then up to the other filters */
+    };
+    return sys(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(code), code}));
+}
+
 /* Landlock would forbid the mounts with which runsc confines itself. Returns the listener. */
 static int confine(const struct launch *launch, bool is_root) {
     struct filter filter;
     TRY(sys(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)));
+    TRY(skip_barrier_registration());
     if (launch->writes_through) {
         filter_compile_modes(&filter, is_root ? S_ISUID | S_ISGID : S_ISUID);
         TRY(filter_load(&filter));
