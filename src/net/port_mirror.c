@@ -59,7 +59,9 @@ static struct mirrored_port *find_or_add(struct port_mirror *mirror, struct endp
 }
 
 int port_mirror_handle(struct port_mirror *mirror, struct reader list) {
-    for (size_t count = 0; mirror->tunnels && list.left; count++) {
+    if (!mirror->tunnels)
+        return -EBADMSG;
+    for (int count = 0; list.left; count++) {
         struct endpoint endpoint = read_endpoint(&list);
         if (!endpoint.port || count == 2 * PORT_MIRROR_MAX)
             return -EBADMSG;
@@ -67,7 +69,7 @@ int port_mirror_handle(struct port_mirror *mirror, struct reader list) {
     }
     close_unlisted(mirror);
     listen_where_free(mirror);
-    return mirror->tunnels ? 0 : -EBADMSG;
+    return 0;
 }
 
 static void mark_held(struct socket_rows *rows, int fd) {

@@ -20,6 +20,7 @@ subjects = [
   'path',
   'planner',
   'policy_entries',
+  'port_mirror',
   'proxy',
   'reader',
   'redact',
