@@ -22,6 +22,8 @@ gvisor:
       - test_posix.PosixTester.test_sched_rr_get_interval
       - test_posix.TestPosixSpawn*.test_setscheduler_only_param
     cause: "gVisor has one scheduling policy and one priority, and refuses `sched_setparam` and `sched_rr_get_interval`."
+  - tests: [test_subprocess.POSIXProcessTestCase.test_restore_signals]
+    cause: "gVisor's `/proc/PID/status` does not list the signals that are ignored."
   - tests: [test_socket.Recvmsg*AncillaryUDP6Test.test*CmsgTruncInData]
     cause: "gVisor panics on a control message of an IP socket that the buffer cuts short."
   - tests: [test_socket.*UDPLITE*, test_socket.*SCTPStreamTest.*]
