@@ -113,14 +113,15 @@ static int confine(const struct launch *launch, bool is_root) {
 }
 
 static int execute(const struct launch *launch, int program, bool caches_root) {
-    const char *bundle = "--bundle=" BUNDLE;
+    const char *state = "--root=" BUNDLE "/state", *bundle = "--bundle=" BUNDLE;
+    const char *platform = "--platform=" PLATFORM;
     const char *argv[20] = {
         "runsc",
-        "--root=" BUNDLE "/state",
+        state,
         "--ignore-cgroups",
         "--network=host",
         "--overlay2=none",
-        "--platform=" PLATFORM,
+        platform,
         /* With it, the kernel that faces the command would open the host's files itself. */
         "--directfs=false",
         caches_root ? "--file-access=exclusive" : "--file-access=shared",
