@@ -85,7 +85,9 @@ def test_doctor(guest, launcher):
     checks = {check["name"]: check for check in report["checks"] if not check["name"].startswith("hook.")}
     unwell = {name: check["detail"] for name, check in checks.items() if check["status"] != "ok"}
     assert report.status == 0, unwell
-    assert set(unwell) <= {"cgroups", "kvm", "opa", "canary.cpu"} | (set() if launcher == ROOT else {"ebpf"})
+    # Debian 12's runsc is too old.
+    optional = {"cgroups", "gvisor", "kvm", "opa", "canary.cpu"}
+    assert set(unwell) <= optional | (set() if launcher == ROOT else {"ebpf"})
     assert checks["landlock"]["detail"] == "ABI 2"
     assert (checks["cgroups"]["detail"] == "v2: memory cpu pids") == (launcher != AS_USER)
     assert_no_cgroup_is_left(guest)
