@@ -62,7 +62,7 @@ linked = [jansson, dl]
 if bundled
   add_project_arguments('-DBUNDLED', language: 'c')
   # The libraries have functions of these names too. packaging/wheel.sh finds any others.
-  foreach name : ['git_index_path', 'git_push_free', 'utf8_encode']
+  foreach name : ['git_index_path', 'git_push_free', 'utf8_encode', 'xasprintf']
     add_project_arguments('-D@0@=specjail_@0@'.format(name), language: 'c')
   endforeach
   # packaging/wheel.sh reads from the map whose code a program has.

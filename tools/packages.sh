@@ -9,7 +9,7 @@ LINT_PACKAGES=(clang-format clang-tidy mypy shellcheck libcmocka-dev)
 BENCH_PACKAGES=(python3 busybox-static zstd bubblewrap git iproute2 openssl ripgrep socat time qemu-system-x86)
 FUZZ_PACKAGES=(clang libclang-rt-dev libcmocka-dev)
 CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
-PACKAGING_PACKAGES=(dpkg-dev python3-mesonpy python3-pip python3-wheel libsqlite3-dev libacl1-dev liblz4-dev libzstd-dev)
+PACKAGING_PACKAGES=(dpkg-dev python3-mesonpy python3-pip python3-wheel libsqlite3-dev libacl1-dev liblz4-dev libzstd-dev libgpg-error-dev)
 TEST_PACKAGES=(
     libcmocka-dev python3-pytest python3-pytest-xdist python3-hypothesis python3-yaml python3-jsonschema python3-markdown-it
     python3-matplotlib
