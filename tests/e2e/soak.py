@@ -18,6 +18,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
+import backends
 from daemons import descendants, is_alive
 from harness import PATIENCE, SPECJAIL, Box, wait_for
 
@@ -262,7 +263,8 @@ def main(top, sandbox, count, width, *cgroups):
         Path(cgroup, "cgroup.procs").write_text("0")
     assert ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     if not (worker := os.fork()):
-        box = Box(Path(top))
+        box = Box(Path(top), sandbox)
+        backends.prepare(box)
         box.write(box.home / ".config/specjail/policy.yaml", f"version: 1\nsandbox: {sandbox}\n")
         return soak(box, int(count), int(width))
     while (ended := os.wait())[0] != worker:

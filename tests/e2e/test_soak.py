@@ -62,9 +62,11 @@ def test_nothing_is_left_and_nothing_is_half_committed(box, request, count, widt
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("sandbox", ["gvisor"], indirect=True)
-def test_the_same_under_gvisor(box, request):
-    soak(box, request.config.getoption("--soak") or 108, 5)
+@pytest.mark.parametrize(
+    "sandbox, count, width", [("gvisor", 108, 5), ("microvm", 27, 2)], indirect=["sandbox"]
+)
+def test_the_same_on_another_kernel(box, request, count, width):
+    soak(box, request.config.getoption("--soak") or count, width)
 
 
 @pytest.mark.root
