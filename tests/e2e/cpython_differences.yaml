@@ -1,6 +1,9 @@
 process:
   - tests: [test_os.ChownFileTests.test_chown_without_permission, test_subprocess.POSIXProcessTestCase.test_group]
     cause: &unmapped_ids "Linux refuses an id that the user namespace does not map with `EINVAL`, where the test expects `EPERM`."
+  - &other_groups
+    tests: [test_os.ChownFileTests.test_chown_gid]
+    cause: "The user namespace maps none of your other groups, so no file can be given to one."
   - &crypto_sockets
     tests: [test_socket.LinuxKernelCryptoAPI.*]
     cause: "By design, seccomp refuses `AF_ALG`, like every socket family but Unix, IP and netlink."
@@ -8,6 +11,7 @@ process:
 gvisor:
   - tests: [test_os.ChownFileTests.test_chown_without_permission, test_subprocess.POSIXProcessTestCase.test_group]
     cause: *unmapped_ids
+  - *other_groups
   - *crypto_sockets
   - tests: [test_fcntl.TestFcntl.test_fcntl_64_bit]
     cause: "gVisor has no `F_NOTIFY`."
@@ -32,6 +36,7 @@ gvisor:
 microvm:
   - tests: [test_os.ChownFileTests.test_chown_without_permission]
     cause: *unmapped_ids
+  - *other_groups
   - *crypto_sockets
   - tests: [test_socket.*SCTPStreamTest.*]
     cause: "The guest's kernel has no module for SCTP."

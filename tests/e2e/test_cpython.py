@@ -38,6 +38,12 @@ MODULES = {
 }
 # These would ask a name server about names that are not this machine's.
 LEFT_OUT = "test_socket.*.test_host_resolution_bad_address", "test_socket.*.test_idna"
+# Emulation is slow. These repeat another class, are stress tests, or have a short deadline.
+NOT_EMULATED = (
+    *("*.ProcessTestCaseNoPoll.*", "*.TestPosixSpawnP.*", "*.Bytes*alkTests.*", "test_pathlib.PathTest.*"),
+    *("*_many_open_files", "*.test_fd_leak", "test_signal.StressTest.*"),
+    *("*.test_check_output_timeout", "*.test_run_with_shell_timeout_and_capture_output"),
+)
 # Only these run sealed when bare: that takes a user namespace, which would hide differences in owners.
 USE_NETWORK = "test_socket.*", "test_os.TestSendfile.*"
 # Some of the tests race against a clock, so an unexpected outcome must come this many times.
@@ -111,7 +117,8 @@ def test_what_passes_bare_passes_jailed(box, module, passing_bare):
     listed = DIFFERENCES[box.sandbox]
     differing = [pattern for entry in listed for pattern in entry["tests"]]
     unsteady = [pattern for entry in listed if entry.get("unsteady") for pattern in entry["tests"]]
-    surprises = [name for name in passing_bare if not matches(name, unsteady)]
+    left_out = [*unsteady, *NOT_EMULATED] if box.sandbox == "microvm" else unsteady
+    surprises = [name for name in passing_bare if not matches(name, left_out)]
     for attempt in range(TRIES):
         found = outcomes(box, surprises, start)
         surprises = [name for name in surprises if (found[name][0] == "passed") == matches(name, differing)]
