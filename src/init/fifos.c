@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "base/cursor.h"
+#include "base/text.h"
 #include "init/caller.h"
 
 /* gVisor, as Linux did before 4.8, has the seccomp stop ahead of those at a call's entry and exit. */
@@ -26,8 +27,11 @@ void fifos_follow_call(struct fifos *fifos, pid_t pid, const struct seccomp_data
 /* Returns false if it has no name any more. gVisor's count of links does not tell. */
 static bool find_name(int proc, int fifo, char **path) {
     struct stat named, held;
-    return read_link(proc, short_format("self/fd/%d", fifo).text, path) == 0 && lstat(*path, &named) == 0 &&
-           fstat(fifo, &held) == 0 && same_inode(&named, &held);
+    if (read_link(proc, short_format("self/fd/%d", fifo).text, path) < 0)
+        return false;
+    if (lstat(*path, &named) < 0)
+        return errno == EACCES && !ends_with(*path, " (deleted)");
+    return fstat(fifo, &held) == 0 && same_inode(&named, &held);
 }
 
 static void forget_removed(struct fifos *fifos, int proc) {
@@ -53,10 +57,13 @@ static void hold(struct fifos *fifos, int proc, const struct mknod_call *call) {
         forget_removed(fifos, proc);
 }
 
-void fifos_take_stop(struct fifos *fifos, int proc, pid_t pid) {
+void fifos_take_stop(struct fifos *fifos, int proc, pid_t pid, bool has_succeeded) {
     struct mknod_call *call = find_call(fifos, pid);
     if (call && ++call->stops == STOPS) {
-        hold(fifos, proc, call);
+        /* One that was held twice would be looked up after the bridge has made it, and gVisor would drop it.
+         */
+        if (has_succeeded)
+            hold(fifos, proc, call);
         call->pid = 0;
     }
     ptrace(call && call->pid ? PTRACE_SYSCALL : PTRACE_CONT, pid, NULL, NULL);

@@ -25,8 +25,8 @@ struct fifos {
 
 /* For the tracer, at the seccomp stop of a mknod() or a mknodat(). Lets the call run. */
 void fifos_follow_call(struct fifos *fifos, pid_t pid, const struct seccomp_data *call);
-/* At the stops that this leads to. `proc` is the tracer's /proc. */
-void fifos_take_stop(struct fifos *fifos, int proc, pid_t pid);
+/* At the stops that this leads to. `proc` is the tracer's /proc. `has_succeeded` counts at the last. */
+void fifos_take_stop(struct fifos *fifos, int proc, pid_t pid, bool has_succeeded);
 /* Sends a FRAME_FIFO for each. */
 int fifos_send(struct fifos *fifos, int proc, struct link *link);
 

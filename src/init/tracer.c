@@ -134,7 +134,9 @@ static void attend(struct tracer *tracer, pid_t pid, int status) {
         return;
     }
     if (signal == SYSCALL_STOP) {
-        fifos_take_stop(&tracer->fifos, tracer->proc, pid);
+        struct user_regs_struct call;
+        bool is_read = ptrace(PTRACE_GETREGSET, pid, NT_PRSTATUS, &(struct iovec){&call, sizeof call}) == 0;
+        fifos_take_stop(&tracer->fifos, tracer->proc, pid, is_read && !call.RESULT);
         return;
     }
     if (pid != tracer->init && tracer->is_ending)

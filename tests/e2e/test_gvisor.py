@@ -311,11 +311,20 @@ def test_fifos_reach_the_workspace_under_their_last_names(box):
     assert found == fifos | {"new": "drwxr-xr-x", "shut": "dr-xr-xr-x", "brief": "-rw-r--r--"}
 
 
+def test_fifos_in_closed_directories_reach_the_workspace(box):
+    script = """mkdir -p reopened a/b/c; mkfifo reopened/in a/b/c/in a/b/c/gone; rm a/b/c/gone
+        chmod 0 reopened; chmod 600 a/b/c a; mkfifo 1 2 3 4 5; rm 1 2 3 4 5; chmod 700 reopened"""
+    box.output(script, "--commit")
+    assert box.bare("stat -c %a a; chmod 700 a; stat -c %a a/b/c; chmod 700 a/b/c") == "600\n600\n"
+    assert box.bare("find . -type p | sort").split() == ["./a/b/c/in", "./reopened/in"]
+
+
 def test_a_fifo_outlasts_a_checkpoint_and_is_committed(box, opened):
     sandbox = opened()
-    reader = sandbox.start("mkfifo pipe; echo; cat pipe", stdin=subprocess.DEVNULL)
+    script = "mkfifo $(yes pipe | head -n 100) 2> /dev/null; echo; cat pipe"
+    reader = sandbox.start(script, stdin=subprocess.DEVNULL)
     assert box.cli("checkpoint", sandbox.id).returncode == 0
-    sandbox.output("echo text > pipe")
+    sandbox.output("test -p pipe && echo text > pipe")
     assert reader.communicate(timeout=PATIENCE)[0] == "text\n"
     assert box.cli("commit", sandbox.id).returncode == 0
     assert (box.workspace / "pipe").is_fifo()

@@ -8,6 +8,7 @@ subjects = [
   'commit_plan',
   'dns',
   'environment',
+  'fifos',
   'frame',
   'git_index',
   'gitconfig',
