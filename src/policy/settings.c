@@ -79,7 +79,7 @@ static const struct setting table[] = {
      "open sandbox, out of time or memory: kill (default), or rollback", "10", WORDS("kill", "rollback")},
 
     {"network.presets", "net", "PRESET,...", SETTING_RULES, AT(network),
-     "allow npm, pypi, github, crates, go, maven or others", .add_rule = network_add_presets, .bypasses = DESTINATIONS},
+     "npm, pypi, github, crates, go, maven, conda and others", .add_rule = network_add_presets, .bypasses = DESTINATIONS},
     {"network.hosts", "allow-host", "NAME[:PORT]", SETTING_RULES, AT(network), "allow TLS to a name or a *.pattern",
      .add_rule = network_add_host, .bypasses = DESTINATIONS},
     {"network.cidrs", "allow-cidr", "CIDR[:PORT]", SETTING_RULES, AT(network), "allow TLS to these addresses, without a name",
