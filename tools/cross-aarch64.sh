@@ -37,5 +37,5 @@ TEXT
 rm -rf build-aarch64/man/man?
 ninja -C build-aarch64 -k 0
 # QEMU 7.2's user mode has no openat2, makes vfork() a fork, and cannot execute a helper.
-meson test -C build-aarch64 --list | grep -vx -e tree -e seeds_files -e seeds_image -e spawn -e git_index |
+meson test -C build-aarch64 --list | grep -vx -e tree -e fifos -e seeds_files -e seeds_image -e spawn -e git_index |
     xargs meson test -C build-aarch64 --no-rebuild --print-errorlogs
