@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tarfile
 import time
@@ -10,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from bench.build import copy_checkout
 from bench.commit import settle
 from bench.flow import TRACKED, commit_all
 from bench.measure import REPOSITORY, SPECJAIL, Result, make_tree, medians, ratio, timed
@@ -70,10 +70,7 @@ def npm_ci(home: Path) -> Iterator[Result]:
 
 def rebuild(home: Path) -> Iterator[Result]:
     """The jail's program, after an edit of one of its files."""
-    workspace = home / "workspace"
-    shutil.copytree(
-        REPOSITORY, workspace, ignore=shutil.ignore_patterns(".git", ".tools", "build", "build-*")
-    )
+    workspace = copy_checkout(home)
     commit_all(workspace)
     timed(["sh", "-c", "meson setup build && ninja -C build specjail-init"], workspace)
     ours, bare = compare(workspace, "echo >> src/jail/jail.c && ninja -C build specjail-init", 7)

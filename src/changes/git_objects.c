@@ -22,11 +22,9 @@ static int link_into(struct spot from, int directory, const char *name) {
                               : copy_tree(from.directory, from.name, directory, name, &options);
 }
 
-/* Loose objects and packs all lie one level below objects/. */
 static int add_object(const struct manifest *plan, uint32_t index, struct spot from, int view) {
     const struct entry *holder = &plan->items[plan->items[index].parent];
-    if (holder->parent == NO_ENTRY || !streq(plan->items[holder->parent].name, "objects") ||
-        streq(holder->name, "info"))
+    if (!git_holds_objects(plan, holder))
         return 0;
     AUTO_CLOSE int objects = open_beneath(view, "objects", O_PATH | O_DIRECTORY);
     AUTO_CLOSE int directory = objects < 0 ? objects : open_or_make_directory(objects, holder->name, 0700);

@@ -1,6 +1,7 @@
 /* What the parts of the search in gate/leaks.h share. */
 #pragma once
 
+#include "changes/git_objects.h"
 #include "changes/ignore.h"
 #include "changes/planned_tree.h"
 #include "gate/leaks.h"
@@ -10,13 +11,11 @@ static inline bool brings_text(const struct entry *entry) {
            entry->after.size <= LEAKS_MAX_FILE && !(entry->flags & SAME_CONTENT);
 }
 
-/* Loose objects and packs all lie one level below objects/. */
 static inline bool is_new_git_object(const struct manifest *plan, const struct entry *entry) {
     if (entry->git_part != GIT_OBJECT || !is_swapped(entry) || !S_ISREG(entry->after.mode))
         return false;
     const struct entry *holder = &plan->items[entry->parent];
-    return holder->git_part == GIT_OBJECT && !streq(holder->name, "info") &&
-           streq(plan->items[holder->parent].name, "objects");
+    return holder->git_part == GIT_OBJECT && git_holds_objects(plan, holder);
 }
 
 /* Appends the texts in which a secret must stand to count as one that was there before. */
