@@ -773,13 +773,13 @@ What is defended:
       tests:
         - test_real_agents.py::test_a_real_client_works_in_steps_with_its_key_outside
         - test_agent.py::test_a_refresh_survives_a_discard_and_the_login_is_never_shown
-        - test_agent.py::test_plugins_and_skills_work_without_their_secrets
-        - test_agent.py::test_a_projects_servers_get_their_own_secrets_and_the_agent_none
+        - test_agent_state.py::test_plugins_and_skills_work_without_their_secrets
+        - test_agent_state.py::test_a_projects_servers_get_their_own_secrets_and_the_agent_none
     - attack: Run later, through its own settings, hooks, plugins or MCP servers
       defence: It writes to copies. Their changes are held, but for listed keys with plain values.
       tests:
-        - test_agent.py::test_settings_are_held_by_key_and_their_secrets_stay_outside
-        - test_agent.py::test_state_works_where_it_is_moved_or_linked
+        - test_agent_state.py::test_settings_are_held_by_key_and_their_secrets_stay_outside
+        - test_agent_state.py::test_state_works_where_it_is_moved_or_linked
     - attack: Get a held change in with a step
       defence: It waits, and the rest is judged again
       tests:
@@ -787,26 +787,26 @@ What is defended:
     - attack: Read or write another project's transcripts, or leave a link or a program among its own
       defence: Only this project's are shown, and only plain files are copied out
       tests:
-        - test_agent.py::test_transcripts_outlast_the_work_and_other_projects_are_not_shown
-        - test_agent.py::test_transcripts_that_share_a_directory_are_sorted_by_project
-        - test_agent.py::test_conversations_below_the_workspace_last_and_a_namesakes_are_apart
+        - test_agent_state.py::test_transcripts_outlast_the_work_and_other_projects_are_not_shown
+        - test_agent_state.py::test_transcripts_that_share_a_directory_are_sorted_by_project
+        - test_agent_state.py::test_conversations_below_the_workspace_last_and_a_namesakes_are_apart
     - attack: Plant a transcript for another project, or wipe an earlier one
       defence: A first line is parsed whole, in the copy. What is cut short gets a backup.
       tests:
-        - test_agent.py::test_a_decoy_plants_no_transcript_for_another_project
-        - test_agent.py::test_no_earlier_conversation_and_no_other_writers_memory_is_lost
+        - test_agent_state.py::test_a_decoy_plants_no_transcript_for_another_project
+        - test_agent_state.py::test_no_earlier_conversation_and_no_other_writers_memory_is_lost
     - attack: Have the bare client resume without its sandbox or prompts or in another directory, or delete
         files in a /rewind
       defence: The members that Codex, Claude Code and Gemini CLI take those from are overwritten
       tests:
-        - test_agent.py::test_a_saved_transcript_grants_nothing
+        - test_agent_state.py::test_a_saved_transcript_grants_nothing
         - test_real_agents.py::test_bare_codex_resumes_with_the_users_own_permissions
         - test_real_agents.py::test_bare_claude_code_follows_no_path_that_the_agent_has_put_in_its_transcript
     - attack: Have your files shown to the next agent, by a link where your settings name a path in the
         workspace
       defence: No link is followed out of the workspace
       tests:
-        - test_agent.py::test_a_link_in_the_workspace_shows_nothing_outside_it
+        - test_agent_state.py::test_a_link_in_the_workspace_shows_nothing_outside_it
     - attack: Overwrite your edit
       defence: A write is a conflict while a tool that is older than the edit runs
       tests:
@@ -931,8 +931,8 @@ What is defended:
       can reach: The first two no file. The next two read directories of settings, and agent-held writes
         the scratch directory. The last writes the directories and files of transcripts.
       tests:
-        - test_agent.py::test_settings_are_held_by_key_and_their_secrets_stay_outside
-        - test_agent.py::test_transcripts_that_share_a_directory_are_sorted_by_project
+        - test_agent_state.py::test_settings_are_held_by_key_and_their_secrets_stay_outside
+        - test_agent_state.py::test_transcripts_that_share_a_directory_are_sorted_by_project
         - ../fuzz/fuzz_agent_keys.c
         - ../fuzz/fuzz_transcripts.c
     - roles: image-manifest, image-unpack, image-user, image-save
@@ -950,7 +950,7 @@ What is defended:
       read: The sandbox's database of opencode
       can reach: Its directory, and the rows that agent-export has chosen
       tests:
-        - test_agent.py::test_opencode_gets_only_this_projects_rows_of_the_bare_database
+        - test_agent_state.py::test_opencode_gets_only_this_projects_rows_of_the_bare_database
 
 Unconfined:
 
